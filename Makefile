@@ -1,0 +1,22 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test lint tools demo-tools
+
+## Rehearse moving three control planes to an unconnected network.
+demo: demo-tools
+	cargo run --locked --quiet -- rehearse --scenario three-nodes
+
+## Run every test. Lab tests mostly wait, so more of them run at once than there are cores.
+test: tools
+	cargo test --locked -- --test-threads=4
+
+lint: demo-tools
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+
+## Fetch what the build, the lab and the tests need into .tools/bin.
+tools: demo-tools
+	@scripts/tools talosctl nft
+
+demo-tools:
+	@scripts/tools protoc etcd etcdctl

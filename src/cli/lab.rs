@@ -1,0 +1,10 @@
+//! `reip lab`.
+
+use super::{Outcome, Stop};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Outcome {
+    Err(Stop::refused(anyhow::anyhow!("`reip lab` is not built yet")))
+}

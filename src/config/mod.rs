@@ -1,0 +1,1 @@
+//! Machine configs: reading, rewriting and editing them as text.

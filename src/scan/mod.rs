@@ -1,0 +1,1 @@
+//! Old addresses left in files.
