@@ -5,5 +5,6 @@ pub mod config;
 #[cfg(target_os = "linux")]
 pub mod lab;
 pub mod mapping;
+pub mod net;
 pub mod proto;
 pub mod scan;
