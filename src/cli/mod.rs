@@ -3,6 +3,7 @@
 mod exit;
 #[cfg(target_os = "linux")]
 mod lab;
+pub mod load;
 #[cfg(target_os = "linux")]
 mod rehearse;
 mod rewrite;

@@ -1,1 +1,125 @@
-//! The mapping file.
+//! The mapping: which addresses move where.
+//!
+//! `read` turns a file of any form into pairs and settings, `lookup` answers where a value goes,
+//! and [`text`] finds the values in free text. Nothing here does I/O.
+
+mod errors;
+mod index;
+mod lookup;
+mod pair;
+mod read;
+pub mod text;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+pub use errors::MappingErrors;
+pub use lookup::{Moved, Replacement, Rewritten};
+pub use pair::{New, Old, Pair, Value};
+
+use crate::net::{Host, Url};
+use index::Index;
+
+/// The size of the largest mapping file that is read.
+pub const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    index: Index,
+    settings: Settings,
+}
+
+/// What a mapping says besides its pairs.
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    nameservers: Option<Vec<IpAddr>>,
+    ntp: Option<Vec<Host>>,
+    endpoint: Option<Url>,
+    patches: BTreeMap<String, PathBuf>,
+    dhcp: Dhcp,
+}
+
+/// What becomes of a node that has its address from DHCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dhcp {
+    /// It gets the new address as a static one.
+    #[default]
+    Pin,
+    /// It stays on DHCP, and the move pauses while the operator changes the reservation.
+    Keep,
+}
+
+impl Mapping {
+    /// Reads a mapping in any of its forms. `name` is what errors call the file.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, MappingErrors> {
+        read::mapping(name, bytes)
+    }
+
+    /// A mapping of address pairs alone, checked as a file of them would be.
+    pub fn from_addresses(
+        pairs: impl IntoIterator<Item = (IpAddr, IpAddr)>,
+    ) -> Result<Self, MappingErrors> {
+        let line = |(old, new)| format!("\"{old}\": \"{new}\"\n");
+        let text: String = pairs.into_iter().map(line).collect();
+        if text.is_empty() {
+            return Ok(Self { index: Index::default(), settings: Settings::default() });
+        }
+        Self::parse("mapping", text.as_bytes())
+    }
+
+    /// Every pair once, by old address, a wider pair before those inside it.
+    pub fn pairs(&self) -> &[Pair] {
+        self.index.pairs()
+    }
+
+    pub fn nameservers(&self) -> Option<&[IpAddr]> {
+        self.settings.nameservers.as_deref()
+    }
+
+    pub fn ntp(&self) -> Option<&[Host]> {
+        self.settings.ntp.as_deref()
+    }
+
+    pub fn endpoint(&self) -> Option<&Url> {
+        self.settings.endpoint.as_ref()
+    }
+
+    /// Patch files by node, as written: a relative path starts at the mapping file's folder.
+    pub fn patches(&self) -> &BTreeMap<String, PathBuf> {
+        &self.settings.patches
+    }
+
+    pub fn dhcp(&self) -> Dhcp {
+        self.settings.dhcp
+    }
+
+    /// The mapping as YAML, the same for any two files that differ only in form and order.
+    pub fn canonical(&self) -> String {
+        let mut lines = vec!["addresses:".to_owned()];
+        let entry = |key: &dyn fmt::Display, value: &dyn fmt::Display| {
+            format!("  {}: {}", quoted(key), quoted(value))
+        };
+        lines.extend(self.pairs().iter().map(|pair| entry(&pair.old, &pair.new)));
+        lines.extend(self.nameservers().map(|servers| format!("nameservers: {}", list(servers))));
+        lines.extend(self.ntp().map(|servers| format!("ntp: {}", list(servers))));
+        lines.extend(self.endpoint().map(|url| format!("endpoint: {}", quoted(url))));
+        if !self.patches().is_empty() {
+            lines.push("patches:".to_owned());
+            lines.extend(self.patches().iter().map(|(node, path)| entry(node, &path.display())));
+        }
+        if self.dhcp() == Dhcp::Keep {
+            lines.push("dhcp: keep".to_owned());
+        }
+        lines.join("\n") + "\n"
+    }
+}
+
+fn quoted(value: impl fmt::Display) -> String {
+    serde_json::Value::from(value.to_string()).to_string()
+}
+
+fn list(values: &[impl fmt::Display]) -> String {
+    format!("[{}]", values.iter().map(quoted).collect::<Vec<_>>().join(", "))
+}

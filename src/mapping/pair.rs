@@ -1,0 +1,130 @@
+//! One line of a mapping, and the arithmetic of moving what it covers.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+/// An address, or many in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value {
+    Address(IpAddr),
+    /// In free text this may have host bits, and is then an interface address. Never in a pair.
+    Subnet(IpNet),
+    /// From the first address to the last, both included.
+    Range(IpAddr, IpAddr),
+}
+
+/// The left side of a pair.
+pub type Old = Value;
+
+/// The right side of a pair. It is of the same kind and family as the left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum New {
+    /// `keep`, or the old value again.
+    Keep,
+    Address(IpAddr),
+    /// An address with the prefix length that its interface is to have.
+    Interface(IpNet),
+    Subnet(IpNet),
+    Range(IpAddr, IpAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    pub old: Old,
+    pub new: New,
+    /// Where the mapping file has it, from 1.
+    pub line: usize,
+}
+
+/// The addresses that a value covers. IPv4 sorts before IPv6, so families never overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Extent {
+    pub first: IpAddr,
+    pub last: IpAddr,
+}
+
+impl Extent {
+    pub fn contains(self, other: Self) -> bool {
+        self.first <= other.first && other.last <= self.last
+    }
+}
+
+impl Value {
+    pub(super) fn extent(self) -> Extent {
+        match self {
+            Self::Address(address) => Extent { first: address, last: address },
+            Self::Subnet(subnet) => Extent { first: subnet.network(), last: subnet.broadcast() },
+            Self::Range(first, last) => Extent { first, last },
+        }
+    }
+}
+
+impl Pair {
+    /// What the old value as a whole becomes.
+    pub(super) fn target(&self) -> Value {
+        match self.new {
+            New::Keep => self.old,
+            New::Address(address) => Value::Address(address),
+            New::Interface(interface) => Value::Address(interface.addr()),
+            New::Subnet(subnet) => Value::Subnet(subnet),
+            New::Range(first, last) => Value::Range(first, last),
+        }
+    }
+
+    /// Where this pair puts an address that it covers, or `None` if the new side has no room.
+    pub(super) fn carry(&self, address: IpAddr) -> Option<IpAddr> {
+        let (old, new) = (self.old.extent(), self.target().extent());
+        // A network that only grows or shrinks renumbers nothing.
+        let resized = old.contains(new) || new.contains(old);
+        let to = if resized { address } else { advance(new.first, distance(old.first, address)?)? };
+        (new.first..=new.last).contains(&to).then_some(to)
+    }
+}
+
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+pub(super) fn distance(from: IpAddr, to: IpAddr) -> Option<u128> {
+    number(to).checked_sub(number(from))
+}
+
+pub(super) fn advance(address: IpAddr, by: u128) -> Option<IpAddr> {
+    let sum = number(address).checked_add(by)?;
+    Some(match address {
+        IpAddr::V4(_) => Ipv4Addr::from_bits(sum.try_into().ok()?).into(),
+        IpAddr::V6(_) => Ipv6Addr::from_bits(sum).into(),
+    })
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Subnet(subnet) => subnet.fmt(f),
+            Self::Range(first, last) => write!(f, "{first}-{last}"),
+        }
+    }
+}
+
+impl fmt::Display for New {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Keep => f.pad("keep"),
+            Self::Address(address) => address.fmt(f),
+            Self::Interface(net) | Self::Subnet(net) => net.fmt(f),
+            Self::Range(first, last) => Value::Range(*first, *last).fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {}", self.old, self.new)
+    }
+}

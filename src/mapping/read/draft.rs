@@ -1,0 +1,86 @@
+//! A mapping being read: collects pairs and problems, then checks the pairs against each other.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::Source;
+use super::cell::{self, Cell, Mistake};
+use crate::mapping::errors::Problems;
+use crate::mapping::index::{Clash, Index};
+use crate::mapping::{Mapping, MappingErrors, Pair, Settings, Value};
+
+#[derive(Debug)]
+pub struct Draft<'a> {
+    pub source: &'a Source,
+    pub problems: Problems,
+    pub settings: Settings,
+    pairs: Vec<(Pair, Range<usize>)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        let (problems, settings, pairs) = Default::default();
+        Self { source, problems, settings, pairs }
+    }
+
+    /// The value, or `None` with the mistake noted.
+    pub fn check<T>(&mut self, span: &Range<usize>, result: Result<T, Mistake>) -> Option<T> {
+        result.map_err(|Mistake(what, mend)| self.problems.add(span, what, mend)).ok()
+    }
+
+    pub fn pair(&mut self, old: &Cell, new: &Cell) {
+        let from = self.check(&old.span, cell::value(&old.text));
+        if let (Some(from), "") = (from, new.text.as_str()) {
+            let mend = "give it one, or write `keep` if it stays";
+            return self.problems.add(&old.span, format!("{from} has no new value"), mend);
+        }
+        let to = if new.is_keep() { Ok(None) } else { cell::value(&new.text).map(Some) };
+        let (Some(from), Some(to)) = (from, self.check(&new.span, to)) else { return };
+        if let Some((from, to)) = self.check(&new.span, cell::pair(from, to)) {
+            let line = self.source.line_number(old.span.start);
+            self.pairs.push((Pair { old: from, new: to, line }, old.span.clone()));
+        }
+    }
+
+    pub fn finish(mut self, name: &str) -> Result<Mapping, MappingErrors> {
+        self.find_shared_targets();
+        let Self { source, mut problems, settings, pairs } = self;
+        let index = Index::build(pairs, |pair, span, clash| match clash {
+            Clash::Contradicts(other) => problems.add(
+                &span,
+                format!("`{pair}` contradicts `{other}` on line {}", other.line),
+                "remove one of them",
+            ),
+            Clash::Overlaps(other) => problems.add(
+                &span,
+                format!("{} overlaps {} on line {}", pair.old, other.old, other.line),
+                "split the range, so that each part lies inside the other value or outside it",
+            ),
+        });
+        if !problems.is_empty() {
+            return Err(MappingErrors::listed(name, source, &problems));
+        }
+        let Settings { nameservers, ntp, endpoint, patches, dhcp: _ } = &settings;
+        let sets_nothing = nameservers.is_none() && ntp.is_none() && endpoint.is_none();
+        if index.pairs().is_empty() && sets_nothing && patches.is_empty() {
+            let verdict = "has no pairs. A mapping has lines such as \
+                           `192.168.1.101: 192.168.10.1`; `reip init` drafts one";
+            return Err(MappingErrors::whole(name, verdict));
+        }
+        Ok(Mapping { index, settings })
+    }
+
+    /// Subnets may merge, since only the cluster shows which of their addresses are in use.
+    fn find_shared_targets(&mut self) {
+        let mut taken = HashMap::new();
+        for (pair, span) in &self.pairs {
+            let Value::Address(target) = pair.target() else { continue };
+            let first = *taken.entry(target).or_insert(pair);
+            if first.old != pair.old {
+                let (old, other, line) = (pair.old, first.old, first.line);
+                let what = format!("{old} and {other} (line {line}) would both end on {target}");
+                self.problems.add(span, what, "give each its own address");
+            }
+        }
+    }
+}

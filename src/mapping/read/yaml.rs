@@ -1,0 +1,148 @@
+//! The YAML and JSON form: pairs, and the settings that only this form has.
+
+use std::collections::HashSet;
+use std::slice;
+
+use super::cell::{self, Cell, Mistake};
+use super::draft::Draft;
+use super::tree::{self, Kind, Node};
+use super::words::{self, SETTINGS};
+use crate::mapping::Dhcp;
+use crate::net::{Host, Url};
+
+pub fn read(draft: &mut Draft) {
+    let documents = match tree::documents(draft.source.text()) {
+        Ok(documents) => documents,
+        Err(problem) => return draft.problems.add(&problem.span, problem.what, problem.mend),
+    };
+    let mut seen = HashSet::new();
+    for document in &documents {
+        let Kind::Map(entries) = &document.kind else {
+            pairs(draft, document);
+            continue;
+        };
+        for (key, value) in entries.iter() {
+            let Some(key) = text(draft, key) else { continue };
+            let name = key.text.to_ascii_lowercase();
+            if SETTINGS.contains(&name.as_str()) && name != "addresses" && !seen.insert(name) {
+                draft.problems.add(&key.span, "this setting is given twice", "remove one");
+            }
+            entry(draft, &key, value);
+        }
+    }
+}
+
+fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
+    match key.text.to_ascii_lowercase().as_str() {
+        "addresses" => pairs(draft, value),
+        "nameservers" => draft.settings.nameservers = servers(draft, key, value, cell::address),
+        "ntp" => draft.settings.ntp = servers(draft, key, value, host),
+        "endpoint" => draft.settings.endpoint = setting(draft, value, endpoint),
+        "dhcp" => draft.settings.dhcp = setting(draft, value, dhcp).unwrap_or_default(),
+        "patches" => patches(draft, value),
+        _ if words::resembles_address(&key.text) || cell::value(&key.text).is_ok() => {
+            if let Some(new) = text(draft, value) {
+                draft.pair(key, &new);
+            }
+        }
+        _ => {
+            let mend = match words::nearest_setting(&key.text) {
+                Some(setting) => format!("did you mean `{setting}`?"),
+                None => format!("the settings are {}", SETTINGS.join(", ")),
+            };
+            draft.problems.add(&key.span, "this is neither an address nor a setting", mend);
+        }
+    }
+}
+
+fn pairs(draft: &mut Draft, node: &Node) {
+    match &node.kind {
+        Kind::Map(entries) => {
+            for (old, new) in entries.iter() {
+                if let (Some(old), Some(new)) = (text(draft, old), text(draft, new)) {
+                    draft.pair(&old, &new);
+                }
+            }
+        }
+        _ if node.is_null() => {}
+        _ => draft.problems.add(&node.span, "expected pairs here", "write `old: new` on each line"),
+    }
+}
+
+fn patches(draft: &mut Draft, node: &Node) {
+    let mend = "write a node and its patch file, as in `cp1: vlan-20.yaml`";
+    let entries = match &node.kind {
+        Kind::Map(entries) => entries,
+        _ if node.is_null() => return,
+        _ => return draft.problems.add(&node.span, "expected a patch file for each node", mend),
+    };
+    for (key, value) in entries.iter() {
+        let Some(name) = text(draft, key) else { continue };
+        match value.cell().filter(|path| !path.text.is_empty() && !path.text.contains('\n')) {
+            None => draft.problems.add(&name.span, "this node needs the name of one file", mend),
+            Some(path) => {
+                if draft.settings.patches.insert(name.text, path.text.into()).is_some() {
+                    let mend = "put both patches in one file";
+                    draft.problems.add(&name.span, "this node has a patch already", mend);
+                }
+            }
+        }
+    }
+}
+
+fn text(draft: &mut Draft, node: &Node) -> Option<Cell> {
+    let cell = node.cell();
+    if cell.is_none() {
+        let mend = "check the indentation, and leave out any brackets";
+        draft.problems.add(&node.span, "expected one value here, not a list or a map", mend);
+    }
+    cell
+}
+
+type Parse<T> = fn(&str) -> Result<T, Mistake>;
+
+fn setting<T>(draft: &mut Draft, node: &Node, parse: Parse<T>) -> Option<T> {
+    let cell = text(draft, node)?;
+    draft.check(&cell.span, parse(&cell.text))
+}
+
+/// A list of servers, or one, or several with commas or blanks between them.
+fn servers<T>(draft: &mut Draft, key: &Cell, node: &Node, parse: Parse<T>) -> Option<Vec<T>> {
+    let items = if let Kind::List(items) = &node.kind { items } else { slice::from_ref(node) };
+    if items.iter().all(Node::is_null) {
+        let mend = "name a server, or remove the setting to keep the present ones";
+        draft.problems.add(&key.span, "this list is empty", mend);
+    }
+    let mut servers = Vec::new();
+    for item in items {
+        let cell = text(draft, item)?;
+        let words = cell.text.split([',', ' ']).filter(|word| !word.is_empty());
+        servers.extend(words.filter_map(|word| draft.check(&cell.span, parse(word))));
+    }
+    Some(servers)
+}
+
+fn host(text: &str) -> Result<Host, Mistake> {
+    text.parse().map_err(|_| {
+        let mend = "write an address or a name, such as time.cloudflare.com";
+        Mistake("this is not a host".into(), mend.into())
+    })
+}
+
+fn endpoint(text: &str) -> Result<Url, Mistake> {
+    text.parse().ok().filter(|_| text.starts_with("https://")).ok_or_else(|| {
+        let mend = "write a URL such as https://192.168.10.100:6443";
+        Mistake("this is not a cluster endpoint".into(), mend.into())
+    })
+}
+
+fn dhcp(text: &str) -> Result<Dhcp, Mistake> {
+    match text.to_ascii_lowercase().as_str() {
+        "pin" => Ok(Dhcp::Pin),
+        "keep" => Ok(Dhcp::Keep),
+        _ => Err(Mistake(
+            "`dhcp` is either `pin` or `keep`".into(),
+            "`pin` gives DHCP nodes static addresses; `keep` leaves them on DHCP".into(),
+        )),
+    }
+}
