@@ -1,0 +1,86 @@
+//! Finds what a mapping would merge: two addresses, two documents or two keys.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::IpAddr;
+
+use super::yaml::Yaml;
+use super::{Claim, Collision, Position, Role, identity};
+
+/// One use of an address, and where the mapping takes it.
+pub struct Use {
+    pub old: IpAddr,
+    pub new: IpAddr,
+    pub role: Role,
+    pub place: String,
+    pub offset: usize,
+}
+
+impl Use {
+    fn moves(&self) -> bool {
+        self.old != self.new
+    }
+
+    /// Whether the config itself shows that an address which stays belongs to someone else.
+    /// In a SAN or a firewall rule it may just as well be the new address, added in advance.
+    fn is_in_the_way_of(&self, mover: &Self) -> bool {
+        use Role::*;
+        match self.role {
+            _ if self.moves() => true,
+            NodeAddress | Gateway | Vip => true,
+            Resolver | TimeServer | Registry | DiskUnlock | External => {
+                matches!(mover.role, NodeAddress | Vip)
+            }
+            _ => false,
+        }
+    }
+}
+
+pub fn of_addresses(text: &str, uses: &[Use]) -> Vec<Collision> {
+    // The first use of each old address in each role is enough, and keeps this linear.
+    let mut by_target: HashMap<IpAddr, Vec<&Use>> = HashMap::new();
+    for this in uses {
+        let rivals = by_target.entry(this.new).or_default();
+        if !rivals.iter().any(|other| (other.old, other.role) == (this.old, this.role)) {
+            rivals.push(this);
+        }
+    }
+    let claim = |by: &Use| Claim {
+        address: by.old,
+        place: by.place.clone(),
+        at: Position::of(text, by.offset),
+    };
+    let mut collisions = Vec::new();
+    for mover in uses.iter().filter(|mover| mover.moves()) {
+        let rival = (by_target.get(&mover.new).into_iter().flatten())
+            .find(|other| other.old != mover.old && other.is_in_the_way_of(mover));
+        if let Some(rival) = rival {
+            let (first, second) = (claim(mover), claim(rival));
+            collisions.push(Collision::Addresses { first, second, target: mover.new });
+            by_target.remove(&mover.new);
+        }
+    }
+    collisions
+}
+
+/// Documents that differ in `old` and have one kind and name in `new`.
+pub fn of_documents(old: &Yaml, new: &Yaml) -> Vec<Collision> {
+    let mut seen = HashMap::new();
+    let mut collisions = Vec::new();
+    for ((_, before), (_, after)) in old.documents().zip(new.documents()) {
+        // A patch renames a document by deleting one and adding another.
+        if after.field("$patch").is_some() {
+            continue;
+        }
+        let (kind, name) = identity(before);
+        match seen.entry(identity(after)) {
+            Entry::Vacant(free) => drop(free.insert(name)),
+            Entry::Occupied(taken) if *taken.get() == name => {}
+            Entry::Occupied(taken) => collisions.push(Collision::Names {
+                first: format!("{kind} {}", taken.get()),
+                second: format!("{kind} {name}"),
+            }),
+        }
+    }
+    collisions
+}

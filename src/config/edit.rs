@@ -1,0 +1,146 @@
+//! The single settings that a move pins or replaces. Each edit is idempotent, and writes the
+//! setting in the form that the config has it in, since Talos rejects a mix of the two.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::settings::Setting;
+use super::yaml::{Node, Path, Yaml};
+use super::{ConfigError, MachineConfig, MachineType};
+use crate::net::{Host, Url};
+
+type Edited = Result<MachineConfig, ConfigError>;
+
+impl Setting {
+    /// Where the setting is written, or would have to be.
+    fn home(&self, yaml: &mut Yaml) -> Result<Path, ConfigError> {
+        match self.document(yaml) {
+            Some(document) => Ok(document.at(self.keys)),
+            None => Ok(yaml.ensure_v1alpha1()?.at(self.v1alpha1)),
+        }
+    }
+
+    fn write(&self, yaml: &mut Yaml, value: &Node) -> Result<(), ConfigError> {
+        let path = self.home(yaml)?;
+        yaml.set(&path, value)
+    }
+}
+
+impl MachineConfig {
+    /// Turns an `init` node into an ordinary control plane.
+    pub fn as_control_plane(&self) -> Edited {
+        if self.settings.machine_type != Some(MachineType::Init) {
+            return Ok(self.clone());
+        }
+        self.edited(|yaml| {
+            let path = yaml.ensure_v1alpha1()?.at("machine.type");
+            yaml.set(&path, &Node::string("controlplane"))
+        })
+    }
+
+    pub fn with_hostname(&self, hostname: &str) -> Edited {
+        self.edited(|yaml| {
+            Setting::HOSTNAME.write(yaml, &Node::string(hostname))?;
+            match yaml.find(Setting::HOSTNAME.kind).map(|document| document.at("auto")) {
+                Some(auto) if !yaml.get(&auto).is_null() => yaml.set(&auto, &Node::string("off")),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Makes etcd advertise exactly these addresses, in this order. An empty `listen` leaves
+    /// `listenSubnets` as it is.
+    pub fn with_etcd_advertising(&self, advertised: &[IpAddr], listen: &[IpAddr]) -> Edited {
+        self.edited(|yaml| {
+            let etcd = yaml.ensure_v1alpha1()?.at("cluster.etcd");
+            yaml.set(&etcd.at("advertisedSubnets"), &single_hosts(advertised))?;
+            yaml.remove(&etcd.at("subnet"))?;
+            match listen {
+                [] => Ok(()),
+                _ => yaml.set(&etcd.at("listenSubnets"), &single_hosts(listen)),
+            }
+        })
+    }
+
+    pub fn with_kubelet_addresses(&self, addresses: &[IpAddr]) -> Edited {
+        let setting = Setting::KUBELET_SUBNETS;
+        self.edited(|yaml| {
+            // Beside a KubeletConfig there can be no `machine.kubelet`.
+            if yaml.find("KubeletConfig").is_some() && yaml.find(setting.kind).is_none() {
+                yaml.add(setting.kind, [])?;
+            }
+            setting.write(yaml, &single_hosts(addresses))
+        })
+    }
+
+    /// Adds addresses to the certificate of the Talos API.
+    pub fn with_sans(&self, addresses: &[IpAddr]) -> Edited {
+        self.edited(|yaml| {
+            for address in addresses {
+                let list = yaml.ensure_v1alpha1()?.at("machine.certSANs");
+                if !yaml.get(&list).each().any(|san: IpAddr| san == *address) {
+                    yaml.push(&list, &Node::string(address))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub fn with_nameservers(&self, servers: &[IpAddr]) -> Edited {
+        if self.settings.nameservers == servers {
+            return Ok(self.clone());
+        }
+        self.edited(|yaml| {
+            let path = Setting::NAMESERVERS.home(yaml)?;
+            if Setting::NAMESERVERS.document(yaml).is_none() {
+                return yaml.set(&path, &Node::strings(servers));
+            }
+            // A server that stays keeps its protocol and TLS name.
+            let old = yaml.get(&path).items();
+            let entry = |server: &IpAddr| {
+                let kept = old.iter().find(|entry| entry.at("address").parsed() == Some(*server));
+                kept.cloned().unwrap_or_else(|| Node::map([("address", Node::string(server))]))
+            };
+            let list = Node::list(servers.iter().map(entry));
+            yaml.set(&path, &list)
+        })
+    }
+
+    pub fn with_ntp(&self, servers: &[Host]) -> Edited {
+        if self.settings.ntp == servers {
+            return Ok(self.clone());
+        }
+        self.edited(|yaml| {
+            Setting::NTP.write(yaml, &Node::strings(servers))?;
+            // The document takes NTP or PTP, not both.
+            yaml.find(Setting::NTP.kind).map_or(Ok(()), |document| yaml.remove(&document.at("ptp")))
+        })
+    }
+
+    pub(super) fn with_endpoint(&self, endpoint: &Url) -> Edited {
+        self.edited(|yaml| Setting::ENDPOINT.write(yaml, &Node::string(endpoint)))
+    }
+
+    /// Keeps `issuer` as the issuer and audience of service-account tokens. Both follow the
+    /// endpoint unless they are set, and every token dies when they change.
+    pub(super) fn with_issuer(&self, issuer: &Url) -> Edited {
+        self.edited(|yaml| {
+            // This document names its issuer itself, whatever the endpoint is.
+            if yaml.find("KubeServiceAccountConfig").is_some() {
+                return Ok(());
+            }
+            let flags = Setting::API_SERVER_FLAGS.home(yaml)?;
+            for flag in ["service-account-issuer", "api-audiences"].map(|name| flags.key(name)) {
+                if yaml.get(&flag).is_null() {
+                    yaml.set(&flag, &Node::string(issuer))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn single_hosts(addresses: &[IpAddr]) -> Node {
+    Node::strings(addresses.iter().copied().map(IpNet::from))
+}

@@ -1,0 +1,80 @@
+//! Why a config cannot be read or changed. No error quotes a value, which may be a secret.
+
+use std::fmt;
+use std::net::IpAddr;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("{at}: {reason}")]
+    Invalid { at: Position, reason: String },
+    #[error("{}", lines(.0))]
+    Collisions(Vec<Collision>),
+    #[error("{place} cannot be changed as it is written; write it in plain block style")]
+    Uneditable { place: String },
+    #[error("no link in the config has the address {0}")]
+    NoSuchAddress(IpAddr),
+    #[error(
+        "cannot tell which selector or alias in the config stands for the link {0}; \
+         give the node its static address in a patch"
+    )]
+    AmbiguousLink(String),
+    #[error("the talosconfig has no context named {0}")]
+    NoSuchContext(String),
+}
+
+impl ConfigError {
+    pub(super) fn at(text: &str, offset: usize, reason: impl Into<String>) -> Self {
+        Self::Invalid { at: Position::of(text, offset), reason: reason.into() }
+    }
+}
+
+fn lines(collisions: &[Collision]) -> String {
+    collisions.iter().map(Collision::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// A line and a column, both counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub(super) fn of(text: &str, offset: usize) -> Self {
+        let before = text.get(..offset).unwrap_or(text).trim_start_matches('\u{feff}');
+        let last_line = before.rsplit('\n').next().unwrap_or(before);
+        Self { line: before.matches('\n').count() + 1, column: last_line.chars().count() + 1 }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}, column {}", self.line, self.column)
+    }
+}
+
+/// Two things that the mapping would turn into one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Collision {
+    #[error(
+        "{first} and {second} would both be {target}; map one of them elsewhere with a pair \
+         such as `{}: NEW-ADDRESS`", first.address
+    )]
+    Addresses { first: Claim, second: Claim, target: IpAddr },
+    #[error("{first} and {second} would get the same name; remove one, or map it elsewhere")]
+    Names { first: String, second: String },
+}
+
+/// An address, and where the config uses it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub address: IpAddr,
+    pub place: String,
+    pub at: Position,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}, {})", self.address, self.place, self.at)
+    }
+}

@@ -1,0 +1,213 @@
+//! Applies a mapping to a config.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::collisions::{self, Use};
+use super::find::{self, Hit, Spelling};
+use super::settings::Setting;
+use super::walk;
+use super::yaml::{Splice, Yaml};
+use super::{ConfigError, MachineConfig, MachineType, Mention, Role, Value};
+use crate::mapping::{self, Mapping, Moved};
+use crate::net::Url;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rewrite {
+    pub config: MachineConfig,
+    pub changes: Vec<Change>,
+    /// The old endpoint, if it was written into the config as the issuer of tokens.
+    pub pinned_issuer: Option<Url>,
+    /// What stays as it is because the pair that covers it has no room for it.
+    pub misfits: Vec<Mention>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub role: Role,
+    pub place: String,
+    /// Only addresses, never the text around them.
+    pub old: String,
+    pub new: String,
+    /// Nothing says that this moves, except that it lies in a subnet that does, or that it
+    /// reads like an address in text whose meaning is unknown.
+    pub assumed: bool,
+}
+
+pub fn rewrite(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
+    let mut rewrite = move_addresses(config, mapping)?;
+    rewrite.replace_settings(config, mapping)?;
+    let old = config.settings();
+    if let Some(issuer) = &old.endpoint
+        && old.endpoint != rewrite.config.settings.endpoint
+        && old.machine_type.is_some_and(MachineType::is_control_plane)
+    {
+        let pinned = rewrite.config.with_issuer(issuer)?;
+        rewrite.pinned_issuer = (pinned != rewrite.config).then(|| issuer.clone());
+        rewrite.config = pinned;
+    }
+    Ok(rewrite)
+}
+
+fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
+    let mut yaml = config.yaml.clone();
+    let mut survey = Survey::of(&yaml, config, mapping);
+    // An anchor can serve one place that moves and another that must not, such as an endpoint
+    // and a token issuer. Each round writes out at least one alias.
+    while let Some(span) = survey.disputed.take()
+        && yaml.unshare(&span, false)?
+    {
+        survey = Survey::of(&yaml, config, mapping);
+    }
+    let collisions = collisions::of_addresses(yaml.text(), &survey.uses);
+    if !collisions.is_empty() {
+        return Err(ConfigError::Collisions(collisions));
+    }
+    yaml.splice(&survey.splices.into_values().flatten().collect::<Vec<_>>())?;
+    let collisions = collisions::of_documents(&config.yaml, &yaml);
+    if !collisions.is_empty() {
+        return Err(ConfigError::Collisions(collisions));
+    }
+    let Survey { changes, misfits, .. } = survey;
+    Ok(Rewrite { config: MachineConfig::from(yaml), changes, pinned_issuer: None, misfits })
+}
+
+/// What a mapping does to each address of a config.
+#[derive(Default)]
+struct Survey {
+    /// By the offset of each scalar, with `None` for one that stays.
+    splices: BTreeMap<usize, Option<Splice>>,
+    /// A scalar whose uses disagree on what it becomes.
+    disputed: Option<std::ops::Range<usize>>,
+    uses: Vec<Use>,
+    changes: Vec<Change>,
+    misfits: Vec<Mention>,
+}
+
+impl Survey {
+    fn of(yaml: &Yaml, config: &MachineConfig, mapping: &Mapping) -> Self {
+        let own = own_addresses(config);
+        let mut survey = Self::default();
+        walk::scalars(yaml, |scalar, place| {
+            let span = scalar.node.span();
+            let edits: Vec<_> = (find::hits(&scalar).into_iter())
+                .filter(|hit| !is_replaced(hit.role, mapping))
+                .filter_map(|hit| survey.follow(&hit, mapping, &own, place.to_string(), span.start))
+                .collect();
+            let splice = (!edits.is_empty()).then(|| yaml.within(scalar.node, &edits));
+            if *survey.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
+                survey.disputed = Some(span);
+            }
+        });
+        survey
+    }
+
+    /// Notes where one address goes, and returns the edit if it moves.
+    fn follow(
+        &mut self,
+        hit: &Hit,
+        mapping: &Mapping,
+        own: &HashSet<IpAddr>,
+        place: String,
+        offset: usize,
+    ) -> Option<Splice> {
+        let role = hit.role;
+        let moved = match (hit.spelling, hit.value) {
+            (Spelling::Interface, mapping::Value::Subnet(net)) => {
+                mapping.interface(net).map(|moved| moved.map(mapping::Value::Subnet))
+            }
+            _ => mapping.value(hit.value),
+        };
+        let target = moved.map_or(hit.value, |moved| moved.to);
+        for (old, new) in hit.values(hit.value).zip(hit.values(target)) {
+            if let (Some(old), Some(new)) = (old.host(), new.host()) {
+                self.uses.push(Use { old, new, role, place: place.clone(), offset });
+            }
+        }
+        let Some(Moved { to, named }) = moved else {
+            if mapping.misfit(hit.value).is_some() {
+                let mention = |value| Mention { value, role, place: place.clone() };
+                self.misfits.extend(hit.values(hit.value).map(mention));
+            }
+            return None;
+        };
+        let is_own = |value: Value| value.host().is_some_and(|host| own.contains(&host));
+        let assumed = role == Role::FreeText || !(named || hit.values(hit.value).all(is_own));
+        let (old, new) = (hit.value.to_string(), to.to_string());
+        self.changes.push(Change { role, place, old, new, assumed });
+        Some(Splice { range: hit.span.clone(), text: hit.spell(to) })
+    }
+}
+
+/// The node's addresses, VIPs and gateways, which are sure to move with their subnet.
+fn own_addresses(config: &MachineConfig) -> HashSet<IpAddr> {
+    let of_link = |link: &super::Link| {
+        let addresses = link.addresses.iter().map(ipnet::IpNet::addr);
+        let gateways = link.routes.iter().filter_map(|route| route.gateway);
+        addresses.chain(gateways).chain(link.vips.iter().copied()).collect::<Vec<_>>()
+    };
+    config.settings.links.iter().flat_map(of_link).collect()
+}
+
+/// Whether the mapping replaces this setting as a whole, so that its pairs do not apply.
+fn is_replaced(role: Role, mapping: &Mapping) -> bool {
+    match role {
+        Role::Resolver => mapping.nameservers().is_some(),
+        Role::TimeServer => mapping.ntp().is_some(),
+        Role::Endpoint => mapping.endpoint().is_some(),
+        _ => false,
+    }
+}
+
+impl Rewrite {
+    fn replace_settings(
+        &mut self,
+        original: &MachineConfig,
+        mapping: &Mapping,
+    ) -> Result<(), ConfigError> {
+        // A fragment gains no setting: it may well be in another file.
+        let has =
+            |setting: &Setting| original.is_complete() || setting.read(&original.yaml).is_set();
+        let old = original.settings();
+        if let Some(new) = mapping.nameservers().filter(|_| has(&Setting::NAMESERVERS)) {
+            self.config = self.config.with_nameservers(new)?;
+            self.note(Role::Resolver, &Setting::NAMESERVERS, &old.nameservers, new);
+        }
+        if let Some(new) = mapping.ntp().filter(|_| has(&Setting::NTP)) {
+            self.config = self.config.with_ntp(new)?;
+            self.note(Role::TimeServer, &Setting::NTP, &old.ntp, new);
+        }
+        if let Some(new) = mapping.endpoint().filter(|_| has(&Setting::ENDPOINT)) {
+            self.config = self.config.with_endpoint(new)?;
+            let new = std::slice::from_ref(new);
+            self.note(Role::Endpoint, &Setting::ENDPOINT, old.endpoint.as_slice(), new);
+        }
+        Ok(())
+    }
+
+    fn note<T: Display + PartialEq>(
+        &mut self,
+        role: Role,
+        setting: &Setting,
+        old: &[T],
+        new: &[T],
+    ) {
+        let list = |values: &[T]| match values {
+            [] => "none".to_owned(),
+            _ => values.iter().map(T::to_string).collect::<Vec<_>>().join(", "),
+        };
+        if old != new {
+            let place = setting.place(&self.config.yaml);
+            self.changes.push(Change {
+                role,
+                place,
+                old: list(old),
+                new: list(new),
+                assumed: false,
+            });
+        }
+    }
+}

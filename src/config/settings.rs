@@ -1,0 +1,162 @@
+//! One view of the settings that a move depends on, whichever form the config has them in.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::yaml::{Node, Path, Yaml};
+use super::{Filter, Firewall, Link, links};
+use crate::net::{Host, Url};
+
+const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
+const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MachineType {
+    /// A control plane that founds a new etcd cluster whenever it boots without data.
+    Init,
+    ControlPlane,
+    Worker,
+}
+
+impl MachineType {
+    pub fn is_control_plane(self) -> bool {
+        self != Self::Worker
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub machine_type: Option<MachineType>,
+    pub endpoint: Option<Url>,
+    pub hostname: Option<String>,
+    pub links: Vec<Link>,
+    pub nameservers: Vec<IpAddr>,
+    pub ntp: Vec<Host>,
+    pub host_entries: Vec<(IpAddr, Vec<String>)>,
+    pub etcd_advertised: Filter,
+    /// As written. When it is empty, etcd listens where it advertises.
+    pub etcd_listen: Filter,
+    /// The names in etcd's `extraArgs`.
+    pub etcd_flags: BTreeSet<String>,
+    pub kubelet_subnets: Filter,
+    /// The kubelet's `node-ip` flag, which overrides its subnets.
+    pub kubelet_node_ips: Vec<IpAddr>,
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    pub firewall: Firewall,
+    /// The node has a SideroLink, so Omni probably owns its config.
+    pub omni: bool,
+    /// etcd has a partition of its own, which wiping EPHEMERAL does not touch.
+    pub etcd_volume: bool,
+}
+
+/// A setting that moved out of v1alpha1 into a document of its own.
+pub(super) struct Setting {
+    pub kind: &'static str,
+    pub keys: &'static str,
+    pub v1alpha1: &'static str,
+}
+
+const fn setting(kind: &'static str, keys: &'static str, v1alpha1: &'static str) -> Setting {
+    Setting { kind, keys, v1alpha1 }
+}
+
+impl Setting {
+    pub const ENDPOINT: Self =
+        setting("KubeClusterConfig", "endpoint", "cluster.controlPlane.endpoint");
+    pub const HOSTNAME: Self = setting("HostnameConfig", "hostname", "machine.network.hostname");
+    pub const NAMESERVERS: Self =
+        setting("ResolverConfig", "nameservers", "machine.network.nameservers");
+    pub const NTP: Self = setting("TimeSyncConfig", "ntp.servers", "machine.time.servers");
+    pub const API_SERVER_FLAGS: Self =
+        setting("KubeAPIServerConfig", "extraArgs", "cluster.apiServer.extraArgs");
+    pub const KUBELET_SUBNETS: Self =
+        setting("KubeNodeConfig", "nodeIP.validSubnets", "machine.kubelet.nodeIP.validSubnets");
+    const KUBELET_FLAGS: Self = setting("KubeletConfig", "extraArgs", "machine.kubelet.extraArgs");
+    const PODS: Self = setting("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets");
+    const SERVICES: Self =
+        setting("KubeNetworkConfig", "serviceSubnets", "cluster.network.serviceSubnets");
+
+    pub fn read<'a>(&self, yaml: &'a Yaml) -> &'a Node {
+        match self.document(yaml) {
+            Some(document) => yaml.get(&document).at(self.keys),
+            None => yaml.v1alpha1().at(self.v1alpha1),
+        }
+    }
+
+    /// The setting's own document, unless the config has the setting in v1alpha1.
+    pub fn document(&self, yaml: &Yaml) -> Option<Path> {
+        yaml.find(self.kind).filter(|_| !yaml.v1alpha1().at(self.v1alpha1).is_set())
+    }
+
+    pub fn place(&self, yaml: &Yaml) -> String {
+        match self.document(yaml) {
+            Some(_) => format!("{}.{}", self.kind, self.keys),
+            None => self.v1alpha1.to_owned(),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn read(yaml: &Yaml) -> Self {
+        let (machine, etcd) = (yaml.v1alpha1().at("machine"), yaml.v1alpha1().at("cluster.etcd"));
+        let ranges = |setting: Setting, default: Ipv4Net| match setting.read(yaml) {
+            list if list.items().is_empty() => vec![default.into()],
+            list => list.each().collect(),
+        };
+        let node_ips = texts(Setting::KUBELET_FLAGS.read(yaml).at("node-ip"));
+        let mut kernel_arguments = texts(machine.at("install.extraKernelArgs"));
+        Self {
+            machine_type: match machine.at("type").text() {
+                Some("init") => Some(MachineType::Init),
+                Some("controlplane") => Some(MachineType::ControlPlane),
+                Some("worker" | "join") => Some(MachineType::Worker),
+                _ => None,
+            },
+            endpoint: Setting::ENDPOINT.read(yaml).parsed(),
+            hostname: Setting::HOSTNAME
+                .read(yaml)
+                .parsed()
+                .filter(|name: &String| !name.is_empty()),
+            links: links::read(yaml),
+            nameservers: (Setting::NAMESERVERS.read(yaml).items().iter())
+                .filter_map(|server| server.field("address").unwrap_or(server).parsed())
+                .collect(),
+            ntp: Setting::NTP.read(yaml).each().collect(),
+            host_entries: host_entries(yaml),
+            etcd_advertised: (texts(etcd.at("advertisedSubnets")).chain(texts(etcd.at("subnet"))))
+                .collect(),
+            etcd_listen: texts(etcd.at("listenSubnets")).collect(),
+            etcd_flags: etcd.at("extraArgs").fields().map(|(name, _)| name.to_owned()).collect(),
+            kubelet_subnets: texts(Setting::KUBELET_SUBNETS.read(yaml)).collect(),
+            kubelet_node_ips: (node_ips.flat_map(|list| list.split(',')))
+                .filter_map(|address| address.trim().parse().ok())
+                .collect(),
+            pod_subnets: ranges(Setting::PODS, DEFAULT_PODS),
+            service_subnets: ranges(Setting::SERVICES, DEFAULT_SERVICES),
+            firewall: Firewall::read(yaml),
+            omni: yaml.find("SideroLinkConfig").is_some()
+                || kernel_arguments.any(|argument| argument.starts_with("siderolink.api=")),
+            // Without `provisioning` the volume is only a directory on EPHEMERAL.
+            etcd_volume: yaml.all("VolumeConfig").any(|(_, volume)| {
+                volume.at("name").text() == Some("ETCD")
+                    && !volume.at("provisioning").entries().is_empty()
+            }),
+        }
+    }
+}
+
+/// A string, or the strings of a list.
+fn texts(node: &Node) -> impl Iterator<Item = &str> {
+    node.text().into_iter().chain(node.items().iter().filter_map(Node::text))
+}
+
+fn host_entries(yaml: &Yaml) -> Vec<(IpAddr, Vec<String>)> {
+    let old = yaml.v1alpha1().at("machine.network.extraHostEntries").items().iter();
+    let new = yaml.all("StaticHostConfig").map(|(_, root)| (root.at("name"), root.at("hostnames")));
+    (old.map(|entry| (entry.at("ip"), entry.at("aliases"))).chain(new))
+        .filter_map(|(address, names)| Some((address.parsed()?, names.each().collect())))
+        .collect()
+}

@@ -1,0 +1,40 @@
+//! YAML that remembers where each value stands, so that it can be edited without reformatting.
+
+mod edit;
+mod node;
+mod parse;
+mod path;
+mod render;
+mod splice;
+
+pub use node::Node;
+pub use path::{Path, Step};
+pub use splice::Splice;
+
+/// A text and the documents in it. Every edit changes the text and parses it again.
+#[derive(Clone)]
+pub struct Yaml {
+    text: String,
+    documents: Vec<Node>,
+    aliases: Vec<Node>,
+}
+
+impl Yaml {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Each document with its path.
+    pub fn documents(&self) -> impl DoubleEndedIterator<Item = (Path, &Node)> {
+        self.documents.iter().enumerate().map(|(index, root)| (Path::document(index), root))
+    }
+
+    /// The value at `path`, or null if there is none.
+    pub fn get(&self, path: &Path) -> &Node {
+        let root = self.documents.get(path.document).unwrap_or(Node::null());
+        path.steps.iter().fold(root, |node, step| node.child(step).unwrap_or(Node::null()))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,8 @@
+//! Machine configs, rewritten and edited, with the real talosctl as the judge.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod edits;
+mod settings;
+mod shapes;
+mod support;
