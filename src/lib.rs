@@ -8,3 +8,4 @@ pub mod mapping;
 pub mod net;
 pub mod proto;
 pub mod scan;
+pub mod snapshot;
