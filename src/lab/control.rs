@@ -1,0 +1,83 @@
+//! What a command in the lab can ask of the outside world, and how it asks.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result, anyhow, bail};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::world::Files;
+use super::{Call, Point};
+
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
+pub enum Request {
+    /// Switch machines on, or pull their plugs
+    Power {
+        state: Power,
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+    /// Cut a machine off from the network; it keeps running
+    Cut { node: String },
+    /// Undo `cut`
+    Heal { node: String },
+    /// Move all machines and the operator to the new site
+    Carry,
+    /// Change a machine's DHCP reservation, from its next boot on
+    Lease {
+        node: String,
+        #[arg(value_name = "ADDRESS/N")]
+        address: IpNet,
+    },
+    /// Hold the next changing call until its client disconnects
+    ///
+    /// Prints `armed`, waits for the call, prints its node and method, and exits.
+    Hold {
+        point: Point,
+        /// Wait for this method only
+        #[arg(long, ignore_case = true, value_name = "METHOD")]
+        call: Option<Call>,
+        /// Wait for a call to this node only
+        #[arg(long)]
+        node: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Power {
+    On,
+    Off,
+}
+
+/// The world answers with any number of lines, then with how it ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Line(String),
+    Done,
+    Refused(String),
+}
+
+impl Request {
+    /// Sends this to the lab that the process runs in. The lines come as the lab produces them.
+    pub fn send(&self) -> Result<impl Iterator<Item = Result<String>> + use<>> {
+        let socket = Files::from_env()?.socket();
+        let mut stream = UnixStream::connect(socket).context("the lab does not answer")?;
+        writeln!(stream, "{}", serde_json::to_string(self)?)?;
+        let mut replies = BufReader::new(stream).lines();
+        let mut next = move || {
+            let line = replies.next().ok_or_else(|| anyhow!("the lab has ended"))??;
+            match serde_json::from_str(&line)? {
+                Reply::Line(line) => Ok(Some(line)),
+                Reply::Done => Ok(None),
+                Reply::Refused(why) => bail!(why),
+            }
+        };
+        let mut failed = false;
+        Ok(std::iter::from_fn(move || {
+            let item = if failed { None } else { next().transpose() };
+            failed = matches!(item, None | Some(Err(_)));
+            item
+        }))
+    }
+}

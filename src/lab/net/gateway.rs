@@ -1,0 +1,90 @@
+//! Routers. Each serves NTP and DNS, and stands in for the internet behind it.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use tokio::net::UdpSocket;
+
+use super::stack::sysctl;
+use super::{Device, Namespace, Port, Switch};
+use crate::lab::scenario::Network;
+
+/// What every public name resolves to. It is reserved for documentation.
+pub const INTERNET: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 1));
+/// The resolvers that Talos falls back on. In the lab they are addresses of each router.
+pub const PUBLIC_RESOLVERS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(1, 1, 1, 1)), IpAddr::V4(Ipv4Addr::new(8, 8, 8, 8))];
+
+/// Only the path to a service is real: each echoes what it is sent.
+#[derive(Clone, Copy, Debug)]
+#[repr(u16)]
+pub enum Service {
+    Dns = 53,
+    Ntp = 123,
+    Discovery = 443,
+}
+
+/// Starts one router for `networks`, which share a site. It forwards between them.
+pub async fn start(switch: &Switch, port: Port, networks: Vec<Network>) -> Result<Namespace> {
+    let namespace = Namespace::new("router").await?;
+    switch.plug(port, &namespace.stack).await?;
+    switch.patch(port, networks.first().map(|network| network.site)).await?;
+    let stack = namespace.stack.clone();
+    let setup = async move {
+        if networks.len() > 1 {
+            sysctl("ipv4/ip_forward", "1");
+            sysctl("ipv6/conf/all/forwarding", "1");
+            // The networks share a wire here, which routed ones would not.
+            sysctl("ipv4/conf/all/send_redirects", "0");
+            sysctl("ipv4/conf/eth0/send_redirects", "0");
+        }
+        stack.connect().await?;
+        for Network { subnet, gateway, .. } in networks {
+            stack.add_address(Device::Wire, IpNet::new(gateway, subnet.prefix_len())?).await?;
+            serve(gateway).await?;
+        }
+        for address in PUBLIC_RESOLVERS.into_iter().chain([INTERNET]) {
+            stack.add_address(Device::Loopback, address.into()).await?;
+            serve(address).await?;
+        }
+        anyhow::Ok(())
+    };
+    namespace.spawn(setup).await??;
+    Ok(namespace)
+}
+
+/// Whether a datagram gets from the calling thread's namespace to a service and back.
+pub async fn ask(host: IpAddr, service: Service) -> std::io::Result<()> {
+    let any = if host.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
+    let socket = UdpSocket::bind(any).await?;
+    socket.connect((host, service as u16)).await?;
+    socket.send(b"?").await?;
+    tokio::time::timeout(Duration::from_secs(1), socket.recv(&mut [0])).await??;
+    Ok(())
+}
+
+async fn serve(address: IpAddr) -> Result<()> {
+    for service in [Service::Dns, Service::Ntp, Service::Discovery] {
+        let socket = bind(SocketAddr::new(address, service as u16)).await?;
+        tokio::spawn(async move {
+            let mut datagram = [0];
+            while let Ok((_, from)) = socket.recv_from(&mut datagram).await {
+                let _ = socket.send_to(&datagram, from).await;
+            }
+        });
+    }
+    Ok(())
+}
+
+/// A new IPv6 address is tentative for a moment, even with duplicate detection off.
+async fn bind(address: SocketAddr) -> std::io::Result<UdpSocket> {
+    for _ in 0..100 {
+        if let Ok(socket) = UdpSocket::bind(address).await {
+            return Ok(socket);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    UdpSocket::bind(address).await
+}

@@ -1,0 +1,66 @@
+//! A network namespace with a thread of its own.
+//!
+//! Namespaces belong to threads, so every socket and process made by a task on this thread's
+//! runtime is inside it. That lets one process be all machines, routers and the switch.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, unshare};
+use tokio::runtime;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::Stack;
+
+#[derive(Debug)]
+pub struct Namespace {
+    pub stack: Stack,
+    runtime: runtime::Handle,
+    stop: oneshot::Sender<()>,
+    stopped: oneshot::Receiver<()>,
+}
+
+impl Namespace {
+    pub async fn new(name: &str) -> Result<Self> {
+        let (stop, told_to_stop) = oneshot::channel();
+        let (has_stopped, stopped) = oneshot::channel::<()>();
+        let (report, reported) = oneshot::channel();
+        std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let _has_stopped = has_stopped;
+            match enter() {
+                Ok((runtime, stack)) => {
+                    let _ = report.send(Ok((runtime.handle().clone(), stack)));
+                    let _ = runtime.block_on(told_to_stop);
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+        })?;
+        let (runtime, stack) = reported.await??;
+        Ok(Self { stack, runtime, stop, stopped })
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.runtime.spawn(task)
+    }
+
+    /// Drops every task, which closes their sockets and kills their processes.
+    pub async fn close(self) {
+        drop(self.stop);
+        let _ = self.stopped.await;
+    }
+}
+
+fn enter() -> Result<(runtime::Runtime, Stack)> {
+    unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let stack = runtime.block_on(Stack::of_this_thread())?;
+    Ok((runtime, stack))
+}
+
+pub(super) fn of_this_thread() -> Result<File> {
+    Ok(File::open("/proc/thread-self/ns/net")?)
+}

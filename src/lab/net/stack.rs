@@ -1,0 +1,183 @@
+//! Addresses and routes in one namespace, over netlink.
+
+use std::fs::{self, File};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use ipnet::IpNet;
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, socket};
+use rtnetlink::packet_route::route::{RouteMessage, RouteScope};
+use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
+
+/// Each is skipped where the kernel lacks it, as it does with IPv6 switched off.
+const SETTINGS: &[(&str, &str)] = &[
+    // Talos's values, whatever the host's are.
+    ("ipv4/ip_forward", "0"),
+    ("ipv4/conf/all/rp_filter", "0"),
+    ("ipv4/conf/default/rp_filter", "0"),
+    ("ipv4/conf/all/promote_secondaries", "0"),
+    ("ipv4/conf/default/promote_secondaries", "0"),
+    // Duplicate detection would make a new address unusable for longer than a boot takes here.
+    ("ipv6/conf/all/accept_dad", "0"),
+    ("ipv6/conf/default/accept_dad", "0"),
+    ("ipv6/conf/default/ndisc_notify", "1"),
+];
+
+/// Neighbours are forgotten sooner too, or an address that changes hands would stay unreachable
+/// for dozens of boots.
+const NEIGHBOUR_SETTINGS: &[(&str, &str)] = &[
+    ("base_reachable_time_ms", "3000"),
+    ("delay_first_probe_time", "1"),
+    ("retrans_time_ms", "250"),
+];
+
+/// The two links that every namespace has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Device {
+    Loopback,
+    Wire,
+}
+
+impl Device {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "lo",
+            Self::Wire => "eth0",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    /// `None` is the default route.
+    pub destination: Option<IpNet>,
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
+    pub metric: u32,
+}
+
+impl Route {
+    pub const DEFAULT_METRIC: u32 = 1024;
+
+    pub fn default_via(gateway: IpAddr) -> Self {
+        Self {
+            destination: None,
+            gateway: Some(gateway),
+            source: None,
+            metric: Self::DEFAULT_METRIC,
+        }
+    }
+}
+
+/// Works from any thread, except where a method says otherwise.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub(super) netlink: Handle,
+    pub(super) namespace: Arc<File>,
+}
+
+impl Stack {
+    pub async fn of_this_thread() -> Result<Self> {
+        SETTINGS.iter().for_each(|(name, value)| sysctl(name, value));
+        let (connection, netlink, _) = rtnetlink::new_connection()?;
+        tokio::spawn(connection);
+        let stack = Self { netlink, namespace: Arc::new(super::namespace::of_this_thread()?) };
+        stack.raise(Device::Loopback).await?;
+        Ok(stack)
+    }
+
+    /// Brings up the cable that the switch plugged in. Call it from inside the namespace.
+    pub async fn connect(&self) -> Result<()> {
+        for family in ["ipv4", "ipv6"] {
+            for (name, value) in NEIGHBOUR_SETTINGS {
+                sysctl(&format!("{family}/neigh/{}/{name}", Device::Wire.name()), value);
+            }
+        }
+        self.raise(Device::Wire).await
+    }
+
+    pub async fn add_address(&self, device: Device, net: IpNet) -> Result<()> {
+        let index = self.index(device.name()).await?;
+        let added = self.netlink.address().add(index, net.addr(), net.prefix_len()).execute().await;
+        unless(Errno::EEXIST, added).with_context(|| format!("cannot add {net}"))
+    }
+
+    pub async fn remove_address(&self, device: Device, net: IpNet) -> Result<()> {
+        let index = self.index(device.name()).await?;
+        let mut request = self.netlink.address().add(index, net.addr(), net.prefix_len());
+        let removed = self.netlink.address().del(request.message_mut().clone()).execute().await;
+        unless(Errno::EADDRNOTAVAIL, removed).with_context(|| format!("cannot remove {net}"))
+    }
+
+    pub async fn add_route(&self, device: Device, route: Route) -> Result<()> {
+        let added = self.netlink.route().add(self.message(device, route).await?).execute().await;
+        unless(Errno::EEXIST, added).with_context(|| format!("cannot add {route:?}"))
+    }
+
+    pub async fn remove_route(&self, device: Device, route: Route) -> Result<()> {
+        let removed = self.netlink.route().del(self.message(device, route).await?).execute().await;
+        unless(Errno::ESRCH, removed).with_context(|| format!("cannot remove {route:?}"))
+    }
+
+    /// Tells the wire that `address` is here now. Call it from inside the namespace.
+    pub fn announce(address: Ipv4Addr) -> Result<()> {
+        let link = nix::ifaddrs::getifaddrs()?
+            .filter(|link| link.interface_name == Device::Wire.name())
+            .find_map(|link| link.address?.as_link_addr().copied())
+            .context("no link to announce on")?;
+        let (mac, ip) = (link.addr().unwrap_or_default(), address.octets());
+        let arp_request = b"\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01";
+        let frame = [&[0xff; 6][..], &mac, arp_request, &mac, &ip, &[0; 6], &ip].concat();
+        let raw = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+        sendto(raw.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
+        Ok(())
+    }
+
+    pub(super) async fn index(&self, name: &str) -> Result<u32> {
+        let link = self.netlink.link().get().match_name(name).execute().try_next().await?;
+        Ok(link.with_context(|| format!("no link {name}"))?.header.index)
+    }
+
+    async fn raise(&self, device: Device) -> Result<()> {
+        let up = LinkUnspec::new_with_name(device.name()).up().build();
+        Ok(self.netlink.link().set(up).execute().await?)
+    }
+
+    async fn message(&self, device: Device, route: Route) -> Result<RouteMessage> {
+        let everywhere = match route.gateway {
+            Some(IpAddr::V6(_)) => IpNet::V6(Default::default()),
+            _ => IpNet::V4(Default::default()),
+        };
+        let destination = route.destination.unwrap_or(everywhere);
+        let mut message = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(destination.network(), destination.prefix_len())?
+            .output_interface(self.index(device.name()).await?)
+            .priority(route.metric);
+        if let Some(source) = route.source {
+            message = message.pref_source(source)?;
+        }
+        Ok(match route.gateway {
+            Some(gateway) => message.gateway(gateway)?.build(),
+            None => message.scope(RouteScope::Link).build(),
+        })
+    }
+}
+
+/// Sets a network parameter of the calling thread's namespace, if the kernel has it.
+pub(super) fn sysctl(name: &str, value: &str) {
+    let _ = fs::write(format!("/proc/sys/net/{name}"), value);
+}
+
+/// Treats one error as success: the one that says there was nothing to do.
+pub(super) fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<()> {
+    match result {
+        Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == harmless as i32 => {
+            Ok(())
+        }
+        other => Ok(other?),
+    }
+}

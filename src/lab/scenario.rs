@@ -1,0 +1,274 @@
+//! A scenario: the cluster, its networks, the mapping to try on it and how that should end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use include_dir::{Dir, include_dir};
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Version, yaml};
+
+static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
+
+/// More would not fit a small machine's memory, nor the numbering of MAC addresses.
+const MAX_NODES: usize = 32;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    /// The built-in name, or the folder.
+    #[serde(skip)]
+    pub source: OsString,
+    /// The bytes of `mapping.yaml`, which the lab hands on unread.
+    #[serde(skip)]
+    pub mapping: Vec<u8>,
+
+    pub version: u32,
+    #[serde(default)]
+    pub about: String,
+    #[serde(default)]
+    pub talos: Version,
+    /// Talos's waits are divided by this. etcd's are not.
+    #[serde(default = "default_time_scale")]
+    pub time_scale: NonZeroU32,
+    #[serde(default)]
+    pub discovery: bool,
+    /// Shared by the control planes, and then the cluster's endpoint.
+    pub vip: Option<IpAddr>,
+    pub networks: Vec<Network>,
+    /// Whether the gateways of a site forward between its networks.
+    #[serde(default)]
+    pub routed: bool,
+    pub nodes: Vec<Node>,
+    #[serde(default)]
+    pub config: Additions,
+    /// What reip needs on its command line here, such as `--carry`.
+    #[serde(default)]
+    pub flags: Vec<String>,
+    #[serde(default)]
+    pub expect: Expected,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Network {
+    pub subnet: IpNet,
+    /// Also serves DNS and NTP, and leads to the internet.
+    pub gateway: IpAddr,
+    /// The operator's address, while the operator is at this site.
+    pub operator: Option<IpAddr>,
+    #[serde(default)]
+    pub site: Site,
+}
+
+/// Each site has one wire. Everything starts at the old one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Site {
+    #[default]
+    Old,
+    New,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    pub addresses: Vec<IpNet>,
+    #[serde(default)]
+    pub source: Source,
+    #[serde(default)]
+    pub hostname: Naming,
+    #[serde(default)]
+    pub config: Vec<Addition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Init,
+    ControlPlane,
+    Worker,
+}
+
+impl Role {
+    pub fn runs_etcd(self) -> bool {
+        self != Self::Worker
+    }
+}
+
+/// Where a node's addresses, gateway, DNS and NTP come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// `machine.network`.
+    #[default]
+    V1alpha1,
+    /// `LinkConfig` and its kin, from Talos 1.12.
+    Documents,
+    Dhcp,
+    Cmdline,
+    Platform,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Naming {
+    /// The node's name, from the same source as its addresses.
+    #[default]
+    Name,
+    /// Derived from the node's identity.
+    Stable,
+    /// None is given, so it follows the address.
+    Address,
+}
+
+/// With a `kind`, one more document. Without, it is merged into the main one: maps merge, `null`
+/// deletes and everything else replaces.
+pub type Addition = Map<String, Value>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Additions {
+    pub all: Vec<Addition>,
+    pub controlplane: Vec<Addition>,
+    pub worker: Vec<Addition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Expected {
+    pub outcome: Ending,
+    /// Where each node is at the end, by name.
+    pub addresses: BTreeMap<String, Vec<IpNet>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    #[default]
+    Done,
+    Refused,
+    Failed,
+}
+
+impl Scenario {
+    /// Loads a folder or, if there is none with a `scenario.yaml`, the built-in of that name.
+    pub fn load(source: impl AsRef<OsStr>) -> Result<Self> {
+        let folder = Path::new(source.as_ref());
+        let built_in = !folder.join("scenario.yaml").exists();
+        if built_in && !Self::built_in().any(|name| name == folder.as_os_str()) {
+            let names = Self::built_in().collect::<Vec<_>>().join(", ");
+            bail!("{folder:?} is no folder with a scenario.yaml, nor one of: {names}");
+        }
+        let read = |name| {
+            let path = folder.join(name);
+            match BUILT_IN.get_file(&path).filter(|_| built_in) {
+                Some(file) => Ok(file.contents().to_vec()),
+                None => fs::read(&path).with_context(|| format!("cannot read {}", path.display())),
+            }
+        };
+        let scenario = Self::parse(&String::from_utf8_lossy(&read("scenario.yaml")?))
+            .with_context(|| folder.join("scenario.yaml").display().to_string())?;
+        Ok(Self { source: folder.into(), mapping: read("mapping.yaml")?, ..scenario })
+    }
+
+    pub fn built_in() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.dirs().filter_map(|dir| dir.path().to_str())
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.role.runs_etcd())
+    }
+
+    /// The network at `site` that an address belongs to.
+    pub fn network_of(&self, address: IpAddr, site: Site) -> Option<&Network> {
+        self.networks.iter().find(|net| net.site == site && net.subnet.contains(&address))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        // First, since a newer format would otherwise be reported as an unknown key.
+        let version = yaml::parse::<Value>(text)?.get("version").cloned();
+        ensure!(version == Some(1.into()), "this reip reads scenarios that say `version: 1`");
+        let scenario: Self = yaml::parse(text)?;
+        scenario.check()?;
+        Ok(scenario)
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(self.control_planes().next().is_some(), "`nodes` needs a control plane");
+        ensure!(self.nodes.len() <= MAX_NODES, "a lab holds at most {MAX_NODES} nodes");
+        for Network { subnet, gateway, operator, .. } in &self.networks {
+            for address in operator.iter().chain([gateway]) {
+                ensure!(subnet.contains(address), "{address} lies outside its network, {subnet}");
+            }
+        }
+        let old = self.networks.iter().filter(|net| net.site == Site::Old);
+        let mut taken: BTreeSet<_> =
+            old.flat_map(|net| net.operator.into_iter().chain([net.gateway])).collect();
+        let nodes = self.nodes.iter().flat_map(|node| &node.addresses).map(IpNet::addr);
+        for address in nodes.chain(self.vip) {
+            ensure!(taken.insert(address), "{address} is used twice");
+            let known = self.network_of(address, Site::Old).is_some();
+            ensure!(known, "{address} lies in none of the old site's `networks`");
+        }
+        let mut names = BTreeSet::new();
+        for Node { name, addresses, .. } in &self.nodes {
+            let fit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+            let is_label = (1..64).contains(&name.len()) && name.chars().all(fit);
+            ensure!(is_label, "node name {name:?} must be lower-case letters, digits and dashes");
+            ensure!(names.insert(name), "two nodes are called {name}");
+            ensure!(!addresses.is_empty(), "{name} needs an address");
+        }
+        match self.expect.addresses.keys().find(|name| !names.contains(name)) {
+            Some(name) => bail!("`expect` names {name}, which is not in `nodes`"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn default_time_scale() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(9)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SMALLEST: &str = "version: 1
+networks: [{subnet: 192.168.1.0/24, gateway: 192.168.1.1}]
+nodes: [{name: cp1, role: controlplane, addresses: [192.168.1.101/24]}]
+";
+
+    #[test]
+    fn built_in_scenarios_say_where_every_node_ends() {
+        for name in Scenario::built_in() {
+            let scenario = Scenario::load(name).unwrap();
+            assert_eq!(scenario.expect.addresses.len(), scenario.nodes.len(), "{name}");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        assert_eq!(Scenario::parse(SMALLEST).unwrap().time_scale.get(), 10);
+        for (from, to, complaint) in [
+            ("version: 1", "version: 2\nfuture: 1", "`version: 1`"),
+            ("nodes:", "nodez:", "unknown field `nodez`"),
+            ("controlplane", "worker", "needs a control plane"),
+            ("1.101/24", "2.101/24", "192.168.2.101 lies in none"),
+            ("1.101/24", "1.1/24", "192.168.1.1 is used twice"),
+            ("cp1", "../cp1", "lower-case letters"),
+        ] {
+            let error = Scenario::parse(&SMALLEST.replace(from, to)).unwrap_err().to_string();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}

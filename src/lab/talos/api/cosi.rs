@@ -1,0 +1,55 @@
+//! Serves the node's resources.
+
+use futures::{StreamExt, stream};
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status};
+
+use super::roles::Roles;
+use crate::lab::lock;
+use crate::lab::talos::Node;
+use crate::lab::talos::resources::Kind;
+use crate::proto::cosi::state_server::State;
+use crate::proto::cosi::{Found, GetRequest, ListRequest, Resource};
+
+#[tonic::async_trait]
+impl State for Node {
+    async fn get(&self, request: Request<GetRequest>) -> Result<Response<Found>, Status> {
+        let GetRequest { namespace, r#type, id, .. } = request.get_ref();
+        match select(self, &request, namespace, r#type, Some(id))?.pop() {
+            Some(resource) => Ok(Response::new(Found { resource: Some(resource) })),
+            None => Err(Status::not_found(format!(
+                "resource {type}({namespace}/{id}@undefined) doesn't exist"
+            ))),
+        }
+    }
+
+    async fn list(
+        &self,
+        request: Request<ListRequest>,
+    ) -> Result<Response<BoxStream<Found>>, Status> {
+        let ListRequest { namespace, r#type, .. } = request.get_ref();
+        let found = select(self, &request, namespace, r#type, None)?;
+        Ok(Response::new(
+            stream::iter(found).map(|resource| Ok(Found { resource: Some(resource) })).boxed(),
+        ))
+    }
+}
+
+fn select<T>(
+    node: &Node,
+    request: &Request<T>,
+    namespace: &str,
+    name: &str,
+    id: Option<&str>,
+) -> Result<Vec<Resource>, Status> {
+    let kind = Kind::named(name).ok_or_else(|| {
+        Status::permission_denied(format!("resource type {name:?} is not supported"))
+    })?;
+    if kind.sensitive && !request.extensions().get().is_some_and(Roles::is_admin) {
+        return Err(Status::permission_denied("not authorized"));
+    }
+    if !Kind::has_namespace(namespace) {
+        return Err(Status::permission_denied(format!("namespace {namespace:?} is not supported")));
+    }
+    Ok(lock(&node.resources).select(kind, namespace, id, node.version()))
+}

@@ -1,0 +1,55 @@
+//! The files and logs that a node lets a client read.
+
+use std::fs;
+use std::path::{Component, Path};
+
+use futures::{Stream, StreamExt, stream};
+use tonic::Status;
+use tonic::codegen::BoxStream;
+
+use crate::lab::lock;
+use crate::lab::talos::Node;
+use crate::proto::common::Data;
+use crate::proto::machine::LogsRequest;
+
+const PIECE: usize = 1024;
+
+pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
+    // Since 1.10 the STATE partition is mounted only while Talos itself needs it.
+    let is_old = node.version().minor < 10;
+    let on_disk = path.starts_with("/var/")
+        && Path::new(path).components().all(|part| part != Component::ParentDir);
+    let content = match path {
+        "/proc/sys/kernel/random/boot_id" => Some(format!("{}\n", node.boot_id).into()),
+        "/system/state/config.yaml" if is_old => {
+            lock(&node.machine.saved).as_ref().map(|config| config.text.clone().into())
+        }
+        _ if on_disk && node.path(path).is_dir() => {
+            return Err(Status::unknown("path must be a regular file"));
+        }
+        _ if on_disk => fs::read(node.path(path)).ok(),
+        _ => None,
+    };
+    let missing = if is_old { Status::unknown } else { Status::not_found };
+    content.ok_or_else(|| missing(format!("stat {path}: no such file or directory")))
+}
+
+/// Only etcd has a log, and following it is not emulated.
+pub fn log(node: &Node, request: &LogsRequest) -> Result<Vec<u8>, Status> {
+    let whole = fs::read(node.world.journal.etcd_log(&node.machine.spec.name)).unwrap_or_default();
+    let this_boot = whole.get(node.etcd_log_start..).unwrap_or_default();
+    if request.id != "etcd" || this_boot.is_empty() {
+        return Err(Status::unknown(format!("log {:?} was not registered", request.id)));
+    }
+    let lines: Vec<_> = this_boot.split_inclusive(|byte| *byte == b'\n').collect();
+    let skipped =
+        usize::try_from(request.tail_lines).map_or(0, |tail| lines.len().saturating_sub(tail));
+    Ok(lines.into_iter().skip(skipped).flatten().copied().collect())
+}
+
+pub fn in_pieces(blobs: impl Stream<Item = Vec<u8>> + Send + 'static) -> BoxStream<Data> {
+    let pieces = |blob: Vec<u8>| {
+        Vec::from_iter(blob.chunks(PIECE).map(|piece| Data { metadata: None, bytes: piece.into() }))
+    };
+    blobs.map(pieces).flat_map(stream::iter).map(Ok).boxed()
+}

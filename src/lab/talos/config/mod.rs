@@ -1,0 +1,292 @@
+//! A machine config, read with the lab's own code and as strictly as Talos reads it.
+
+mod field;
+mod filter;
+mod firewall;
+mod links;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use serde_json::Value;
+use tonic::transport::Uri;
+
+use field::Field;
+pub use filter::Filter;
+pub use firewall::Firewall;
+pub use links::Links;
+
+use super::Version;
+use crate::lab::net::Mac;
+use crate::lab::pki::Pair;
+use crate::lab::scenario::Role;
+use crate::lab::yaml;
+
+/// What may differ in the main document without a reboot, besides `debug` and `cluster`.
+const LIVE_IN_MACHINE: &str = "ca acceptedCAs time certSANs install network sysfs sysctls logging controlPlane \
+    kubelet kernel registries pods seccompProfiles nodeAnnotations nodeLabels nodeTaints";
+const LIVE_IN_FEATURES: &str =
+    "kubernetesTalosAPIAccess kubePrism hostDNS imageCache nodeAddressSortAlgorithm";
+
+pub struct Config {
+    /// Byte for byte as submitted.
+    pub text: String,
+    main: Value,
+    pub role: Role,
+    pub token: String,
+    pub authority: Pair,
+    pub rbac: bool,
+    pub cert_sans: Vec<String>,
+    pub links: Links,
+    pub names: Names,
+    pub time: Time,
+    pub firewall: Firewall,
+    pub node_subnets: Filter,
+    pub cluster: Cluster,
+    pub etcd: Etcd,
+}
+
+#[derive(Debug, Default)]
+pub struct Names {
+    pub hostname: Option<String>,
+    pub stable_hostname: bool,
+    pub servers: Vec<IpAddr>,
+    pub search_domains: Vec<String>,
+    pub hosts: BTreeMap<String, IpAddr>,
+}
+
+#[derive(Debug, Default)]
+pub struct Time {
+    pub disabled: bool,
+    pub servers: Vec<String>,
+    pub boot_timeout: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub struct Cluster {
+    pub id: String,
+    pub name: String,
+    pub endpoint_host: String,
+    pub endpoint_port: u16,
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    pub discovery: bool,
+}
+
+#[derive(Debug)]
+pub struct Etcd {
+    pub authority: Pair,
+    pub advertised: Filter,
+    pub listen: Filter,
+    pub extra_args: BTreeMap<String, String>,
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("role", &self.role).finish_non_exhaustive()
+    }
+}
+
+impl Config {
+    /// `mac` is the machine's, for device selectors.
+    pub fn parse(bytes: &[u8], version: Version, mac: Mac) -> Result<Self> {
+        let text = String::from_utf8(bytes.to_vec())?;
+        let (tree, others) = schema::check(yaml::documents(&text)?, version)?;
+        let main = Field::root(&tree);
+        let documents: Vec<_> = others
+            .iter()
+            .map(|value| {
+                let kind = value["kind"].as_str().unwrap_or_default();
+                (kind.to_owned(), Field { value, path: kind.to_owned() })
+            })
+            .collect();
+        let config = Self {
+            role: main.require("machine.type")?,
+            token: main.get("machine.token")?,
+            authority: Pair::from_config(main.at("machine.ca").value).context("machine.ca")?,
+            rbac: version.minor >= 12 || main.get("machine.features.rbac")?,
+            cert_sans: main.get("machine.certSANs")?,
+            links: Links::read(&main, &documents, mac)?,
+            names: Names::read(&main, &documents)?,
+            time: Time::read(&main, &documents)?,
+            firewall: Firewall::read(&documents)?,
+            node_subnets: Filter::parse(main.get("machine.kubelet.nodeIP.validSubnets")?)?,
+            cluster: Cluster::read(&main.at("cluster"))?,
+            etcd: Etcd::read(&main.at("cluster.etcd"))?,
+            main: tree.clone(),
+            text,
+        };
+        if config.role == Role::Worker {
+            ensure!(
+                !main.at("cluster.etcd").is_set(),
+                "etcd config is only allowed on control plane machines"
+            );
+            let has_vip = main
+                .items("machine.network.interfaces")?
+                .iter()
+                .any(|link| link.at("vip").is_set());
+            ensure!(!has_vip, "virtual (shared) IP is not allowed on non-controlplane nodes");
+        }
+        Ok(config)
+    }
+
+    /// Whether `next` can replace this without a reboot.
+    pub fn admits_live(&self, next: &Self) -> bool {
+        let fixed = |config: &Self| {
+            let without = |section: &Value, live: &str| {
+                let mut section = section.as_object().cloned().unwrap_or_default();
+                section.retain(|key, value| {
+                    !value.is_null() && !live.split_whitespace().any(|live| live == key)
+                });
+                section
+            };
+            let mut machine = without(&config.main["machine"], LIVE_IN_MACHINE);
+            let features = machine.remove("features").unwrap_or_default();
+            (machine, without(&features, LIVE_IN_FEATURES))
+        };
+        fixed(self) == fixed(next)
+    }
+}
+
+impl Names {
+    fn read(main: &Field, documents: &[(String, Field)]) -> Result<Self> {
+        let network = main.at("machine.network");
+        let servers: Vec<String> = network.get("nameservers")?;
+        let mut names = Self {
+            hostname: network.optional("hostname")?,
+            stable_hostname: main.get("machine.features.stableHostname")?,
+            // Anything else validates and is dropped.
+            servers: servers.iter().filter_map(|server| server.parse().ok()).collect(),
+            search_domains: network.get("searchDomains")?,
+            hosts: BTreeMap::new(),
+        };
+        for entry in network.items("extraHostEntries")? {
+            names.add_host(entry.require("ip")?, entry.get("aliases")?);
+        }
+        for (kind, document) in documents {
+            match kind.as_str() {
+                "StaticHostConfig" => {
+                    names.add_host(document.require("name")?, document.get("hostnames")?)
+                }
+                "ResolverConfig" => {
+                    ensure!(
+                        servers.is_empty(),
+                        ".machine.network.nameservers is already set in v1alpha1 config"
+                    );
+                    let searches = !names.search_domains.is_empty();
+                    ensure!(
+                        !searches,
+                        ".machine.network.searchDomains is already set in v1alpha1 config"
+                    );
+                    names.servers = document.each("nameservers", "address")?;
+                    names.search_domains = document.get("searchDomains.domains")?;
+                }
+                "HostnameConfig" => {
+                    ensure!(
+                        names.hostname.is_none(),
+                        "static hostname is already set in v1alpha1 config"
+                    );
+                    ensure!(
+                        !names.stable_hostname,
+                        "stable hostname is already set in v1alpha1 config"
+                    );
+                    names.hostname = document.optional("hostname")?;
+                    names.stable_hostname = document.get::<String>("auto")? == "stable";
+                    let both = names.stable_hostname && names.hostname.is_some();
+                    ensure!(!both, "'auto' and 'hostname' cannot be set at the same time");
+                }
+                _ => {}
+            }
+        }
+        Ok(names)
+    }
+
+    fn add_host(&mut self, address: IpAddr, names: Vec<String>) {
+        self.hosts.extend(names.into_iter().map(|name| (name, address)));
+    }
+}
+
+impl Time {
+    fn read(main: &Field, documents: &[(String, Field)]) -> Result<Self> {
+        let old = main.at("machine.time");
+        let time = Self {
+            disabled: old.get("disabled")?,
+            servers: old.get("servers")?,
+            boot_timeout: old.duration("bootTimeout")?,
+        };
+        let Some((_, new)) = documents.iter().find(|(kind, _)| kind == "TimeSyncConfig") else {
+            return Ok(time);
+        };
+        let unused = !time.disabled && time.servers.is_empty() && time.boot_timeout.is_none();
+        ensure!(
+            unused,
+            "time servers cannot be specified in both v1alpha1 and new-style configuration"
+        );
+        Ok(Self {
+            disabled: new.optional("enabled")? == Some(false),
+            servers: new.get("ntp.servers")?,
+            boot_timeout: new.duration("bootTimeout")?,
+        })
+    }
+}
+
+impl Cluster {
+    fn read(cluster: &Field) -> Result<Self> {
+        let endpoint: Uri = cluster.require::<String>("controlPlane.endpoint")?.parse()?;
+        let host = endpoint.host().filter(|_| endpoint.scheme().is_some());
+        let subnets = |key, default: &str| {
+            let subnets =
+                cluster.optional::<Vec<String>>(key)?.unwrap_or_else(|| vec![default.into()]);
+            anyhow::Ok(subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect())
+        };
+        Ok(Self {
+            id: cluster.get("id")?,
+            name: cluster.get("clusterName")?,
+            endpoint_host: host
+                .context("invalid controlplane endpoint")?
+                .trim_matches(['[', ']'])
+                .into(),
+            endpoint_port: endpoint.port_u16().unwrap_or(443),
+            pod_subnets: subnets("network.podSubnets", "10.244.0.0/16")?,
+            service_subnets: subnets("network.serviceSubnets", "10.96.0.0/12")?,
+            discovery: cluster.get("discovery.enabled")?
+                && !cluster.get::<bool>("discovery.registries.service.disabled")?,
+        })
+    }
+
+    /// Talos hides such an address from etcd, the kubelet, discovery and certificates.
+    pub fn owns(&self, address: IpAddr) -> bool {
+        self.pod_subnets.iter().chain(&self.service_subnets).any(|net| net.contains(&address))
+    }
+}
+
+impl Etcd {
+    fn read(etcd: &Field) -> Result<Self> {
+        let (mut advertised, subnet): (Vec<String>, _) =
+            (etcd.get("advertisedSubnets")?, etcd.optional("subnet")?);
+        ensure!(
+            advertised.is_empty() || subnet.is_none(),
+            "etcd subnet can't be set when advertised subnets are set"
+        );
+        advertised.extend(subnet);
+        let listen: Vec<String> = etcd.get("listenSubnets")?;
+        let extra_args: BTreeMap<String, Value> = etcd.get("extraArgs")?;
+        let word = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let authority = etcd.at("ca");
+        Ok(Self {
+            authority: if authority.is_set() {
+                Pair::from_config(authority.value)?
+            } else {
+                Pair::default()
+            },
+            listen: Filter::parse(if listen.is_empty() { advertised.clone() } else { listen })?,
+            advertised: Filter::parse(advertised)?,
+            extra_args: extra_args.into_iter().map(|(flag, value)| (flag, word(value))).collect(),
+        })
+    }
+}

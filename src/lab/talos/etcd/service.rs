@@ -1,0 +1,217 @@
+//! The etcd service: decide how to start, keep the process running, and check its health.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use etcd_client::Client;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::Child;
+use tokio_util::sync::CancellationToken;
+
+use super::flags::{Cluster, flags};
+use super::{
+    DATA, Founders, Membership, RECOVERY_SNAPSHOT, Spec, has_data, local, membership, plain,
+};
+use crate::lab::scenario::Role;
+use crate::lab::talos::{Node, ServiceId, ServiceState, State};
+use crate::lab::world::journal::append;
+use crate::lab::{lock, tools};
+
+const RESTART: Duration = Duration::from_secs(5);
+const FIRST_CHECK: Duration = Duration::from_secs(5);
+const CHECK_PERIOD: Duration = Duration::from_secs(20);
+/// These two wait for etcd, whose clock is not scaled.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub enum Start {
+    /// Use the data that is there; with none, join.
+    Ordinary,
+    Founding(Founders),
+    Bootstrap,
+    Recover {
+        skip_hash_check: bool,
+    },
+}
+
+pub fn start(node: &Node, how: Start) {
+    let stop = CancellationToken::new();
+    *lock(&node.etcd) = stop.clone();
+    enter(node, ServiceState::Waiting, "Waiting for time sync, network, etcd spec");
+    let node = node.clone();
+    tokio::spawn(async move {
+        match run(&node, how, &stop).await {
+            Ok(()) => enter(&node, ServiceState::Finished, "Service finished successfully"),
+            Err(error) => {
+                enter(&node, ServiceState::Failed, &format!("Failed to run pre stage: {error:#}"))
+            }
+        }
+    });
+}
+
+/// Nothing starts it again, short of Bootstrap or a reboot.
+pub async fn stop(node: &Node) {
+    lock(&node.etcd).cancel();
+    let stopped = |state: &State| {
+        let service = state.services.get(&ServiceId::Etcd);
+        service.is_none_or(|service| {
+            matches!(service.state, ServiceState::Finished | ServiceState::Failed)
+        })
+    };
+    node.until(stopped).await;
+}
+
+fn enter(node: &Node, next: ServiceState, message: &str) {
+    node.log(format_args!("etcd {next:?}: {message}"));
+    node.update(|state| {
+        let ran = state.runs(ServiceId::Etcd);
+        state.member = None;
+        state.set_service(ServiceId::Etcd, next, message);
+        if ran {
+            state.set_health(ServiceId::Etcd, Err("service not running".into()));
+        }
+    });
+}
+
+async fn run(node: &Node, how: Start, stop: &CancellationToken) -> Result<()> {
+    let Some(prepared) = stop.run_until_cancelled(prepare(node, how)).await else { return Ok(()) };
+    let (flags, learner) = prepared?;
+    let promotion = async {
+        if let Some(id) = learner {
+            membership::promote(node, id).await;
+        }
+        pending().await
+    };
+    tokio::select! {
+        stopped = supervise(node, &flags, stop) => stopped,
+        never = promotion => never,
+    }
+}
+
+/// Returns the flags and, if it had to join, the learner's ID.
+async fn prepare(node: &Node, how: Start) -> Result<(Vec<String>, Option<u64>)> {
+    let certified = |state: &State| state.etcd_admin.value.is_some();
+    let spec = node.until_some(|state| state.etcd_spec.clone().filter(|_| certified(state))).await;
+    enter(node, ServiceState::Preparing, "Running pre state");
+    let config = node.config();
+    if let (Start::Recover { skip_hash_check }, Role::ControlPlane) = (&how, config.role) {
+        restore(node, &spec, *skip_hash_check).await?;
+    }
+    let mut learner = None;
+    let cluster = match how {
+        _ if has_data(node) => Cluster::Stored,
+        Start::Founding(Founders(members)) => Cluster::New(members),
+        Start::Ordinary if config.role == Role::ControlPlane => {
+            match config.etcd.extra_args.get("initial-cluster") {
+                Some(pinned) => Cluster::Existing(pinned.clone()),
+                None => {
+                    let (id, members) = membership::join(node, &spec).await?;
+                    learner = Some(id);
+                    Cluster::Existing(members)
+                }
+            }
+        }
+        // An `init` node with an empty folder ends up here without being asked.
+        _ => Cluster::New(spec.as_cluster()),
+    };
+    node.log(format_args!("etcd starts as {} with {cluster:?}", spec.name));
+    Ok((flags(node, &spec, cluster)?, learner))
+}
+
+async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> {
+    let snapshot = node.path(RECOVERY_SNAPSHOT);
+    ensure!(
+        snapshot.exists(),
+        "error verifying snapshot: stat {RECOVERY_SNAPSHOT}: no such file or directory"
+    );
+    let mut etcdctl = tools::command(&node.world.tools.etcdctl);
+    etcdctl
+        .args(["snapshot", "restore"])
+        .arg(&snapshot)
+        .arg("--data-dir")
+        .arg(node.path(DATA))
+        .args([
+            format!("--name={}", spec.name),
+            format!("--initial-cluster={}", spec.as_cluster()),
+            format!("--initial-advertise-peer-urls={}", spec.peer_urls().join(",")),
+            format!("--skip-hash-check={skip_hash_check}"),
+            "--initial-cluster-token=".into(),
+        ]);
+    let output = etcdctl.output().await?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "error recovering from the snapshot: {}",
+        complaint.lines().last().unwrap_or_default()
+    );
+    Ok(std::fs::remove_file(snapshot)?)
+}
+
+async fn supervise(node: &Node, flags: &[String], stop: &CancellationToken) -> Result<()> {
+    while !stop.is_cancelled() {
+        let log = append(&node.world.journal.etcd_log(&node.machine.spec.name))?;
+        let mut etcd = tools::command(&node.world.tools.etcd);
+        let mut etcd = etcd.args(flags).stdout(log.try_clone()?).stderr(log).spawn()?;
+        enter(node, ServiceState::Running, "Started task etcd");
+        let exit = tokio::select! {
+            exit = etcd.wait() => exit?,
+            () = stop.cancelled() => return terminate(node, etcd).await,
+            never = check_health(node) => never,
+        };
+        enter(
+            node,
+            ServiceState::Waiting,
+            &format!("Error running etcd, going to restart forever: {exit}"),
+        );
+        stop.run_until_cancelled(node.pause(RESTART)).await;
+    }
+    Ok(())
+}
+
+async fn terminate(node: &Node, mut etcd: Child) -> Result<()> {
+    enter(node, ServiceState::Stopping, "Sending SIGTERM to task etcd");
+    if let Some(pid) = etcd.id() {
+        kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?;
+    }
+    if tokio::time::timeout(GRACE, etcd.wait()).await.is_err() {
+        etcd.kill().await?;
+    }
+    Ok(())
+}
+
+async fn check_health<Never>(node: &Node) -> Never {
+    // Counting from when etcd serves keeps the window in which it has a stale peer URL to scale.
+    let mut client = tokio::time::timeout(CHECK_TIMEOUT, local(node)).await.ok();
+    node.pause(FIRST_CHECK).await;
+    loop {
+        let read = tokio::time::timeout(CHECK_TIMEOUT, read_with_quorum(node, &mut client)).await;
+        let member =
+            read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
+        let is_news = node.read(|state| {
+            let known =
+                state.services.get(&ServiceId::Etcd).is_some_and(|service| !service.health.unknown);
+            !known || state.member.as_ref() != member.as_ref().ok()
+        });
+        if is_news {
+            node.log(format_args!("etcd health: {member:x?}"));
+            node.update(|state| {
+                state.member = member.as_ref().ok().copied();
+                state.set_health(ServiceId::Etcd, member.map(drop));
+            });
+        }
+        node.pause(CHECK_PERIOD).await;
+    }
+}
+
+async fn read_with_quorum(node: &Node, client: &mut Option<Client>) -> Result<Membership> {
+    let client = match client {
+        Some(client) => client,
+        None => client.insert(local(node).await),
+    };
+    let reply = client.get("health", None).await.map_err(plain)?;
+    let header = reply.header().context("no header")?;
+    Ok(Membership { id: header.member_id(), cluster: header.cluster_id() })
+}

@@ -1,0 +1,261 @@
+//! What each layer asks of the network, and what wins. Pure.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::lab::net::gateway::PUBLIC_RESOLVERS;
+use crate::lab::net::{Device, Route};
+use crate::lab::scenario::{self, Naming, Scenario, Site, Source};
+use crate::lab::talos::Config;
+use crate::proto::resources::Layer;
+
+const PORT: &str = Device::Wire.name();
+
+/// What DHCP, the kernel command line or the platform gives a machine for one boot.
+#[derive(Clone, Debug)]
+pub struct Provided {
+    source: Source,
+    addresses: Vec<IpNet>,
+    /// Also the DNS and NTP servers.
+    gateways: Vec<IpAddr>,
+    hostname: Option<String>,
+    stable_hostname: String,
+}
+
+impl Provided {
+    pub fn new(
+        scenario: &Scenario,
+        node: &scenario::Node,
+        reserved: &[IpNet],
+        site: Site,
+        identity: &str,
+    ) -> Self {
+        // A DHCP server answers only on its own wire. The other two do not know where they are.
+        let site = if node.source == Source::Dhcp { site } else { Site::Old };
+        let served = |net: &IpNet| Some((*net, scenario.network_of(net.addr(), site)?.gateway));
+        let (addresses, gateways) = reserved.iter().filter_map(served).unzip();
+        let part = |skip| identity.chars().skip(skip).take(3).collect::<String>().to_lowercase();
+        Self {
+            source: node.source,
+            addresses,
+            gateways,
+            hostname: (node.hostname == Naming::Name).then(|| node.name.clone()),
+            stable_hostname: format!("talos-{}-{}", part(0), part(3)),
+        }
+    }
+}
+
+/// A setting, and who asked for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec<T> {
+    pub origin: Origin,
+    pub value: T,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub layer: Layer,
+    /// Begins the resource's ID: the layer's name or, for an operator, the operator's.
+    pub name: String,
+}
+
+impl From<Layer> for Origin {
+    fn from(layer: Layer) -> Self {
+        Self { layer, name: format!("{layer:?}").to_lowercase() }
+    }
+}
+
+impl Origin {
+    fn asks<T>(&self, value: T) -> Spec<T> {
+        Spec { origin: self.clone(), value }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OnLink<T> {
+    pub link: String,
+    /// `None` where no such link exists, and the setting has no effect.
+    pub device: Option<Device>,
+    pub item: T,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operator {
+    Dhcp4,
+    Vip(IpAddr),
+}
+
+impl OnLink<Operator> {
+    pub fn id(&self) -> String {
+        format!("{}/{}", if self.item == Operator::Dhcp4 { "dhcp4" } else { "vip" }, self.link)
+    }
+}
+
+/// Every list is ordered by layer, lowest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layers {
+    pub addresses: Vec<Spec<OnLink<IpNet>>>,
+    pub routes: Vec<Spec<OnLink<Route>>>,
+    pub operators: Vec<Spec<OnLink<Operator>>>,
+    pub hostnames: Vec<Spec<String>>,
+    pub resolvers: Vec<Spec<Vec<IpAddr>>>,
+    pub time_servers: Vec<Spec<Vec<String>>>,
+    /// The lowest address, for as long as the node keeps it.
+    pub default_address: Option<IpNet>,
+}
+
+impl Layers {
+    pub fn resolve(
+        config: &Config,
+        provided: &Provided,
+        vips: &BTreeSet<IpAddr>,
+        previous: Option<IpNet>,
+    ) -> Self {
+        let default = Origin::from(Layer::Default);
+        let mut layers = Self {
+            resolvers: vec![default.asks(PUBLIC_RESOLVERS.into())],
+            time_servers: vec![default.asks(vec!["time.cloudflare.com".into()])],
+            ..Self::default()
+        };
+        let loopback = IpNet::new_assert(std::net::Ipv4Addr::LOCALHOST.into(), 8);
+        layers.addresses.push(default.asks(on(config, Device::Loopback.name(), loopback)));
+        layers.add_provided(config, provided);
+        layers.add_vips(config, vips);
+        layers.add_configured(config);
+
+        let held = layers.held();
+        layers.default_address =
+            previous.filter(|net| held.contains(net)).or(held.first().copied());
+        let derived =
+            |net: IpNet| format!("talos-{}", net.addr().to_string().replace(['.', ':'], "-"));
+        let stable = config.names.stable_hostname.then(|| provided.stable_hostname.clone());
+        if let Some(name) = stable.or(layers.default_address.map(derived)) {
+            layers.hostnames.insert(0, default.asks(name));
+        }
+        layers
+    }
+
+    /// The node's own addresses, sorted numerically with IPv4 first.
+    pub fn held(&self) -> Vec<IpNet> {
+        let present = self.addresses.iter().filter(|spec| spec.value.device.is_some());
+        let mut held: Vec<_> =
+            present.map(|spec| spec.value.item).filter(|net| is_global(net.addr())).collect();
+        held.sort_by_key(|net| (net.addr(), net.prefix_len()));
+        held.dedup();
+        held
+    }
+
+    /// The host's name and its domain.
+    pub fn hostname(&self) -> Option<(&str, &str)> {
+        self.hostnames.last().map(|spec| spec.value.split_once('.').unwrap_or((&spec.value, "")))
+    }
+
+    /// The highest layer wins, but only for the IP families that it names.
+    pub fn name_servers(&self) -> Vec<IpAddr> {
+        let mut servers: Vec<IpAddr> = Vec::new();
+        for spec in self.resolvers.iter().rev() {
+            let above = servers.clone();
+            servers.extend(
+                spec.value
+                    .iter()
+                    .filter(|ip| !above.iter().any(|won| won.is_ipv4() == ip.is_ipv4())),
+            );
+        }
+        servers
+    }
+
+    pub fn ntp_servers(&self) -> Vec<String> {
+        self.time_servers.last().map(|spec| spec.value.clone()).unwrap_or_default()
+    }
+
+    fn add_provided(&mut self, config: &Config, provided: &Provided) {
+        let fixed = match provided.source {
+            Source::Cmdline => Some(Layer::Cmdline),
+            Source::Platform => Some(Layer::Platform),
+            _ => None,
+        };
+        if let Some(layer) = fixed {
+            self.take(config, provided, &layer.into(), PORT);
+        }
+        let asked = config
+            .links
+            .all
+            .iter()
+            .filter(|link| link.dhcp)
+            .map(|link| (Layer::Configuration, &*link.name));
+        let implied =
+            (fixed.is_none() && config.links.default_dhcp()).then_some((Layer::Default, PORT));
+        for (layer, link) in asked.chain(implied) {
+            let client = on(config, link, Operator::Dhcp4);
+            if provided.source == Source::Dhcp && client.device == Some(Device::Wire) {
+                self.take(
+                    config,
+                    provided,
+                    &Origin { layer: Layer::Operator, name: client.id() },
+                    link,
+                );
+            }
+            self.operators.push(Origin::from(layer).asks(client));
+        }
+    }
+
+    fn take(&mut self, config: &Config, provided: &Provided, origin: &Origin, link: &str) {
+        if provided.addresses.is_empty() {
+            return;
+        }
+        self.addresses
+            .extend(provided.addresses.iter().map(|net| origin.asks(on(config, link, *net))));
+        self.routes.extend(
+            provided
+                .gateways
+                .iter()
+                .map(|ip| origin.asks(on(config, link, Route::default_via(*ip)))),
+        );
+        self.hostnames.extend(provided.hostname.clone().map(|name| origin.asks(name)));
+        self.resolvers.push(origin.asks(provided.gateways.clone()));
+        self.time_servers
+            .push(origin.asks(provided.gateways.iter().map(IpAddr::to_string).collect()));
+    }
+
+    fn add_vips(&mut self, config: &Config, won: &BTreeSet<IpAddr>) {
+        for (link, vip) in &config.links.vips {
+            let operator = on(config, link, Operator::Vip(*vip));
+            if won.contains(vip) {
+                let origin = Origin { layer: Layer::Operator, name: operator.id() };
+                self.addresses.push(origin.asks(on(config, link, IpNet::from(*vip))));
+            }
+            self.operators.push(Origin::from(Layer::Configuration).asks(operator));
+        }
+    }
+
+    fn add_configured(&mut self, config: &Config) {
+        let origin = Origin::from(Layer::Configuration);
+        for link in &config.links.all {
+            self.addresses
+                .extend(link.addresses.iter().map(|net| origin.asks(on(config, &link.name, *net))));
+            self.routes.extend(
+                link.routes.iter().map(|route| origin.asks(on(config, &link.name, *route))),
+            );
+        }
+        self.hostnames.extend(config.names.hostname.clone().map(|name| origin.asks(name)));
+        if !config.names.servers.is_empty() {
+            self.resolvers.push(origin.asks(config.names.servers.clone()));
+        }
+        if !config.time.servers.is_empty() {
+            self.time_servers.push(origin.asks(config.time.servers.clone()));
+        }
+    }
+}
+
+fn on<T>(config: &Config, link: &str, item: T) -> OnLink<T> {
+    OnLink { link: link.into(), device: config.links.device(link), item }
+}
+
+pub fn is_global(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
+        IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
+    }
+}

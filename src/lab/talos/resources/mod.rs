@@ -1,0 +1,173 @@
+//! The resources that follow from a node's state.
+
+mod kind;
+mod network;
+mod store;
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::json;
+
+pub use kind::Kind;
+use store::Sheet;
+pub use store::Store;
+
+use super::{Node, State};
+use crate::lab::pki::Pair;
+use crate::lab::scenario;
+use crate::proto::common::{Ip, KeyPair, Prefix};
+use crate::proto::resources::*;
+
+/// It is called while the state is locked, so it must not read that through `node`.
+pub fn derive(node: &Node, state: &State) -> Sheet {
+    let mut sheet = Sheet::default();
+    for kind in kind::ALL {
+        sheet.put(
+            kind::DEFINITION,
+            &kind.name.to_lowercase(),
+            &kind.definition(),
+            json!({"type": kind.name}),
+        );
+    }
+    machine(&mut sheet, node, state);
+    cluster(&mut sheet, node, state);
+    etcd(&mut sheet, state);
+    network::statuses(&mut sheet, node, state);
+    network::specs(&mut sheet, &state.network);
+    sheet
+}
+
+fn machine(sheet: &mut Sheet, node: &Node, state: &State) {
+    let config = &state.config.value;
+    let persistent = state.persistent.value.as_ref().filter(|_| node.version().minor >= 10);
+    let persistent = persistent.map(|config| ("persistent", config, state.persistent.updates));
+    for (id, config, writes) in
+        persistent.into_iter().chain([("v1alpha1", config, state.config.updates)])
+    {
+        let spec = MachineConfig { text: config.text.clone().into() };
+        sheet.put_in("config", kind::MACHINE_CONFIG, id, &spec, json!(config.text), writes);
+    }
+    let shown = json!({"type": word(config.role)});
+    sheet.put(kind::MACHINE_TYPE, "machine-type", &MachineType { role: role(config.role) }, shown);
+    let shown = json!({"stage": word(state.stage), "status": {"ready": state.is_ready()}});
+    sheet.put(kind::MACHINE_STATUS, "machine", &state.status(), shown);
+    let (synced, disabled) = (state.time_synced, config.time.disabled);
+    sheet.put(
+        kind::TIME_STATUS,
+        "node",
+        &TimeStatus { synced, disabled },
+        json!({"synced": synced, "syncDisabled": disabled}),
+    );
+}
+
+fn cluster(sheet: &mut Sheet, node: &Node, state: &State) {
+    let (cluster, identity) = (&state.config.value.cluster, &node.machine.identity);
+    sheet.put(
+        kind::IDENTITY,
+        "local",
+        &Identity { node_id: identity.clone() },
+        json!({"nodeId": identity}),
+    );
+    let info = ClusterInfo { id: cluster.id.clone(), name: cluster.name.clone() };
+    sheet.put(
+        kind::INFO,
+        "current",
+        &info,
+        json!({"clusterId": info.id, "clusterName": info.name}),
+    );
+    for member in &state.discovered {
+        let spec = DiscoveredMember {
+            node_id: member.identity.clone(),
+            addresses: ips(&member.addresses),
+            hostname: member.hostname.clone(),
+            role: role(member.role),
+        };
+        let shown = json!({"nodeId": member.identity, "addresses": member.addresses, "hostname": member.hostname});
+        sheet.put(kind::MEMBER, &member.hostname, &spec, shown);
+    }
+    for (id, addresses) in [
+        ("controlplane", &Vec::from_iter(state.endpoint)),
+        ("kube-apiserver", &state.api_servers),
+        ("discovery", &state.discovered_control_planes()),
+    ] {
+        if !addresses.is_empty() {
+            let spec = Endpoints { addresses: ips(addresses), hosts: Vec::new() };
+            sheet.put(kind::ENDPOINT, id, &spec, json!({"addresses": addresses}));
+        }
+    }
+    if !state.node_ips.is_empty() {
+        sheet.put(
+            kind::NODE_IP,
+            "kubelet",
+            &NodeIps { addresses: ips(&state.node_ips) },
+            json!({"addresses": state.node_ips}),
+        );
+    }
+}
+
+fn etcd(sheet: &mut Sheet, state: &State) {
+    let wire = |pair: &Pair| {
+        Some(KeyPair { crt: pair.crt.clone().into(), key: pair.key.0.clone().into() })
+    };
+    if let Some(spec) = &state.etcd_spec {
+        let shown = json!({
+            "name": spec.name,
+            "advertisedAddresses": spec.advertised,
+            "listenPeerAddresses": spec.listen_peer,
+            "listenClientAddresses": spec.listen_client,
+        });
+        let spec = EtcdSpec {
+            name: spec.name.clone(),
+            advertised: ips(&spec.advertised),
+            listen_peer: ips(&spec.listen_peer),
+            listen_client: ips(&spec.listen_client),
+        };
+        sheet.put(kind::ETCD_SPEC, "etcd", &spec, shown);
+    }
+    if let Some(member) = state.member {
+        let spec = EtcdMember { hex_id: format!("{:016x}", member.id) };
+        sheet.put(kind::ETCD_MEMBER, "local", &spec, json!({"memberID": spec.hex_id}));
+    }
+    if state.config.value.role.runs_etcd() {
+        let authority = &state.config.value.etcd.authority;
+        let shown = json!({"etcdCA": authority.to_config()});
+        sheet.put(kind::ETCD_ROOT_SECRET, "etcd", &EtcdRootSecrets { ca: wire(authority) }, shown);
+    }
+    if let Some(admin) = &state.etcd_admin.value {
+        sheet.put(
+            kind::ETCD_SECRET,
+            "etcd",
+            &EtcdSecrets { admin: wire(admin) },
+            json!({"etcdAdmin": admin.to_config()}),
+        );
+    }
+}
+
+fn role(role: scenario::Role) -> i32 {
+    i32::from(match role {
+        scenario::Role::Init => Role::Init,
+        scenario::Role::ControlPlane => Role::ControlPlane,
+        scenario::Role::Worker => Role::Worker,
+    })
+}
+
+fn word(variant: impl std::fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+fn ip(address: IpAddr) -> Ip {
+    let ip = match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    };
+    Ip { ip }
+}
+
+fn ips(addresses: &[IpAddr]) -> Vec<Ip> {
+    addresses.iter().copied().map(ip).collect()
+}
+
+fn prefix(net: IpNet) -> Prefix {
+    Prefix { ip: ip(net.addr()).ip, length: net.prefix_len().into() }
+}

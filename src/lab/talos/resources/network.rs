@@ -1,0 +1,212 @@
+//! Network resources: what is in effect, and what each layer asked for.
+
+use ipnet::IpNet;
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::kind::{self, Kind, PER_LAYER};
+use super::{Sheet, ip, ips, prefix, word};
+use crate::lab::net::Device;
+use crate::lab::talos::network::layers::{Layers, Operator, Origin, Spec, is_global};
+use crate::lab::talos::{Node, State};
+use crate::proto::common::{Ip, Prefix};
+use crate::proto::resources::*;
+
+const SCOPE_HOST: u32 = 254;
+const ETHERNET: u32 = 1;
+const LOOPBACK: u32 = 772;
+
+pub fn statuses(sheet: &mut Sheet, node: &Node, state: &State) {
+    let (config, network) = (&state.config.value, &state.network);
+    let mut addresses = |id: &str, nets: Vec<IpNet>| {
+        let spec = NodeAddresses { addresses: nets.iter().copied().map(prefix).collect() };
+        sheet.put(kind::NODE_ADDRESS, id, &spec, json!({"addresses": nets}));
+    };
+    addresses("default", Vec::from_iter(network.default_address));
+    let accumulated = Vec::from_iter(state.accumulated.iter().copied());
+    for (id, nets) in
+        [("current", network.held()), ("routed", network.held()), ("accumulative", accumulated)]
+    {
+        let (inside, outside) = nets.iter().partition(|net| config.cluster.owns(net.addr()));
+        addresses(&format!("{id}-only-k8s"), inside);
+        addresses(&format!("{id}-no-k8s"), outside);
+        addresses(id, nets);
+    }
+
+    for on in network.addresses.iter().map(|spec| &spec.value).filter(|on| on.device.is_some()) {
+        let scope = if is_global(on.item.addr()) { 0 } else { SCOPE_HOST };
+        let spec = AddressStatus { address: Some(prefix(on.item)), link: on.link.clone(), scope };
+        let shown = json!({"address": on.item, "linkName": on.link});
+        sheet.put(kind::ADDRESS_STATUS, &format!("{}/{}", on.link, on.item), &spec, shown);
+    }
+    links(sheet, node, state);
+
+    if let Some((hostname, domain)) = network.hostname() {
+        let spec = HostnameStatus { hostname: hostname.into(), domain: domain.into() };
+        sheet.put(
+            kind::HOSTNAME_STATUS,
+            "hostname",
+            &spec,
+            json!({"hostname": hostname, "domainname": domain}),
+        );
+    }
+    let servers = network.name_servers();
+    let spec = ResolverStatus {
+        servers: ips(&servers),
+        search_domains: config.names.search_domains.clone(),
+    };
+    sheet.put(kind::RESOLVER_STATUS, "resolvers", &spec, json!({"dnsServers": servers}));
+    let spec = TimeServerStatus { servers: network.ntp_servers() };
+    sheet.put(kind::TIME_SERVER_STATUS, "timeservers", &spec, json!({"timeServers": spec.servers}));
+}
+
+fn links(sheet: &mut Sheet, node: &Node, state: &State) {
+    let (links, mac) = (&state.config.value.links, node.machine.port.mac());
+    let made =
+        links.all.iter().filter(|link| !link.kind.is_empty()).map(|link| (&*link.name, link.kind));
+    let built_in = [Device::Loopback, Device::Wire].map(|device| (device.name(), ""));
+    for (index, (name, kind)) in (1..).zip(built_in.into_iter().chain(made)) {
+        let (is_port, device) = (name == Device::Wire.name(), links.device(name));
+        let spec = LinkStatus {
+            index,
+            r#type: if name == Device::Loopback.name() { LOOPBACK } else { ETHERNET },
+            hardware_address: if device == Some(Device::Wire) { mac.0.into() } else { vec![0; 6] },
+            permanent_address: if is_port { mac.0.into() } else { Vec::new() },
+            alias: links.alias.clone().filter(|_| is_port).unwrap_or_default(),
+            mtu: 1500,
+            kind: kind.into(),
+            carrier: device.is_some(),
+        };
+        sheet.put(
+            kind::LINK_STATUS,
+            name,
+            &spec,
+            json!({"index": index, "kind": kind, "linkState": spec.carrier}),
+        );
+    }
+}
+
+pub fn specs(sheet: &mut Sheet, network: &Layers) {
+    for Spec { origin, value: on } in &network.addresses {
+        let spec = AddressSpec {
+            address: Some(prefix(on.item)),
+            link: on.link.clone(),
+            layer: origin.layer.into(),
+        };
+        let shown = json!({"address": on.item, "linkName": on.link});
+        layered(
+            sheet,
+            kind::ADDRESS_SPEC,
+            origin,
+            &format!("{}/{}", on.link, on.item),
+            &spec,
+            shown,
+        );
+    }
+    for Spec { origin, value: on } in &network.routes {
+        let route = on.item;
+        let spec = RouteSpec {
+            // Talos sends what is unset as empty messages.
+            destination: Some(
+                route.destination.map_or(Prefix { ip: Vec::new(), length: -1 }, prefix),
+            ),
+            source: Some(route.source.map_or_else(Ip::default, ip)),
+            gateway: Some(route.gateway.map_or_else(Ip::default, ip)),
+            link: on.link.clone(),
+            metric: route.metric,
+            layer: origin.layer.into(),
+        };
+        let is_v6 = route
+            .gateway
+            .or(route.destination.map(|net| net.addr()))
+            .is_some_and(|ip| ip.is_ipv6());
+        let gateway = route.gateway.map(|ip| ip.to_string()).unwrap_or_default();
+        let destination = route.destination.map(|net| net.to_string()).unwrap_or_default();
+        let id =
+            format!("inet{}/{gateway}/{destination}/{}", if is_v6 { 6 } else { 4 }, route.metric);
+        let shown = json!({"dst": destination, "gateway": gateway, "outLinkName": on.link});
+        layered(sheet, kind::ROUTE_SPEC, origin, &id, &spec, shown);
+    }
+    for Spec { origin, value: on } in &network.operators {
+        let (operator, vip) = match on.item {
+            Operator::Dhcp4 => (operator_spec::Kind::Dhcp4, Ip::default()),
+            Operator::Vip(vip) => (operator_spec::Kind::Vip, ip(vip)),
+        };
+        let vip = Some(operator_spec::Vip { ip: Some(vip) });
+        let spec = OperatorSpec {
+            kind: operator.into(),
+            link: on.link.clone(),
+            vip,
+            layer: origin.layer.into(),
+        };
+        layered(
+            sheet,
+            kind::OPERATOR_SPEC,
+            origin,
+            &on.id(),
+            &spec,
+            json!({"operator": word(operator), "linkName": on.link}),
+        );
+    }
+    for Spec { origin, value: name } in &network.hostnames {
+        let (hostname, domain) = name.split_once('.').unwrap_or((name, ""));
+        let spec = HostnameSpec {
+            hostname: hostname.into(),
+            domain: domain.into(),
+            layer: origin.layer.into(),
+        };
+        layered(
+            sheet,
+            kind::HOSTNAME_SPEC,
+            origin,
+            "hostname",
+            &spec,
+            json!({"hostname": hostname, "domainname": domain}),
+        );
+    }
+    for Spec { origin, value: servers } in &network.time_servers {
+        let spec = TimeServerSpec { servers: servers.clone(), layer: origin.layer.into() };
+        layered(
+            sheet,
+            kind::TIME_SERVER_SPEC,
+            origin,
+            "timeservers",
+            &spec,
+            json!({"timeServers": servers}),
+        );
+    }
+    for Spec { origin, value: servers } in &network.resolvers {
+        let spec = ResolverSpec { servers: ips(servers), layer: origin.layer.into() };
+        layered(
+            sheet,
+            kind::RESOLVER_SPEC,
+            origin,
+            "resolvers",
+            &spec,
+            json!({"dnsServers": servers}),
+        );
+        // Unlike the others, the winner is a blend.
+        let merged = network.name_servers();
+        let shown = json!({"dnsServers": merged, "layer": word(origin.layer)});
+        sheet.put(
+            kind::RESOLVER_SPEC,
+            "resolvers",
+            &ResolverSpec { servers: ips(&merged), ..spec },
+            shown,
+        );
+    }
+}
+
+/// Specs come lowest layer first, so the last one under an ID is the winner.
+fn layered(
+    sheet: &mut Sheet,
+    kind: Kind,
+    origin: &Origin,
+    id: &str,
+    spec: &impl Message,
+    mut shown: Value,
+) {
+    shown["layer"] = word(origin.layer).into();
+    sheet.put_in(PER_LAYER, kind, &format!("{}/{id}", origin.name), spec, shown.clone(), 0);
+    sheet.put(kind, id, spec, shown);
+}

@@ -1,0 +1,192 @@
+//! Reboot, shutdown and reset. Each call replies first and acts afterwards, so a failure shows only
+//! in the events.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tonic::Status;
+
+use super::node::uuid;
+use super::{Node, Stage, State, apply, directory, etcd};
+use crate::lab::lock;
+use crate::proto::machine::reset_request::Mode;
+use crate::proto::machine::sequence_event::{Action, Failure};
+use crate::proto::machine::{ResetRequest, SequenceEvent, TaskEvent};
+
+/// The API still answers, under the old boot ID, while pods stop.
+const STOPPING_PODS: Duration = Duration::from_secs(3);
+const LAST_WORDS: Duration = Duration::from_millis(50);
+const DRAIN: Duration = Duration::from_secs(60);
+
+const FATAL: i32 = 0;
+const LOCKED: i32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Reboot,
+    PowerOff,
+}
+
+/// Returns the actor ID, as the others do.
+pub fn reboot(node: &Node, force: bool) -> String {
+    begin(node, Stage::Rebooting, Ending::Reboot, move |node, actor| async move {
+        if !force {
+            stop_everything(&node, &actor).await;
+        }
+        Ok(())
+    })
+}
+
+pub fn shutdown(node: &Node, force: bool) -> String {
+    begin(node, Stage::ShuttingDown, Ending::PowerOff, move |node, actor| async move {
+        if !force {
+            drain(&node).await?;
+        }
+        stop_everything(&node, &actor).await;
+        Ok(())
+    })
+}
+
+pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
+    let wipe = Wipe::asked(node, &request)?;
+    if node.read(State::is_going_down) {
+        let actor = uuid();
+        announce(
+            node,
+            "reset",
+            Action::Noop,
+            Some(Failure { code: LOCKED, message: "locked".into() }),
+            &actor,
+        );
+        return Ok(actor);
+    }
+    let ending = if request.reboot { Ending::Reboot } else { Ending::PowerOff };
+    Ok(begin(node, Stage::Resetting, ending, move |node, actor| async move {
+        if request.graceful {
+            drain(&node).await?;
+            if node.config().role.runs_etcd() {
+                etcd::leave(&node, async {}).await?;
+            }
+        }
+        stop_everything(&node, &actor).await;
+        node.log(format_args!("wiping {wipe:?}"));
+        if wipe.state {
+            *lock(&node.machine.saved) = None;
+        }
+        if wipe.ephemeral {
+            etcd::remove_folder(&node.path("/var"))?;
+        }
+        Ok(())
+    }))
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Wipe {
+    ephemeral: bool,
+    state: bool,
+}
+
+impl Wipe {
+    fn asked(node: &Node, request: &ResetRequest) -> Result<Self, Status> {
+        if let Some(disk) = request.user_disks.first() {
+            return Err(Status::unknown(format!(
+                "reset user disk failed: device {disk} wasn't found"
+            )));
+        }
+        let partitions = &request.partitions;
+        if let Some(unknown) =
+            partitions.iter().find(|part| !["EPHEMERAL", "STATE", "META"].contains(&&*part.label))
+        {
+            return Err(Status::unknown(format!(
+                "failed to get volume status with label {:?}",
+                unknown.label
+            )));
+        }
+        let user_disks_only = request.mode() == Mode::UserDisks;
+        if user_disks_only && !partitions.is_empty() {
+            return Err(Status::unknown(
+                "reset failed: invalid input, wipe mode USER_DISKS doesn't support SystemPartitionsToWipe parameter",
+            ));
+        }
+        // Naming nothing means the whole disk. On 1.7, so does naming only what is to be kept.
+        let names_nothing = partitions.iter().all(|part| node.version().minor == 7 && !part.wipe);
+        let wiped = |label| {
+            (names_nothing && !user_disks_only)
+                || partitions.iter().any(|part| part.wipe && part.label == label)
+        };
+        Ok(Self { ephemeral: wiped("EPHEMERAL"), state: wiped("STATE") })
+    }
+}
+
+/// Interrupts any sequence in progress, a reset included. One that fails ends in a reboot.
+fn begin<F>(
+    node: &Node,
+    stage: Stage,
+    ending: Ending,
+    steps: impl FnOnce(Node, String) -> F,
+) -> String
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let name = match stage {
+        Stage::Resetting => "reset",
+        Stage::ShuttingDown => "shutdown",
+        _ => "reboot",
+    };
+    let actor = uuid();
+    node.log(format_args!("{name} begins"));
+    node.machine.halting.store(ending == Ending::PowerOff, Ordering::SeqCst);
+    node.update(|state| state.stage = stage);
+    announce(node, name, Action::Start, None, &actor);
+    let steps = steps(node.clone(), actor.clone());
+    let task = tokio::spawn({
+        let (node, actor) = (node.clone(), actor.clone());
+        async move {
+            let failure = steps
+                .await
+                .err()
+                .map(|error| Failure { code: FATAL, message: format!("{error:#}") });
+            let ending = if failure.is_some() { Ending::Reboot } else { ending };
+            announce(&node, name, Action::Stop, failure, &actor);
+            tokio::time::sleep(LAST_WORDS).await;
+            node.ending.send_replace(Some(ending));
+        }
+    });
+    if let Some(interrupted) = lock(&node.sequence).replace(task.abort_handle()) {
+        interrupted.abort();
+    }
+    actor
+}
+
+fn announce(node: &Node, sequence: &str, action: Action, error: Option<Failure>, actor: &str) {
+    if let Some(Failure { message, .. }) = &error {
+        node.log(format_args!("{sequence} failed: {message}"));
+    }
+    let event = SequenceEvent { sequence: sequence.into(), action: action.into(), error };
+    node.update(|state| state.emit("SequenceEvent", &event, actor));
+}
+
+/// There are no pods to evict, but an API server must answer.
+async fn drain(node: &Node) -> Result<()> {
+    let port = node.config().cluster.endpoint_port;
+    let reach = async {
+        loop {
+            for host in node.read(State::endpoints) {
+                if directory::ask_api_server(host, port).await.is_ok() {
+                    return;
+                }
+            }
+            node.pause(Duration::from_secs(5)).await;
+        }
+    };
+    node.within(DRAIN, reach).await.context("failed to cordon the node: Kubernetes does not answer")
+}
+
+async fn stop_everything(node: &Node, actor: &str) {
+    node.pause(STOPPING_PODS).await;
+    let task = TaskEvent { name: "stopAllServices".into(), stopped: false };
+    node.update(|state| state.emit("TaskEvent", &task, actor));
+    etcd::stop(node).await;
+    apply::flush(node);
+}

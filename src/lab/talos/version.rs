@@ -1,0 +1,37 @@
+//! The Talos release that a lab pretends to be.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Version {
+    pub minor: u8,
+    pub patch: u8,
+}
+
+impl Default for Version {
+    fn default() -> Self {
+        Self { minor: 12, patch: 6 }
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parse = || {
+            let (minor, patch) = text.strip_prefix("v1.")?.split_once('.')?;
+            Some(Self { minor: minor.parse().ok()?, patch: patch.parse().ok()? })
+        };
+        let known = parse().filter(|version| (7..=14).contains(&version.minor));
+        known.ok_or_else(|| format!("the lab plays Talos v1.7.x to v1.14.x, not {text:?}"))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v1.{}.{}", self.minor, self.patch)
+    }
+}

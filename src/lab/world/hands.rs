@@ -1,0 +1,118 @@
+//! Carries out the requests of `reip lab power`, `cut`, `hold` and the rest.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::{Machine, World};
+use crate::lab::control::{Power, Reply, Request};
+use crate::lab::net::Port;
+use crate::lab::scenario::{Site, Source};
+use crate::lab::{Call, Point, lock};
+
+pub async fn serve(
+    listener: UnixListener,
+    world: Arc<World>,
+    machines: Vec<Arc<Machine>>,
+) -> Result<()> {
+    loop {
+        let client = BufReader::new(listener.accept().await?.0);
+        let mut hands = Hands { world: world.clone(), machines: machines.clone(), client };
+        tokio::spawn(async move {
+            let outcome = hands.obey().await;
+            let reply =
+                outcome.map_or_else(|error| Reply::Refused(format!("{error:#}")), |()| Reply::Done);
+            let _ = hands.reply(reply).await;
+        });
+    }
+}
+
+struct Hands {
+    world: Arc<World>,
+    machines: Vec<Arc<Machine>>,
+    client: BufReader<UnixStream>,
+}
+
+impl Hands {
+    async fn obey(&mut self) -> Result<()> {
+        let mut line = String::new();
+        self.client.read_line(&mut line).await?;
+        let request = serde_json::from_str(&line)?;
+        self.world.journal.log("lab", format_args!("{request:?}"));
+        match request {
+            Request::Power { state, nodes } => {
+                let machines: Result<Vec<_>> =
+                    nodes.iter().map(|name| self.machine(name)).collect();
+                for machine in machines? {
+                    match state {
+                        Power::On => machine.power_on(&self.world, None).await,
+                        Power::Off => machine.power_off().await,
+                    }
+                }
+                Ok(())
+            }
+            Request::Cut { node } => self.machine(&node)?.set_cut(&self.world, true).await,
+            Request::Heal { node } => self.machine(&node)?.set_cut(&self.world, false).await,
+            Request::Carry => self.carry().await,
+            Request::Lease { node, address } => {
+                let machine = self.machine(&node)?;
+                ensure!(machine.spec.source == Source::Dhcp, "{node} has no DHCP reservation");
+                let served = self
+                    .world
+                    .scenario
+                    .networks
+                    .iter()
+                    .any(|net| net.subnet.contains(&address.addr()));
+                ensure!(served, "{address} lies in none of the scenario's networks");
+                *lock(&machine.reserved) = vec![address];
+                Ok(())
+            }
+            Request::Hold { point, call, node } => self.hold(point, call, node).await,
+        }
+    }
+
+    async fn carry(&self) -> Result<()> {
+        let world = &self.world;
+        let has_new_site = world.scenario.networks.iter().any(|network| network.site == Site::New);
+        ensure!(has_new_site, "this scenario has no network with `site: new` to carry anything to");
+        if std::mem::replace(&mut *lock(&world.site), Site::New) == Site::Old {
+            for machine in &self.machines {
+                machine.repatch(world).await?;
+            }
+            world.switch.unplug(Port::Operator).await?;
+            world.seat_operator(Site::New).await?;
+        }
+        Ok(())
+    }
+
+    async fn hold(&mut self, point: Point, call: Option<Call>, node: Option<String>) -> Result<()> {
+        node.as_deref().map(|name| self.machine(name)).transpose()?;
+        let has_midway = call.is_none_or(|call| call == Call::EtcdLeaveCluster);
+        ensure!(point != Point::Midway || has_midway, "only EtcdLeaveCluster can be held midway");
+        let caught = self.world.interceptor.hold(point, call, node);
+        self.reply(Reply::Line("armed".into())).await?;
+        tokio::select! {
+            caught = caught => {
+                let (node, call) = caught?;
+                self.world.journal.log(&node, format_args!("{call:?} is held"));
+                self.reply(Reply::Line(format!("{node} {call:?}"))).await
+            }
+            _gone = self.client.fill_buf() => Ok(()),
+        }
+    }
+
+    fn machine(&self, name: &str) -> Result<&Arc<Machine>> {
+        self.machines.iter().find(|machine| machine.spec.name == name).with_context(|| {
+            let names: Vec<_> =
+                self.machines.iter().map(|machine| machine.spec.name.as_str()).collect();
+            format!("no node is called {name}; this lab has {}", names.join(", "))
+        })
+    }
+
+    async fn reply(&mut self, reply: Reply) -> Result<()> {
+        let line = serde_json::to_string(&reply)? + "\n";
+        Ok(self.client.write_all(line.as_bytes()).await?)
+    }
+}

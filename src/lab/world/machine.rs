@@ -1,0 +1,171 @@
+//! A machine: what survives a reboot, and its power switch.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::World;
+use crate::lab::net::{Namespace, Port};
+use crate::lab::scenario::{self, Site};
+use crate::lab::talos::{self, Config, Ending, Founders, Provided};
+use crate::lab::{generate, lock};
+
+/// From power to kernel, before scaling.
+const FIRMWARE: Duration = Duration::from_secs(6);
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub struct Machine {
+    pub spec: scenario::Node,
+    pub port: Port,
+    pub identity: String,
+    /// Holds the machine's `var` and `system`.
+    pub disk: PathBuf,
+    /// The config on the STATE partition, until that is wiped.
+    pub saved: Mutex<Option<Arc<Config>>>,
+    /// What DHCP, the boot loader or the platform will hand out at the next boot.
+    pub reserved: Mutex<Vec<IpNet>>,
+    /// Set while Talos is on its way to switching the machine off.
+    pub halting: AtomicBool,
+    /// Whether Talos has nothing left to wait for.
+    pub settled: watch::Sender<bool>,
+    cable: tokio::sync::Mutex<Cable>,
+    power: tokio::sync::Mutex<Option<(CancellationToken, JoinHandle<()>)>>,
+}
+
+#[derive(Debug, Default)]
+struct Cable {
+    plugged: bool,
+    cut: bool,
+}
+
+impl Machine {
+    pub fn new(
+        world: &World,
+        number: u8,
+        spec: &scenario::Node,
+        secrets: &generate::Secrets,
+    ) -> Result<Self> {
+        let port = Port::Machine(number);
+        let text = generate::machine_config(&world.scenario, spec, secrets)?;
+        world.journal.keep_config(&spec.name, "initial", text.as_bytes());
+        let config = Config::parse(text.as_bytes(), world.scenario.talos, port.mac())?;
+        Ok(Self {
+            spec: spec.clone(),
+            port,
+            identity: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
+            disk: world.files.disks().join(&spec.name),
+            saved: Mutex::new(Some(Arc::new(config))),
+            reserved: Mutex::new(spec.addresses.clone()),
+            halting: AtomicBool::new(false),
+            settled: watch::Sender::new(false),
+            cable: Default::default(),
+            power: Default::default(),
+        })
+    }
+
+    /// What the machine is told by anything but its config, were it to boot now.
+    pub fn provided(&self, world: &World) -> Provided {
+        let site = *lock(&world.site);
+        Provided::new(&world.scenario, &self.spec, &lock(&self.reserved), site, &self.identity)
+    }
+
+    /// Does nothing to a running machine. One that is shutting down is let finish first.
+    pub async fn power_on(self: &Arc<Self>, world: &Arc<World>, founders: Option<Founders>) {
+        let mut power = self.power.lock().await;
+        if let Some((_, running)) = power.as_mut().filter(|(_, running)| !running.is_finished()) {
+            let halting = self.halting.load(Ordering::SeqCst);
+            if !halting || tokio::time::timeout(LONGEST_SHUTDOWN, running).await.is_err() {
+                return;
+            }
+        }
+        let cut = CancellationToken::new();
+        let running = tokio::spawn(self.clone().run(world.clone(), founders, cut.clone()));
+        *power = Some((cut, running));
+    }
+
+    pub async fn power_off(&self) {
+        let mut power = self.power.lock().await;
+        if let Some((cut, running)) = power.take() {
+            cut.cancel();
+            let _ = running.await;
+        }
+    }
+
+    pub async fn set_cut(&self, world: &World, cut: bool) -> Result<()> {
+        self.cable.lock().await.cut = cut;
+        self.repatch(world).await
+    }
+
+    /// Makes the switch agree with the site and with `cut`.
+    pub async fn repatch(&self, world: &World) -> Result<()> {
+        let cable = self.cable.lock().await;
+        if cable.plugged {
+            let site: Site = *lock(&world.site);
+            world.switch.patch(self.port, (!cable.cut).then_some(site)).await?;
+        }
+        Ok(())
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        world: Arc<World>,
+        mut founders: Option<Founders>,
+        cut: CancellationToken,
+    ) {
+        loop {
+            self.halting.store(false, Ordering::SeqCst);
+            let firmware = tokio::time::sleep(world.scaled(FIRMWARE));
+            if founders.is_none() && cut.run_until_cancelled(firmware).await.is_none() {
+                break;
+            }
+            match self.boot(&world, founders.take(), &cut).await {
+                Ok(Ending::Reboot) => {}
+                Ok(Ending::PowerOff) => break,
+                Err(error) => {
+                    break world.journal.log(&self.spec.name, format_args!("crashed: {error:#}"));
+                }
+            }
+        }
+        world.journal.log(&self.spec.name, "off");
+    }
+
+    /// Each boot gets a new namespace, so no address, route, rule or socket carries over.
+    async fn boot(
+        self: &Arc<Self>,
+        world: &Arc<World>,
+        founders: Option<Founders>,
+        cut: &CancellationToken,
+    ) -> Result<Ending> {
+        let namespace = Namespace::new(&self.spec.name).await?;
+        world.switch.plug(self.port, &namespace.stack).await?;
+        self.cable.lock().await.plugged = true;
+        self.repatch(world).await?;
+
+        let talos = talos::boot(world.clone(), self.clone(), namespace.stack.clone(), founders);
+        let ending = cut.run_until_cancelled(namespace.spawn(talos)).await;
+        // An orderly end closes its connections. A power cut tells nobody.
+        if ending.is_none() {
+            self.unplug(world).await?;
+        }
+        namespace.close().await;
+        self.unplug(world).await?;
+        self.settled.send_replace(false);
+        ending.unwrap_or(Ok(Ok(Ending::PowerOff)))?
+    }
+
+    async fn unplug(&self, world: &World) -> Result<()> {
+        let mut cable = self.cable.lock().await;
+        if std::mem::take(&mut cable.plugged) {
+            world.switch.unplug(self.port).await?;
+        }
+        Ok(())
+    }
+}

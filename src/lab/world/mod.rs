@@ -1,0 +1,145 @@
+//! Everything around the operator: builds a scenario's networks and machines and keeps them going.
+
+mod files;
+mod hands;
+pub mod journal;
+mod machine;
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ipnet::IpNet;
+use tokio::net::UnixListener;
+
+pub use files::Files;
+use journal::Journal;
+pub use machine::Machine;
+
+use super::generate::{self, Secrets};
+use super::intercept::Interceptor;
+use super::lock;
+use super::net::{Device, Namespace, Port, Route, Stack, Switch, gateway};
+use super::pki::{Key, Purpose};
+use super::scenario::{Scenario, Site};
+use super::talos::{Directory, Founders};
+use super::tools::{self, Tools};
+
+/// Seconds on an idle machine, but many labs may be starting at once.
+const LONGEST_START: Duration = Duration::from_secs(120);
+
+#[derive(Debug)]
+pub struct World {
+    pub scenario: Scenario,
+    pub tools: Tools,
+    pub journal: Journal,
+    pub interceptor: Interceptor,
+    pub directory: Directory,
+    files: Files,
+    switch: Switch,
+    operator: Stack,
+    /// Where the machines and the operator are.
+    site: Mutex<Site>,
+}
+
+/// Builds the lab, prints one line once it is healthy, and serves requests until it is killed.
+pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let world = Arc::new(World {
+            tools: Tools::find()?,
+            journal: Journal::open(&files.logs)?,
+            interceptor: Interceptor::default(),
+            directory: Directory::default(),
+            switch: Switch::new().await?,
+            operator: Stack::of_this_thread().await?,
+            site: Mutex::new(Site::Old),
+            scenario,
+            files,
+        });
+        let _routers = world.build_networks().await?;
+        let machines = world.build_machines()?;
+        world.found_cluster(&machines).await?;
+
+        let requests = UnixListener::bind(world.files.socket())?;
+        // Until now Ctrl-C ended the lab. From here on it is for the command.
+        nix::unistd::setsid()?;
+        world.journal.log("lab", "ready");
+        println!("ready");
+        hands::serve(requests, world, machines).await
+    })
+}
+
+impl World {
+    /// How long one of Talos's waits takes here.
+    pub fn scaled(&self, wait: Duration) -> Duration {
+        wait / self.scenario.time_scale.get()
+    }
+
+    async fn build_networks(&self) -> Result<Vec<Namespace>> {
+        let networks = self.scenario.networks.iter().cloned();
+        let groups: Vec<Vec<_>> = if self.scenario.routed {
+            let (old, new) = networks.partition(|network| network.site == Site::Old);
+            vec![old, new]
+        } else {
+            networks.map(|network| vec![network]).collect()
+        };
+        let mut routers = Vec::new();
+        for (number, group) in (1..=u8::MAX).zip(groups) {
+            routers.push(gateway::start(&self.switch, Port::Router(number), group).await?);
+        }
+        self.seat_operator(Site::Old).await?;
+        Ok(routers)
+    }
+
+    async fn seat_operator(&self, site: Site) -> Result<()> {
+        self.switch.plug(Port::Operator, &self.operator).await?;
+        self.switch.patch(Port::Operator, Some(site)).await?;
+        self.operator.connect().await?;
+        for network in self.scenario.networks.iter().filter(|network| network.site == site) {
+            if let Some(address) = network.operator {
+                let address = IpNet::new(address, network.subnet.prefix_len())?;
+                self.operator.add_address(Device::Wire, address).await?;
+                // So that what is out of reach times out, as in an office, and does not fail at once.
+                self.operator.add_route(Device::Wire, Route::default_via(network.gateway)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn build_machines(&self) -> Result<Vec<Arc<Machine>>> {
+        let secrets = Secrets::new()?;
+        let client = secrets.etcd.issue(Purpose::Client("operator"), Key::ecdsa()?)?;
+        fs::write(self.files.talosconfig(), generate::talosconfig(&self.scenario, &secrets)?)?;
+        fs::write(self.files.mapping(), &self.scenario.mapping)?;
+        fs::write(self.files.etcd("ca.crt"), &secrets.etcd.crt)?;
+        fs::write(self.files.etcd("client.crt"), &client.crt)?;
+        fs::write(self.files.etcd("client.key"), client.key.standard()?)?;
+        let build = |(number, node): (u8, &super::scenario::Node)| {
+            let machine = Machine::new(self, number, node, &secrets)
+                .with_context(|| format!("the scenario gives {} an invalid config", node.name))?;
+            if lock(&machine.saved).as_ref().is_some_and(|config| config.firewall.is_active()) {
+                tools::nft()?;
+            }
+            Ok(Arc::new(machine))
+        };
+        (1..=u8::MAX).zip(&self.scenario.nodes).map(build).collect()
+    }
+
+    async fn found_cluster(self: &Arc<Self>, machines: &[Arc<Machine>]) -> Result<()> {
+        let founders = Founders::among(self, machines)?;
+        for machine in machines {
+            machine.power_on(self, Some(founders.clone())).await;
+        }
+        let settle = async {
+            for machine in machines {
+                let _ = machine.settled.subscribe().wait_for(|settled| *settled).await;
+            }
+        };
+        if tokio::time::timeout(LONGEST_START, settle).await.is_err() {
+            bail!("the scenario's cluster did not become healthy:\n{}", self.journal.tail());
+        }
+        Ok(())
+    }
+}
