@@ -40,7 +40,7 @@ pub struct Pair {
 
 /// The addresses that a value covers. IPv4 sorts before IPv6, so families never overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     pub first: IpAddr,
     pub last: IpAddr,
 }
@@ -52,7 +52,7 @@ impl Extent {
 }
 
 impl Value {
-    pub(super) fn extent(self) -> Extent {
+    pub(crate) fn extent(self) -> Extent {
         match self {
             Self::Address(address) => Extent { first: address, last: address },
             Self::Subnet(subnet) => Extent { first: subnet.network(), last: subnet.broadcast() },
@@ -63,7 +63,7 @@ impl Value {
 
 impl Pair {
     /// What the old value as a whole becomes.
-    pub(super) fn target(&self) -> Value {
+    pub(crate) fn target(&self) -> Value {
         match self.new {
             New::Keep => self.old,
             New::Address(address) => Value::Address(address),
@@ -73,12 +73,17 @@ impl Pair {
         }
     }
 
+    /// A network that stays, or only grows or shrinks, renumbers nothing.
+    pub(crate) fn renumbers(&self) -> bool {
+        let (old, new) = (self.old.extent(), self.target().extent());
+        !old.contains(new) && !new.contains(old)
+    }
+
     /// Where this pair puts an address that it covers, or `None` if the new side has no room.
     pub(super) fn carry(&self, address: IpAddr) -> Option<IpAddr> {
         let (old, new) = (self.old.extent(), self.target().extent());
-        // A network that only grows or shrinks renumbers nothing.
-        let resized = old.contains(new) || new.contains(old);
-        let to = if resized { address } else { advance(new.first, distance(old.first, address)?)? };
+        let renumbered = || advance(new.first, distance(old.first, address)?);
+        let to = if self.renumbers() { renumbered()? } else { address };
         (new.first..=new.last).contains(&to).then_some(to)
     }
 }

@@ -2,7 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod forms;
+mod mistakes;
+mod properties;
 mod rules;
+mod scan;
 
 use reip::mapping::Mapping;
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use ipnet::IpNet;
 
+use super::words;
 use crate::mapping::{New, Old, Value};
 
 #[derive(Clone, Debug)]
@@ -17,6 +18,26 @@ pub struct Cell {
 impl Cell {
     pub fn new(text: &str, span: Range<usize>) -> Self {
         Self { text: text.trim().to_owned(), span }
+    }
+
+    /// Without the quotes and marks that spreadsheets and wikis put around a value.
+    pub fn loose(text: &str, span: Range<usize>) -> Self {
+        let text = text.trim();
+        let text = text.strip_prefix("=\"").unwrap_or(text);
+        Self::new(text.trim_matches(['"', '\'', '`', '“', '”', '‘', '’']), span)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    /// Whether this is an address, subnet or range, or was meant to be one. Dates, times, versions
+    /// and MAC addresses were not.
+    pub fn is_address(&self) -> bool {
+        let text = &self.text;
+        let has_the_marks = || text.matches('.').count() >= 3 || text.contains("::");
+        let is_slip = || has_the_marks() && !text.ends_with(':') && words::resembles_address(text);
+        text.contains(['.', ':']) && (value(text).is_ok() || is_slip())
     }
 
     pub fn is_keep(&self) -> bool {

@@ -30,7 +30,7 @@ impl<'a> Draft<'a> {
 
     pub fn pair(&mut self, old: &Cell, new: &Cell) {
         let from = self.check(&old.span, cell::value(&old.text));
-        if let (Some(from), "") = (from, new.text.as_str()) {
+        if let Some(from) = from.filter(|_| new.is_empty()) {
             let mend = "give it one, or write `keep` if it stays";
             return self.problems.add(&old.span, format!("{from} has no new value"), mend);
         }

@@ -1,17 +1,24 @@
 //! From the bytes of a file to a mapping. Each form finds cells; `draft` makes pairs of them.
 
 mod cell;
+mod delimited;
 mod draft;
 mod foreign;
+mod form;
+mod header;
+mod lines;
 mod source;
+mod table;
 mod tree;
 pub(super) mod words;
 mod yaml;
 
 pub(super) use source::Source;
+pub(crate) use source::unmarked_utf16;
 
 use super::{MAX_BYTES, Mapping, MappingErrors};
 use draft::Draft;
+use form::Form;
 
 pub(super) fn mapping(name: &str, bytes: &[u8]) -> Result<Mapping, MappingErrors> {
     if bytes.len() > MAX_BYTES {
@@ -23,6 +30,10 @@ pub(super) fn mapping(name: &str, bytes: &[u8]) -> Result<Mapping, MappingErrors
         return Err(MappingErrors::whole(name, verdict));
     }
     let mut draft = Draft::new(&source);
-    yaml::read(&mut draft);
+    match form::of(source.text()) {
+        Form::Yaml => yaml::read(&mut draft),
+        Form::Table(delimiter) => delimited::read(&mut draft, delimiter),
+        Form::Lines => lines::read(&mut draft, 0..source.text().len()),
+    }
     draft.finish(name)
 }

@@ -14,6 +14,7 @@ impl Source {
         // A byte order mark overrules this guess.
         let (text, ..) = guess_encoding(bytes).decode(bytes);
         let text: String = text.replace("\r\n", "\n").chars().filter_map(plain).collect();
+        let text: String = text.split_inclusive('\n').map(without_fence).collect();
         let ends = text.bytes().enumerate().filter(|(_, byte)| *byte == b'\n');
         let line_starts = [0].into_iter().chain(ends.map(|(end, _)| end + 1)).collect();
         Self { text, line_starts }
@@ -38,13 +39,24 @@ impl Source {
 }
 
 fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+    // Addresses are ASCII in every legacy encoding, so a wrong guess spoils only remarks.
+    let single_byte = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    unmarked_utf16(bytes).unwrap_or_else(single_byte)
+}
+
+/// Recognises UTF-16 that has no byte order mark by its first, Latin, character.
+pub fn unmarked_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
     match bytes {
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        // Addresses are ASCII in every legacy encoding, so a wrong guess spoils only remarks.
-        _ => WINDOWS_1252,
+        [1..=255, 0, ..] => Some(UTF_16LE),
+        [0, 1..=255, ..] => Some(UTF_16BE),
+        _ => None,
     }
+}
+
+/// Empties a line that opens or closes a Markdown code block.
+fn without_fence(line: &str) -> &str {
+    let language = line.trim().strip_prefix("```");
+    if language.is_some_and(|name| name.chars().all(char::is_alphabetic)) { "\n" } else { line }
 }
 
 /// Undoes what word processors, wikis and chat programs do to pasted text.

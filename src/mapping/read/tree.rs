@@ -86,7 +86,7 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Problem> {
                     return Err(problem(span, "this alias is inside what it stands for"));
                 };
                 weight += node.weight;
-                (Node { span, ..node.clone() }, 0)
+                (node.clone(), 0)
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if open.len() == DEEPEST {

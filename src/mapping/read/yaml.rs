@@ -5,13 +5,16 @@ use std::slice;
 
 use super::cell::{self, Cell, Mistake};
 use super::draft::Draft;
+use super::header::Header;
+use super::lines;
+use super::table::{Table, WIDEST};
 use super::tree::{self, Kind, Node};
 use super::words::{self, SETTINGS};
 use crate::mapping::Dhcp;
 use crate::net::{Host, Url};
 
 pub fn read(draft: &mut Draft) {
-    let documents = match tree::documents(draft.source.text()) {
+    let documents = match tree::documents(&lenient(draft.source.text())) {
         Ok(documents) => documents,
         Err(problem) => return draft.problems.add(&problem.span, problem.what, problem.mend),
     };
@@ -30,6 +33,15 @@ pub fn read(draft: &mut Draft) {
             entry(draft, &key, value);
         }
     }
+}
+
+/// Lets tabs indent and `//` start a comment line. Every byte keeps its place.
+fn lenient(text: &str) -> String {
+    let mend = |line: &str| match line.trim_start().starts_with("//") {
+        true => line.replacen("//", "# ", 1),
+        false => line.to_owned(),
+    };
+    text.replace('\t', " ").split_inclusive('\n').map(mend).collect()
 }
 
 fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
@@ -57,16 +69,66 @@ fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
 
 fn pairs(draft: &mut Draft, node: &Node) {
     match &node.kind {
-        Kind::Map(entries) => {
-            for (old, new) in entries.iter() {
-                if let (Some(old), Some(new)) = (text(draft, old), text(draft, new)) {
-                    draft.pair(&old, &new);
+        Kind::Map(entries) if is_record(entries) => record(draft, entries),
+        Kind::Map(entries) => entries.iter().for_each(|(old, new)| pair(draft, old, new)),
+        Kind::List(items) => {
+            let mut table = Table::default();
+            for item in items.iter() {
+                match &item.kind {
+                    Kind::List(row) => table_row(draft, &mut table, row.iter()),
+                    _ => pairs(draft, item),
                 }
             }
+            table.finish(draft);
         }
-        _ if node.is_null() => {}
-        _ => draft.problems.add(&node.span, "expected pairs here", "write `old: new` on each line"),
+        Kind::Text(_) if node.is_null() => {}
+        Kind::Text(text) if words::mentions_address(text) => lines::read(draft, node.span.clone()),
+        Kind::Text(_) => {
+            draft.problems.add(&node.span, "expected pairs here", "write `old: new` on each line");
+        }
     }
+}
+
+fn pair(draft: &mut Draft, old: &Node, new: &Node) {
+    let Some(old) = text(draft, old) else { return };
+    match &new.kind {
+        Kind::Map(entries) if is_record(entries) && !old.is_address() => record(draft, entries),
+        _ => {
+            if let Some(new) = text(draft, new) {
+                draft.pair(&old, &new);
+            }
+        }
+    }
+}
+
+/// Whether a map is one row of an exported table, such as `{node: cp1, old: …, new: …}`.
+fn is_record(entries: &[(Node, Node)]) -> bool {
+    let has_address = |node: &Node| node.cell().is_some_and(|cell| cell.is_address());
+    let has_pairs = || Header::read(&cells(entries.iter().map(|(key, _)| key))).has_pairs();
+    entries.len() <= WIDEST && !entries.iter().any(|(key, _)| has_address(key)) && has_pairs()
+}
+
+fn record(draft: &mut Draft, entries: &[(Node, Node)]) {
+    let mut table = Table::default();
+    table_row(draft, &mut table, entries.iter().map(|(key, _)| key));
+    table_row(draft, &mut table, entries.iter().map(|(_, value)| value));
+}
+
+fn table_row<'a>(draft: &mut Draft, table: &mut Table, row: impl Iterator<Item = &'a Node>) {
+    let row = cells(row);
+    match row.get(WIDEST) {
+        Some(cell) => {
+            draft.problems.add(&cell.span, "this row is too long", "write one pair a row")
+        }
+        None => table.row(draft, row),
+    }
+}
+
+/// A list or a map stands in a row as a cell that is neither empty nor an address.
+fn cells<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<Cell> {
+    nodes
+        .map(|node| node.cell().unwrap_or_else(|| Cell::new("nested", node.span.clone())))
+        .collect()
 }
 
 fn patches(draft: &mut Draft, node: &Node) {

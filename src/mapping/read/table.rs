@@ -1,0 +1,171 @@
+//! Rows of cells as pairs: finds the header among titles and notes, and never guesses a direction.
+
+use std::ops::Range;
+
+use super::cell::{self, Cell};
+use super::draft::Draft;
+use super::header::Header;
+use super::words::{self, Side};
+
+/// The most columns that are read.
+pub const WIDEST: usize = 100;
+
+const NAME_THE_COLUMNS: &str = "put a header above the rows that calls the columns `old` and `new`";
+
+#[derive(Debug, Default)]
+pub struct Table {
+    /// The last header that tells old from new.
+    header: Option<Header>,
+    /// Without one, the last row that could be a header all the same.
+    vague_header: Option<Vec<Cell>>,
+    /// Rows with addresses but no pair. They are part of a title only if a header follows.
+    preamble: Option<Range<usize>>,
+    has_rows: bool,
+}
+
+impl Table {
+    /// A header may be written as a comment, or start with a column called `#`.
+    pub fn comment(&mut self, cells: &[Cell]) {
+        if !self.has_rows && self.header.is_none() && !cells.iter().any(Cell::is_address) {
+            self.header = Some(Header::read(cells)).filter(Header::has_pairs);
+        }
+    }
+
+    pub fn row(&mut self, draft: &mut Draft, cells: Vec<Cell>) {
+        // Empty rows, and the rules of tables drawn in text.
+        if cells.iter().all(|cell| !cell.text.contains(char::is_alphanumeric)) {
+            return;
+        }
+        if !cells.iter().any(Cell::is_address) {
+            let header = Header::read(&cells);
+            if header.has_pairs() {
+                if self.has_rows && self.header.is_none() {
+                    let what = "this header has rows of addresses above it";
+                    draft.problems.add(&span(&cells), what, "move them below it, or remove them");
+                }
+                (self.header, self.preamble) = (Some(header), None);
+                return;
+            }
+        }
+        match &self.header {
+            Some(header) => {
+                self.has_rows = true;
+                titled_row(draft, header, cells);
+            }
+            None => self.untitled_row(draft, cells),
+        }
+    }
+
+    pub fn finish(self, draft: &mut Draft) {
+        if let Some(span) = self.preamble {
+            not_a_pair(draft, &span);
+        }
+    }
+
+    fn untitled_row(&mut self, draft: &mut Draft, cells: Vec<Cell>) {
+        let values = cells.iter().enumerate().filter(|(_, c)| c.is_address() || c.is_keep());
+        let values: Vec<_> = values.collect();
+        let is_titled = |column| {
+            let title = self.vague_header.as_ref().and_then(|titles| titles.get(column));
+            title.is_some_and(|title: &Cell| !title.is_empty())
+        };
+        match values[..] {
+            [(left, old), (right, new)] => {
+                // A row labelled "old" or "new" belongs to a table that lies on its side.
+                let turns =
+                    |cell: &Cell| cell.text.contains(['<', '←']) || words::is_side(&cell.text);
+                if is_titled(left) && is_titled(right) {
+                    let titles = self.vague_header.take().unwrap_or_default();
+                    ambiguous(draft, &span(&titles));
+                } else if cells.iter().take(right).any(turns) {
+                    ambiguous(draft, &span(&cells));
+                } else {
+                    draft.pair(old, new);
+                }
+                self.has_rows = true;
+            }
+            [_, _, _, ..] => ambiguous(draft, &span(&cells)),
+            _ if self.has_rows && is_note(&cells, &cells.iter().collect::<Vec<_>>()) => {}
+            _ if self.has_rows => not_a_pair(draft, &span(&cells)),
+            _ if cells.iter().any(|cell| words::mentions_address(&cell.text)) => {
+                self.preamble.get_or_insert(span(&cells));
+            }
+            _ if cells.iter().filter(|cell| !cell.is_empty()).count() > 1 => {
+                self.vague_header = Some(cells);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
+    let whole = span(&cells);
+    let lengths = [Side::Old, Side::New].map(|side| take_length(header, side, &mut cells));
+    let absent = Cell::new("", whole.clone());
+    let at = |column: usize| cells.get(column).unwrap_or(&absent);
+    let columns = || header.pairs.iter().map(|(old, new)| (at(*old), at(*new)));
+    let pairs: Vec<_> =
+        columns().filter(|(old, new)| old.is_address() || new.is_address()).collect();
+
+    let unpaired = header.free(Some(Side::Old)).chain(header.free(Some(Side::New)));
+    for cell in unpaired.map(|(column, _)| at(column)).filter(|cell| cell.is_address()) {
+        let what = "it is ambiguous which column this address pairs with";
+        let mend = "give its column a partner, as in `old gateway` and `new gateway`, or remove it";
+        draft.problems.add(&cell.span, what, mend);
+    }
+    match (&pairs[..], lengths) {
+        ([], _) => {
+            let fields: Vec<_> = columns().flat_map(<[_; 2]>::from).collect();
+            if !is_note(&cells, &fields) {
+                not_a_pair(draft, &whole);
+            }
+        }
+        ([(old, new)], [from, to]) => draft.pair(&with_length(old, from), &with_length(new, to)),
+        (_, [from, to]) if to.is_some() && from != to => {
+            let what = "it is ambiguous which address of this row the new mask is for";
+            draft.problems.add(&whole, what, "write it with the address, as in 192.168.10.1/23");
+        }
+        _ => pairs.iter().for_each(|(old, new)| draft.pair(old, new)),
+    }
+}
+
+/// Takes the prefix length out of a column such as "New netmask".
+fn take_length(header: &Header, side: Side, cells: &mut [Cell]) -> Option<u8> {
+    header.columns.iter().zip(cells).find_map(|(column, cell)| {
+        let is_mask = column.is_mask && column.side == Some(side);
+        let length = cell::prefix_length(cell.text.trim_start_matches('/')).filter(|_| is_mask)?;
+        cell.text.clear();
+        Some(length)
+    })
+}
+
+fn with_length(cell: &Cell, length: Option<u8>) -> Cell {
+    match length.filter(|_| cell::address(&cell.text).is_ok()) {
+        Some(length) => Cell::new(&format!("{}/{length}", cell.text), cell.span.clone()),
+        None => cell.clone(),
+    }
+}
+
+/// Whether a row without a pair is a heading or a footer, and not a pair gone wrong. `fields` are
+/// its cells in which a pair would be.
+fn is_note(cells: &[Cell], fields: &[&Cell]) -> bool {
+    let first = cells.iter().find(|cell| !cell.is_empty());
+    let is_footer = first.is_some_and(|cell| words::opens_footer(&cell.text));
+    let is_heading = fields.iter().filter(|cell| !cell.is_empty()).count() < 2;
+    (is_footer || is_heading) && !cells.iter().any(|cell| words::mentions_address(&cell.text))
+}
+
+fn span(cells: &[Cell]) -> Range<usize> {
+    let mut filled = cells.iter().filter(|cell| !cell.is_empty()).map(|cell| cell.span.clone());
+    let first = filled.next().unwrap_or_default();
+    first.start..filled.next_back().unwrap_or(first).end
+}
+
+fn ambiguous(draft: &mut Draft, span: &Range<usize>) {
+    draft.problems.add(span, "it is ambiguous which column is old and which new", NAME_THE_COLUMNS);
+}
+
+fn not_a_pair(draft: &mut Draft, span: &Range<usize>) {
+    let mend = "give it an old and a new address, each alone in its cell, or start it with `#`";
+    draft.problems.add(span, "this row is not a pair", mend);
+}

@@ -1,0 +1,69 @@
+//! Reads one file in pieces, so that neither its size nor the length of a line matters.
+
+use std::io::{self, Read};
+
+use encoding_rs::UTF_8;
+
+use super::issuers::Issuers;
+use super::{Leftover, Matcher};
+use crate::mapping::unmarked_utf16;
+
+const PIECE: usize = 64 << 10;
+
+#[derive(Debug)]
+pub enum Kind {
+    Text,
+    /// It has a NUL character near its start, which is Git's test too.
+    Binary,
+}
+
+pub fn scan(
+    matcher: &Matcher,
+    mut file: impl Read,
+    mut report: impl FnMut(u64, Leftover),
+) -> io::Result<Kind> {
+    let (mut bytes, mut text) = (Vec::new(), String::new());
+    let (mut decoder, mut issuers, mut line) = (None, Issuers::default(), 1);
+    loop {
+        bytes.clear();
+        let is_last = file.by_ref().take(PIECE as u64).read_to_end(&mut bytes)? < PIECE;
+        let is_first = decoder.is_none();
+        // The decoder heeds a byte order mark by itself.
+        let decoder =
+            decoder.get_or_insert_with(|| unmarked_utf16(&bytes).unwrap_or(UTF_8).new_decoder());
+        text.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = decoder.decode_to_string(&bytes, &mut text, is_last);
+        if is_first && text.bytes().take(8000).any(|byte| byte == 0) {
+            return Ok(Kind::Binary);
+        }
+
+        let (ready, _) = text.split_at(if is_last { text.len() } else { cut(&text) });
+        let pinned = issuers.pinned(ready);
+        let mut counted = 0;
+        for (span, leftover) in matcher.in_text(ready) {
+            line += newlines(ready.get(counted..span.start));
+            counted = span.start;
+            let next = pinned.get(pinned.partition_point(|url| url.end <= span.start));
+            if !next.is_some_and(|url| url.contains(&span.start)) {
+                report(line, leftover);
+            }
+        }
+        line += newlines(ready.get(counted..));
+        text.drain(..ready.len());
+        if is_last {
+            return Ok(Kind::Text);
+        }
+    }
+}
+
+/// Where text can be cut without cutting a value. What is left over is shorter than a piece.
+fn cut(text: &str) -> usize {
+    let (head, tail) = text.split_at(text.ceil_char_boundary(text.len().saturating_sub(PIECE)));
+    let in_value = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || ".:/-_[\\".contains(c);
+    let gap = tail.rfind('\n').or_else(|| tail.rfind(|c| !in_value(c)));
+    gap.map_or(text.len(), |gap| head.len() + gap + 1)
+}
+
+fn newlines(text: Option<&str>) -> u64 {
+    text.unwrap_or_default().matches('\n').count() as u64
+}
