@@ -1,0 +1,26 @@
+//! Every built-in scenario starts healthy, from configs that Talos would accept.
+
+use reip::lab::Scenario;
+
+use crate::support::in_lab;
+
+#[test]
+fn all_start_healthy_from_valid_configs() {
+    for name in Scenario::built_in() {
+        in_lab(name, |lab| {
+            assert_eq!(lab.configs().len(), lab.scenario.nodes.len());
+            lab.validate_configs();
+            for address in lab.scenario.nodes.iter().flat_map(|node| &node.addresses) {
+                lab.talosctl_at(
+                    &address.addr().to_string(),
+                    &["get", "machinestatus", "-o", "yaml"],
+                )
+                .says("stage: running")
+                .says("ready: true");
+            }
+            let members = lab.members("192.168.1.101");
+            assert_eq!(members.len(), lab.scenario.control_planes().count());
+            assert!(members.iter().all(|member| !member.is_learner));
+        });
+    }
+}
