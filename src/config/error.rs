@@ -11,6 +11,8 @@ pub enum ConfigError {
     Collisions(Vec<Collision>),
     #[error("{place} cannot be changed as it is written; write it in plain block style")]
     Uneditable { place: String },
+    #[error("in the patch, {0}")]
+    InPatch(Box<Self>),
     #[error("no link in the config has the address {0}")]
     NoSuchAddress(IpAddr),
     #[error(

@@ -4,6 +4,7 @@
 
 mod collisions;
 mod diff;
+mod doubts;
 mod edit;
 mod error;
 mod fields;
@@ -12,6 +13,7 @@ mod find;
 mod firewall;
 mod links;
 mod mention;
+mod patch;
 mod reboot;
 mod redact;
 mod rewrite;
@@ -23,13 +25,15 @@ mod yaml;
 use std::fmt;
 
 pub use diff::{Diff, diff};
+pub use doubts::Doubt;
 pub use error::{Claim, Collision, ConfigError, Position};
 pub use filter::Filter;
 pub use firewall::{Firewall, Protocol};
 pub use links::{Link, Route, StaticLink};
 pub use mention::{Mention, Role, Value};
+pub use patch::patch_between;
 pub use reboot::needs_reboot;
-pub use rewrite::{Change, Rewrite, rewrite};
+pub use rewrite::{Change, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
 use yaml::{Node, Path, Yaml};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::fields::{Field, Shape};
-use super::find;
 use super::walk::{self, Scalar};
 use super::yaml::Yaml;
+use super::{MachineConfig, Role, find};
 
 const HIDDEN_VALUE: &str = "<hidden>";
 const HIDDEN_PART: &str = "…";
@@ -47,6 +47,19 @@ enum Show {
     /// A URL's scheme, host and port. User, path and query can all carry tokens.
     Origin,
     All,
+}
+
+impl MachineConfig {
+    /// Whether there are keys, passwords, or free text such as files that could hold them.
+    pub fn may_hold_secrets(&self) -> bool {
+        let mut found = false;
+        walk::scalars(&self.yaml, |scalar, place| {
+            let sensitive = matches!(scalar.field, Field::Secret | Field::Holds(Role::FreeText, _));
+            found |=
+                place.last_key() != "$patch" && (sensitive || scalar.text.contains(['@', '?']));
+        });
+        found
+    }
 }
 
 /// Has the same lines as the text itself.

@@ -38,8 +38,22 @@ pub struct Change {
 }
 
 pub fn rewrite(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
+    rewrite_patched(config, mapping, None)
+}
+
+/// Like [`rewrite`], with a patch that is applied after the mapping, so it holds new addresses.
+/// The token issuer is pinned last, in case it is the patch that changes the endpoint.
+pub fn rewrite_patched(
+    config: &MachineConfig,
+    mapping: &Mapping,
+    patch: Option<&str>,
+) -> Result<Rewrite, ConfigError> {
     let mut rewrite = move_addresses(config, mapping)?;
     rewrite.replace_settings(config, mapping)?;
+    if let Some(patch) = patch {
+        let patched = rewrite.config.patched(patch);
+        rewrite.config = patched.map_err(|cause| ConfigError::InPatch(Box::new(cause)))?;
+    }
     let old = config.settings();
     if let Some(issuer) = &old.endpoint
         && old.endpoint != rewrite.config.settings.endpoint

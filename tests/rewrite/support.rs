@@ -94,3 +94,14 @@ pub fn assert_valid(config: &MachineConfig, what: &str) {
     let verdict = talosctl("validate --mode metal --config config", &[("config", config.text())]);
     assert_eq!(verdict.err(), None, "{what}");
 }
+
+/// What talosctl makes of a config and a patch: its documents, in talosctl's own spelling.
+pub fn talosctl_patch(config: &MachineConfig, patch: &str) -> Result<Vec<String>, String> {
+    let files = [("config", config.text()), ("patch", patch)];
+    let text = talosctl("machineconfig patch config --patch @patch", &files)?;
+    Ok(text.split("\n---\n").map(|document| document.trim_end().to_owned()).collect())
+}
+
+pub fn normalized(config: &MachineConfig) -> Vec<String> {
+    talosctl_patch(config, "machine: {}").unwrap()
+}

@@ -9,6 +9,7 @@ mod splice;
 
 pub use node::Node;
 pub use path::{Path, Step};
+pub use render::documents as render;
 pub use splice::Splice;
 
 /// A text and the documents in it. Every edit changes the text and parses it again.

@@ -62,6 +62,16 @@ impl Node {
         Self::unplaced(Kind::Map { flow: false, entries })
     }
 
+    /// Another list that errors still place where this one is.
+    pub fn with_items(&self, items: Vec<Self>) -> Self {
+        Self { span: self.span(), ..Self::list(items) }
+    }
+
+    /// Another map that errors still place where this one is.
+    pub fn with_fields(&self, fields: Vec<(&str, Self)>) -> Self {
+        Self { span: self.span(), ..Self::map(fields) }
+    }
+
     fn unplaced(kind: Kind) -> Self {
         Self { lead: 0, span: 0..0, kind }
     }

@@ -4,6 +4,12 @@ use granit_parser::ScalarStyle;
 
 use super::node::{Kind, Node};
 
+/// A whole text of `documents`, in block style.
+pub fn documents(documents: &[Node]) -> String {
+    let texts: Vec<_> = documents.iter().map(|root| block(root, 2).join("\n") + "\n").collect();
+    texts.join("---\n")
+}
+
 /// Whether a plain scalar with this text is something other than a string.
 pub fn is_literal(text: &str) -> bool {
     const WORDS: [&str; 11] =

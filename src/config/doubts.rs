@@ -1,0 +1,166 @@
+//! What looks wrong after a rewrite, or cannot be judged, from one config alone.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Filter, Link, MachineConfig, MachineType, Mention, Protocol, Rewrite, Role, Settings};
+use crate::mapping::Mapping;
+
+/// The Talos API, trustd, etcd's peers, the API server and the kubelet.
+const CLUSTER_PORTS: [u16; 5] = [50000, 50001, 2380, 6443, 10250];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    #[error("{} at {} stays: the new side of its pair has no room for it", .0.value, .0.place)]
+    Misfit(Mention),
+    #[error(
+        "the {role} {address} at {place} stays on a network that this node leaves; \
+         add `{address}: NEW-ADDRESS`, or `{address}: keep` if it can still be reached"
+    )]
+    LeftBehind { role: Role, address: IpAddr, place: String },
+    #[error(
+        "the {0} {1} is on none of this node's networks after the move; map it with its network"
+    )]
+    OffLink(Role, IpAddr),
+    #[error("{0} is the network or broadcast address of its subnet; choose another")]
+    NotAHost(IpNet),
+    #[error("{0} lies in the pod or service range {1}, where etcd and the kubelet will not use it")]
+    InClusterRange(IpAddr, IpNet),
+    #[error("no {0} ({1}) matches this node's new address; map the subnet too")]
+    MatchesNothing(Role, Filter),
+    #[error(
+        "the firewall admits {old} on port {port} but will not admit {new}; map the rule's subnet too"
+    )]
+    Firewall { old: IpAddr, new: IpAddr, port: u16 },
+    #[error("this node takes an address from DHCP or its platform, which no config can move")]
+    Leased,
+    #[error(
+        "the config sets no hostname, so Talos may name the node after its address, and a new name is a new Kubernetes node; set the current one"
+    )]
+    Hostname,
+    #[error("kernel arguments take effect at the next install or upgrade, not at a reboot")]
+    KernelArguments,
+    #[error(
+        "the cluster endpoint changes, and every pod's token will be rejected unless the control \
+         planes keep the old URL as `service-account-issuer` and `api-audiences`"
+    )]
+    Issuer,
+    #[error(
+        "a control plane changes its address; applying such configs by hand can cost etcd its \
+         quorum for good, which `reip apply` avoids"
+    )]
+    Quorum,
+}
+
+impl Rewrite {
+    pub fn doubts(&self, original: &MachineConfig, mapping: &Mapping) -> Vec<Doubt> {
+        let (old, new) = (original.settings(), self.config.settings());
+        let moves = hosts(old) != hosts(new);
+        let leased =
+            original.is_complete() && (hosts(new).is_empty() || new.links.iter().any(|l| l.dhcp));
+        let general = [
+            (leased, Doubt::Leased),
+            ((moves || leased) && is_named_by_address(&self.config), Doubt::Hostname),
+            (self.changes.iter().any(|c| c.role == Role::KernelArgument), Doubt::KernelArguments),
+            (old.endpoint != new.endpoint && old.machine_type.is_none(), Doubt::Issuer),
+            (moves && old.machine_type.is_some_and(MachineType::is_control_plane), Doubt::Quorum),
+        ];
+        // What was wrong before the move is not the mapping's doing.
+        let known = faults(old);
+        (self.misfits.iter().cloned().map(Doubt::Misfit))
+            .chain(faults(new).into_iter().filter(|fault| !known.contains(fault)))
+            .chain(left_behind(old, &self.config, mapping))
+            .chain(locked_out(old, new, mapping))
+            .chain(general.into_iter().filter_map(|(applies, doubt)| applies.then_some(doubt)))
+            .collect()
+    }
+}
+
+fn networks(settings: &Settings) -> impl Iterator<Item = &IpNet> {
+    settings.links.iter().flat_map(|link| &link.addresses)
+}
+
+fn hosts(settings: &Settings) -> Vec<IpAddr> {
+    networks(settings).map(IpNet::addr).collect()
+}
+
+fn is_on_link(settings: &Settings, address: IpAddr) -> bool {
+    networks(settings).any(|network| network.contains(&address))
+}
+
+fn is_named_by_address(config: &MachineConfig) -> bool {
+    config.is_complete()
+        && config.settings.hostname.is_none()
+        && !config.yaml.v1alpha1().at("machine.features.stableHostname").is_true()
+        && config.yaml.root("HostnameConfig").at("auto").text() != Some("stable")
+}
+
+fn faults(settings: &Settings) -> Vec<Doubt> {
+    let mut faults = Vec::new();
+    for &network in networks(settings) {
+        let address = network.addr();
+        let ends = [network.network(), network.broadcast()];
+        if address.is_ipv4() && network.prefix_len() < 31 && ends.contains(&address) {
+            faults.push(Doubt::NotAHost(network));
+        }
+        let ranges = settings.pod_subnets.iter().chain(&settings.service_subnets);
+        let ranges = ranges.filter(|range| range.contains(&address));
+        faults.extend(ranges.map(|range| Doubt::InClusterRange(address, *range)));
+    }
+    // Which networks a node with a lease is on is not in its config.
+    if hosts(settings).is_empty() || settings.links.iter().any(|link| link.dhcp) {
+        return faults;
+    }
+    for (role, address) in settings.links.iter().flat_map(|link| off_link(settings, link)) {
+        faults.push(Doubt::OffLink(role, address));
+    }
+    let filters = [
+        (Role::EtcdFilter, &settings.etcd_advertised),
+        (Role::EtcdFilter, &settings.etcd_listen),
+        (Role::KubeletFilter, &settings.kubelet_subnets),
+    ];
+    for (role, filter) in filters {
+        if !filter.is_empty() && filter.select(&hosts(settings)).is_empty() {
+            faults.push(Doubt::MatchesNothing(role, filter.clone()));
+        }
+    }
+    faults.dedup();
+    faults
+}
+
+fn off_link(settings: &Settings, link: &Link) -> Vec<(Role, IpAddr)> {
+    let gateways = link.routes.iter().filter_map(|route| Some((Role::Gateway, route.gateway?)));
+    let vips = link.vips.iter().map(|vip| (Role::Vip, *vip));
+    gateways.chain(vips).filter(|(_, address)| !is_on_link(settings, *address)).collect()
+}
+
+fn left_behind(old: &Settings, new: &MachineConfig, mapping: &Mapping) -> Vec<Doubt> {
+    use Role::*;
+    let stranded = |Mention { value, role, place }| {
+        let address = value.host()?;
+        let dialled = matches!(
+            role,
+            Endpoint | Resolver | TimeServer | HostEntry | Registry | DiskUnlock | External
+        );
+        let left = is_on_link(old, address) && !is_on_link(new.settings(), address);
+        (dialled && left && !mapping.keeps(address)).then_some(Doubt::LeftBehind {
+            role,
+            address,
+            place,
+        })
+    };
+    new.mentions().into_iter().filter_map(stranded).collect()
+}
+
+/// The node stands in for its peers, which are most likely its neighbours before and after.
+fn locked_out(before: &Settings, after: &Settings, mapping: &Mapping) -> Option<Doubt> {
+    hosts(before).into_iter().find_map(|old| {
+        let new = mapping.address(old)?.to;
+        let closes = |port: &u16| {
+            before.firewall.allows(old, Protocol::Tcp, *port)
+                && !after.firewall.allows(new, Protocol::Tcp, *port)
+        };
+        CLUSTER_PORTS.into_iter().find(closes).map(|port| Doubt::Firewall { old, new, port })
+    })
+}
