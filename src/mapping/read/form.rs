@@ -7,6 +7,7 @@ use super::{cell, lines};
 
 /// How much of the file is looked at to tell tables and lines apart.
 const LINES_JUDGED: usize = 500;
+const BYTES_JUDGED: usize = 4096;
 const CELLS_JUDGED: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub fn of(text: &str) -> Form {
     if has_setting || content().next().is_some_and(opens_yaml) {
         return Form::Yaml;
     }
-    let sample: Vec<_> = content().take(LINES_JUDGED).collect();
+    let sample: Vec<_> = content().take(LINES_JUDGED).map(start).collect();
     let votes = [b'|', b',', b';', b'\t'].map(|delimiter| (votes(&sample, delimiter), delimiter));
     if let Some((1.., delimiter)) = votes.into_iter().max_by_key(|(votes, _)| *votes) {
         return Form::Table(delimiter);
@@ -34,6 +35,10 @@ pub fn of(text: &str) -> Form {
         None if content().any(|line| setting(line).is_some()) => Form::Yaml,
         _ => Form::Lines,
     }
+}
+
+fn start(line: &str) -> &str {
+    line.split_at(line.floor_char_boundary(BYTES_JUDGED)).0
 }
 
 fn setting(line: &str) -> Option<&'static str> {

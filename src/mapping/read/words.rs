@@ -39,6 +39,9 @@ pub fn is_harmless(word: &str) -> bool {
 
 /// Whether there is an address anywhere in `text`, or a slip for one.
 pub fn mentions_address(text: &str) -> bool {
+    if !text.contains('.') && !text.contains(':') {
+        return false;
+    }
     let words = || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != ':');
     text::addresses(text).next().is_some()
         || words().any(|word| Cell::new(word.trim_end_matches([':', '.']), 0..0).is_address())
