@@ -7,6 +7,8 @@ use std::net::IpAddr;
 pub enum ConfigError {
     #[error("{at}: {reason}")]
     Invalid { at: Position, reason: String },
+    #[error("{0}: this key appears twice in one map; remove one")]
+    DuplicateKey(Position),
     #[error("{}", lines(.0))]
     Collisions(Vec<Collision>),
     #[error("{place} cannot be changed as it is written; write it in plain block style")]
@@ -65,6 +67,8 @@ pub enum Collision {
     Addresses { first: Claim, second: Claim, target: IpAddr },
     #[error("{first} and {second} would get the same name; remove one, or map it elsewhere")]
     Names { first: String, second: String },
+    #[error("{0}: this key would equal one before it; remove one, or map it elsewhere")]
+    Keys(Position),
 }
 
 /// An address, and where the config uses it.

@@ -11,7 +11,7 @@ use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
 use super::walk;
 use super::yaml::{Splice, Yaml};
-use super::{ConfigError, MachineConfig, MachineType, Mention, Role, Value};
+use super::{Collision, ConfigError, MachineConfig, MachineType, Mention, Role, Value};
 use crate::mapping::{self, Mapping, Moved};
 use crate::net::Url;
 
@@ -80,7 +80,11 @@ fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, 
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    yaml.splice(&survey.splices.into_values().flatten().collect::<Vec<_>>())?;
+    let splices: Vec<_> = survey.splices.into_values().flatten().collect();
+    yaml.splice(&splices).map_err(|error| match error {
+        ConfigError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
+        other => other,
+    })?;
     let collisions = collisions::of_documents(&config.yaml, &yaml);
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));

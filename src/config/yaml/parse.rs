@@ -73,7 +73,7 @@ impl<'a> Builder<'a> {
         let end = self.text.len();
         match self.events.next_event() {
             Some(Ok((event, span))) => Ok((event, span.byte_range().unwrap_or(end..end))),
-            Some(Err(error)) => Err(syntax_error(&error)),
+            Some(Err(error)) => Err(syntax_error(self.text, &error)),
             None => Err(ConfigError::at(self.text, end, "the text ends too early")),
         }
     }
@@ -228,14 +228,13 @@ impl<'a> Builder<'a> {
     fn check_keys(&self, entries: &[(Node, Node)]) -> Result<(), ConfigError> {
         let mut seen = HashSet::with_capacity(entries.len());
         for (key, _) in entries {
-            let reason = if key.is_map() || key.is_list() {
-                "a key must be a word; if this is a template, render it first"
-            } else if !seen.insert(key.text()) {
-                "this key appears twice in one map; remove one"
-            } else {
-                continue;
-            };
-            return Err(ConfigError::at(self.text, key.span.start, reason));
+            if key.is_map() || key.is_list() {
+                let reason = "a key must be a word; if this is a template, render it first";
+                return Err(ConfigError::at(self.text, key.span.start, reason));
+            }
+            if !seen.insert(key.text()) {
+                return Err(ConfigError::DuplicateKey(Position::of(self.text, key.span.start)));
+            }
         }
         Ok(())
     }
@@ -265,8 +264,14 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn syntax_error(error: &ScanError) -> ConfigError {
+fn syntax_error(text: &str, error: &ScanError) -> ConfigError {
+    // Pasting from a web page leaves these, and the parser notices up to a line later.
+    let nearby = || text.lines().skip(error.marker().line().saturating_sub(2)).take(2);
     let reason = match error.kind() {
+        _ if nearby().any(|line| line.starts_with("```")) => "remove the Markdown fence".to_owned(),
+        _ if nearby().any(|line| line.contains('\u{a0}')) => {
+            "this line or the one above has a no-break space; use a plain one".to_owned()
+        }
         // The only message that would quote the text.
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
         _ => error.info(),

@@ -120,3 +120,9 @@ fn hostile_texts_are_refused_with_a_place() {
         "line 2, column 1: this key appears twice in one map; remove one"
     );
 }
+
+#[test]
+fn traces_of_pasting_are_named() {
+    assert!(error("```yaml\na: 1\n```").ends_with("remove the Markdown fence"));
+    assert!(error("a:\u{a0}1\nb: 2").contains("no-break space"));
+}
