@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod command;
 mod edits;
+mod fields;
 mod patches;
+mod properties;
 mod settings;
 mod shapes;
 mod support;
