@@ -1,11 +1,24 @@
 //! Moves a running Talos cluster to new IP addresses.
 
 pub mod cli;
+pub mod cluster;
 pub mod config;
+pub mod drive;
+pub mod etcd;
+pub mod job;
 #[cfg(target_os = "linux")]
 pub mod lab;
 pub mod mapping;
 pub mod net;
+pub mod plan;
 pub mod proto;
+pub mod report;
+pub mod run;
+pub mod runbook;
 pub mod scan;
 pub mod snapshot;
+pub mod state;
+pub mod survey;
+pub mod talos;
+mod text;
+pub mod verify;

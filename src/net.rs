@@ -136,6 +136,8 @@ macro_rules! stored_as_text {
     )+};
 }
 
+pub(crate) use stored_as_text;
+
 stored_as_text!(Host, Url);
 
 #[cfg(test)]

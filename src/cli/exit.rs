@@ -53,3 +53,7 @@ pub fn print(result: impl std::fmt::Display) -> Result<(), Stop> {
         _ => Ok(()),
     }
 }
+
+pub fn print_json(result: &impl serde::Serialize) -> Result<(), Stop> {
+    print(serde_json::to_string_pretty(result).map_err(Stop::failed)? + "\n")
+}

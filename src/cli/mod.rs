@@ -1,23 +1,46 @@
 //! The command line: one file per command.
 
+mod apply;
 mod exit;
+mod fallback;
+mod flags;
+mod init;
 #[cfg(target_os = "linux")]
 mod lab;
 pub mod load;
+mod plan;
+mod recovery;
 #[cfg(target_os = "linux")]
 mod rehearse;
+mod rescue;
+mod restore;
+mod resume;
 mod rewrite;
+mod rollback;
+mod runtime;
 mod scan;
+mod session;
+mod status;
+mod verify;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-pub use exit::{Outcome, Status, Stop, print};
+pub use exit::{Outcome, Status, Stop, print, print_json};
 
 /// Move a running Talos cluster to new IP addresses
 #[derive(Debug, Parser)]
-#[command(name = "reip", version)]
+#[command(
+    name = "reip",
+    version,
+    override_usage = "reip <COMMAND> [OPTIONS]\n       reip <MAPPING> [OPTIONS]"
+)]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed (state saved), 2 refused (nothing changed), 3 waiting for you"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,6 +48,15 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Init(init::Args),
+    Plan(plan::Args),
+    Apply(apply::Args),
+    Resume(resume::Args),
+    Status(status::Args),
+    Verify(verify::Args),
+    Rollback(rollback::Args),
+    Restore(restore::Args),
+    Rescue(rescue::Args),
     Rewrite(rewrite::Args),
     Scan(scan::Args),
     #[cfg(target_os = "linux")]
@@ -35,13 +67,68 @@ enum Command {
 
 /// Commands start their own runtime: the lab must enter its namespaces before any thread exists.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Rewrite(args) => rewrite::run(args),
-        Command::Scan(args) => scan::run(args),
-        #[cfg(target_os = "linux")]
-        Command::Rehearse(args) => rehearse::run(args),
-        #[cfg(target_os = "linux")]
-        Command::Lab(args) => lab::run(args),
-    };
+    let outcome =
+        match parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit()).command {
+            Command::Plan(args) => plan::run(args),
+            Command::Apply(args) => apply::run(args),
+            Command::Resume(args) => resume::run(args),
+            Command::Status(args) => status::run(args),
+            Command::Verify(args) => verify::run(args),
+            Command::Init(args) => init::run(args),
+            Command::Rollback(args) => rollback::run(args),
+            Command::Restore(args) => restore::run(args),
+            Command::Rescue(args) => rescue::run(args),
+
+            Command::Rewrite(args) => rewrite::run(args),
+            Command::Scan(args) => scan::run(args),
+            #[cfg(target_os = "linux")]
+            Command::Rehearse(args) => rehearse::run(args),
+            #[cfg(target_os = "linux")]
+            Command::Lab(args) => lab::run(args),
+        };
     outcome.unwrap_or_else(Stop::report)
+}
+
+/// Besides the usual order, takes flags before the command, as talosctl does, and a mapping with
+/// no command.
+fn parse(args: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let error = match Cli::try_parse_from(&args) {
+        Err(error) if error.use_stderr() => error,
+        parsed => return parsed,
+    };
+    let is_command = |arg: &OsString| arg.to_str().is_some_and(Command::has_subcommand);
+    let is_file = |arg: &OsString| Path::new(arg).is_file() || Path::new(arg).extension().is_some();
+    let mut reordered = args.clone();
+    let command = match args.iter().skip(1).position(is_command) {
+        Some(0) => return Err(error),
+        Some(index) => reordered.remove(index + 1),
+        None if args.iter().skip(1).any(is_file) => "apply".into(),
+        None => return Err(error),
+    };
+    reordered.insert(1, command);
+    Cli::try_parse_from(reordered)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(line: &str) -> Result<Command, clap::error::ErrorKind> {
+        parse(line.split(' ').map(OsString::from).collect())
+            .map(|cli| cli.command)
+            .map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn the_command_may_follow_its_flags_or_be_left_out() {
+        assert!(matches!(command("reip --state a.json status"), Ok(Command::Status(_))));
+        assert!(matches!(command("reip mapping.yaml"), Ok(Command::Apply(_))));
+        assert!(matches!(command("reip --yes --carry mapping.yaml"), Ok(Command::Apply(_))));
+    }
+
+    #[test]
+    fn a_mistyped_command_is_never_an_apply() {
+        assert!(command("reip paln mapping.yaml").is_err());
+        assert!(matches!(command("reip statsu"), Err(clap::error::ErrorKind::InvalidSubcommand)));
+    }
 }

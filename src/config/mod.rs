@@ -15,6 +15,7 @@ mod links;
 mod mention;
 mod patch;
 mod reboot;
+mod recovery;
 mod redact;
 mod rewrite;
 mod settings;

@@ -1,0 +1,146 @@
+//! The flags that several commands share.
+
+use std::io::{BufRead, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use super::Stop;
+use crate::cluster::{Inventory, NodeName};
+use crate::job::Consent;
+use crate::plan::Options;
+use crate::survey::Seeds;
+use crate::talos::{Talosconfig, Target};
+
+/// For every command that talks to a cluster.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Common {
+    /// The state file; its snapshots and configs lie in a folder beside it
+    #[arg(long, value_name = "FILE", default_value = "reip-state.json")]
+    pub state: PathBuf,
+
+    /// Go ahead without asking
+    #[arg(long, short)]
+    pub yes: bool,
+
+    /// Print results as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Log to stderr; twice to see every look at a node
+    #[arg(long, short, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+
+    /// The talosconfig [default: $TALOSCONFIG, else ~/.talos/config]
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    talosconfig: Option<PathBuf>,
+
+    /// The context in the talosconfig
+    #[arg(long, value_name = "NAME", help_heading = "Connection")]
+    context: Option<String>,
+
+    /// Where to reach the cluster, instead of the context's endpoints
+    #[arg(long, short, value_name = "HOSTS", value_delimiter = ',', help_heading = "Connection")]
+    endpoints: Vec<Target>,
+
+    /// Nodes that must be included, instead of the context's nodes
+    #[arg(long, short, value_name = "HOSTS", value_delimiter = ',', help_heading = "Connection")]
+    nodes: Vec<Target>,
+}
+
+impl Common {
+    pub fn talosconfig(&self) -> Result<Talosconfig, Stop> {
+        Talosconfig::load(self.talosconfig.as_deref(), self.context.as_deref())
+            .map_err(Stop::refused)
+    }
+
+    pub fn seeds(&self, talosconfig: &Talosconfig) -> Seeds {
+        let either = |given: &[Target], usual: &[Target]| {
+            if given.is_empty() { usual } else { given }.to_vec()
+        };
+        Seeds {
+            endpoints: either(&self.endpoints, &talosconfig.endpoints),
+            nodes: either(&self.nodes, &talosconfig.nodes),
+        }
+    }
+
+    pub fn unattended(&self) -> Self {
+        Self { yes: true, ..self.clone() }
+    }
+
+    pub fn confirm(&self, question: &str) -> Result<(), Stop> {
+        if self.yes {
+            return Ok(());
+        }
+        if !std::io::stdin().is_terminal() {
+            return Err(Stop::refused(anyhow!(
+                "there is no terminal to ask on, so nothing was changed. Pass --yes to go ahead"
+            )));
+        }
+        let mut answer = String::new();
+        let asked = write!(std::io::stderr(), "\n{question} Type yes to go ahead: ");
+        asked
+            .and_then(|()| std::io::stdin().lock().read_line(&mut answer))
+            .map_err(Stop::refused)?;
+        match answer.trim().to_lowercase().as_str() {
+            "yes" | "y" => Ok(()),
+            _ => Err(Stop::refused(anyhow!("not confirmed, so nothing was changed"))),
+        }
+    }
+}
+
+/// For every command that changes a cluster.
+#[derive(Debug, clap::Args)]
+pub struct Limits {
+    /// Allow erasing /var on a control plane whose etcd data cannot be cleared otherwise
+    #[arg(long)]
+    allow_wipe: bool,
+
+    /// Go on without this node, which is switched off and stays off; may be repeated
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    pub fenced: Vec<NodeName>,
+
+    /// Give up on a wait after this long, such as 90s or 1h; `reip resume` waits again
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+impl Limits {
+    /// A fence is remembered for as long as its node stays silent.
+    pub fn consent(&self, earlier: &Consent, inventory: &Inventory) -> Consent {
+        let mut earlier = earlier.clone();
+        earlier.fenced.retain(|fenced| inventory.nodes.iter().all(|node| node.name != *fenced));
+        self.added_to(earlier)
+    }
+
+    pub fn added_to(&self, mut consent: Consent) -> Consent {
+        consent.wipe |= self.allow_wipe;
+        consent.fenced.extend(self.fenced.iter().cloned());
+        consent
+    }
+}
+
+/// How fast the workers move.
+#[derive(Debug, clap::Args)]
+pub struct Pace {
+    /// How many workers may reboot at once, after the first has moved
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    parallel: u16,
+
+    /// How many of those may fail before no further one is begun
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_failures: usize,
+}
+
+impl Pace {
+    pub fn options(&self, rest: Options) -> Options {
+        Options { parallel: self.parallel.into(), failures: self.max_failures, ..rest }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed =
+        text.parse::<jiff::SignedDuration>().ok().and_then(|length| length.try_into().ok());
+    parsed.ok_or("expected a length of time with its unit, such as 90s, 20m or 1h")
+}

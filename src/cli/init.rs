@@ -1,0 +1,40 @@
+//! `reip init`.
+
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use ipnet::IpNet;
+
+use super::flags::Common;
+use super::{Outcome, Stop, print, runtime};
+use crate::report::mapping_draft;
+use crate::survey::survey;
+
+/// Print a draft mapping with every address that the cluster uses
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  reip init --to 192.168.10.0/24 > mapping.yaml")]
+pub struct Args {
+    /// The subnet to move to; once for each IP family
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',')]
+    to: Vec<IpNet>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn run(Args { to, common }: Args) -> Outcome {
+    runtime::block_on(common.verbose, async {
+        if let Some(host) = to.iter().find(|subnet| **subnet != subnet.trunc()) {
+            return Err(Stop::refused(anyhow!(
+                "--to {host} is an address; the subnet is {}",
+                host.trunc()
+            )));
+        }
+        let talosconfig = common.talosconfig()?;
+        let survey = survey(&talosconfig.credentials, &common.seeds(&talosconfig), None)
+            .await
+            .map_err(Stop::refused)?;
+        print(mapping_draft(&survey.inventory, &to).map_err(Stop::refused)?)?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

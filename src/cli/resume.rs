@@ -1,0 +1,69 @@
+//! `reip resume`.
+
+use anyhow::anyhow;
+
+use super::fallback::Fallback;
+use super::flags::{Common, Limits};
+use super::{Outcome, Stop, plan, runtime, session};
+use crate::job::Consent;
+use crate::plan::Finding;
+use crate::runbook::Runbook;
+use crate::state::State;
+use crate::survey::Fleet;
+use crate::talos::Talosconfig;
+use crate::text::list;
+
+/// Go on with the run in the state file, from wherever it stopped
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    common: Common,
+
+    #[command(flatten)]
+    limits: Limits,
+
+    #[command(flatten)]
+    fallback: Fallback,
+}
+
+pub fn run(Args { common, limits, fallback }: Args) -> Outcome {
+    runtime::block_on(common.verbose, async {
+        let (store, talosconfig) = session::open(&common).await?;
+        let state = store.state().clone();
+        let run = format!("the {} of cluster {}", state.run.plan.purpose, state.cluster.name);
+        let Some((number, step)) = state.run.next_step() else {
+            return plan::nothing_to_do(&common, &format!("{run} is finished"));
+        };
+        session::check_folder(&store).map_err(Stop::refused)?;
+        let consent = consent(&state, &limits, &talosconfig).await?;
+        common.confirm(&format!("Resume {run} at step {number}, \"{step}\"?"))?;
+        store.update(|state| state.consent = consent).map_err(Stop::refused)?;
+        fallback.execute(&store, &talosconfig, &common, &limits).await
+    })
+}
+
+/// A fenced node has been passed over, so it cannot simply come back in.
+async fn consent(
+    state: &State<Runbook>,
+    limits: &Limits,
+    talosconfig: &Talosconfig,
+) -> Result<Consent, Stop> {
+    let book = &state.run.plan;
+    if let Some(node) = limits.fenced.iter().find(|node| !book.machines.contains_key(node)) {
+        return Err(Stop::refused(anyhow!(
+            "--fenced {node}: the nodes are {}",
+            list(book.machines.keys())
+        )));
+    }
+    let (fleet, consent) =
+        (Fleet::new(&talosconfig.credentials, book), limits.added_to(state.consent.clone()));
+    for node in consent.fenced.clone() {
+        if fleet.look(&node).await.live().is_some() {
+            return Err(Stop::refused(anyhow!(
+                "{}. Switch it off first",
+                Finding::FencedButUp { node }
+            )));
+        }
+    }
+    Ok(consent)
+}

@@ -1,0 +1,258 @@
+//! Connects a runbook to a real cluster: takes the looks that its steps ask for, and makes the
+//! calls that they decide on.
+
+mod talosconfig;
+
+use std::fs::File;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use crate::cluster::{ETCD_PEER_PORT, NodeName, View};
+use crate::config::MachineConfig;
+use crate::job::{Consent, Memory, Verdict};
+use crate::net::Host;
+use crate::run::{Driver, Failure, Progress};
+use crate::runbook::{Action, Decision, Edition, Machine, Obstacle, Runbook, Situation, Step};
+use crate::snapshot::Snapshot;
+use crate::state::Store;
+use crate::survey::{Download, DownloadError, Fleet, Session, Source};
+use crate::talos::{self, ApplyMode, Client, Talosconfig, kind};
+use crate::text::{count, list};
+use crate::{etcd, verify};
+
+/// Talos replies to an apply before its controllers have changed routes and firewall.
+const TAKE_EFFECT: Duration = Duration::from_millis(500);
+
+pub struct TalosDriver<'a> {
+    store: &'a Store<Runbook>,
+    talosconfig: &'a Talosconfig,
+    report: &'a dyn Fn(Progress),
+    book: Runbook,
+    consent: Consent,
+    pub fleet: Fleet,
+}
+
+impl std::fmt::Debug for TalosDriver<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TalosDriver").field("fleet", &self.fleet).finish_non_exhaustive()
+    }
+}
+
+impl From<talos::Error> for Failure {
+    fn from(error: talos::Error) -> Self {
+        if error.is_transient() { Self::transient(error) } else { Self::fatal(error) }
+    }
+}
+
+impl Driver<Runbook> for TalosDriver<'_> {
+    async fn decide(&self, step: &Step, memory: &Memory<Action>) -> Verdict<Action, Obstacle> {
+        let mut view = View::new();
+        loop {
+            match (Situation { book: &self.book, consent: &self.consent, memory, view: &view })
+                .decide(step)
+            {
+                Decision::Verdict(verdict) => return verdict,
+                Decision::Look(node) => {
+                    let sight = self.fleet.look(&node).await;
+                    tracing::trace!(%node, ?sight);
+                    view.insert(node, sight);
+                }
+            }
+        }
+    }
+
+    async fn perform(&self, action: &Action) -> Result<(), Failure> {
+        let client = async |node| self.fleet.client(node).await;
+        match action {
+            Action::Snapshot { node } => self.snapshot(node).await?,
+            Action::Apply { node, config } => self.apply(node, *config, ApplyMode::Live).await?,
+            Action::Stage { node, config } => self.apply(node, *config, ApplyMode::Staged).await?,
+            Action::Try { node, config } => self.apply(node, *config, ApplyMode::Try).await?,
+            Action::Confirm { node, config, via } => self.confirm(node, *config, *via).await?,
+            Action::CheckTime { node, servers } => {
+                check_time(&client(node).await?, servers).await?
+            }
+            Action::Forfeit { node } => client(node).await?.forfeit_leadership().await?,
+            Action::Leave { node } => client(node).await?.leave_etcd().await?,
+            Action::Remove { member, through } => {
+                client(through).await?.remove_member(*member).await?
+            }
+            Action::Promote { member, through } => {
+                let promote = async {
+                    etcd::Member::connect(&client(through).await?).await?.promote(*member).await
+                };
+                promote.await.map_err(|error| Failure::transient(error).advising(STUCK_LEARNER))?;
+            }
+            Action::Reboot { node } => client(node).await?.reboot().await?,
+            Action::ShutDown { node } => client(node).await?.shut_down().await?,
+            Action::Wipe { node } => {
+                client(node).await?.wipe(self.machine(node)?.etcd_volume.label()).await?
+            }
+            Action::SetPeers { member, peers, through } => {
+                let urls = peers
+                    .iter()
+                    .map(|peer| format!("https://{}", SocketAddr::new(*peer, ETCD_PEER_PORT)))
+                    .collect();
+                let mut etcd = etcd::Member::connect(&client(through).await?)
+                    .await
+                    .map_err(Failure::transient)?;
+                etcd.set_peer_urls(*member, urls).await.map_err(Failure::transient)?;
+            }
+            Action::Reach { from, node, at } => self.reach(&client(from).await?, node, *at).await?,
+            Action::Upload { node } => {
+                let file = File::open(self.restored_snapshot()?).map_err(Failure::fatal)?;
+                client(node).await?.upload_snapshot(file).await?;
+            }
+            Action::Bootstrap { node } => {
+                let snapshot =
+                    Snapshot::open(&self.restored_snapshot()?).map_err(Failure::fatal)?;
+                client(node).await?.bootstrap_from_upload(snapshot.is_hashed()).await?;
+            }
+            Action::RestartKubelet { node } => client(node).await?.restart_kubelet().await?,
+            Action::Verify => self.verify().await?,
+            Action::UpdateTalosconfig => {
+                let started = self.store.state().run.started;
+                (self.report)(Progress::Note {
+                    text: talosconfig::update(self.talosconfig, &self.book.moved, started),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+const STUCK_LEARNER: &str = "Talos has no call that promotes a learner. Open port 2379 to this computer and run \
+    `reip resume`; or run `reip resume --allow-wipe`, which erases /var on the learner and lets it join anew.";
+
+impl<'a> TalosDriver<'a> {
+    pub fn new(
+        store: &'a Store<Runbook>,
+        talosconfig: &'a Talosconfig,
+        report: &'a dyn Fn(Progress),
+    ) -> Self {
+        let (book, consent) = (store.state().run.plan.clone(), store.state().consent.clone());
+        let fleet = Fleet::new(&talosconfig.credentials, &book);
+        Self { store, talosconfig, report, book, consent, fleet }
+    }
+
+    fn machine(&self, node: &NodeName) -> Result<&Machine, Failure> {
+        self.book
+            .machines
+            .get(node)
+            .ok_or_else(|| Failure::fatal(anyhow!("{node} is not in the plan")))
+    }
+
+    fn config(&self, node: &NodeName, edition: Edition) -> Result<MachineConfig, Failure> {
+        let digest = self.machine(node)?.configs.get(&edition);
+        let digest = digest
+            .ok_or_else(|| Failure::fatal(Obstacle::Unplanned { node: node.clone(), edition }))?;
+        self.store.config(node, *digest).map_err(Failure::fatal)
+    }
+
+    async fn apply(
+        &self,
+        node: &NodeName,
+        edition: Edition,
+        mode: ApplyMode,
+    ) -> Result<(), Failure> {
+        Ok(self.fleet.client(node).await?.apply(&self.config(node, edition)?, mode).await?)
+    }
+
+    async fn snapshot(&self, node: &NodeName) -> Result<(), Failure> {
+        let (client, draft) =
+            (self.fleet.client(node).await?, self.store.draft().map_err(Failure::fatal)?);
+        let copy =
+            Download::fetch(&client, Source::Snapshot, draft).await.map_err(
+                |error| match error {
+                    DownloadError::Talos(error) => error.into(),
+                    DownloadError::Damaged(_) => Failure::transient(error),
+                    DownloadError::Io(_) => Failure::fatal(error),
+                },
+            )?;
+        let backup = self
+            .store
+            .keep_snapshot(copy.file, &copy.snapshot, Some(node.clone()), copy.taken)
+            .map_err(Failure::fatal)?;
+        let path = self.store.folder().join(&backup.file);
+        let text = format!("{} holds {}", path.display(), count(backup.keys, "key"));
+        self.store.update(|state| state.backups.push(backup)).map_err(Failure::fatal)?;
+        (self.report)(Progress::Note { text });
+        Ok(())
+    }
+
+    /// An open connection survives a firewall that would refuse a new one, so this dials anew.
+    async fn confirm(&self, node: &NodeName, edition: Edition, via: IpAddr) -> Result<(), Failure> {
+        let (machine, config) = (self.machine(node)?, self.config(node, edition)?);
+        let advice = crate::job::Obstacle::advice(&Obstacle::TryReverted {
+            node: node.clone(),
+            config: edition,
+            via,
+        });
+        tokio::time::sleep(TAKE_EFFECT).await;
+        let session = Session::open(&self.talosconfig.credentials, &via.into()).await;
+        let session = session.map_err(|error| Failure::from(error).advising(advice))?;
+        if session.id != machine.id {
+            return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: via }));
+        }
+        // If the try has run out, this connection proves nothing about the config.
+        if !machine.is(session.live(false).await?.running, &[edition]) {
+            return Err(Failure::transient(anyhow!("the try has ended")));
+        }
+        Ok(session.client.apply(&config, ApplyMode::Live).await?)
+    }
+
+    /// Talos has no ping, but a control plane forwards calls, which proves a path there and back.
+    async fn reach(&self, from: &Client, node: &NodeName, at: IpAddr) -> Result<(), Failure> {
+        let advice = "The old and the new network do not reach each other. Route between them, without NAT, and run \
+            `reip resume`; or run `reip rollback` and use --strategy together or scale-down, which need no route.";
+        let identity = from.forwarding_to(at).require(kind::IDENTITY, "local").await;
+        let identity = identity.map_err(|error| Failure::transient(error).advising(advice))?;
+        if identity.node_id != self.machine(node)?.id.as_str() {
+            return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: at }));
+        }
+        Ok(())
+    }
+
+    fn restored_snapshot(&self) -> Result<PathBuf, Failure> {
+        let file = self
+            .store
+            .state()
+            .baselines()
+            .next_back()
+            .map(|backup| self.store.folder().join(&backup.file));
+        file.ok_or_else(|| Failure::fatal(anyhow!("the state file names no snapshot")))
+    }
+
+    async fn verify(&self) -> Result<(), Failure> {
+        let checks = verify::run(self.store, &self.fleet).await;
+        for check in &checks {
+            (self.report)(Progress::Check(check.clone()));
+        }
+        let failed: Vec<_> =
+            checks.iter().filter(|check| check.outcome == verify::Outcome::Failed).collect();
+        if failed.is_empty() {
+            return Ok(());
+        }
+        let failure =
+            Failure::fatal(anyhow!("not true: {}", list(failed.iter().map(|check| check.claim))));
+        Err(failure.advising("Run `reip resume` to check again. If keys are lost, `reip restore` brings back the last snapshot."))
+    }
+}
+
+async fn check_time(client: &Client, servers: &[Host]) -> Result<(), Failure> {
+    let mut errors = Vec::new();
+    for server in servers {
+        match client.check_time(server).await {
+            Ok(()) => return Ok(()),
+            Err(error) if error.is_answer() => errors.push(format!("{server}: {error}")),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Failure::fatal(anyhow!("no NTP server answers on the new network ({})", list(errors))).advising(
+        "Without the time, etcd would not start after the reboot. Bring the server up and run `reip resume`; or, if \
+         its address or the gateway's is wrong, run `reip rollback` and correct the mapping.",
+    ))
+}

@@ -1,0 +1,152 @@
+//! A runbook while a strategy writes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::{Finding, Target, Work};
+use crate::cluster::{Digest, Inventory, NodeName};
+use crate::config::{ConfigError, MachineConfig};
+use crate::job::Phase;
+use crate::runbook::{Edition, Lineage, Machine, Purpose, Runbook, Step, Volume};
+
+#[derive(Debug, Default)]
+pub(super) struct Draft {
+    phases: Vec<Phase<Step>>,
+    /// Configs that differ from what their edition usually is.
+    provided: BTreeMap<(NodeName, Edition), MachineConfig>,
+    spares: BTreeMap<NodeName, IpAddr>,
+}
+
+impl Draft {
+    pub fn phases(&self) -> &[Phase<Step>] {
+        &self.phases
+    }
+
+    /// Adds steps that run one after the other. An empty phase is left out.
+    pub fn phase(&mut self, title: &str, steps: impl IntoIterator<Item = Step>) {
+        self.phase_at_once(title, 1, steps);
+    }
+
+    pub fn phase_at_once(
+        &mut self,
+        title: &str,
+        at_once: usize,
+        steps: impl IntoIterator<Item = Step>,
+    ) {
+        let steps: Vec<_> = steps.into_iter().collect();
+        if !steps.is_empty() {
+            self.phases.push(Phase {
+                title: title.into(),
+                at_once: at_once.min(steps.len()),
+                failures: 0,
+                steps,
+            });
+        }
+    }
+
+    /// Lets that many steps of the latest phase fail before it begins no more.
+    pub fn tolerate(&mut self, failures: usize) {
+        if let Some(phase) = self.phases.last_mut() {
+            phase.failures = failures;
+        }
+    }
+
+    pub fn provide(
+        &mut self,
+        target: &Target<'_>,
+        edition: Edition,
+        config: Result<MachineConfig, ConfigError>,
+    ) -> Result<(), Box<Finding>> {
+        let config = config.map_err(|error| Finding::unwritable(target.node, &error))?;
+        self.provided.insert((target.name().clone(), edition), config);
+        Ok(())
+    }
+
+    pub fn lend(&mut self, target: &Target<'_>, spare: IpAddr) -> Result<(), Box<Finding>> {
+        self.spares.insert(target.name().clone(), spare);
+        self.provide(target, Edition::Aside, target.aside(spare))
+    }
+
+    /// Renders the configs that the steps need.
+    pub fn finish(
+        self,
+        purpose: Purpose,
+        inventory: &Inventory,
+        targets: &[Target<'_>],
+        survivor: &Target<'_>,
+    ) -> Result<Work, Box<Finding>> {
+        let mut needed: BTreeMap<&NodeName, BTreeSet<Edition>> = BTreeMap::new();
+        for step in self.phases.iter().flat_map(|phase| &phase.steps) {
+            if let Some(node) = step.node() {
+                needed.entry(node).or_default().extend(editions(step));
+            }
+        }
+        let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
+        for target in targets {
+            let mut machine = machine(target, self.spares.get(target.name()).copied());
+            let named = needed.remove(target.name()).unwrap_or_default();
+            for edition in named.into_iter().chain([Edition::Original, Edition::Final]) {
+                let provided = self.provided.get(&(target.name().clone(), edition)).cloned();
+                let config = provided
+                    .map_or_else(|| target.edition(edition), Ok)
+                    .map_err(|error| Finding::unwritable(target.node, &error))?;
+                machine.configs.insert(edition, Digest::of(config.text()));
+                configs.insert((target.name().clone(), edition), config);
+            }
+            machines.insert(target.name().clone(), machine);
+        }
+        let runbook = Runbook {
+            purpose,
+            survivor: survivor.name().clone(),
+            lineage: Lineage {
+                cluster: inventory.etcd_id,
+                survivor: survivor.node.live.etcd.status.map(|status| status.member),
+            },
+            machines,
+            moved: targets.iter().flat_map(moved).collect(),
+            phases: self.phases,
+        };
+        Ok(Work { runbook, configs })
+    }
+}
+
+/// The editions that a step may send to its node.
+fn editions(step: &Step) -> Vec<Edition> {
+    use Edition::*;
+    match step {
+        Step::Configure { config, .. }
+        | Step::Try { config, .. }
+        | Step::Stage { config, .. }
+        | Step::Restart { config, .. }
+        | Step::Boot { config, .. } => vec![*config],
+        Step::Advertise { .. } => vec![Advertising],
+        Step::RebootAlone { .. } | Step::ShutDown { .. } => vec![Moved],
+        Step::Leave { .. } | Step::Join { .. } | Step::Empty { .. } | Step::Recover { .. } => {
+            vec![Demoted, Parked, Moved, MovedParked]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
+    let node = target.node;
+    Machine {
+        id: node.id.clone(),
+        from: node.address,
+        to: target.to(),
+        spare,
+        before: node.addresses.iter().map(|own| own.net).collect(),
+        after: target.addresses.clone(),
+        peers: target.peers(),
+        etcd_volume: if target.before().etcd_volume { Volume::Etcd } else { Volume::Ephemeral },
+        configs: BTreeMap::new(),
+        inherited: BTreeSet::new(),
+    }
+}
+
+/// The addresses of a node and of its VIPs that change, which a talosconfig may name.
+fn moved(target: &Target<'_>) -> Vec<(IpAddr, IpAddr)> {
+    let own = target.renumbered.iter().map(|(old, new)| (old.addr(), new.addr()));
+    let old_vips = target.before().links.iter().flat_map(|link| link.vips.iter().copied());
+    own.chain(old_vips.zip(target.vips())).filter(|(old, new)| old != new).collect()
+}

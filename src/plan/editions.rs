@@ -1,0 +1,120 @@
+//! The configs that a node passes through between its original and its final one.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use super::Target;
+use crate::cluster::{Node, Origin};
+use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
+use crate::mapping::Mapping;
+use crate::runbook::Edition;
+
+/// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
+const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
+
+impl Target<'_> {
+    pub(super) fn edition(&self, edition: Edition) -> Result<MachineConfig, ConfigError> {
+        let old_peers = Vec::from_iter(self.node.peers.iter().copied());
+        match edition {
+            Edition::Original => Ok(self.node.config.clone()),
+            Edition::Opened => self.base.with_firewall_of(&self.config),
+            Edition::Demoted => self.edition(Edition::Opened)?.as_control_plane(),
+            Edition::Parked => parked(self.edition(Edition::Opened)?),
+            Edition::Pinned => {
+                let mut config = self.edition(Edition::Opened)?;
+                if !old_peers.is_empty() {
+                    config = config.with_etcd_advertising(&old_peers, &[])?;
+                }
+                if !self.node.kubelet.is_empty() && self.before().kubelet_node_ips.is_empty() {
+                    config = config.with_kubelet_addresses(&self.node.kubelet)?;
+                }
+                Ok(config)
+            }
+            Edition::Bridged => {
+                let moving =
+                    || self.renumbered.iter().filter(|(old, new)| old.addr() != new.addr());
+                let is_moving = |net: IpNet| moving().any(|(old, _)| *old == net);
+                let pinned = without_leases(self.node, &self.edition(Edition::Pinned)?, is_moving)?;
+                moving().try_fold(pinned, |config, (old, new)| {
+                    config.with_address_beside(old.addr(), *new)
+                })
+            }
+            Edition::Advertising => {
+                let new_peers = Vec::from_iter(self.peers());
+                let both = Vec::from_iter(self.peers().union(&self.node.peers).copied());
+                self.edition(Edition::Bridged)?.with_etcd_advertising(&new_peers, &both)
+            }
+            Edition::Aside => self.aside(self.to()),
+            Edition::Forced => {
+                self.edition(Edition::Moved)?.with_etcd_flag("force-new-cluster", "true")
+            }
+            Edition::Moved => {
+                let config = self.config.with_firewall_of(&self.base)?;
+                // Whoever may boot without data must not be `init`; the final config may be again.
+                let config = if self.may_rejoin { config.as_control_plane()? } else { config };
+                self.detour
+                    .as_ref()
+                    .map_or(Ok(config.clone()), |endpoint| config.moved_to_endpoint(endpoint))
+            }
+            Edition::MovedParked => parked(self.edition(Edition::Moved)?),
+            Edition::Final => Ok(self.config.clone()),
+        }
+    }
+
+    /// The node as it is, but at another address. It keeps the old cluster endpoint, so a worker
+    /// still gets its certificate.
+    pub(super) fn aside(&self, address: IpAddr) -> Result<MachineConfig, ConfigError> {
+        let is_own = |net: IpNet| net.addr() == self.node.address;
+        let config = without_leases(self.node, &self.edition(Edition::Opened)?, is_own)?;
+        let pair = Mapping::from_addresses([(self.node.address, address)])
+            .map_err(|_| ConfigError::NoSuchAddress(address))?;
+        let config = rewrite(&config, &pair)?.config;
+        if self.node.is_control_plane() { parked(config) } else { Ok(config) }
+    }
+
+    /// A member whose etcd addresses stay.
+    pub(super) fn is_member_in_place(&self) -> bool {
+        self.is_member && self.peers() == self.node.peers
+    }
+}
+
+fn parked(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
+    config.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
+}
+
+/// Turns the chosen leases into static settings with the same values, along with all else that
+/// came with them.
+pub(super) fn without_leases(
+    node: &Node,
+    config: &MachineConfig,
+    is_chosen: impl Fn(IpNet) -> bool,
+) -> Result<MachineConfig, ConfigError> {
+    let leased =
+        node.addresses.iter().filter(|own| own.origin == Origin::Dhcp && is_chosen(own.net));
+    let leased: Vec<_> = leased.collect();
+    let mut config = config.clone();
+    for own in &leased {
+        let default_routes = node
+            .other_routes
+            .iter()
+            .filter(|route| route.destination.is_none() && route.link == own.link);
+        let others =
+            node.leases.iter().filter(|lease| leased.iter().all(|own| own.link != lease.link));
+        config = config.with_static_link(&StaticLink {
+            link: own.link.clone(),
+            address: own.net,
+            gateway: default_routes
+                .filter_map(|route| route.gateway)
+                .find(|gateway| own.net.contains(gateway)),
+            other_dhcp_links: others.map(|lease| lease.link.clone()).collect(),
+        })?;
+    }
+    if !leased.is_empty() && node.resolvers.origin == Origin::Dhcp {
+        config = config.with_nameservers(&node.resolvers.value)?;
+    }
+    if !leased.is_empty() && node.time_servers.origin == Origin::Dhcp {
+        config = config.with_ntp(&node.time_servers.value)?;
+    }
+    Ok(config)
+}

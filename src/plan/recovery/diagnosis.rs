@@ -1,0 +1,207 @@
+//! Works out what has happened to a cluster, from what etcd has stored and where the nodes are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::cluster::{Inventory, Member, MemberId, Node, NodeName};
+use crate::mapping::Mapping;
+use crate::text::list;
+
+/// What a copy of one member's data says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Salvage {
+    /// How far into the raft log the data goes.
+    pub index: u64,
+    pub revision: i64,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Symptom {
+    #[error(
+        "etcd has no quorum. Its members dial each other at the addresses in their member list, and changing that list takes quorum"
+    )]
+    NoQuorum,
+    #[error("{node} is at {}, but etcd lists it at {}", list(.actual), list(.listed))]
+    Readdressed { node: NodeName, listed: BTreeSet<IpAddr>, actual: BTreeSet<IpAddr> },
+    #[error("{node} has revision {revision}, {missing} behind {best}")]
+    Behind { node: NodeName, revision: i64, missing: i64, best: NodeName },
+    #[error("member {node} does not answer")]
+    Absent { node: NodeName },
+    #[error("{node} is a control plane but no member of etcd")]
+    Stray { node: NodeName },
+    #[error("{node} is a member, but its etcd does not serve")]
+    Stalled { node: NodeName },
+    #[error("{node} is a learner that Talos will no longer promote")]
+    StuckLearner { node: NodeName },
+    #[error("learner {member} never started, and keeps every other node from joining")]
+    DeadLearner { member: MemberId },
+    #[error("the old addresses cannot be brought back: {why}")]
+    NoWayBack { why: &'static str },
+}
+
+/// The members that count, and the node behind each.
+#[derive(Debug)]
+pub(super) struct Diagnosis<'a> {
+    /// A member with quorum, or else the one with the most data.
+    pub best: &'a Node,
+    pub has_quorum: bool,
+    pub members: Vec<(Member, Option<&'a Node>)>,
+}
+
+impl<'a> Diagnosis<'a> {
+    /// `None` if no node has data.
+    pub fn of(
+        inventory: &'a Inventory,
+        salvage: &BTreeMap<NodeName, Salvage>,
+        mapping: Option<&Mapping>,
+    ) -> Option<Self> {
+        let serving = inventory.control_planes().filter(|node| node.live.etcd.members.is_some());
+        let (best, members) = match serving.max_by_key(|node| node.live.etcd.is_leader()) {
+            Some(node) => (node, node.live.etcd.members.clone()?),
+            None => {
+                let saved = inventory
+                    .control_planes()
+                    .filter_map(|node| Some((node, salvage.get(&node.name)?)));
+                // Of equals, the first.
+                let (node, copy) =
+                    saved.min_by_key(|(_, copy)| std::cmp::Reverse((copy.revision, copy.index)))?;
+                (node, copy.members.clone())
+            }
+        };
+        let members = members.into_iter().map(|member| {
+            let node = node_of(&member, inventory, mapping);
+            (member, node)
+        });
+        Some(Self {
+            best,
+            has_quorum: best.live.etcd.members.is_some(),
+            members: members.collect(),
+        })
+    }
+
+    pub fn member_of(&self, node: &Node) -> Option<&Member> {
+        self.members
+            .iter()
+            .find(|(_, own)| own.is_some_and(|own| own.id == node.id))
+            .map(|(member, _)| member)
+    }
+
+    pub fn absent(&self) -> impl Iterator<Item = (NodeName, &Member)> {
+        let unseen = self.members.iter().filter(|(_, node)| node.is_none());
+        unseen.filter_map(|(member, _)| Some((member.name.clone()?, member)))
+    }
+
+    /// The members whose node no longer has the addresses that etcd lists.
+    pub fn readdressed(&self) -> impl Iterator<Item = (&Member, &'a Node)> {
+        let known = self.members.iter().filter_map(|(member, node)| Some((member, (*node)?)));
+        known.filter(|(member, node)| member.name.is_some() && member.peers != actual_peers(node))
+    }
+
+    pub fn symptoms(
+        &self,
+        inventory: &Inventory,
+        salvage: &BTreeMap<NodeName, Salvage>,
+    ) -> Vec<Symptom> {
+        let mut symptoms = Vec::from_iter((!self.has_quorum).then_some(Symptom::NoQuorum));
+        symptoms.extend(self.readdressed().map(|(member, node)| Symptom::Readdressed {
+            node: node.name.clone(),
+            listed: member.peers.clone(),
+            actual: actual_peers(node),
+        }));
+        symptoms.extend(self.absent().map(|(node, _)| Symptom::Absent { node }));
+        if !self.has_quorum {
+            let newest = salvage.get(&self.best.name).map_or(0, |copy| copy.revision);
+            let behind = salvage.iter().filter(|(_, copy)| copy.revision < newest);
+            symptoms.extend(behind.map(|(node, copy)| Symptom::Behind {
+                node: node.clone(),
+                revision: copy.revision,
+                missing: newest.saturating_sub(copy.revision),
+                best: self.best.name.clone(),
+            }));
+            return symptoms;
+        }
+        let has_started =
+            |node: &Option<&Node>| node.is_some_and(|node| node.live.etcd.status.is_some());
+        let dead =
+            self.members.iter().filter(|(member, node)| member.is_learner && !has_started(node));
+        symptoms.extend(dead.map(|(member, _)| Symptom::DeadLearner { member: member.id }));
+        symptoms.extend(inventory.control_planes().filter_map(|node| {
+            let (etcd, member, node) = (&node.live.etcd, self.member_of(node), node.name.clone());
+            match member {
+                Some(member) if member.is_learner && etcd.status.is_some() => {
+                    Some(Symptom::StuckLearner { node })
+                }
+                Some(member) if member.is_learner || !etcd.has_data => {
+                    Some(Symptom::Stray { node })
+                }
+                Some(_) => etcd.members.is_none().then_some(Symptom::Stalled { node }),
+                None => Some(Symptom::Stray { node }),
+            }
+        }));
+        symptoms
+    }
+}
+
+/// Calls each node by its name in etcd, where its hostname followed its address. Returns those
+/// names by the current ones. A rescue then makes them the hostnames again.
+pub fn restore_names(
+    inventory: &mut Inventory,
+    salvage: &mut BTreeMap<NodeName, Salvage>,
+    mapping: Option<&Mapping>,
+) -> BTreeMap<NodeName, NodeName> {
+    let members = Diagnosis::of(inventory, salvage, mapping)
+        .map(|diagnosis| diagnosis.members)
+        .unwrap_or_default();
+    let names =
+        members.into_iter().filter_map(|(member, node)| Some((node?.name.clone(), member.name?)));
+    let renamed: BTreeMap<_, _> = names.filter(|(now, before)| now != before).collect();
+    let restored = |name: &NodeName| renamed.get(name).unwrap_or(name).clone();
+    inventory.nodes.iter_mut().for_each(|node| node.name = restored(&node.name));
+    *salvage =
+        std::mem::take(salvage).into_iter().map(|(node, copy)| (restored(&node), copy)).collect();
+    renamed
+}
+
+/// What Talos wants etcd to advertise, unless that is left over from a filter that matches nothing.
+pub(super) fn actual_peers(node: &Node) -> BTreeSet<IpAddr> {
+    let is_real = !node.peers.is_empty() && node.peers.iter().all(|peer| node.holds(*peer));
+    if is_real { node.peers.clone() } else { [node.address].into() }
+}
+
+/// By member ID where etcd still answers; then by name; then by address, since a name may have
+/// followed the address.
+fn node_of<'a>(
+    member: &Member,
+    inventory: &'a Inventory,
+    mapping: Option<&Mapping>,
+) -> Option<&'a Node> {
+    let find = |is_it: &dyn Fn(&Node) -> bool| inventory.control_planes().find(|node| is_it(node));
+    let moved =
+        |peer: &IpAddr| mapping.and_then(|mapping| mapping.address(*peer)).map(|moved| moved.to);
+    find(&|node| node.live.etcd.status.is_some_and(|status| status.member == member.id))
+        .or_else(|| find(&|node| member.name.as_ref() == Some(&node.name)))
+        .or_else(|| {
+            find(&|node| member.peers.iter().filter_map(moved).any(|peer| node.holds(peer)))
+        })
+        .or_else(|| {
+            find(&|node| member.name.is_none() && member.peers.iter().any(|peer| node.holds(*peer)))
+        })
+}
+
+/// The groups of nodes that serve one etcd each. More than one is a split.
+pub(super) fn sides(inventory: &Inventory) -> Vec<Vec<NodeName>> {
+    let mut sides: Vec<(BTreeSet<MemberId>, Vec<NodeName>)> = Vec::new();
+    for node in inventory.control_planes() {
+        let Some(members) = &node.live.etcd.members else { continue };
+        let ids: BTreeSet<_> = members.iter().map(|member| member.id).collect();
+        match sides.iter_mut().find(|(known, _)| !known.is_disjoint(&ids)) {
+            Some((_, nodes)) => nodes.push(node.name.clone()),
+            None => sides.push((ids, vec![node.name.clone()])),
+        }
+    }
+    sides.into_iter().map(|(_, nodes)| nodes).collect()
+}

@@ -1,0 +1,67 @@
+//! Rescue for a cluster that still has quorum: one repair for each symptom.
+
+use super::Symptom;
+use super::diagnosis::Diagnosis;
+use crate::cluster::Inventory;
+use crate::plan::draft::Draft;
+use crate::runbook::Step;
+
+pub(super) fn draft(
+    draft: &mut Draft,
+    inventory: &Inventory,
+    diagnosis: &Diagnosis<'_>,
+    symptoms: &[Symptom],
+) {
+    let steps = |repair: &dyn Fn(&Symptom) -> Vec<Step>| {
+        symptoms.iter().flat_map(repair).collect::<Vec<_>>()
+    };
+    let reboot = |name: &_| {
+        let node = inventory.nodes.iter().find(|node| node.name == *name);
+        node.map(|node| Step::Reboot { node: node.name.clone(), boot: node.live.boot.clone() })
+    };
+    draft.phase(
+        "Correct the member list",
+        steps(&|symptom| match symptom {
+            Symptom::DeadLearner { member } => vec![Step::Evict { member: *member }],
+            Symptom::Absent { node } => diagnosis
+                .absent()
+                .filter(|(name, _)| name == node)
+                .map(|(_, member)| Step::Evict { member: member.id })
+                .collect(),
+            Symptom::Readdressed { node, .. } => vec![Step::Register { node: node.clone() }],
+            _ => Vec::new(),
+        }),
+    );
+    // A client URL changes only when etcd starts, and connections to a vanished address hang.
+    let is_stalled = |node: &_| {
+        symptoms
+            .iter()
+            .any(|symptom| matches!(symptom, Symptom::Stalled { node: own } if own == node))
+    };
+    let has_old_client_url = |name: &_| {
+        let mut members = diagnosis.readdressed();
+        members.any(|(member, node)| {
+            node.name == *name && !member.clients.iter().all(|client| node.holds(*client))
+        })
+    };
+    draft.phase(
+        "Bring the members back",
+        steps(&|symptom| match symptom {
+            Symptom::Stalled { node } => reboot(node).into_iter().collect(),
+            Symptom::StuckLearner { node } => {
+                vec![Step::Promote { node: node.clone() }, Step::Join { node: node.clone() }]
+            }
+            Symptom::Stray { node } => vec![Step::Join { node: node.clone() }],
+            _ => Vec::new(),
+        }),
+    );
+    draft.phase(
+        "Refresh the client URLs",
+        steps(&|symptom| match symptom {
+            Symptom::Readdressed { node, .. } if !is_stalled(node) && has_old_client_url(node) => {
+                [Step::Gate].into_iter().chain(reboot(node)).collect()
+            }
+            _ => Vec::new(),
+        }),
+    );
+}

@@ -1,0 +1,176 @@
+//! Plans for when things have gone wrong. They start from what the nodes show, not from what a
+//! run believed, and are carried out by the same steps as a move.
+
+mod diagnosis;
+mod mend;
+mod rescue;
+mod restore;
+mod rollback;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+pub use diagnosis::{Salvage, Symptom, restore_names};
+pub use rescue::{Rescue, rescue};
+pub use restore::restore;
+pub use rollback::rollback;
+
+use super::survivor::Endpoint;
+use super::{Finding, Pin, Plan, Target};
+use crate::cluster::{Inventory, Node, NodeName};
+use crate::config::MachineConfig;
+use crate::job::Consent;
+use crate::net::Url;
+use crate::runbook::{Edition, Machine, Runbook};
+
+/// One end of an earlier run, as a place to go to.
+#[derive(Clone, Debug)]
+pub struct Destination<'a> {
+    pub book: &'a Runbook,
+    /// `Original` or `Final`.
+    pub end: Edition,
+    /// Each machine's config at that end.
+    pub configs: BTreeMap<NodeName, MachineConfig>,
+    /// Every run so far, whose configs the nodes may still have.
+    pub history: Vec<&'a Runbook>,
+}
+
+impl Destination<'_> {
+    /// A node that the earlier run did not know stays as it is.
+    fn target<'n>(&self, inventory: &Inventory, node: &'n Node) -> Target<'n> {
+        let known = self.book.machines.iter().find(|(_, machine)| machine.id == node.id);
+        let Some((machine, config)) =
+            known.and_then(|(name, machine)| Some((machine, self.configs.get(name)?)))
+        else {
+            return unchanged(inventory, node);
+        };
+        let (addresses, main) = self.end_of(machine);
+        let counterpart = |address: IpAddr| match self.end {
+            Edition::Original => {
+                self.book.moved.iter().find(|(_, new)| **new == address).map(|(old, _)| *old)
+            }
+            _ => self.book.moved.get(&address).copied(),
+        };
+        let renumbered =
+            node.addresses.iter().filter(|own| !addresses.contains(&own.net)).filter_map(|own| {
+                let address = own.net.addr();
+                let wanted = [
+                    Some(address),
+                    counterpart(address),
+                    (address == node.address).then_some(main),
+                ];
+                let new = wanted
+                    .into_iter()
+                    .flatten()
+                    .find_map(|wanted| addresses.iter().find(|net| net.addr() == wanted))?;
+                Some((own.net, *new))
+            });
+        Target::toward(inventory, node, config.clone(), addresses.to_vec(), renumbered.collect())
+    }
+
+    fn end_of<'m>(&self, machine: &'m Machine) -> (&'m [ipnet::IpNet], IpAddr) {
+        if self.end == Edition::Original {
+            (&machine.before, machine.from)
+        } else {
+            (&machine.after, machine.to)
+        }
+    }
+
+    /// The machines of the earlier run that did not answer.
+    fn absent<'s>(
+        &'s self,
+        inventory: &'s Inventory,
+    ) -> impl Iterator<Item = (&'s NodeName, &'s Machine)> {
+        self.book
+            .machines
+            .iter()
+            .filter(|(_, machine)| inventory.nodes.iter().all(|node| node.id != machine.id))
+    }
+
+    /// Lets the new runbook recognise what earlier ones left behind, fenced machines included.
+    fn bequeath(&self, inventory: &Inventory, heir: &mut Runbook) {
+        for (name, machine) in self.absent(inventory) {
+            heir.machines
+                .insert(name.clone(), Machine { configs: BTreeMap::new(), ..machine.clone() });
+        }
+        for machine in heir.machines.values_mut() {
+            let past = self
+                .history
+                .iter()
+                .flat_map(|book| book.machines.values())
+                .filter(|past| past.id == machine.id);
+            machine.inherited = past.flat_map(|past| past.configs.values().copied()).collect();
+        }
+    }
+}
+
+fn unchanged<'n>(inventory: &Inventory, node: &'n Node) -> Target<'n> {
+    let addresses = node.addresses.iter().map(|own| own.net).collect();
+    Target::toward(inventory, node, node.config.clone(), addresses, Vec::new())
+}
+
+/// An old member that reip cannot reach may be alive, and would return as a second cluster.
+fn check_fences(
+    plan: &mut Plan<'_>,
+    inventory: &Inventory,
+    absent: BTreeSet<NodeName>,
+    consent: &Consent,
+) {
+    let why = |node: &NodeName| {
+        let missing = inventory.missing.iter().find(|missing| missing.name == *node);
+        missing.map_or("no answer at its addresses".into(), |missing| missing.error.clone())
+    };
+    let unfenced = absent.into_iter().filter(|node| !consent.fenced.contains(node));
+    plan.add(unfenced.map(|node| Finding::Unfenced { error: why(&node), node }));
+    let alive = inventory.nodes.iter().filter(|node| consent.fenced.contains(&node.name));
+    plan.add(alive.map(|node| Finding::FencedButUp { node: node.name.clone() }));
+}
+
+fn check_wipes<'t>(plan: &mut Plan<'_>, wiped: impl Iterator<Item = &'t Node>, consent: &Consent) {
+    let nodes: Vec<_> =
+        wiped.filter(|node| node.live.etcd.has_data).map(|node| node.name.clone()).collect();
+    plan.add((!consent.wipe && !nodes.is_empty()).then_some(Finding::NeedsWipe { nodes }));
+}
+
+/// The node's endpoint with another host.
+fn endpoint_at(target: &Target<'_>, address: IpAddr) -> Option<Url> {
+    let port = target.after().endpoint.as_ref()?.port().unwrap_or(443);
+    format!("https://{}", SocketAddr::new(address, port)).parse().ok()
+}
+
+/// Points joiners straight at the survivor until they are in. With Kubernetes down, a VIP, a name
+/// or a load balancer may not lead to it.
+fn lead_to(targets: &mut [Target<'_>], survivor: &NodeName, joins: impl Fn(&Target<'_>) -> bool) {
+    let Some(address) = targets.iter().find(|target| target.name() == survivor).map(Target::to)
+    else {
+        return;
+    };
+    let is_direct = |target| matches!(Endpoint::of(target, targets), Endpoint::Node(node) if node.name() == survivor);
+    let needs: Vec<_> = targets.iter().map(|target| joins(target) && !is_direct(target)).collect();
+    for (target, needs_detour) in targets.iter_mut().zip(needs) {
+        target.may_rejoin |= joins(target);
+        target.detour = endpoint_at(target, address).filter(|_| needs_detour);
+    }
+}
+
+/// Replaces a cluster endpoint that is the address of no node any more.
+fn repoint(
+    targets: &mut [Target<'_>],
+    heir: impl Fn(IpAddr) -> Option<IpAddr>,
+) -> Result<(), Box<Finding>> {
+    let replacement = |target| match Endpoint::of(target, targets) {
+        Endpoint::Outside(host) => endpoint_at(target, heir(host.address()?)?),
+        _ => None,
+    };
+    let replacements: Vec<_> = targets.iter().map(replacement).collect();
+    for (target, url) in targets.iter_mut().zip(replacements) {
+        if let Some(url) = url {
+            target.config = target
+                .config
+                .moved_to_endpoint(&url)
+                .map_err(|error| Finding::unwritable(target.node, &error))?;
+            target.pins.push(Pin::Endpoint(url));
+        }
+    }
+    Ok(())
+}

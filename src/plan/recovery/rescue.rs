@@ -1,0 +1,270 @@
+//! Rescue: for a cluster whose addresses have changed already. It takes the least destructive way
+//! that can work.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::diagnosis::{Diagnosis, actual_peers, sides};
+use super::{Salvage, Symptom, check_fences, check_wipes, lead_to, mend, repoint, unchanged};
+use crate::cluster::{Inventory, Node, NodeName};
+use crate::config::{ConfigError, MachineConfig};
+use crate::job::Consent;
+use crate::mapping::Mapping;
+use crate::plan::draft::Draft;
+use crate::plan::editions::without_leases;
+use crate::plan::strategy::common::{self, MANY, Workers, each};
+use crate::plan::{Finding, Options, Pin, Plan, Target, Work};
+use crate::runbook::{Edition, Purpose, Step};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rescue<'a> {
+    pub inventory: &'a Inventory,
+    /// What the copy of each member's data says.
+    pub salvage: &'a BTreeMap<NodeName, Salvage>,
+    pub mapping: Option<&'a Mapping>,
+    pub consent: &'a Consent,
+    /// Do not try the old addresses.
+    pub rebuild: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    Mend,
+    /// Lend each member its old address until quorum returns. Nothing is wiped or lost.
+    BringBack,
+    /// The most advanced member goes on alone, and the others are emptied and join it.
+    Rebuild,
+}
+
+pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
+    let Rescue { inventory, salvage, consent, .. } = request;
+    let mut plan = Plan::new(Purpose::Rescue, Options::default());
+    let sides = sides(inventory);
+    let diagnosis = Diagnosis::of(inventory, salvage, request.mapping).filter(|_| sides.len() < 2);
+    let Some(diagnosis) = diagnosis else {
+        plan.add([if sides.len() > 1 { Finding::Split { sides } } else { Finding::NoData }]);
+        return plan;
+    };
+    let mut symptoms = diagnosis.symptoms(inventory, salvage);
+    if symptoms.is_empty() {
+        return plan;
+    }
+    let way = match obstacle_to_bringing_back(inventory, &diagnosis) {
+        _ if diagnosis.has_quorum => Way::Mend,
+        _ if request.rebuild => Way::Rebuild,
+        _ if diagnosis.readdressed().next().is_none() => {
+            plan.add([Finding::NotAboutAddresses]);
+            return Plan { symptoms, ..plan };
+        }
+        None => Way::BringBack,
+        Some(why) => {
+            symptoms.push(Symptom::NoWayBack { why });
+            Way::Rebuild
+        }
+    };
+    let joins = |node: &Node| match way {
+        Way::Mend => symptoms.contains(&Symptom::Stray { node: node.name.clone() }),
+        Way::BringBack => false,
+        Way::Rebuild => node.is_control_plane() && node.id != diagnosis.best.id,
+    };
+    check_fences(&mut plan, inventory, diagnosis.absent().map(|(name, _)| name).collect(), consent);
+    check_wipes(&mut plan, inventory.nodes.iter().filter(|node| joins(node)), consent);
+    let unmatched = inventory
+        .control_planes()
+        .filter(|node| node.live.etcd.has_data && diagnosis.member_of(node).is_none());
+    plan.add(
+        unmatched
+            .filter(|_| !diagnosis.has_quorum)
+            .map(|node| Finding::Unmatched { node: node.name.clone() }),
+    );
+
+    match targets(inventory, &diagnosis, &joins) {
+        Ok(targets) => {
+            plan.adopt(work(inventory, &diagnosis, &symptoms, &targets, way));
+            plan.targets = targets;
+        }
+        Err(finding) => plan.add([*finding]),
+    }
+    Plan { symptoms, ..plan }
+}
+
+fn obstacle_to_bringing_back(
+    inventory: &Inventory,
+    diagnosis: &Diagnosis<'_>,
+) -> Option<&'static str> {
+    let nodes: Vec<_> = diagnosis.members.iter().filter_map(|(_, node)| *node).collect();
+    let on_link = |a: &Node, b: &Node| {
+        a.addresses.iter().any(|own| actual_peers(b).iter().any(|peer| own.net.contains(peer)))
+    };
+    let mut lent = diagnosis
+        .readdressed()
+        .flat_map(|(member, node)| member.peers.iter().filter(|old| !node.holds(**old)));
+    if nodes.iter().filter(|node| node.live.etcd.has_data).count() * 2 <= diagnosis.members.len() {
+        Some("too few members answer to make a quorum")
+    } else if !nodes.iter().all(|a| nodes.iter().all(|b| on_link(a, b))) {
+        Some("the members no longer share a link")
+    } else if lent.any(|old| {
+        inventory.occupied.contains(old)
+            || inventory.nodes.iter().any(|node| node.live.addresses.contains(old))
+    }) {
+        Some("another machine has one of them now")
+    } else {
+        None
+    }
+}
+
+/// Each node keeps its config, but for what the change of address broke.
+fn targets<'a>(
+    inventory: &'a Inventory,
+    diagnosis: &Diagnosis<'a>,
+    joins: &dyn Fn(&Node) -> bool,
+) -> Result<Vec<Target<'a>>, Box<Finding>> {
+    let mut targets = Vec::new();
+    for node in &inventory.nodes {
+        let mut target = unchanged(inventory, node);
+        if node.hostname.value.split('.').next() != Some(node.name.as_str()) {
+            target.base = node
+                .config
+                .with_hostname(node.name.as_str())
+                .map_err(|error| Finding::unwritable(node, &error))?;
+            target.config = target.base.clone();
+            target.pins.push(Pin::Hostname(node.name.to_string()));
+        }
+        if node.is_control_plane() && target.peers() != actual_peers(node) {
+            let peers = Vec::from_iter(actual_peers(node));
+            target.config = target
+                .config
+                .with_etcd_advertising(&peers, &peers)
+                .map_err(|error| Finding::unwritable(node, &error))?;
+            target.pins.push(Pin::EtcdAddress);
+        }
+        targets.push(target);
+    }
+    let heir = |endpoint: IpAddr| {
+        let (_, node) =
+            diagnosis.members.iter().find(|(member, _)| member.peers.contains(&endpoint))?;
+        Some(node.unwrap_or(diagnosis.best).address)
+    };
+    repoint(&mut targets, heir)?;
+    lead_to(&mut targets, &diagnosis.best.name, |target| joins(target.node));
+    Ok(targets)
+}
+
+fn work(
+    inventory: &Inventory,
+    diagnosis: &Diagnosis<'_>,
+    symptoms: &[Symptom],
+    all: &[Target<'_>],
+    way: Way,
+) -> Result<Work, Box<Finding>> {
+    let mut draft = Draft::default();
+    let control_planes = all.iter().filter(|target| target.node.is_control_plane());
+    let (best, others): (Vec<_>, Vec<_>) =
+        control_planes.partition(|target| target.node.id == diagnosis.best.id);
+    let best = *best.first().ok_or(Finding::NoData)?;
+    let node = || best.name().clone();
+    match way {
+        Way::Mend => {
+            mend::draft(&mut draft, inventory, diagnosis, symptoms);
+            let settled = others.iter().chain([&best]).filter(|target| !target.may_rejoin);
+            draft.phase("Update the members", settled.filter_map(|target| common::update(target)));
+        }
+        Way::BringBack => {
+            bring_back(&mut draft, diagnosis, others.into_iter().chain([best]).collect())?
+        }
+        Way::Rebuild => {
+            // The flag acts at every start, so it is gone again before anyone joins.
+            let forced = [Step::Boot { node: node(), config: Edition::Forced }, Step::Gate];
+            let unforced = [Step::Restart { node: node(), config: Edition::Moved }, Step::Gate];
+            draft
+                .phase("Rebuild from the most advanced member", forced.into_iter().chain(unforced));
+            draft.phase("Grow etcd", each(&others, |node| Step::Join { node }));
+        }
+    }
+    Workers::of(all, Options::default()).finish(&mut draft);
+    common::close(&mut draft, all);
+    let mut work = draft.finish(Purpose::Rescue, inventory, all, best)?;
+    work.runbook.lineage.survivor = diagnosis.member_of(best.node).map(|member| member.id);
+    Ok(work)
+}
+
+/// With quorum back, Talos registers the new addresses itself, and the old ones can go again.
+fn bring_back(
+    draft: &mut Draft,
+    diagnosis: &Diagnosis<'_>,
+    members: Vec<&Target<'_>>,
+) -> Result<(), Box<Finding>> {
+    let old: BTreeSet<_> =
+        diagnosis.members.iter().flat_map(|(member, _)| member.peers.iter().copied()).collect();
+    for target in &members {
+        let listed =
+            diagnosis.member_of(target.node).map(|member| member.peers.clone()).unwrap_or_default();
+        let (new, both) = (
+            Vec::from_iter(target.peers()),
+            Vec::from_iter(target.peers().union(&listed).copied()),
+        );
+        let pinned = target
+            .edition(Edition::Pinned)
+            .and_then(|config| config.with_etcd_advertising(&new, &both));
+        draft.provide(
+            target,
+            Edition::Bridged,
+            pinned.clone().and_then(|config| lend(target.node, &config, &listed, &old)),
+        )?;
+        draft.provide(target, Edition::Pinned, pinned)?;
+    }
+    let trials = members.iter().map(|target| Step::Try {
+        node: target.name().clone(),
+        config: Edition::Bridged,
+        via: target.to(),
+    });
+    let bound = members.iter().filter(|target| !target.listens_everywhere());
+    let reboots = bound.map(|target| Step::Reboot {
+        node: target.name().clone(),
+        boot: target.node.live.boot.clone(),
+    });
+
+    draft.phase_at_once(
+        "Hold the current addresses",
+        MANY,
+        each(&members, |node| Step::Configure { node, config: Edition::Pinned }),
+    );
+    draft.phase_at_once("Bring the old addresses back", MANY, trials);
+    draft.phase_at_once("Make etcd listen on them", MANY, reboots);
+    draft.phase("Regain quorum", [Step::Gate]);
+    draft.phase(
+        "Drop the old addresses",
+        each(&members, |node| Step::Restart { node, config: Edition::Moved }),
+    );
+    Ok(())
+}
+
+/// Adds a member's old addresses in the narrowest subnet that holds those of all members, since
+/// whatever else lies in that subnet is out of the node's reach meanwhile.
+fn lend(
+    node: &Node,
+    config: &MachineConfig,
+    own: &BTreeSet<IpAddr>,
+    all: &BTreeSet<IpAddr>,
+) -> Result<MachineConfig, ConfigError> {
+    let mut config = without_leases(node, config, |net| net.addr() == node.address)?;
+    for address in own.iter().filter(|address| !node.holds(**address)) {
+        let present = node.addresses.iter().map(|own| own.net).find(|net| net.contains(address));
+        let family = all.iter().filter(|other| other.is_ipv4() == address.is_ipv4());
+        let lengths = (0..=IpNet::from(*address).max_prefix_len() - 2)
+            .rev()
+            .filter(|length| present.is_none_or(|net| net.prefix_len() == *length));
+        let holds_all = |net: &IpNet| {
+            family.clone().all(|other| {
+                net.contains(other) && ![net.network(), net.broadcast()].contains(other)
+            })
+        };
+        let net = lengths
+            .filter_map(|length| IpNet::new(*address, length).ok())
+            .find(|net| present.is_some() || holds_all(net));
+        config = config.with_address_beside(node.address, net.unwrap_or((*address).into()))?;
+    }
+    Ok(config)
+}

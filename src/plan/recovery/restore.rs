@@ -1,0 +1,96 @@
+//! Restore: every old member is emptied or known to be off; then one node starts from the
+//! snapshot and the others join it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::{Destination, check_fences, check_wipes, lead_to, repoint, unchanged};
+use crate::cluster::{Inventory, NodeName};
+use crate::job::Consent;
+use crate::plan::draft::Draft;
+use crate::plan::strategy::common::{self, MANY, Workers, each};
+use crate::plan::survivor::Endpoint;
+use crate::plan::{Finding, Options, Plan, Target, Work};
+use crate::runbook::{Lineage, Purpose, Step};
+
+/// `members` are those that the snapshot and the nodes' own data know of. Without a
+/// `destination`, the nodes stay where they are.
+pub fn restore<'a>(
+    inventory: &'a Inventory,
+    destination: Option<&Destination<'_>>,
+    members: &BTreeMap<NodeName, BTreeSet<IpAddr>>,
+    consent: &Consent,
+) -> Plan<'a> {
+    let mut plan = Plan::new(Purpose::Restore, Options::default());
+    let mut absent = members.clone();
+    absent.retain(|name, _| inventory.nodes.iter().all(|node| node.name != *name));
+    for (name, machine) in
+        destination.into_iter().flat_map(|destination| destination.absent(inventory))
+    {
+        absent.entry(name.clone()).or_default().extend(machine.addresses());
+    }
+    check_fences(&mut plan, inventory, absent.keys().cloned().collect(), consent);
+    check_wipes(&mut plan, inventory.control_planes(), consent);
+
+    let target = |node| {
+        destination.map_or_else(
+            || unchanged(inventory, node),
+            |destination| destination.target(inventory, node),
+        )
+    };
+    let mut targets: Vec<_> = inventory.nodes.iter().map(target).collect();
+    plan.adopt(work(inventory, &mut targets, &absent.into_values().flatten().collect()));
+    if let (Some(work), Some(destination)) = (&mut plan.work, destination) {
+        destination.bequeath(inventory, &mut work.runbook);
+    }
+    plan.targets = targets;
+    plan
+}
+
+fn work(
+    inventory: &Inventory,
+    targets: &mut [Target<'_>],
+    lost: &BTreeSet<IpAddr>,
+) -> Result<Work, Box<Finding>> {
+    let is_endpoint = |target: &Target<'_>| matches!(Endpoint::of(target, targets), Endpoint::Node(node) if node.name() == target.name());
+    let control_planes = targets.iter().filter(|target| target.node.is_control_plane());
+    let first = control_planes
+        .min_by_key(|target| (target.node.live.etcd.has_data, !is_endpoint(target)))
+        .ok_or(Finding::NoQuorum)?;
+    let (name, address) = (first.name().clone(), first.to());
+    repoint(targets, |endpoint| lost.contains(&endpoint).then_some(address))?;
+    lead_to(targets, &name, |target| target.node.is_control_plane());
+
+    let all = &*targets;
+    let control_planes: Vec<_> =
+        all.iter().filter(|target| target.node.is_control_plane()).collect();
+    let (first, others): (Vec<_>, Vec<_>) =
+        control_planes.iter().partition(|target| *target.name() == name);
+    let first = *first.first().ok_or(Finding::NoQuorum)?;
+    let workers = Workers::of(all, Options::default());
+
+    let mut draft = Draft::default();
+    common::open(&mut draft, all);
+    workers.stage(&mut draft);
+    draft.phase_at_once(
+        "Empty the old members",
+        MANY,
+        each(&control_planes, |node| Step::Empty { node }),
+    );
+    draft.phase("Your turn", common::operator(all, first, None));
+    draft.phase("Restore etcd", [Step::Recover { node: name }, Step::Gate]);
+    draft.phase("Grow etcd", each(&others, |node| Step::Join { node }));
+    workers.finish(&mut draft);
+    // Revisions start again from the snapshot's, so a watcher would wait for ones that never come.
+    let unbooted: Vec<_> = workers.all().filter(|worker| !worker.needs_reboot).collect();
+    draft.phase_at_once(
+        "Restart what watches etcd",
+        MANY,
+        each(&unbooted, |node| Step::RestartKubelet { node }),
+    );
+    common::close(&mut draft, all);
+
+    let mut work = draft.finish(Purpose::Restore, inventory, all, first)?;
+    work.runbook.lineage = Lineage::default();
+    Ok(work)
+}

@@ -1,0 +1,82 @@
+//! Scale down: a lone member needs nobody's vote to change its address.
+//!
+//! Where no etcd address changes nobody leaves, and this is a rolling update of the configs.
+
+use super::common::{self, Workers, each};
+use super::turns::Turns;
+use crate::cluster::Inventory;
+use crate::plan::draft::Draft;
+use crate::plan::survivor::Roles;
+use crate::plan::{Finding, Options, Target};
+use crate::runbook::{Edition, Step};
+
+pub(super) fn draft<'t, 'a>(
+    inventory: &'t Inventory,
+    all: &'t [Target<'a>],
+    roles: &Roles<'t, 'a>,
+    options: Options,
+) -> Result<Draft, Box<Finding>> {
+    let mut draft = Draft::default();
+    let Roles { survivor, staying, leaving } = roles;
+    let node = || survivor.name().clone();
+    let survivor_moves = !survivor.is_member_in_place();
+    let mut turns = Turns::new(inventory, all, options.spare);
+    let workers = Workers::of(all, options).except(|worker| turns.involves(worker));
+    let snapshot = || survivor.node.live.etcd.is_serving().then(|| Step::Snapshot { node: node() });
+
+    draft.phase("Back up", snapshot());
+    common::open(&mut draft, all);
+
+    // Find out now, while nothing is lost, whether the new network works.
+    let mut movers =
+        staying.iter().chain(leaving).copied().chain(workers.all()).filter(|target| target.moves());
+    let scout = movers
+        .find(|target| turns.holder(target).is_none())
+        .filter(|_| survivor_moves || !options.carry);
+    draft.phase(
+        "Try the new network",
+        scout.into_iter().flat_map(|scout| common::bridge(scout, options)),
+    );
+
+    let leaves = each(leaving, |node| Step::Leave { node });
+    draft.phase(
+        "Shrink etcd",
+        leaves.chain(snapshot().filter(|_| survivor_moves && !leaving.is_empty())),
+    );
+    workers.stage(&mut draft);
+
+    if options.carry {
+        // With its new URL registered, the survivor may boot at the same moment as the joiners.
+        draft.phase(
+            "Register the new address",
+            survivor_moves.then(|| Step::Advertise { node: node() }),
+        );
+        let rest = leaving.iter().copied().chain(workers.all()).filter(|target| target.moves());
+        common::carry(&mut draft, all, survivor_moves.then_some(*survivor), rest.collect());
+    } else {
+        draft.phase("Your turn", common::operator(all, survivor, None));
+    }
+
+    if !survivor_moves {
+        draft.phase(
+            "Update the members",
+            staying.iter().rev().filter_map(|member| common::update(member)),
+        );
+    } else if options.carry {
+        draft
+            .phase("Start etcd", [Step::Boot { node: node(), config: Edition::Moved }, Step::Gate]);
+    } else {
+        let room = turns.clear_the_way_for(survivor, &mut draft)?;
+        draft.phase("Make room", room);
+        draft.phase("Move etcd", [Step::RebootAlone { node: node() }, Step::Gate]);
+    }
+
+    let rest = leaving.iter().copied().chain(
+        all.iter().filter(|target| !target.node.is_control_plane() && turns.involves(target)),
+    );
+    let steps = turns.in_order(rest.collect(), &mut draft)?;
+    draft.phase("Grow etcd", steps);
+    workers.finish(&mut draft);
+    common::close(&mut draft, all);
+    Ok(draft)
+}

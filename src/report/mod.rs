@@ -1,0 +1,33 @@
+//! How plans, progress and states read to a person, and to a program.
+
+mod draft;
+mod plan;
+mod progress;
+mod status;
+mod table;
+
+pub use draft::mapping_draft;
+pub use plan::PlanReport;
+pub use progress::Reporter;
+pub use status::StatusReport;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::verify::{Check, Outcome};
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GOOD: Style = AnsiColor::Green.on_default().bold();
+const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+const BAD: Style = AnsiColor::Red.on_default().bold();
+
+impl std::fmt::Display for Check {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (style, word) = match self.outcome {
+            Outcome::Passed => (GOOD, "ok"),
+            Outcome::Unproven => (DOUBTFUL, "unproven"),
+            Outcome::Failed => (BAD, "FAILED"),
+        };
+        write!(f, "{style}{word}{style:#} {} {DIM}({}){DIM:#}", self.claim, self.detail)
+    }
+}

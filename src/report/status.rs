@@ -1,0 +1,190 @@
+//! Where a run and its cluster stand: what `status` shows, and every stop.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::BOLD;
+use super::table::table;
+use crate::cluster::{Cluster, Etcd, NodeName, Service, Sight, View};
+use crate::job::Job;
+use crate::runbook::{Edition, Machine, Purpose, Runbook};
+use crate::state::State;
+use crate::text::{count, list};
+
+#[derive(Debug, Serialize)]
+pub struct StatusReport {
+    cluster: Cluster,
+    purpose: Purpose,
+    finished: bool,
+    steps: usize,
+    steps_done: usize,
+    next_step: Option<String>,
+    /// Why reip last exited.
+    stopped_because: Option<String>,
+    nodes: Vec<NodeRow>,
+    /// Whether some member serves with quorum.
+    quorum: bool,
+    /// The nodes that are known to hold etcd's data.
+    copies: Vec<NodeName>,
+    snapshot: Option<SnapshotRow>,
+}
+
+#[derive(Debug, Serialize)]
+struct NodeRow {
+    name: NodeName,
+    /// Those of its old and new addresses that it has. Empty if it does not answer.
+    addresses: Vec<IpAddr>,
+    config: Option<String>,
+    staged: Option<String>,
+    state: String,
+}
+
+#[derive(Debug, Serialize)]
+struct SnapshotRow {
+    file: PathBuf,
+    taken: Timestamp,
+    keys: u64,
+}
+
+impl StatusReport {
+    pub fn new(state: &State<Runbook>, folder: &Path, view: &View) -> Self {
+        let (run, book) = (&state.run, &state.run.plan);
+        let etcds = || view.iter().filter_map(|(node, sight)| Some((node, &sight.live()?.etcd)));
+        let listed = etcds().find_map(|(_, etcd)| etcd.members.as_ref());
+        let is_member = |node: &NodeName| {
+            listed.is_none_or(|members| {
+                members.iter().any(|member| member.name.as_ref() == Some(node))
+            })
+        };
+        let row = |(name, machine)| Some(NodeRow::new(name, machine, view.get(name)?));
+        Self {
+            cluster: state.cluster.clone(),
+            purpose: book.purpose,
+            finished: run.is_finished(),
+            steps: book.steps().count(),
+            steps_done: run.done().len(),
+            next_step: run.next_step().map(|(number, step)| format!("{number}. {step}")),
+            stopped_because: run.handed_over().map(str::to_owned),
+            nodes: book.machines.iter().filter_map(row).collect(),
+            quorum: listed.is_some(),
+            copies: etcds()
+                .filter(|(node, etcd)| etcd.has_data && is_member(node))
+                .map(|(node, _)| node.clone())
+                .collect(),
+            snapshot: state.baselines().next_back().map(|backup| SnapshotRow {
+                file: folder.join(&backup.file),
+                taken: backup.taken,
+                keys: backup.keys,
+            }),
+        }
+    }
+
+    /// For a stop, whose reason has just been given.
+    pub fn without_reason(self) -> Self {
+        Self { stopped_because: None, ..self }
+    }
+
+    fn data(&self) -> String {
+        let on_nodes = match (self.quorum, self.copies.as_slice()) {
+            (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
+            (false, []) => {
+                "etcd is down. No member answers; reip has not erased the data of the last one."
+                    .into()
+            }
+            (false, copies) => {
+                format!("etcd is down, and its data is on the disk of {}.", list(copies))
+            }
+        };
+        match &self.snapshot {
+            Some(SnapshotRow { file, taken, keys }) => {
+                format!(
+                    "{on_nodes} The snapshot of {taken:.0} ({}) is {}.",
+                    count(*keys, "key"),
+                    file.display()
+                )
+            }
+            None => on_nodes,
+        }
+    }
+}
+
+impl NodeRow {
+    fn new(name: &NodeName, machine: &Machine, sight: &Sight) -> Self {
+        let state = match sight {
+            Sight::Silent(error) => format!("silent ({error})"),
+            Sight::Stranger(address) => format!("another machine answers at {address}"),
+            Sight::Up(live) if machine.is_control_plane() => {
+                format!("etcd {}", describe(&live.etcd))
+            }
+            Sight::Up(_) => "up".into(),
+        };
+        // Where several editions are the same text, the ends of the journey are the best names.
+        let edition = |digest| {
+            let preferred = [Edition::Final, Edition::Original]
+                .into_iter()
+                .chain(machine.configs.keys().copied());
+            let mut matching = preferred.filter(|edition| machine.is(digest, &[*edition]));
+            matching.next().map_or("unknown".into(), |edition| edition.to_string())
+        };
+        let live = sight.live();
+        Self {
+            name: name.clone(),
+            addresses: machine
+                .addresses()
+                .into_iter()
+                .filter(|address| live.is_some_and(|live| live.addresses.contains(address)))
+                .collect(),
+            config: live.map(|live| edition(live.running)),
+            staged: live
+                .filter(|live| live.next_boot() != live.running)
+                .map(|live| edition(live.next_boot())),
+            state,
+        }
+    }
+}
+
+fn describe(etcd: &Etcd) -> &'static str {
+    match etcd.service {
+        _ if etcd.members.is_some() && etcd.is_leader() => "leader",
+        _ if etcd.members.is_some() => "voter",
+        _ if etcd.status.is_some_and(|status| status.is_learner) => "learner",
+        Service::Running | Service::Healthy => "without quorum",
+        _ if etcd.has_data => "stopped, with data",
+        Service::Preparing => "asking to join",
+        Service::Waiting | Service::Ended => "out, without data",
+    }
+}
+
+impl fmt::Display for StatusReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let progress = if self.finished {
+            "finished".into()
+        } else {
+            format!("{} of {} steps done", self.steps_done, self.steps)
+        };
+        writeln!(
+            f,
+            "{BOLD}The {} of cluster {}{BOLD:#}: {progress}",
+            self.purpose, self.cluster.name
+        )?;
+        self.next_step.as_ref().map_or(Ok(()), |step| writeln!(f, "At step {step}"))?;
+        self.stopped_because.as_ref().map_or(Ok(()), |reason| writeln!(f, "Stopped: {reason}"))?;
+        let row = |node: &NodeRow| {
+            let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
+            [
+                node.name.to_string(),
+                list(&node.addresses),
+                or_dash(&node.config),
+                or_dash(&node.staged),
+                node.state.clone(),
+            ]
+        };
+        writeln!(f)?;
+        table(f, ["NODE", "ADDRESS", "CONFIG", "NEXT BOOT", "STATE"], self.nodes.iter().map(row))?;
+        writeln!(f, "\n{BOLD}Data:{BOLD:#} {}", self.data())
+    }
+}

@@ -1,0 +1,138 @@
+//! The single calls that steps ask for.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Edition;
+use crate::cluster::{MemberId, NodeName};
+use crate::job::{self, Weight};
+use crate::net::Host;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "kebab-case")]
+pub enum Action {
+    Snapshot {
+        node: NodeName,
+    },
+    /// In force at once, and saved.
+    Apply {
+        node: NodeName,
+        config: Edition,
+    },
+    /// Saved for the next boot.
+    Stage {
+        node: NodeName,
+        config: Edition,
+    },
+    /// In force at once; reverts unless confirmed.
+    Try {
+        node: NodeName,
+        config: Edition,
+    },
+    /// Saves a tried config over a new connection to `via`, which proves that path.
+    Confirm {
+        node: NodeName,
+        config: Edition,
+        via: IpAddr,
+    },
+    CheckTime {
+        node: NodeName,
+        servers: Vec<Host>,
+    },
+    Forfeit {
+        node: NodeName,
+    },
+    Leave {
+        node: NodeName,
+    },
+    Remove {
+        member: MemberId,
+        through: NodeName,
+    },
+    /// Needs direct access to etcd.
+    Promote {
+        member: MemberId,
+        through: NodeName,
+    },
+    Reboot {
+        node: NodeName,
+    },
+    ShutDown {
+        node: NodeName,
+    },
+    /// Erases the volume that holds etcd's data, and reboots.
+    Wipe {
+        node: NodeName,
+    },
+    /// Needs direct access to etcd.
+    SetPeers {
+        member: MemberId,
+        peers: BTreeSet<IpAddr>,
+        through: NodeName,
+    },
+    Reach {
+        from: NodeName,
+        node: NodeName,
+        at: IpAddr,
+    },
+    /// Stores the snapshot that is being restored on the node.
+    Upload {
+        node: NodeName,
+    },
+    /// Starts etcd from the uploaded snapshot.
+    Bootstrap {
+        node: NodeName,
+    },
+    RestartKubelet {
+        node: NodeName,
+    },
+    Verify,
+    UpdateTalosconfig,
+}
+
+impl job::Action for Action {
+    fn weight(&self) -> Weight {
+        match self {
+            Self::Snapshot { .. } | Self::CheckTime { .. } | Self::Reach { .. } | Self::Verify => {
+                Weight::Reading
+            }
+            Self::Remove { .. }
+            | Self::Wipe { .. }
+            | Self::Bootstrap { .. }
+            | Self::Stage { config: Edition::Parked | Edition::MovedParked, .. } => Weight::Grave,
+            _ => Weight::Changing,
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Snapshot { node } => write!(f, "downloading a snapshot from {node}"),
+            Self::Apply { node, config } => write!(f, "applying the {config} config to {node}"),
+            Self::Stage { node, config } => write!(f, "staging the {config} config on {node}"),
+            Self::Try { node, config } => write!(f, "trying the {config} config on {node}"),
+            Self::Confirm { node, config, via } => {
+                write!(f, "confirming the {config} config of {node} through {via}")
+            }
+            Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
+            Self::Forfeit { node } => write!(f, "moving leadership away from {node}"),
+            Self::Leave { node } => write!(f, "having {node} leave etcd"),
+            Self::Remove { member, .. } => write!(f, "removing member {member}"),
+            Self::Promote { member, .. } => write!(f, "promoting learner {member}"),
+            Self::Reboot { node } => write!(f, "rebooting {node}"),
+            Self::ShutDown { node } => write!(f, "shutting down {node}"),
+            Self::Wipe { node } => write!(f, "wiping the etcd volume of {node}"),
+            Self::SetPeers { member, .. } => write!(f, "setting the peer URLs of member {member}"),
+            Self::Reach { from, at, .. } => write!(f, "having {from} call {at}"),
+            Self::Upload { node } => write!(f, "uploading the snapshot to {node}"),
+            Self::Bootstrap { node } => write!(f, "starting etcd from the snapshot on {node}"),
+            Self::RestartKubelet { node } => write!(f, "restarting the kubelet on {node}"),
+            Self::Verify => f.write_str("verifying"),
+            Self::UpdateTalosconfig => f.write_str("updating the talosconfig"),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Bringing control planes back into etcd.
+
+use super::{GRACE, Goal, Situation, act, wait};
+use crate::cluster::{Member, NodeName, Service};
+use crate::runbook::{Action, Edition, Obstacle};
+
+impl Situation<'_> {
+    pub(super) fn joined(&self, node: &NodeName) -> Goal {
+        let live = self.up(node)?;
+        let has_moved = self.has_booted(node, Edition::Moved)?;
+        match self.member(node)? {
+            Some(learner) if learner.is_learner => self.promoted(node, learner),
+            Some(voter) if !live.etcd.has_data => self.remove(voter),
+            Some(_) if has_moved => {
+                self.caught_up(node)?;
+                self.registered(node)
+            }
+            Some(_) => self.parked(node),
+            None if live.etcd.has_data => self.cleared(node),
+            None if has_moved && live.etcd.service != Service::Ended => self.asking(node),
+            None => self.launched(node),
+        }
+    }
+
+    /// A node without data joins by itself as it boots.
+    fn launched(&self, node: &NodeName) -> Goal {
+        self.gate()?;
+        self.saved(node, Edition::Moved)?;
+        act(Action::Reboot { node: node.clone() })
+    }
+
+    fn asking(&self, node: &NodeName) -> Goal {
+        // Talos resolves the cluster endpoint only at boot, so a mended one needs another.
+        if self.memory.handed_over && self.memory.recent.is_empty() {
+            return self.launched(node);
+        }
+        self.has_clock(node)?;
+        // etcd takes one learner at a time, so whoever is ahead in the queue comes first.
+        self.whole()?;
+        wait(Obstacle::Joining { node: node.clone(), note: self.up(node)?.etcd.note.clone() })
+    }
+
+    /// Never holds: once the learner is a voter, its caller takes another path.
+    ///
+    /// A learner promotes itself, but only for ten minutes and not across a reboot. One that has
+    /// data must never be rebooted: it may be half a directory.
+    pub(super) fn promoted(&self, node: &NodeName, learner: &Member) -> Goal {
+        let etcd = &self.up(node)?.etcd;
+        if etcd.status.is_some() && self.is_overdue() {
+            return self.promote(learner);
+        }
+        let is_down = matches!(etcd.service, Service::Waiting | Service::Ended);
+        if is_down && self.memory.waited >= GRACE {
+            return self.remove(learner);
+        }
+        wait(Obstacle::Learner { member: learner.id })
+    }
+
+    /// Without port 2379 a learner cannot be promoted, only replaced.
+    pub(super) fn promote(&self, learner: &Member) -> Goal {
+        let promote = Action::Promote { member: learner.id, through: self.book.survivor.clone() };
+        let is_in_vain = self.memory.recently_sent(&promote) > 2 && self.consent.wipe;
+        if is_in_vain { self.remove(learner) } else { act(promote) }
+    }
+}

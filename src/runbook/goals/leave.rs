@@ -1,0 +1,100 @@
+//! Taking control planes out of etcd, and keeping them out.
+//!
+//! A node that has left rejoins on any reboot. If that fell between the survivor's move and the
+//! update of its peer URL, the join would fail in the way that ends in a second cluster. So each
+//! node is parked as it leaves.
+
+use super::{Goal, Situation, act, ask, wait};
+use crate::cluster::{Live, Member, NodeName, Service};
+use crate::runbook::{Action, Edition, Obstacle};
+
+const PARKED: &[Edition] = &[Edition::Parked, Edition::Aside, Edition::MovedParked];
+
+impl Situation<'_> {
+    pub(super) fn parked(&self, node: &NodeName) -> Goal {
+        let live = self.up(node)?;
+        if self.is_idle(node)? {
+            return self.stays_out(node);
+        }
+        if !live.etcd.has_data && self.up(&self.book.survivor)?.etcd.status.is_none() {
+            return self.called_off(node);
+        }
+        match self.member(node)? {
+            Some(learner) if learner.is_learner => self.promoted(node, learner),
+            Some(voter) => self.left(node, live, voter),
+            None if live.etcd.has_data => self.cleared(node),
+            // It is about to join. Letting it finish and leave again is cleaner than cutting in.
+            None if !self.is_overdue() => {
+                wait(Obstacle::Joining { node: node.clone(), note: live.etcd.note.clone() })
+            }
+            None => self.called_off(node),
+        }
+    }
+
+    /// For a restore, where there is no cluster to leave.
+    pub(super) fn emptied(&self, node: &NodeName) -> Goal {
+        if self.up(node)?.etcd.has_data {
+            return self.cleared(node);
+        }
+        if self.is_idle(node)? { self.stays_out(node) } else { self.called_off(node) }
+    }
+
+    /// The survivor is the only member, and will remain so.
+    pub(super) fn alone(&self) -> Goal {
+        let survivor = &self.book.survivor;
+        let others =
+            self.book.control_planes().map(|(node, _)| node).filter(|node| *node != survivor);
+        others.filter(|node| !self.is_fenced(node)).try_for_each(|node| self.parked(node))?;
+        // Nobody else has data, so a survivor whose etcd is down has no quorum to lose.
+        let listed = self.up(survivor)?.etcd.members.as_deref().unwrap_or_default();
+        if listed.len() > 1 { self.whole() } else { Ok(()) }
+    }
+
+    /// It has no data, and its etcd will not start during this boot.
+    fn is_idle(&self, node: &NodeName) -> Goal<bool> {
+        let live = self.up(node)?;
+        let is_off =
+            live.etcd.service == Service::Ended || self.machine(node)?.is(live.running, PARKED);
+        Ok(is_off && !live.etcd.has_data)
+    }
+
+    /// Its next boot is parked, on whichever network it is now.
+    fn stays_out(&self, node: &NodeName) -> Goal {
+        let (machine, live) = (self.machine(node)?, self.up(node)?);
+        if machine.is(live.running, PARKED) && machine.is(live.next_boot(), PARKED) {
+            return Ok(());
+        }
+        let has_moved = machine.is(live.running, &[Edition::Moved, Edition::MovedParked]);
+        self.saved(node, if has_moved { Edition::MovedParked } else { Edition::Parked })
+    }
+
+    /// Only a reboot stops a node that is asking to join.
+    fn called_off(&self, node: &NodeName) -> Goal {
+        self.stays_out(node)?;
+        act(Action::Reboot { node: node.clone() })
+    }
+
+    fn left(&self, node: &NodeName, live: &Live, member: &Member) -> Goal {
+        if !live.etcd.has_data {
+            return self.remove(member);
+        }
+        if !self.machine(node)?.is(live.running, &[Edition::Moved]) {
+            self.saved(node, Edition::Demoted)?;
+        }
+        self.whole()?;
+        self.follower(node)?;
+        act(Action::Leave { node: node.clone() })
+    }
+
+    /// Empties a node that has data but is no member: its Leave was cut off, or its join failed.
+    /// Such data may start a cluster of its own, so the node is parked before anyone is asked.
+    pub(super) fn cleared(&self, node: &NodeName) -> Goal {
+        self.stays_out(node)?;
+        let (is_cluster, node) = (self.up(node)?.etcd.members.is_some(), node.clone());
+        match self.consent.wipe {
+            true => act(Action::Wipe { node }),
+            false if is_cluster => ask(Obstacle::SecondCluster { node }),
+            false => ask(Obstacle::Stranded { node }),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! What each step asks for next, given what the nodes show.
+//!
+//! A goal returns `Ok` if it holds and otherwise the one thing that brings it closer, so `?`
+//! chains goals in the order of a runbook. Nothing here remembers progress that a look could
+//! show: a lost reply, a kill and a power cut are all settled by looking again.
+
+mod join;
+mod leave;
+mod node;
+mod quorum;
+mod repair;
+
+use std::time::Duration;
+
+use super::{Action, Edition, Machine, Obstacle, Runbook, Step};
+use crate::cluster::{NodeName, Sight, View};
+use crate::job::{Consent, Memory, Verdict};
+
+/// How long Talos gets to finish, on its own, something that normally takes it seconds.
+const GRACE: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Situation<'a> {
+    pub book: &'a Runbook,
+    pub consent: &'a Consent,
+    pub memory: &'a Memory<Action>,
+    pub view: &'a View,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Add this node to the view and ask again. A step thus looks only at what it needs.
+    Look(NodeName),
+    Verdict(Verdict<Action, Obstacle>),
+}
+
+type Goal<T = ()> = Result<T, Decision>;
+
+fn act<T>(action: Action) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Act(action)))
+}
+
+fn wait<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Wait(obstacle)))
+}
+
+fn ask<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Ask(obstacle)))
+}
+
+fn blocked<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Blocked(obstacle)))
+}
+
+impl<'a> Situation<'a> {
+    pub fn decide(&self, step: &Step) -> Decision {
+        self.goal(step).err().unwrap_or(Decision::Verdict(Verdict::Done))
+    }
+
+    fn goal(&self, step: &Step) -> Goal {
+        if self.is_fenced(&self.book.survivor) {
+            return blocked(Obstacle::SurvivorFenced { node: self.book.survivor.clone() });
+        }
+        if let Some(node) = step.node().filter(|node| self.is_fenced(node)) {
+            return self.stays_off(node);
+        }
+        match step {
+            Step::Snapshot { node } => {
+                self.once(Action::Snapshot { node: node.clone() }, || self.up(node))
+            }
+            Step::Configure { node, config } => self.in_force(node, *config),
+            Step::Stage { node, config } => self.saved(node, *config),
+            Step::Try { node, config, via } => self.tried(node, *config, *via),
+            Step::CheckTime { node, servers } => self
+                .once(Action::CheckTime { node: node.clone(), servers: servers.clone() }, || {
+                    self.up(node)
+                }),
+            Step::Advertise { node } => {
+                self.in_force(node, Edition::Advertising)?;
+                self.registered(node)
+            }
+            Step::Leave { node } => self.parked(node),
+            Step::RebootAlone { node } => {
+                if !self.has_booted(node, Edition::Moved)? {
+                    self.alone()?;
+                }
+                self.booted(node, Edition::Moved)
+            }
+            Step::Restart { node, config } => self.restarted(node, *config),
+            Step::Boot { node, config } => self.booted(node, *config),
+            Step::ShutDown { node } => self.shut_down(node),
+            Step::Operator { .. } if self.memory.handed_over => Ok(()),
+            Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),
+            Step::Gate => self.gate(),
+            Step::Join { node } => self.joined(node),
+            Step::Reach { from, node, at } => self
+                .once(Action::Reach { from: from.clone(), node: node.clone(), at: *at }, || {
+                    self.up(from)
+                }),
+            Step::Reboot { node, boot } => self.rebooted(node, boot),
+            Step::Empty { node } => self.emptied(node),
+            Step::Recover { node } => self.recovered(node),
+            Step::RestartKubelet { node } => {
+                self.once(Action::RestartKubelet { node: node.clone() }, || self.up(node))
+            }
+            Step::Evict { member } => self.evicted(*member),
+            Step::Promote { node } => self.made_voter(node),
+            Step::Register { node } => self.corrected(node),
+            Step::Verify => self.once(Action::Verify, || self.settled()),
+            Step::UpdateTalosconfig => self.once(Action::UpdateTalosconfig, || Ok(())),
+        }
+    }
+
+    /// For an action that leaves no trace on a node, and is harmless to repeat.
+    fn once<T>(&self, action: Action, ready: impl FnOnce() -> Goal<T>) -> Goal {
+        if self.memory.ever_acknowledged(&action) {
+            return Ok(());
+        }
+        ready()?;
+        act(action)
+    }
+
+    fn machine(&self, node: &NodeName) -> Goal<&'a Machine> {
+        let unplanned =
+            || blocked(Obstacle::Unplanned { node: node.clone(), edition: Edition::Original });
+        self.book.machines.get(node).map_or_else(unplanned, Ok)
+    }
+
+    fn sight(&self, node: &NodeName) -> Goal<&'a Sight> {
+        self.view.get(node).ok_or_else(|| Decision::Look(node.clone()))
+    }
+
+    fn is_fenced(&self, node: &NodeName) -> bool {
+        self.consent.fenced.contains(node)
+    }
+
+    fn stays_off(&self, node: &NodeName) -> Goal {
+        match self.sight(node)? {
+            Sight::Up(_) => blocked(Obstacle::FencedButUp { node: node.clone() }),
+            Sight::Silent(_) | Sight::Stranger(_) => Ok(()),
+        }
+    }
+
+    /// Talos has had its chance, or the operator has had a turn and wants to go on.
+    fn is_overdue(&self) -> bool {
+        self.memory.waited >= GRACE || (self.memory.handed_over && self.memory.recent.is_empty())
+    }
+}

@@ -1,0 +1,125 @@
+//! Goals for one node's config and power, whatever it means to etcd.
+
+use std::net::IpAddr;
+
+use super::{Goal, Situation, act, blocked, wait};
+use crate::cluster::{BootId, Digest, Live, NodeName, Sight, Stage};
+use crate::runbook::{Action, Edition, Obstacle};
+
+impl<'a> Situation<'a> {
+    /// The node answers, is who it should be, and nobody else has changed its config.
+    pub(super) fn up(&self, node: &NodeName) -> Goal<&'a Live> {
+        let machine = self.machine(node)?;
+        let (sight, node) = (self.sight(node)?, node.clone());
+        match sight {
+            Sight::Stranger(address) => blocked(Obstacle::Stranger { node, address: *address }),
+            Sight::Silent(error) => {
+                let is_survivor = node == self.book.survivor;
+                wait(Obstacle::Silent {
+                    node,
+                    at: machine.addresses(),
+                    error: error.clone(),
+                    is_survivor,
+                })
+            }
+            Sight::Up(live) if live.stage == Stage::GoingDown => wait(Obstacle::GoingDown { node }),
+            Sight::Up(live) if machine.knows(live.running) && machine.knows(live.next_boot()) => {
+                Ok(live)
+            }
+            Sight::Up(_) => blocked(Obstacle::ConfigChanged { node }),
+        }
+    }
+
+    pub(super) fn config(&self, node: &NodeName, edition: Edition) -> Goal<Digest> {
+        match self.machine(node)?.configs.get(&edition) {
+            Some(digest) => Ok(*digest),
+            None => blocked(Obstacle::Unplanned { node: node.clone(), edition }),
+        }
+    }
+
+    pub(super) fn saved(&self, node: &NodeName, config: Edition) -> Goal {
+        if self.up(node)?.next_boot() == self.config(node, config)? {
+            return Ok(());
+        }
+        act(Action::Stage { node: node.clone(), config })
+    }
+
+    pub(super) fn in_force(&self, node: &NodeName, config: Edition) -> Goal {
+        let (live, wanted) = (self.up(node)?, self.config(node, config)?);
+        if live.running == wanted && live.next_boot() == wanted {
+            return Ok(());
+        }
+        act(Action::Apply { node: node.clone(), config })
+    }
+
+    /// For a config that could cut the operator off. A try shows as running but not saved.
+    pub(super) fn tried(&self, node: &NodeName, config: Edition, via: IpAddr) -> Goal {
+        let (live, wanted) = (self.up(node)?, self.config(node, config)?);
+        if live.running != wanted {
+            let attempt = Action::Try { node: node.clone(), config };
+            if self.memory.recently_acknowledged(&attempt) > 0 {
+                return blocked(Obstacle::TryReverted { node: node.clone(), config, via });
+            }
+            return act(attempt);
+        }
+        let address = self.machine(node)?.to;
+        if !live.addresses.contains(&address) {
+            return wait(Obstacle::Address { node: node.clone(), address });
+        }
+        if live.saved == Some(wanted) {
+            return Ok(());
+        }
+        act(Action::Confirm { node: node.clone(), config, via })
+    }
+
+    /// A staged config comes into force only by a boot. Where the config is the same as before,
+    /// as with DHCP, the old address shows that the boot is still to come.
+    pub(super) fn has_booted(&self, node: &NodeName, config: Edition) -> Goal<bool> {
+        let (live, machine) = (self.up(node)?, self.machine(node)?);
+        let keeps_old = matches!(config, Edition::Advertising | Edition::Aside);
+        Ok(live.running == self.config(node, config)?
+            && (keeps_old || live.addresses.is_disjoint(&machine.retired())))
+    }
+
+    pub(super) fn rebooted(&self, node: &NodeName, boot: &BootId) -> Goal {
+        if self.up(node)?.boot == *boot {
+            act(Action::Reboot { node: node.clone() })
+        } else {
+            self.has_clock(node)
+        }
+    }
+
+    pub(super) fn booted(&self, node: &NodeName, config: Edition) -> Goal {
+        self.saved(node, config)?;
+        if self.has_booted(node, config)? {
+            return self.has_clock(node);
+        }
+        let reboot = Action::Reboot { node: node.clone() };
+        if self.up(node)?.running == self.config(node, config)?
+            && self.memory.recently_acknowledged(&reboot) > 0
+        {
+            return wait(Obstacle::Address { node: node.clone(), address: self.machine(node)?.to });
+        }
+        act(reboot)
+    }
+
+    pub(super) fn has_clock(&self, node: &NodeName) -> Goal {
+        if self.up(node)?.time_synced {
+            Ok(())
+        } else {
+            wait(Obstacle::Clock { node: node.clone() })
+        }
+    }
+
+    pub(super) fn shut_down(&self, node: &NodeName) -> Goal {
+        let order = Action::ShutDown { node: node.clone() };
+        if self.memory.ever_sent(&order) {
+            // It may even be back already, if the operator carried it while reip was not running.
+            if self.sight(node)?.live().is_none() || self.has_booted(node, Edition::Moved)? {
+                return Ok(());
+            }
+        }
+        self.saved(node, Edition::Moved)?;
+        act(order)
+    }
+}

@@ -1,0 +1,82 @@
+//! The job of moving Talos nodes: its steps, and the pure logic that decides each.
+
+mod action;
+mod goals;
+mod machine;
+mod obstacle;
+mod step;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub use action::Action;
+pub use goals::{Decision, Situation};
+pub use machine::{Edition, Machine, Volume};
+pub use obstacle::Obstacle;
+pub use step::{Step, Task};
+
+use crate::cluster::{MemberId, NodeName};
+use crate::job::{Job, Phase};
+
+/// A plan as the executor needs it. It holds no secrets: configs appear as digests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runbook {
+    pub purpose: Purpose,
+    /// The member that never leaves. Its member list is the one that counts.
+    pub survivor: NodeName,
+    /// What proves that etcd is the same cluster afterwards. Empty where it is rebuilt.
+    pub lineage: Lineage,
+    pub machines: BTreeMap<NodeName, Machine>,
+    /// New addresses of nodes and VIPs, for the talosconfig.
+    pub moved: BTreeMap<IpAddr, IpAddr>,
+    pub phases: Vec<Phase<Step>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    Move,
+    Rollback,
+    Restore,
+    Rescue,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Move => "move",
+            Self::Rollback => "rollback",
+            Self::Restore => "restore",
+            Self::Rescue => "rescue",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// etcd's cluster ID, which only direct access shows.
+    pub cluster: Option<MemberId>,
+    /// The survivor's member ID.
+    pub survivor: Option<MemberId>,
+}
+
+impl Runbook {
+    pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine)> {
+        self.machines.iter().filter(|(_, machine)| machine.is_control_plane())
+    }
+}
+
+impl Job for Runbook {
+    const KIND: &str = "talos";
+
+    type Step = Step;
+    type Action = Action;
+    type Obstacle = Obstacle;
+
+    fn phases(&self) -> &[Phase<Step>] {
+        &self.phases
+    }
+}

@@ -1,0 +1,130 @@
+//! What stands between a step and its goal, and what the operator can do about it.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::{Edition, Task};
+use crate::cluster::{MemberId, NodeName};
+use crate::job;
+use crate::text::list;
+
+/// The first group reads after "waiting for"; the second stands alone.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("{node} to answer at {} ({error})", .at.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" or "))]
+    Silent { node: NodeName, at: BTreeSet<IpAddr>, error: String, is_survivor: bool },
+    #[error("{node} to go down")]
+    GoingDown { node: NodeName },
+    #[error("{node} to take the address {address}")]
+    Address { node: NodeName, address: IpAddr },
+    #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
+    Clock { node: NodeName },
+    #[error("etcd on {node} to be healthy")]
+    Unhealthy { node: NodeName, note: String },
+    #[error("{node} to catch up with etcd's log")]
+    Behind { node: NodeName },
+    #[error("etcd to list {node} at {} instead of {}", list(.wanted), list(.listed))]
+    PeerUrl { node: NodeName, listed: BTreeSet<IpAddr>, wanted: BTreeSet<IpAddr> },
+    #[error("{node} to find etcd and ask to join")]
+    Joining { node: NodeName, note: String },
+    #[error("learner {member} to become a voter")]
+    Learner { member: MemberId },
+
+    #[error("another machine answers at {address}, where {node} should be")]
+    Stranger { node: NodeName, address: IpAddr },
+    #[error("{node} has a config that reip did not make, running or staged")]
+    ConfigChanged { node: NodeName },
+    #[error(
+        "{node} could not be reached at {via} with its {config} config in force, so Talos has put the previous one back"
+    )]
+    TryReverted { node: NodeName, config: Edition, via: IpAddr },
+    #[error("etcd has a voter, {member}, that is none of the planned control planes")]
+    UnknownVoter { member: MemberId },
+    #[error(
+        "{node} is no longer a member of etcd but still has its data, and Talos can clear that only \
+         by erasing all of /var on {node}"
+    )]
+    Stranded { node: NodeName },
+    #[error("{node} runs an etcd cluster of its own")]
+    SecondCluster { node: NodeName },
+    #[error("{node} holds the data, so the run cannot go on without it")]
+    SurvivorFenced { node: NodeName },
+    #[error("{node} was declared switched off, but it answers")]
+    FencedButUp { node: NodeName },
+    #[error("{node} could not start etcd from the snapshot: {note}")]
+    RecoveryFailed { node: NodeName, note: String },
+    #[error("{}", Task::sentence(.0))]
+    Tasks(Vec<Task>),
+    #[error("the state file does not know the {edition} config of {node}")]
+    Unplanned { node: NodeName, edition: Edition },
+}
+
+impl job::Obstacle for Obstacle {
+    fn advice(&self) -> String {
+        match self {
+            Self::Silent { node, is_survivor: true, .. } => format!(
+                "Check that {node} is on and cabled and that this computer has a route to it, then \
+                 run `reip resume`. If it is lost, keep it off and run `reip restore --fenced {node}`."
+            ),
+            Self::Silent { node, .. } => format!(
+                "Check that {node} is on and cabled and that this computer has a route to it, then \
+                 run `reip resume`. If it is lost, keep it off and run `reip resume --fenced {node}`."
+            ),
+            Self::GoingDown { node } => {
+                format!("Look at the console of {node}, and power-cycle it if it hangs. Then run `reip resume`.")
+            }
+            Self::Address { node, .. } => format!(
+                "Check the link of {node} (`talosctl get addresses`) and any DHCP reservation, then run `reip resume`."
+            ),
+            Self::Clock { node } => format!(
+                "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Mend \
+                 the network and run `reip resume`, or run `reip rollback` and correct the mapping."
+            ),
+            Self::Unhealthy { node, note } => format!(
+                "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
+                 reach each other on port 2380, then run `reip resume`."
+            ),
+            Self::Behind { .. } | Self::PeerUrl { .. } | Self::Learner { .. } => {
+                "Check that the members reach each other on port 2380, without NAT, then run `reip resume`.".into()
+            }
+            Self::Joining { node, note } => format!(
+                "Talos says: {note:?}. {node} looks for etcd on port 2379 of its cluster endpoint: make \
+                 that lead to a member, then run `reip resume`, which reboots {node} to try again."
+            ),
+            Self::Stranger { address, .. } => {
+                format!("Switch off whatever holds {address}, or give it another address, then run `reip resume`.")
+            }
+            Self::ConfigChanged { .. } => "Going on would overwrite that change. Stop whatever applies configs, \
+                 put back the config that reip last sent (they are in the folder beside the state file) and run \
+                 `reip resume`; or run `reip rollback`."
+                .into(),
+            Self::TryReverted { config: Edition::Bridged, via, .. } => format!(
+                "Give this computer a route to {via} and run `reip resume`. If the machines must be \
+                 carried to the new network, run `reip rollback` and start again with --carry."
+            ),
+            Self::TryReverted { .. } => "That config cuts this computer off: suspect its gateway or its firewall \
+                 rules. Run `reip resume` from a computer that it admits, or `reip rollback`."
+                .into(),
+            Self::UnknownVoter { member } => {
+                format!("Make it leave, or run `talosctl etcd remove-member {member}`; then run `reip resume`.")
+            }
+            Self::Stranded { node } => format!(
+                "The cluster's data is not affected, and {node} is set to keep etcd off if it reboots. Copy \
+                 off what you need from its /var (hostPath and local volumes), then run `reip resume --allow-wipe`."
+            ),
+            Self::SecondCluster { node } => format!(
+                "Whatever was written to it is missing from the real cluster. Save it with `talosctl etcd \
+                 snapshot` if it matters, then run `reip resume --allow-wipe`, which erases /var on {node}."
+            ),
+            Self::SurvivorFenced { node } => format!("Run `reip restore --fenced {node}`."),
+            Self::FencedButUp { node } => format!("Switch {node} off, then run `reip resume`."),
+            Self::RecoveryFailed { node, .. } => format!(
+                "Read `talosctl dmesg` on {node}. Then run `reip restore --allow-wipe` again, if need be with another --snapshot."
+            ),
+            Self::Tasks(_) => "Then run `reip resume`. On another computer it needs the talosconfig, the state file \
+                 and the folder beside it."
+                .into(),
+            Self::Unplanned { .. } => "This is a bug in reip. Run `reip rollback`.".into(),
+        }
+    }
+}

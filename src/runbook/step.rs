@@ -1,0 +1,262 @@
+//! The steps that strategies are written in.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Edition;
+use crate::cluster::{BootId, MemberId, NodeName};
+use crate::net::Host;
+use crate::text::list;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "kebab-case")]
+pub enum Step {
+    /// A verified snapshot is on disk.
+    Snapshot {
+        node: NodeName,
+    },
+    /// The config is in force and saved, with no reboot.
+    Configure {
+        node: NodeName,
+        config: Edition,
+    },
+    /// The config is saved for the next boot.
+    Stage {
+        node: NodeName,
+        config: Edition,
+    },
+    /// Likewise, but saved only after the node was reached at `via` with the config in force.
+    Try {
+        node: NodeName,
+        config: Edition,
+        via: IpAddr,
+    },
+    /// One of the servers told the node the time.
+    CheckTime {
+        node: NodeName,
+        servers: Vec<Host>,
+    },
+    /// etcd lists the node under its new peer URLs.
+    Advertise {
+        node: NodeName,
+    },
+    /// The node is out of etcd, has no data, and cannot come back by rebooting.
+    Leave {
+        node: NodeName,
+    },
+    /// The survivor has booted on its new addresses, as the only member.
+    RebootAlone {
+        node: NodeName,
+    },
+    /// A member has booted with the config while the others kept quorum, and has caught up.
+    Restart {
+        node: NodeName,
+        config: Edition,
+    },
+    /// The node has booted with the config, whatever that meant for etcd.
+    Boot {
+        node: NodeName,
+        config: Edition,
+    },
+    /// The node is off, and will boot on its new addresses.
+    ShutDown {
+        node: NodeName,
+    },
+    /// The operator has done their part.
+    Operator {
+        tasks: Vec<Task>,
+    },
+    /// It is safe for a node without data to boot.
+    Gate,
+    /// The node is a voter at its new addresses.
+    Join {
+        node: NodeName,
+    },
+    /// `from` has reached `node` at an address.
+    Reach {
+        from: NodeName,
+        node: NodeName,
+        at: IpAddr,
+    },
+    /// The node is no longer in this boot, and is up with its config unchanged.
+    Reboot {
+        node: NodeName,
+        boot: BootId,
+    },
+    /// The node has no etcd data and is parked, whatever it had.
+    Empty {
+        node: NodeName,
+    },
+    /// The node, which was empty, serves the snapshot as the only member.
+    Recover {
+        node: NodeName,
+    },
+    /// Its kubelet has forgotten what it saw in etcd.
+    RestartKubelet {
+        node: NodeName,
+    },
+    /// The member is gone from etcd.
+    Evict {
+        member: MemberId,
+    },
+    /// The learner is a voter.
+    Promote {
+        node: NodeName,
+    },
+    /// etcd lists the member under its real addresses, though Talos did not see to it.
+    Register {
+        node: NodeName,
+    },
+    Verify,
+    UpdateTalosconfig,
+}
+
+impl Step {
+    pub fn node(&self) -> Option<&NodeName> {
+        match self {
+            Self::Snapshot { node }
+            | Self::Configure { node, .. }
+            | Self::Stage { node, .. }
+            | Self::Try { node, .. }
+            | Self::CheckTime { node, .. }
+            | Self::Advertise { node }
+            | Self::Leave { node }
+            | Self::RebootAlone { node }
+            | Self::Restart { node, .. }
+            | Self::Boot { node, .. }
+            | Self::ShutDown { node }
+            | Self::Join { node }
+            | Self::Reach { node, .. }
+            | Self::Reboot { node, .. }
+            | Self::Empty { node }
+            | Self::Recover { node }
+            | Self::RestartKubelet { node }
+            | Self::Promote { node }
+            | Self::Register { node } => Some(node),
+            Self::Evict { .. } => None,
+            Self::Operator { .. } | Self::Gate | Self::Verify | Self::UpdateTalosconfig => None,
+        }
+    }
+
+    /// Whether it costs its node a boot. A machine that is carried counts once, when it is back.
+    pub fn reboots(&self) -> bool {
+        matches!(
+            self,
+            Self::RebootAlone { .. }
+                | Self::Restart { .. }
+                | Self::Boot { .. }
+                | Self::Join { .. }
+                | Self::Reboot { .. }
+                | Self::Recover { .. }
+        )
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Snapshot { node } => write!(f, "{node}: save and check a snapshot of etcd"),
+            Self::Configure { node, config: Edition::Pinned } => {
+                write!(f, "{node}: hold etcd and the kubelet to their current addresses")
+            }
+            Self::Configure { node, config: Edition::Opened } => {
+                write!(f, "{node}: admit the new addresses and fix its hostname, as needed")
+            }
+            Self::Configure { node, config } => {
+                write!(f, "{node}: apply its {config} config without a reboot")
+            }
+            Self::Stage { node, config } => write!(f, "{node}: stage its {config} config"),
+            Self::Try { node, config: Edition::Bridged, via } => {
+                write!(f, "{node}: try both addresses side by side, and confirm through {via}")
+            }
+            Self::Try { node, config, .. } => {
+                write!(f, "{node}: try its {config} config, and confirm it")
+            }
+            Self::CheckTime { node, servers } => {
+                write!(f, "{node}: get the time from {}", list(servers))
+            }
+            Self::Advertise { node } => write!(f, "{node}: register its new peer URL"),
+            Self::Leave { node } => write!(f, "{node}: leave etcd and stay out"),
+            Self::RebootAlone { node } => {
+                write!(f, "{node}: reboot onto its new address, as the only member")
+            }
+            Self::Restart { node, config } => {
+                write!(f, "{node}: reboot with its {config} config and catch up with etcd")
+            }
+            Self::Boot { node, config: Edition::Aside } => {
+                write!(f, "{node}: reboot out of the way, giving up its address")
+            }
+            Self::Boot { node, config: Edition::Forced } => {
+                write!(f, "{node}: boot as the only member, keeping its data")
+            }
+            Self::Boot { node, config } => write!(f, "{node}: boot with its {config} config"),
+            Self::ShutDown { node } => write!(f, "{node}: stage its moved config and shut down"),
+            Self::Operator { tasks } => write!(f, "you: {}", Task::sentence(tasks)),
+            Self::Gate => f.write_str("wait until etcd is healthy and lists only new peer URLs"),
+            Self::Join { node } => write!(f, "{node}: boot on its new address and rejoin etcd"),
+            Self::Reach { from, node, at } => write!(f, "{from}: reach {node} at {at}"),
+            Self::Reboot { node, .. } => write!(f, "{node}: reboot"),
+            Self::Empty { node } => {
+                write!(f, "{node}: keep etcd off, erasing /var if it has etcd data")
+            }
+            Self::Recover { node } => write!(f, "{node}: boot, and start etcd from the snapshot"),
+            Self::RestartKubelet { node } => write!(f, "{node}: restart the kubelet"),
+            Self::Evict { member } => write!(f, "remove member {member}"),
+            Self::Promote { node } => write!(f, "{node}: become a voter"),
+            Self::Register { node } => write!(f, "{node}: correct its peer URL"),
+            Self::Verify => f.write_str("verify members, data, addresses and configs"),
+            Self::UpdateTalosconfig => f.write_str("update the talosconfig, keeping a backup"),
+        }
+    }
+}
+
+/// Work that reip cannot do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "task", rename_all = "kebab-case")]
+pub enum Task {
+    /// The machines, in the order in which to power them on.
+    Carry {
+        machines: Vec<(NodeName, IpAddr)>,
+    },
+    /// The cluster endpoint is a name or a load balancer.
+    Repoint {
+        endpoint: Host,
+        first: IpAddr,
+        all: Vec<IpAddr>,
+    },
+    Reserve {
+        leases: Vec<(NodeName, IpAddr)>,
+    },
+}
+
+impl Task {
+    pub fn sentence(tasks: &[Self]) -> String {
+        tasks.iter().map(Self::to_string).collect::<Vec<_>>().join("; and ")
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs = |pairs: &[(NodeName, IpAddr)]| {
+            list(pairs.iter().map(|(node, to)| format!("{node} ({to})")))
+        };
+        match self {
+            Self::Carry { machines } => write!(
+                f,
+                "once they are off, move these machines to the new network and power them on in \
+                 this order, or all at once: {}",
+                pairs(machines)
+            ),
+            Self::Repoint { endpoint, first, all } => write!(
+                f,
+                "make the cluster endpoint {endpoint} lead to {first} now, and to {} by the end",
+                list(all)
+            ),
+            Self::Reserve { leases } => {
+                write!(f, "change the DHCP reservations of {}", pairs(leases))
+            }
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! Finding all the nodes of a cluster: the union of what the talosconfig, etcd, Talos's discovery
+//! and the mapping know of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::time::Duration;
+
+use futures::StreamExt;
+
+use super::Session;
+use super::node::{NodeError, ips};
+use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName, TALOS_PORT};
+use crate::etcd;
+use crate::mapping::{Mapping, Value};
+use crate::talos::{self, Credentials, Target, kind};
+
+/// Within the default limit on open files, also on macOS.
+const AT_ONCE: usize = 100;
+/// For addresses that should be vacant, where silence is the expected answer.
+const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
+
+/// Where to begin.
+#[derive(Clone, Debug, Default)]
+pub struct Seeds {
+    /// Ways in. It is enough that one answers.
+    pub endpoints: Vec<Target>,
+    /// Nodes that must be there.
+    pub nodes: Vec<Target>,
+}
+
+#[derive(Debug)]
+pub struct Survey {
+    pub inventory: Inventory,
+    pub sessions: BTreeMap<NodeId, Session>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SurveyError {
+    #[error("there is no node to ask: set endpoints in the talosconfig, or pass -e or -n")]
+    NoSeeds,
+    #[error("no node of the cluster could be read:{}", .0.iter().map(|line| format!("\n  {line}")).collect::<String>())]
+    NobodyHome(Vec<String>),
+    #[error(
+        "{0} and {1} belong to different clusters. Check the talosconfig's endpoints and nodes, and the mapping"
+    )]
+    TwoClusters(IpAddr, IpAddr),
+}
+
+/// A hint that a node exists.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Lead {
+    /// Its addresses, best first.
+    targets: Vec<Target>,
+    /// Set where silence means that a node is missing.
+    expected: Option<NodeName>,
+    is_member: bool,
+}
+
+impl Lead {
+    fn guess(target: impl Into<Target>) -> Self {
+        Self { targets: vec![target.into()], expected: None, is_member: false }
+    }
+
+    fn named(name: NodeName, addresses: impl IntoIterator<Item = IpAddr>, is_member: bool) -> Self {
+        Self {
+            targets: addresses.into_iter().map(Target::from).collect(),
+            expected: Some(name),
+            is_member,
+        }
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.targets.iter().filter_map(|target| target.host.address())
+    }
+}
+
+struct Search<'a> {
+    credentials: &'a Credentials,
+    found: Vec<(Node, Session)>,
+    failed: Vec<(Lead, String)>,
+    followed: BTreeSet<Lead>,
+    discovery: bool,
+}
+
+pub async fn survey(
+    credentials: &Credentials,
+    seeds: &Seeds,
+    mapping: Option<&Mapping>,
+) -> Result<Survey, SurveyError> {
+    let mut search = Search {
+        credentials,
+        found: Vec::new(),
+        failed: Vec::new(),
+        followed: BTreeSet::new(),
+        discovery: false,
+    };
+    let named = seeds.nodes.iter().map(|node| Lead {
+        expected: Some(node.to_string().as_str().into()),
+        ..Lead::guess(node.clone())
+    });
+    let ways_in = seeds
+        .endpoints
+        .iter()
+        .filter(|endpoint| !seeds.nodes.contains(endpoint))
+        .cloned()
+        .map(Lead::guess);
+    search.follow(named.chain(ways_in).collect()).await;
+
+    let mut occupied = BTreeSet::new();
+    if let Some(mapping) = mapping {
+        search.follow(old_addresses(mapping).map(Lead::guess).collect()).await;
+        // A node that answers on the new side has moved already; anything else there is in the way.
+        occupied = answering(search.destinations(mapping)).await;
+        search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
+        occupied.retain(|address| !search.knows(*address));
+    }
+    search.conclude(mapping, occupied).await
+}
+
+impl Search<'_> {
+    fn knows(&self, address: IpAddr) -> bool {
+        self.found.iter().any(|(node, _)| node.live.addresses.contains(&address))
+    }
+
+    async fn follow(&mut self, mut leads: Vec<Lead>) {
+        while !leads.is_empty() {
+            // A VIP or a stale record may lead to another node, so a named lead is met only by name.
+            leads.retain(|lead| match &lead.expected {
+                Some(name) if self.found.iter().any(|(node, _)| node.name == *name) => false,
+                Some(_) => true,
+                None => !lead.addresses().any(|address| self.knows(address)),
+            });
+            leads.retain(|lead| self.followed.insert(lead.clone()));
+            let credentials = self.credentials;
+            let visits = futures::stream::iter(std::mem::take(&mut leads));
+            let visits = visits
+                .map(|lead| async { (visit(credentials, &lead.targets).await, lead) })
+                .buffered(AT_ONCE);
+            for (outcome, lead) in visits.collect::<Vec<_>>().await {
+                match outcome {
+                    Ok((node, session)) => leads.extend(self.admit(node, session, lead).await),
+                    Err(error) => self.failed.push((lead, error.to_string())),
+                }
+            }
+        }
+    }
+
+    /// Adds a node, and returns the leads that it gives.
+    async fn admit(&mut self, node: Node, session: Session, lead: Lead) -> Vec<Lead> {
+        if let Some((twin, _)) = self.found.iter().find(|(known, _)| known.id == node.id) {
+            if twin.live.boot != node.live.boot {
+                let error = format!(
+                    "it has the same Talos identity as {}; was its disk cloned?",
+                    twin.name
+                );
+                self.failed.push((
+                    Lead { expected: Some(node.address.to_string().as_str().into()), ..lead },
+                    error,
+                ));
+            }
+            return Vec::new();
+        }
+        let members = node.live.etcd.members.iter().flatten();
+        let members = members.filter_map(|member| {
+            Some(Lead::named(member.name.clone()?, member.peers.clone(), true))
+        });
+        let mut leads: Vec<_> = members.collect();
+        if node.is_control_plane() || self.found.is_empty() {
+            for discovered in session.client.list(kind::DISCOVERED).await.unwrap_or_default() {
+                self.discovery |= discovered.spec.node_id != node.id.as_str();
+                let name = discovered.spec.hostname.split('.').next().unwrap_or_default();
+                leads.push(Lead::named(
+                    name.into(),
+                    ips::<Vec<_>>(&discovered.spec.addresses),
+                    false,
+                ));
+            }
+        }
+        self.found.push((node, session));
+        leads
+    }
+
+    /// The addresses that nodes and VIPs would get, and the new sides of address pairs.
+    fn destinations(&self, mapping: &Mapping) -> BTreeSet<IpAddr> {
+        let held = self.found.iter().flat_map(|(node, _)| node.live.addresses.iter().copied());
+        let moved =
+            held.chain(old_addresses(mapping)).filter_map(|address| mapping.address(address));
+        moved.map(|moved| moved.to).filter(|address| !self.knows(*address)).collect()
+    }
+
+    fn missing(&self, mapping: Option<&Mapping>) -> Vec<Missing> {
+        let mut failed: Vec<_> = self.failed.iter().collect();
+        // One node may be missed under several names; etcd's is the best.
+        failed.sort_by_key(|(lead, _)| !lead.is_member);
+        let (mut missing, mut reported) = (Vec::<Missing>::new(), BTreeSet::new());
+        for (lead, error) in failed {
+            let Some(name) = lead.expected.clone() else { continue };
+            let has_moved = |address| {
+                mapping
+                    .and_then(|mapping| mapping.address(address))
+                    .is_some_and(|moved| self.knows(moved.to))
+            };
+            let is_found = self.found.iter().any(|(node, _)| node.name == name)
+                || (!lead.is_member && lead.addresses().any(has_moved));
+            let is_repeat = missing.iter().any(|known| known.name == name)
+                || lead.addresses().any(|address| reported.contains(&address));
+            if !is_found && !is_repeat {
+                reported.extend(lead.addresses());
+                missing.push(Missing { name, is_member: lead.is_member, error: error.clone() });
+            }
+        }
+        // Another machine answering at a member's address does not make that member present.
+        for member in self
+            .found
+            .iter()
+            .filter_map(|(node, _)| node.live.etcd.members.as_ref())
+            .take(1)
+            .flatten()
+        {
+            let is_it = |node: &Node| {
+                member.name.as_ref() == Some(&node.name)
+                    || node.live.etcd.status.is_some_and(|status| status.member == member.id)
+            };
+            if let Some(name) = member.name.clone()
+                && !self.found.iter().any(|(node, _)| is_it(node))
+                && missing.iter().all(|known| known.name != name)
+            {
+                missing.push(Missing {
+                    name,
+                    is_member: true,
+                    error: "another node answers at its address".into(),
+                });
+            }
+        }
+        missing
+    }
+
+    async fn conclude(
+        mut self,
+        mapping: Option<&Mapping>,
+        occupied: BTreeSet<IpAddr>,
+    ) -> Result<Survey, SurveyError> {
+        self.found.sort_by(|(a, _), (b, _)| {
+            (!a.is_control_plane(), &a.name).cmp(&(!b.is_control_plane(), &b.name))
+        });
+        let Some((_, first)) = self.found.first() else {
+            let line = |(lead, error): &(Lead, String)| {
+                format!("{}: {error}", crate::text::list(&lead.targets))
+            };
+            let lines: Vec<_> = self.failed.iter().take(8).map(line).collect();
+            return Err(if lines.is_empty() {
+                SurveyError::NoSeeds
+            } else {
+                SurveyError::NobodyHome(lines)
+            });
+        };
+        if let Some((_, other)) =
+            self.found.iter().find(|(_, session)| session.cluster.id != first.cluster.id)
+        {
+            return Err(SurveyError::TwoClusters(first.client.address, other.client.address));
+        }
+        let (mut alarms, mut etcd_id) = (Vec::new(), None);
+        if let Some((_, serving)) = self.found.iter().find(|(node, _)| node.live.etcd.is_serving())
+        {
+            let direct = async { etcd::Member::connect(&serving.client).await?.read().await };
+            let (raised, reading) = tokio::join!(serving.client.etcd_alarms(), direct);
+            (alarms, etcd_id) =
+                (raised.unwrap_or_default(), reading.ok().map(|reading| reading.cluster));
+        }
+        let now = self.found.iter().map(|(node, _)| node.address);
+        let then = now.clone().filter_map(|address| Some(mapping?.address(address)?.to));
+        let inventory = Inventory {
+            cluster: first.cluster.clone(),
+            missing: self.missing(mapping),
+            alarms,
+            discovery: self.discovery,
+            occupied,
+            operator: now
+                .chain(then)
+                .filter_map(|address| Some((address, source_for(address)?)))
+                .collect(),
+            etcd_id,
+            free_bytes: None,
+            nodes: self.found.iter().map(|(node, _)| node.clone()).collect(),
+        };
+        Ok(Survey {
+            inventory,
+            sessions: self.found.into_iter().map(|(node, session)| (node.id, session)).collect(),
+        })
+    }
+}
+
+fn old_addresses(mapping: &Mapping) -> impl Iterator<Item = IpAddr> {
+    mapping.pairs().iter().filter_map(|pair| match pair.old {
+        Value::Address(address) => Some(address),
+        Value::Subnet(_) | Value::Range(..) => None,
+    })
+}
+
+/// Reads a node through the first of its addresses that answers.
+async fn visit(
+    credentials: &Credentials,
+    targets: &[Target],
+) -> Result<(Node, Session), NodeError> {
+    let session = first_open(credentials, targets.iter().cloned()).await?;
+    let node = session.node().await?;
+    if node.holds(node.address) {
+        return Ok((node, session));
+    }
+    // That was a VIP or a load balancer, neither of which stays with one node through a move.
+    let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
+    let session = first_open(credentials, own.map(Target::from)).await?;
+    Ok((session.node().await?, session))
+}
+
+async fn first_open(
+    credentials: &Credentials,
+    targets: impl Iterator<Item = Target>,
+) -> Result<Session, talos::Error> {
+    let mut first_error = None;
+    for target in targets {
+        match Session::open(credentials, &target).await {
+            Ok(session) => return Ok(session),
+            Err(error) => drop(first_error.get_or_insert(error)),
+        }
+    }
+    Err(first_error.unwrap_or(talos::Error::Unreachable("it has no address".into())))
+}
+
+/// Those of the addresses at which some host lives, even one that refuses the connection.
+pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+    let knock = |address| async move {
+        let reply = tokio::time::timeout(
+            KNOCK_DEADLINE,
+            tokio::net::TcpStream::connect((address, TALOS_PORT)),
+        )
+        .await
+        .ok()?;
+        reply
+            .err()
+            .is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused)
+            .then_some(address)
+    };
+    futures::stream::iter(addresses)
+        .map(knock)
+        .buffer_unordered(AT_ONCE)
+        .filter_map(std::future::ready)
+        .collect()
+        .await
+}
+
+/// Asks the routing table; connecting a UDP socket sends nothing.
+fn source_for(address: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((address, TALOS_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}

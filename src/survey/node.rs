@@ -1,0 +1,175 @@
+//! Everything that planning needs to know about one node.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::Session;
+use crate::cluster::{Address, Endpoints, Lease, Node, Origin, Route, Sourced};
+use crate::config::{ConfigError, MachineConfig, MachineType};
+use crate::proto::common::Ip;
+use crate::proto::resources::{AddressStatus, Layer, operator_spec};
+use crate::talos::{self, kind};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NodeError {
+    #[error(transparent)]
+    Talos(#[from] talos::Error),
+    #[error("its machine config cannot be read: {0}")]
+    Config(#[from] ConfigError),
+    #[error("its machine config is not UTF-8")]
+    Encoding,
+}
+
+impl Session {
+    pub(super) async fn node(&self) -> Result<Node, NodeError> {
+        let client = &self.client;
+        let configs = self.configs().await?;
+        let config = MachineConfig::parse(
+            str::from_utf8(&configs.running).map_err(|_| NodeError::Encoding)?,
+        )?;
+        let is_control_plane = config.settings().machine_type != Some(MachineType::Worker);
+        let (
+            live,
+            hostname,
+            resolvers,
+            time_servers,
+            etcd,
+            kubelet,
+            endpoints,
+            (addresses, leases),
+            other_routes,
+        ) = tokio::try_join!(
+            self.live_with(&configs, is_control_plane),
+            client.require(kind::HOSTNAME, "hostname"),
+            client.get(kind::RESOLVERS, "resolvers"),
+            client.get(kind::TIME_SERVERS, "timeservers"),
+            client.get(kind::ETCD_SPEC, "etcd"),
+            client.get(kind::KUBELET_ADDRESSES, "kubelet"),
+            self.endpoints(),
+            self.own_addresses(&config),
+            self.other_routes(),
+        )?;
+        let (resolvers, time_servers) =
+            (resolvers.unwrap_or_default(), time_servers.unwrap_or_default());
+        let full_name = [hostname.hostname.as_str(), &hostname.domain]
+            .join(".")
+            .trim_end_matches('.')
+            .to_owned();
+        Ok(Node {
+            id: self.id.clone(),
+            name: hostname.hostname.as_str().into(),
+            hostname: Sourced { value: full_name, origin: origin(hostname.layer()) },
+            version: self.version,
+            address: client.address,
+            config,
+            live,
+            may_be_trying: configs.changed_since_boot && configs.saved.is_none(),
+            addresses,
+            other_routes,
+            resolvers: Sourced {
+                value: ips(&resolvers.servers),
+                origin: origin(resolvers.layer()),
+            },
+            time_servers: Sourced {
+                value: time_servers
+                    .servers
+                    .iter()
+                    .filter_map(|server| server.parse().ok())
+                    .collect(),
+                origin: origin(time_servers.layer()),
+            },
+            leases,
+            peers: ips(&etcd.unwrap_or_default().advertised),
+            kubelet: ips(&kubelet.unwrap_or_default().addresses),
+            endpoints,
+        })
+    }
+
+    async fn own_addresses(
+        &self,
+        config: &MachineConfig,
+    ) -> Result<(Vec<Address>, Vec<Lease>), talos::Error> {
+        let (routed, statuses, sources, operators) = tokio::try_join!(
+            self.addresses("routed-no-k8s"),
+            self.client.list(kind::ADDRESS),
+            self.client.list(kind::ADDRESS_SOURCE),
+            self.client.list(kind::OPERATOR_SOURCE),
+        )?;
+        let clients = || {
+            operators
+                .iter()
+                .map(|operator| &operator.spec)
+                .filter(|spec| spec.kind() != operator_spec::Kind::Vip)
+        };
+        let is_vip = |address: IpAddr| {
+            config.settings().links.iter().any(|link| link.vips.contains(&address))
+        };
+
+        let address = |status: &AddressStatus| {
+            let net = talos::prefix(status.address.as_ref()?)
+                .filter(|net| routed.contains(&net.addr()) && !is_vip(net.addr()))?;
+            let same = sources
+                .iter()
+                .filter(|source| source.spec.address.as_ref().and_then(talos::prefix) == Some(net));
+            // Layers add up, so the lowest one is what a config change would leave behind.
+            let origin =
+                match same.map(|source| origin(source.spec.layer())).min().unwrap_or_default() {
+                    Origin::Dhcp if clients().all(|client| client.link != status.link) => {
+                        Origin::Default
+                    }
+                    origin => origin,
+                };
+            Some(Address { net, link: status.link.clone(), origin })
+        };
+        let leases = clients().filter(|client| client.kind() == operator_spec::Kind::Dhcp4);
+        let leases = leases
+            .map(|client| Lease { link: client.link.clone(), origin: origin(client.layer()) });
+        Ok((statuses.iter().filter_map(|status| address(&status.spec)).collect(), leases.collect()))
+    }
+
+    async fn other_routes(&self) -> Result<Vec<Route>, talos::Error> {
+        let specs = self.client.list(kind::ROUTE_SOURCE).await?.into_iter().map(|route| route.spec);
+        let routes =
+            specs.filter(|route| route.layer() != Layer::Configuration).map(|route| Route {
+                destination: route
+                    .destination
+                    .as_ref()
+                    .and_then(talos::prefix)
+                    .filter(|net| net.prefix_len() > 0),
+                gateway: route.gateway.as_ref().and_then(talos::address),
+                origin: origin(route.layer()),
+                link: route.link,
+            });
+        Ok(routes.collect())
+    }
+
+    async fn endpoints(&self) -> Result<Endpoints, talos::Error> {
+        let lists = self.client.list(kind::ENDPOINTS).await?;
+        let named = |id: &str| -> BTreeSet<IpAddr> {
+            lists
+                .iter()
+                .find(|list| list.id == id)
+                .map(|list| ips(&list.spec.addresses))
+                .unwrap_or_default()
+        };
+        Ok(Endpoints {
+            configured: named("controlplane"),
+            api_servers: named("kube-apiserver"),
+            discovered: named("discovery"),
+        })
+    }
+}
+
+pub(super) fn ips<C: FromIterator<IpAddr>>(listed: &[Ip]) -> C {
+    listed.iter().filter_map(talos::address).collect()
+}
+
+fn origin(layer: Layer) -> Origin {
+    match layer {
+        Layer::Default => Origin::Default,
+        Layer::Cmdline => Origin::KernelArgument,
+        Layer::Platform => Origin::Platform,
+        Layer::Operator => Origin::Dhcp,
+        Layer::Configuration => Origin::Config,
+    }
+}

@@ -1,0 +1,110 @@
+//! One connection to one node.
+
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Credentials, Error, Target};
+
+const DIAL_DEADLINE: Duration = Duration::from_secs(4);
+/// For calls that only read.
+pub(super) const READ_DEADLINE: Duration = Duration::from_secs(5);
+/// Talos's own limit on a message.
+pub(super) const MESSAGE_LIMIT: usize = 32 << 20;
+
+/// A client never reconnects. All its calls therefore reach one boot of one machine, and an
+/// action cannot land on a node that rebooted, or took over the address, since it was checked.
+///
+/// It sends no HTTP/2 pings either: Go's gRPC server hangs up on them, which would cancel a Leave.
+#[derive(Clone, Debug)]
+pub struct Client {
+    channel: Channel,
+    /// The node's address, whether it is dialled or reached through another.
+    pub address: IpAddr,
+    forwarded: bool,
+}
+
+/// Names the node that a control plane is to forward a call to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Forward(Option<IpAddr>);
+
+impl Interceptor for Forward {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        if let Some(node) = self.0 {
+            let node =
+                node.to_string().parse().map_err(|_| tonic::Status::internal("not an address"))?;
+            request.metadata_mut().insert("node", node);
+        }
+        Ok(request)
+    }
+}
+
+pub(super) type Route = InterceptedService<Channel, Forward>;
+
+impl Client {
+    pub async fn connect(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
+        let name = ServerName::try_from(target.host.to_string())
+            .map_err(|_| Error::Unreachable("not a valid host name".into()))?;
+        let dial = async {
+            let socket = TcpStream::connect((target.host.to_string(), target.port)).await?;
+            socket.set_nodelay(true)?;
+            let address = socket.peer_addr()?.ip();
+            io::Result::Ok((credentials.0.connect(name, socket).await?, address))
+        };
+        let (stream, address) = tokio::time::timeout(DIAL_DEADLINE, dial)
+            .await
+            .map_err(|_| Error::Unreachable("no answer".into()))?
+            .map_err(|error| Error::from_dial(&error))?;
+
+        let mut only = Some(TokioIo::new(stream));
+        let connector = tower::service_fn(move |_| {
+            std::future::ready(only.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+        });
+        let channel = Endpoint::from_static("http://talos")
+            .connect_with_connector(connector)
+            .await
+            .map_err(|_| Error::Broken { call: "the handshake" })?;
+        Ok(Self { channel, address, forwarded: false })
+    }
+
+    /// A client for another node, through this one, which must be a control plane. That one does
+    /// reconnect, so the caller checks the identity behind it anew with each look.
+    pub fn forwarding_to(&self, address: IpAddr) -> Self {
+        Self { channel: self.channel.clone(), address, forwarded: true }
+    }
+
+    pub fn is_forwarded(&self) -> bool {
+        self.forwarded
+    }
+
+    pub(super) fn route(&self) -> Route {
+        InterceptedService::new(
+            self.channel.clone(),
+            Forward(self.forwarded.then_some(self.address)),
+        )
+    }
+
+    /// Runs one call, or one read of a stream, under a deadline.
+    pub(super) async fn call<T>(
+        &self,
+        call: &'static str,
+        deadline: Duration,
+        request: impl Future<Output = tonic::Result<T>>,
+    ) -> Result<T, Error> {
+        let result = match tokio::time::timeout(deadline, request).await {
+            Ok(reply) => reply.map_err(|status| Error::from_status(call, &status)),
+            Err(_) => Err(Error::Timeout { call, deadline }),
+        };
+        if let Err(error) = &result {
+            tracing::trace!(node = %self.address, %error);
+        }
+        result
+    }
+}

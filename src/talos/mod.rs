@@ -1,0 +1,15 @@
+//! A thin client for the Talos machine API.
+
+mod client;
+mod error;
+mod machine;
+mod resources;
+mod talosconfig;
+mod tls;
+
+pub use client::Client;
+pub use error::Error;
+pub use machine::{ApplyMode, EtcdService};
+pub use resources::{Kind, Versioned, address, kind, prefix};
+pub use talosconfig::{Talosconfig, Target};
+pub use tls::Credentials;

@@ -1,0 +1,63 @@
+//! What verification reads from the cluster.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use crate::cluster::{NodeName, View};
+use crate::etcd::{self, Hash, Reading};
+use crate::runbook::Runbook;
+use crate::snapshot::{self, Comparison, Snapshot};
+use crate::state::Store;
+use crate::survey::{Download, Fleet, Source};
+
+#[derive(Debug)]
+pub(super) struct Evidence {
+    /// Without the fenced machines.
+    pub view: View,
+    /// A linearizable read through each member whose port is open to this computer.
+    pub readings: BTreeMap<NodeName, Result<Reading, String>>,
+    /// Their hashes of all data up to one revision.
+    pub hashes: BTreeMap<NodeName, Hash>,
+    /// A snapshot of now against each that this run took or restored, oldest first.
+    pub comparisons: Result<Vec<Comparison>, String>,
+}
+
+pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Evidence {
+    let mut view = fleet.look_at_all().await;
+    view.retain(|node, _| !store.state().consent.fenced.contains(node));
+
+    let direct = book.control_planes().map(|(node, _)| async move {
+        let mut member = etcd::Member::connect(&fleet.client(node).await.ok()?).await.ok()?;
+        let reading = member.read().await.map_err(|error| format!("{error:#}"));
+        Some((node.clone(), member, reading))
+    });
+    let mut members: Vec<_> = join_all(direct).await.into_iter().flatten().collect();
+    let readings: BTreeMap<_, _> =
+        members.iter().map(|(node, _, reading)| (node.clone(), reading.clone())).collect();
+
+    let common_revision = readings.values().flatten().map(|reading| reading.revision).min();
+    let hashes = members.iter_mut().map(|(node, member, _)| async move {
+        Some((node.clone(), member.hash(common_revision?).await.ok()?))
+    });
+    let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(store, book, fleet));
+    Evidence {
+        view,
+        readings,
+        hashes: hashes.into_iter().flatten().collect(),
+        comparisons: comparisons.map_err(|error| format!("{error:#}")),
+    }
+}
+
+/// Goes through Talos alone, so it works where port 2379 is closed.
+async fn compare(
+    store: &Store<Runbook>,
+    book: &Runbook,
+    fleet: &Fleet,
+) -> anyhow::Result<Vec<Comparison>> {
+    let client = fleet.client(&book.survivor).await?;
+    let now = Download::fetch(&client, Source::Snapshot, store.draft()?).await?;
+    let paths: Vec<_> =
+        store.state().baselines().map(|backup| store.folder().join(&backup.file)).collect();
+    paths.iter().map(|path| Ok(snapshot::compare(&Snapshot::open(path)?, &now.snapshot)?)).collect()
+}
