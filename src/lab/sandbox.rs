@@ -20,6 +20,7 @@ use nix::mount::{MsFlags, mount};
 use nix::net::if_::InterfaceFlags;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::{getegid, geteuid};
 
@@ -35,9 +36,11 @@ const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and thi
 ///
 /// The running executable must be `reip`. A lab that cannot start says why on stderr and gives 2.
 pub fn run(scenario: &Scenario, command: &[OsString]) -> Result<u8> {
-    // Ctrl-C is for the command, which gets it from the terminal.
+    // Ctrl-C is for the command, which gets it from the terminal. Our copy is discarded.
     let mask = keyboard_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let status = Stage::command(Step::Enter, &scenario.source, command)?.status();
+    let pending = SignalFd::with_flags(&keyboard_signals(), SfdFlags::SFD_NONBLOCK)?;
+    while pending.read_signal()?.is_some() {}
     mask.thread_set_mask()?;
     Ok(exit_code(status.context("cannot start the lab")?))
 }

@@ -4,9 +4,24 @@ use reip::lab::Scenario;
 
 use crate::support::in_lab;
 
+// In three parts, so that they can run side by side.
 #[test]
-fn all_start_healthy_from_valid_configs() {
-    for name in Scenario::built_in() {
+fn first_third() {
+    start_every_third(0);
+}
+
+#[test]
+fn second_third() {
+    start_every_third(1);
+}
+
+#[test]
+fn last_third() {
+    start_every_third(2);
+}
+
+fn start_every_third(from: usize) {
+    for name in Scenario::built_in().skip(from).step_by(3) {
         in_lab(name, |lab| {
             assert_eq!(lab.configs().len(), lab.scenario.nodes.len());
             lab.validate_configs();

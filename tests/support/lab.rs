@@ -14,7 +14,7 @@ use super::{Background, Output, eventually, eventually_some, reip, run, spawn, t
 const SCENARIO: &str = "REIP_TEST_SCENARIO";
 
 /// Runs the calling test again under `reip lab run SCENARIO`, in an empty folder, and there runs
-/// `body`. Whatever else the test does therefore happens twice.
+/// `body`. Whatever else the test does, before and after, therefore happens twice.
 ///
 /// `scenario` is a built-in name or an absolute path. If the test fails, its folder is kept.
 #[track_caller]
@@ -26,7 +26,6 @@ pub fn in_lab(scenario: impl AsRef<Path>, body: impl FnOnce(&Lab)) {
             let lab = Lab::current();
             body(&lab);
             fs::write(lab.logs.join("passed"), "").unwrap();
-            std::process::exit(0);
         }
         Ok(_another_call) => {}
         Err(_) => run_again(scenario.as_ref(), &call),
