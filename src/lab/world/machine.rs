@@ -155,6 +155,8 @@ impl Machine {
         if ending.is_none() {
             self.unplug(world).await?;
         }
+        // The kernel takes the cable away with the namespace, in its own time.
+        let _alive_until_unplugged = namespace.stack.clone();
         namespace.close().await;
         self.unplug(world).await?;
         self.settled.send_replace(false);
