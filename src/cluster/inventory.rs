@@ -57,6 +57,8 @@ pub struct Node {
     pub version: Version,
     /// Where this computer reached it.
     pub address: IpAddr,
+    /// It answers only through a control plane.
+    pub is_forwarded: bool,
     pub config: MachineConfig,
     pub live: Live,
     /// A config was tried since boot and none was saved, so a try may still be pending.

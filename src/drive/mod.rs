@@ -18,7 +18,7 @@ use crate::run::{Driver, Failure, Progress};
 use crate::runbook::{Action, Decision, Edition, Machine, Obstacle, Runbook, Situation, Step};
 use crate::snapshot::Snapshot;
 use crate::state::Store;
-use crate::survey::{Download, DownloadError, Fleet, Session, Source};
+use crate::survey::{Download, DownloadError, Fleet, Source};
 use crate::talos::{self, ApplyMode, Client, Talosconfig, kind};
 use crate::text::{count, list};
 use crate::{etcd, verify};
@@ -192,7 +192,7 @@ impl<'a> TalosDriver<'a> {
             via,
         });
         tokio::time::sleep(TAKE_EFFECT).await;
-        let session = Session::open(&self.talosconfig.credentials, &via.into()).await;
+        let session = self.fleet.dial(machine, via).await;
         let session = session.map_err(|error| Failure::from(error).advising(advice))?;
         if session.id != machine.id {
             return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: via }));

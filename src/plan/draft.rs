@@ -134,6 +134,7 @@ fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
         id: node.id.clone(),
         from: node.address,
         to: target.to(),
+        forwarded: node.is_forwarded,
         spare,
         before: node.addresses.iter().map(|own| own.net).collect(),
         after: target.addresses.clone(),

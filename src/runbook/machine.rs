@@ -16,6 +16,8 @@ pub struct Machine {
     pub from: IpAddr,
     /// Where it is dialled afterwards.
     pub to: IpAddr,
+    /// It is reached through a control plane.
+    pub forwarded: bool,
     /// Where it waits while another node takes its old address and gives up its new one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spare: Option<IpAddr>,

@@ -2,23 +2,17 @@
 //! and the mapping know of.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::time::Duration;
+use std::net::IpAddr;
 
 use futures::StreamExt;
 
 use super::Session;
-use super::node::{NodeError, ips};
-use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName, TALOS_PORT};
+use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
+use super::node::ips;
+use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName};
 use crate::etcd;
 use crate::mapping::{Mapping, Value};
-use crate::talos::{self, Credentials, Target, kind};
-
-/// Within the default limit on open files, also on macOS.
-const AT_ONCE: usize = 100;
-/// For addresses that should be vacant, where silence is the expected answer.
-const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
+use crate::talos::{Credentials, Target, kind};
 
 /// Where to begin.
 #[derive(Clone, Debug, Default)]
@@ -113,8 +107,9 @@ pub async fn survey(
         // A node that answers on the new side has moved already; anything else there is in the way.
         occupied = answering(search.destinations(mapping)).await;
         search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
-        occupied.retain(|address| !search.knows(*address));
     }
+    search.retry_through_a_control_plane().await;
+    occupied.retain(|address| !search.knows(*address));
     search.conclude(mapping, occupied).await
 }
 
@@ -142,6 +137,27 @@ impl Search<'_> {
                     Ok((node, session)) => leads.extend(self.admit(node, session, lead).await),
                     Err(error) => self.failed.push((lead, error.to_string())),
                 }
+            }
+        }
+    }
+
+    /// Firewalls often let the operator reach only the control planes.
+    async fn retry_through_a_control_plane(&mut self) {
+        let Some((_, through)) = self.found.iter().find(|(node, _)| node.is_control_plane()) else {
+            return;
+        };
+        let (through, failed) = (through.client.clone(), std::mem::take(&mut self.failed));
+        let retry = async |(lead, error): (Lead, String)| {
+            let unknown =
+                lead.addresses().filter(|address| !lead.is_member && !self.knows(*address));
+            (visit_through(&through, unknown).await, lead, error)
+        };
+        let outcomes: Vec<_> =
+            futures::stream::iter(failed).map(retry).buffered(AT_ONCE).collect().await;
+        for (outcome, lead, error) in outcomes {
+            match outcome {
+                Some((node, session)) => drop(self.admit(node, session, lead).await),
+                None => self.failed.push((lead, error)),
             }
         }
     }
@@ -268,7 +284,14 @@ impl Search<'_> {
             (alarms, etcd_id) =
                 (raised.unwrap_or_default(), reading.ok().map(|reading| reading.cluster));
         }
-        let now = self.found.iter().map(|(node, _)| node.address);
+        let dialled = self.followed.iter().flat_map(Lead::addresses);
+        let now = self
+            .found
+            .iter()
+            .map(|(node, _)| node.address)
+            .chain(dialled)
+            .collect::<Vec<_>>()
+            .into_iter();
         let then = now.clone().filter_map(|address| Some(mapping?.address(address)?.to));
         let inventory = Inventory {
             cluster: first.cluster.clone(),
@@ -296,65 +319,4 @@ fn old_addresses(mapping: &Mapping) -> impl Iterator<Item = IpAddr> {
         Value::Address(address) => Some(address),
         Value::Subnet(_) | Value::Range(..) => None,
     })
-}
-
-/// Reads a node through the first of its addresses that answers.
-async fn visit(
-    credentials: &Credentials,
-    targets: &[Target],
-) -> Result<(Node, Session), NodeError> {
-    let session = first_open(credentials, targets.iter().cloned()).await?;
-    let node = session.node().await?;
-    if node.holds(node.address) {
-        return Ok((node, session));
-    }
-    // That was a VIP or a load balancer, neither of which stays with one node through a move.
-    let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
-    let session = first_open(credentials, own.map(Target::from)).await?;
-    Ok((session.node().await?, session))
-}
-
-async fn first_open(
-    credentials: &Credentials,
-    targets: impl Iterator<Item = Target>,
-) -> Result<Session, talos::Error> {
-    let mut first_error = None;
-    for target in targets {
-        match Session::open(credentials, &target).await {
-            Ok(session) => return Ok(session),
-            Err(error) => drop(first_error.get_or_insert(error)),
-        }
-    }
-    Err(first_error.unwrap_or(talos::Error::Unreachable("it has no address".into())))
-}
-
-/// Those of the addresses at which some host lives, even one that refuses the connection.
-pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
-    let knock = |address| async move {
-        let reply = tokio::time::timeout(
-            KNOCK_DEADLINE,
-            tokio::net::TcpStream::connect((address, TALOS_PORT)),
-        )
-        .await
-        .ok()?;
-        reply
-            .err()
-            .is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused)
-            .then_some(address)
-    };
-    futures::stream::iter(addresses)
-        .map(knock)
-        .buffer_unordered(AT_ONCE)
-        .filter_map(std::future::ready)
-        .collect()
-        .await
-}
-
-/// Asks the routing table; connecting a UDP socket sends nothing.
-fn source_for(address: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr =
-        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect((address, TALOS_PORT)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
 }

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::Session;
 use crate::cluster::{Live, NodeId, NodeName, Sight, View};
-use crate::runbook::Runbook;
+use crate::runbook::{Machine, Runbook};
 use crate::talos::{Client, Credentials, Error};
 
 const REDIAL: Duration = Duration::from_millis(100);
@@ -23,6 +23,7 @@ pub struct Fleet {
     /// A machine of the plan is no stranger at another's address: they may be trading places.
     known: Vec<NodeId>,
     posts: BTreeMap<NodeName, Mutex<Post>>,
+    control_planes: Vec<NodeName>,
 }
 
 /// The lookout for one machine.
@@ -30,6 +31,7 @@ pub struct Fleet {
 struct Post {
     id: NodeId,
     is_control_plane: bool,
+    is_forwarded: bool,
     destination: IpAddr,
     lines: Vec<Line>,
     /// The connection behind the latest sight.
@@ -53,6 +55,7 @@ impl Fleet {
             let post = Post {
                 id: machine.id.clone(),
                 is_control_plane: machine.is_control_plane(),
+                is_forwarded: machine.forwarded,
                 destination: machine.to,
                 lines: machine.addresses().into_iter().map(line).collect(),
                 seen_through: None,
@@ -60,7 +63,12 @@ impl Fleet {
             (name.clone(), Mutex::new(post))
         });
         let known = book.machines.values().map(|machine| machine.id.clone()).collect();
-        Self { credentials: credentials.clone(), known, posts: posts.collect() }
+        Self {
+            credentials: credentials.clone(),
+            known,
+            posts: posts.collect(),
+            control_planes: book.control_planes().map(|(name, _)| name.clone()).collect(),
+        }
     }
 
     pub async fn look(&self, node: &NodeName) -> Sight {
@@ -86,11 +94,57 @@ impl Fleet {
             .clone()
             .ok_or(Error::Unreachable("it does not answer".into()))
     }
+
+    /// A new connection to whoever has the address, by the way that the machine is reached.
+    pub async fn dial(&self, machine: &Machine, address: IpAddr) -> Result<Session, Error> {
+        if machine.forwarded {
+            self.forwarded(&machine.id, &[address]).await
+        } else {
+            Session::open(&self.credentials, &address.into()).await
+        }
+    }
+
+    /// During a move the control planes are on different networks, so all are tried.
+    async fn forwarded(&self, id: &NodeId, addresses: &[IpAddr]) -> Result<Session, Error> {
+        let paths = self
+            .control_planes
+            .iter()
+            .flat_map(|through| addresses.iter().map(move |address| (through, *address)));
+        let attempts = paths.map(async |(through, address)| {
+            let session = match self.client(through).await {
+                Ok(client) => Session::over(client.forwarding_to(address)).await,
+                Err(error) => Err(error),
+            };
+            if session.as_ref().is_err_and(|error| !error.is_answer()) {
+                // That connection is of an earlier boot; this finds the next one.
+                Box::pin(self.look(through)).await;
+            }
+            session.and_then(
+                |session| if session.id == *id { Ok(session) } else { Err(another_node()) },
+            )
+        });
+        let mut attempts: FuturesUnordered<_> = attempts.collect();
+        let mut last = Err(Error::Unreachable("no control plane forwards to it".into()));
+        while last.is_err()
+            && let Some(outcome) = attempts.next().await
+        {
+            last = outcome;
+        }
+        last
+    }
+}
+
+fn another_node() -> Error {
+    Error::Unreachable("another node has the address".into())
 }
 
 impl Post {
     async fn look(&mut self, fleet: &Fleet) -> Sight {
-        let outcome = self.through_any_line(fleet).await;
+        let outcome = if self.is_forwarded {
+            self.through_a_control_plane(fleet).await
+        } else {
+            self.through_any_line(fleet).await
+        };
         self.seen_through = outcome.as_ref().ok().map(|(_, client)| client.clone());
         // Once the node has left its old address, that is anybody's.
         let matters = |line: &&Line| {
@@ -101,6 +155,12 @@ impl Post {
             (None, Ok((live, _))) => Sight::Up(live.into()),
             (None, Err(error)) => Sight::Silent(error.to_string()),
         }
+    }
+
+    async fn through_a_control_plane(&self, fleet: &Fleet) -> Result<(Live, Client), Error> {
+        let addresses: Vec<_> = self.lines.iter().map(|line| line.address).collect();
+        let session = fleet.forwarded(&self.id, &addresses).await?;
+        Ok((session.live(false).await?, session.client))
     }
 
     /// Gives up once every line has failed; one that failed early is retried meanwhile.
@@ -158,6 +218,6 @@ impl Line {
             Err(error) => matches!(error, Error::Foreign),
         };
         self.open = Some(outcome?).filter(|session| session.id == *id);
-        self.open.clone().ok_or(Error::Unreachable("another node has the address".into()))
+        self.open.clone().ok_or_else(another_node)
     }
 }

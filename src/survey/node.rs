@@ -61,6 +61,7 @@ impl Session {
             hostname: Sourced { value: full_name, origin: origin(hostname.layer()) },
             version: self.version,
             address: client.address,
+            is_forwarded: client.is_forwarded(),
             config,
             live,
             may_be_trying: configs.changed_since_boot && configs.saved.is_none(),

@@ -25,7 +25,10 @@ pub(super) struct Configs {
 
 impl Session {
     pub async fn open(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
-        let client = Client::connect(credentials, target).await?;
+        Self::over(Client::connect(credentials, target).await?).await
+    }
+
+    pub async fn over(client: Client) -> Result<Self, Error> {
         // Alone and first, since a rejected certificate shows in the first call's error.
         let version = client.version().await?;
         let (identity, cluster) = tokio::try_join!(

@@ -40,7 +40,8 @@ pub fn bridge(target: &Target<'_>, options: Options) -> Vec<Step> {
     if has_both || (!is_there && !options.carry) {
         return Vec::new();
     }
-    let via = if is_there { target.to() } else { target.node.address };
+    // A control plane that has only its old address cannot forward to a new one.
+    let via = if is_there && !target.node.is_forwarded { target.to() } else { target.node.address };
     let mut steps = vec![
         Step::Configure { node: node(), config: Edition::Pinned },
         Step::Try { node: node(), config: Edition::Bridged, via },
@@ -91,7 +92,11 @@ pub fn carry(
 ) {
     let Some(leader) = first.or(rest.first().copied()) else { return };
     let shut_down = |node| Step::ShutDown { node };
-    draft.phase_at_once("Shut down", MANY, each(&rest, shut_down));
+    // Workers first, since they may be reached through a control plane.
+    let (members, workers): (Vec<_>, Vec<_>) =
+        rest.iter().partition(|target| target.node.is_control_plane());
+    draft.phase_at_once("Shut down the workers", MANY, each(&workers, shut_down));
+    draft.phase_at_once("Shut down the control planes", MANY, each(&members, shut_down));
     draft.phase("Stop etcd", first.map(|target| shut_down(target.name().clone())));
     let machines =
         first.iter().chain(&rest).map(|target| (target.name().clone(), target.to())).collect();
@@ -188,6 +193,10 @@ impl<'t, 'a> Workers<'t, 'a> {
     /// A worker gets its API certificate from a control plane, and loses it with a reboot. Its
     /// config must be in place before the last control plane leaves the old network.
     pub fn stage(&self, draft: &mut Draft) {
+        // With both addresses, it can be reached through a control plane on either network.
+        let forwarded: Vec<_> =
+            self.all().filter(|target| target.node.is_forwarded && !self.options.carry).collect();
+        bridge_all(draft, &forwarded, self.options);
         let rebooting = self.all().filter(|target| target.needs_reboot);
         let steps = rebooting
             .map(|target| Step::Stage { node: target.name().clone(), config: Edition::Moved });

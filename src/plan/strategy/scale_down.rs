@@ -28,8 +28,12 @@ pub(super) fn draft<'t, 'a>(
     common::open(&mut draft, all);
 
     // Find out now, while nothing is lost, whether the new network works.
-    let mut movers =
-        staying.iter().chain(leaving).copied().chain(workers.all()).filter(|target| target.moves());
+    let mut movers = staying
+        .iter()
+        .chain(leaving)
+        .copied()
+        .chain(workers.all())
+        .filter(|target| target.moves() && !target.node.is_forwarded);
     let scout = movers
         .find(|target| turns.holder(target).is_none())
         .filter(|_| survivor_moves || !options.carry);

@@ -1,0 +1,97 @@
+//! Trying addresses: who is there, and how this computer would get there.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::time::Duration;
+
+use futures::StreamExt;
+
+use super::Session;
+use super::node::NodeError;
+use crate::cluster::{Node, TALOS_PORT};
+use crate::talos::{self, Client, Credentials, Target};
+
+/// Within the default limit on open files, also on macOS.
+pub(super) const AT_ONCE: usize = 100;
+/// For addresses that should be vacant, where silence is the expected answer.
+const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
+
+/// Reads a node through the first of its addresses that answers.
+pub(super) async fn visit(
+    credentials: &Credentials,
+    targets: &[Target],
+) -> Result<(Node, Session), NodeError> {
+    let session = first_open(credentials, targets.iter().cloned()).await?;
+    let node = session.node().await?;
+    if node.holds(node.address) {
+        return Ok((node, session));
+    }
+    // That was a VIP or a load balancer, neither of which stays with one node through a move.
+    let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
+    let session = first_open(credentials, own.map(Target::from)).await?;
+    Ok((session.node().await?, session))
+}
+
+/// Reads a worker whose port is closed to this computer, through a control plane.
+pub(super) async fn visit_through(
+    control_plane: &Client,
+    addresses: impl Iterator<Item = IpAddr>,
+) -> Option<(Node, Session)> {
+    for address in addresses {
+        if let Ok(session) = Session::over(control_plane.forwarding_to(address)).await {
+            let node = session
+                .node()
+                .await
+                .ok()
+                .filter(|node| !node.is_control_plane() && node.holds(address))?;
+            return Some((node, session));
+        }
+    }
+    None
+}
+
+async fn first_open(
+    credentials: &Credentials,
+    targets: impl Iterator<Item = Target>,
+) -> Result<Session, talos::Error> {
+    let mut first_error = None;
+    for target in targets {
+        match Session::open(credentials, &target).await {
+            Ok(session) => return Ok(session),
+            Err(error) => drop(first_error.get_or_insert(error)),
+        }
+    }
+    Err(first_error.unwrap_or(talos::Error::Unreachable("it has no address".into())))
+}
+
+/// Those of the addresses at which some host lives, even one that refuses the connection.
+pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+    let knock = |address| async move {
+        let reply = tokio::time::timeout(
+            KNOCK_DEADLINE,
+            tokio::net::TcpStream::connect((address, TALOS_PORT)),
+        )
+        .await
+        .ok()?;
+        reply
+            .err()
+            .is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused)
+            .then_some(address)
+    };
+    futures::stream::iter(addresses)
+        .map(knock)
+        .buffer_unordered(AT_ONCE)
+        .filter_map(std::future::ready)
+        .collect()
+        .await
+}
+
+/// Asks the routing table; connecting a UDP socket sends nothing.
+pub(super) fn source_for(address: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((address, TALOS_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
