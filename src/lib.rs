@@ -12,6 +12,8 @@ pub mod mapping;
 pub mod net;
 pub mod plan;
 pub mod proto;
+#[cfg(target_os = "linux")]
+pub mod rehearse;
 pub mod report;
 pub mod run;
 pub mod runbook;

@@ -1,11 +1,13 @@
 //! `reip lab`: start a lab, and play the outside world from within it.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Subcommand;
 
-use super::{Outcome, Stop, print};
+use super::{Outcome, Stop, print, print_json};
 use crate::lab::{self, Request, Scenario, Stage};
 
 /// Run a throwaway cluster: real etcd and networking, emulated Talos
@@ -25,6 +27,15 @@ enum Command {
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Run a command while every etcd member is written to, then print an audit as JSON
+    Write {
+        /// Put the audit in this file instead
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// The command; its exit status is passed on
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
     #[command(flatten)]
     Control(Request),
     #[command(hide = true)]
@@ -35,8 +46,9 @@ pub fn run(args: Args) -> Outcome {
     match args.command {
         Command::Run { scenario, command } => {
             let scenario = Scenario::load(&scenario).map_err(Stop::refused)?;
-            lab::run(&scenario, &command).map(ExitCode::from).map_err(Stop::refused)
+            lab::run(&scenario, &command, None).map(ExitCode::from).map_err(Stop::refused)
         }
+        Command::Write { output, command } => write(output.as_deref(), &command),
         Command::Stage(stage) => stage.run().map(ExitCode::from).map_err(Stop::refused),
         Command::Control(request) => {
             for line in request.send().map_err(Stop::refused)? {
@@ -45,4 +57,20 @@ pub fn run(args: Args) -> Outcome {
             Ok(ExitCode::SUCCESS)
         }
     }
+}
+
+fn write(output: Option<&Path>, command: &[OsString]) -> Outcome {
+    let (program, arguments) =
+        command.split_first().context("no command").map_err(Stop::refused)?;
+    let run = || std::process::Command::new(program).args(arguments).status();
+    let (status, audit) = lab::under_writer(run).map_err(Stop::refused)?;
+    let status = status.with_context(|| format!("cannot run {}", program.display()));
+    let status = status.map_err(Stop::refused)?;
+    match output {
+        None => print_json(&audit)?,
+        Some(path) => std::fs::write(path, serde_json::to_vec(&audit).map_err(Stop::failed)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+            .map_err(Stop::failed)?,
+    }
+    Ok(lab::exit_code(status).into())
 }

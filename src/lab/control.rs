@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::world::Files;
 use super::{Call, Point};
 
+/// Bytes in a seeded value, unless more are asked for.
+pub const SEED_SIZE: usize = 256;
+
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 pub enum Request {
     /// Switch machines on, or pull their plugs
@@ -42,6 +45,17 @@ pub enum Request {
         #[arg(long)]
         node: Option<String>,
     },
+    /// Write keys under /lab/, which every later audit looks for
+    Seed {
+        keys: u64,
+        /// The size of each value
+        #[arg(long, value_name = "BYTES", default_value_t = SEED_SIZE)]
+        size: usize,
+    },
+    /// Print as JSON what etcd and the wires show: members, addresses, lost writes, clashes
+    Audit,
+    #[command(skip)]
+    Writer { state: Power },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -59,6 +73,11 @@ pub(super) enum Reply {
 }
 
 impl Request {
+    /// Sends this and waits for the whole answer.
+    pub fn ask(&self) -> Result<String> {
+        self.send()?.collect()
+    }
+
     /// Sends this to the lab that the process runs in. The lines come as the lab produces them.
     pub fn send(&self) -> Result<impl Iterator<Item = Result<String>> + use<>> {
         let socket = Files::from_env()?.socket();

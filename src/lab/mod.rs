@@ -6,6 +6,7 @@
 
 mod control;
 mod generate;
+mod inside;
 mod intercept;
 mod net;
 mod pki;
@@ -13,16 +14,20 @@ mod sandbox;
 pub mod scenario;
 mod talos;
 mod tools;
+mod witness;
 mod world;
 mod yaml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use control::{Power, Request};
+pub use control::{Power, Request, SEED_SIZE};
+pub use inside::{audit, desk, keep_desk, mapping, under_writer};
 pub use intercept::{Call, Point};
-pub use sandbox::{Stage, run};
+pub use net::Clash;
+pub use sandbox::{Stage, exit_code, run};
 pub use scenario::Scenario;
 pub use talos::Version;
+pub use witness::{Audit, Loss, Member, Seen, Writes};
 
 /// One node's panic must not take the others with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -35,10 +35,12 @@ const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and thi
 /// Starts a lab, runs `command` in it, ends the lab and returns the command's exit status.
 ///
 /// The running executable must be `reip`. A lab that cannot start says why on stderr and gives 2.
-pub fn run(scenario: &Scenario, command: &[OsString]) -> Result<u8> {
+pub fn run(scenario: &Scenario, command: &[OsString], logs: Option<&Path>) -> Result<u8> {
+    let mut enter = Stage::command(Step::Enter, &scenario.source, command)?;
+    enter.envs(logs.map(|logs| (world::LOGS, logs)));
     // Ctrl-C is for the command, which gets it from the terminal. Our copy is discarded.
     let mask = keyboard_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let status = Stage::command(Step::Enter, &scenario.source, command)?.status();
+    let status = enter.status();
     let pending = SignalFd::with_flags(&keyboard_signals(), SfdFlags::SFD_NONBLOCK)?;
     while pending.read_signal()?.is_some() {}
     mask.thread_set_mask()?;
@@ -111,6 +113,8 @@ impl Stage {
         fs::create_dir(files.disks())?;
         // On tmpfs, the log space that each etcd reserves would cost 128 MB of memory.
         let _ = mount_new("ramfs", &files.disks());
+        fs::create_dir(files.desk())?;
+        mount_new("tmpfs", &files.desk())?;
 
         let mut world = Self::command(Step::World, &self.scenario, &[])?;
         let mut world =
@@ -191,6 +195,7 @@ fn keyboard_signals() -> SigSet {
     Signal::SIGINT | Signal::SIGQUIT
 }
 
-fn exit_code(status: ExitStatus) -> u8 {
+/// As a shell gives it.
+pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
 }

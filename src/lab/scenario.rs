@@ -10,15 +10,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Version, yaml};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
-/// More would not fit a small machine's memory, nor the numbering of MAC addresses.
-const MAX_NODES: usize = 32;
+/// A machine's number is the last byte of its MAC address, and faults need a few too.
+pub(super) const MAX_NODES: usize = 200;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +46,12 @@ pub struct Scenario {
     /// Whether the gateways of a site forward between its networks.
     #[serde(default)]
     pub routed: bool,
+    #[serde(default)]
+    pub access: Access,
     pub nodes: Vec<Node>,
+    /// How many keys etcd holds at the start.
+    #[serde(default)]
+    pub keys: u64,
     #[serde(default)]
     pub config: Additions,
     /// What reip needs on its command line here, such as `--carry`.
@@ -68,6 +73,16 @@ pub struct Network {
     pub site: Site,
 }
 
+/// What the operator can connect to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    #[default]
+    Everything,
+    /// Port 50000 of the control planes, and nothing else.
+    ControlPlaneApi,
+}
+
 /// Each site has one wire. Everything starts at the old one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,6 +98,8 @@ pub struct Node {
     pub name: String,
     pub role: Role,
     pub addresses: Vec<IpNet>,
+    /// Stands for this many nodes, with a number after the name and addresses that count up.
+    count: Option<u8>,
     #[serde(default)]
     pub source: Source,
     #[serde(default)]
@@ -151,13 +168,19 @@ pub struct Expected {
     pub addresses: BTreeMap<String, Vec<IpNet>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ending {
     #[default]
     Done,
     Refused,
     Failed,
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 impl Scenario {
@@ -189,6 +212,14 @@ impl Scenario {
         self.nodes.iter().filter(|node| node.role.runs_etcd())
     }
 
+    pub fn has_new_site(&self) -> bool {
+        self.networks.iter().any(|network| network.site == Site::New)
+    }
+
+    pub fn operator_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.networks.iter().filter_map(|network| network.operator)
+    }
+
     /// The network at `site` that an address belongs to.
     pub fn network_of(&self, address: IpAddr, site: Site) -> Option<&Network> {
         self.networks.iter().find(|net| net.site == site && net.subnet.contains(&address))
@@ -198,9 +229,37 @@ impl Scenario {
         // First, since a newer format would otherwise be reported as an unknown key.
         let version = yaml::parse::<Value>(text)?.get("version").cloned();
         ensure!(version == Some(1.into()), "this reip reads scenarios that say `version: 1`");
-        let scenario: Self = yaml::parse(text)?;
+        let mut scenario: Self = yaml::parse(text)?;
+        scenario.count_out()?;
         scenario.check()?;
         Ok(scenario)
+    }
+
+    /// Replaces each node that has a `count` by that many, in `expect` too.
+    fn count_out(&mut self) -> Result<()> {
+        for node in std::mem::take(&mut self.nodes) {
+            let Some(count) = node.count else {
+                self.nodes.push(node);
+                continue;
+            };
+            let expected = self.expect.addresses.remove(&node.name);
+            for number in 1..=count {
+                let name = format!("{}{number}", node.name);
+                let nth = |first: &[IpNet]| -> Result<Vec<_>> {
+                    let each = first.iter().map(|net| {
+                        advance(*net, number - 1)
+                            .with_context(|| format!("{net} has no room for {name}"))
+                    });
+                    each.collect()
+                };
+                if let Some(first) = &expected {
+                    self.expect.addresses.entry(name.clone()).or_insert(nth(first)?);
+                }
+                let addresses = nth(&node.addresses)?;
+                self.nodes.push(Node { name, addresses, count: None, ..node.clone() });
+            }
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {
@@ -235,6 +294,14 @@ impl Scenario {
     }
 }
 
+fn advance(net: IpNet, steps: u8) -> Option<IpNet> {
+    let address = match net.addr() {
+        IpAddr::V4(ip) => IpAddr::V4(ip.to_bits().checked_add(steps.into())?.into()),
+        IpAddr::V6(ip) => IpAddr::V6(ip.to_bits().checked_add(steps.into())?.into()),
+    };
+    IpNet::new(address, net.prefix_len()).ok().filter(|_| net.contains(&address))
+}
+
 fn default_time_scale() -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(9)
 }
@@ -266,6 +333,7 @@ nodes: [{name: cp1, role: controlplane, addresses: [192.168.1.101/24]}]
             ("1.101/24", "2.101/24", "192.168.2.101 lies in none"),
             ("1.101/24", "1.1/24", "192.168.1.1 is used twice"),
             ("cp1", "../cp1", "lower-case letters"),
+            ("name: cp1", "name: cp, count: 156", "has no room for cp156"),
         ] {
             let error = Scenario::parse(&SMALLEST.replace(from, to)).unwrap_err().to_string();
             assert!(error.contains(complaint), "{error}");

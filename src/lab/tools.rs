@@ -3,8 +3,10 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncWriteExt;
 
 #[derive(Debug)]
 pub struct Tools {
@@ -24,7 +26,18 @@ impl Tools {
 
 /// Looked up only once a node has firewall rules.
 pub fn nft() -> Result<PathBuf> {
-    find("nft", "--version", "nftables").context(advice("nft, for firewall rules,"))
+    static NFT: LazyLock<Option<PathBuf>> = LazyLock::new(|| find("nft", "--version", "nftables"));
+    NFT.clone().context(advice("nft, for firewall rules,"))
+}
+
+/// Has nft run a script in the calling thread's namespace.
+pub async fn load_rules(script: String) -> Result<()> {
+    let mut nft = command(&nft()?);
+    let mut nft = nft.args(["-f", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    nft.stdin.take().context("no pipe to nft")?.write_all(script.as_bytes()).await?;
+    let output = nft.wait_with_output().await?;
+    ensure!(output.status.success(), "nft: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }
 
 /// A command that takes nothing from the caller's environment, where `ETCD_*` would be settings.

@@ -6,7 +6,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use tokio::runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -23,12 +23,21 @@ pub struct Namespace {
 
 impl Namespace {
     pub async fn new(name: &str) -> Result<Self> {
+        Self::start(name, None).await
+    }
+
+    /// Another thread in the namespace of `stack`.
+    pub async fn beside(name: &str, stack: &Stack) -> Result<Self> {
+        Self::start(name, Some(stack.clone())).await
+    }
+
+    async fn start(name: &str, existing: Option<Stack>) -> Result<Self> {
         let (stop, told_to_stop) = oneshot::channel();
         let (has_stopped, stopped) = oneshot::channel::<()>();
         let (report, reported) = oneshot::channel();
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             let _has_stopped = has_stopped;
-            match enter() {
+            match enter(existing) {
                 Ok((runtime, stack)) => {
                     let _ = report.send(Ok((runtime.handle().clone(), stack)));
                     let _ = runtime.block_on(told_to_stop);
@@ -54,10 +63,13 @@ impl Namespace {
     }
 }
 
-fn enter() -> Result<(runtime::Runtime, Stack)> {
-    unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+fn enter(existing: Option<Stack>) -> Result<(runtime::Runtime, Stack)> {
+    match &existing {
+        Some(stack) => setns(&stack.namespace, CloneFlags::CLONE_NEWNET)?,
+        None => unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?,
+    }
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    let stack = runtime.block_on(Stack::of_this_thread())?;
+    let stack = existing.map_or_else(|| runtime.block_on(Stack::of_this_thread()), Ok)?;
     Ok((runtime, stack))
 }
 

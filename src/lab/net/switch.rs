@@ -8,8 +8,9 @@ use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth};
 use rtnetlink::{LinkBridge, LinkMessageBuilder, LinkUnspec, LinkVeth};
 
 use super::stack::sysctl;
-use super::{Device, Namespace, Stack};
+use super::{Barrier, Device, Namespace, Stack, filter};
 use crate::lab::scenario::Site;
+use crate::lab::tools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mac(pub [u8; 6]);
@@ -21,7 +22,7 @@ impl fmt::Display for Mac {
 }
 
 /// A socket on the switch, named after what is plugged into it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     Operator,
     Machine(u8),
@@ -38,7 +39,7 @@ impl Port {
         Mac([2, 0, 0, 0, kind, number])
     }
 
-    fn name(self) -> String {
+    pub(super) fn name(self) -> String {
         format!("p{}", hex::encode(self.mac().0))
     }
 }
@@ -79,6 +80,11 @@ impl Switch {
             None => link.nocontroller(),
         };
         Ok(self.0.stack.netlink.link().set(link.build()).execute().await?)
+    }
+
+    /// Replaces all barriers. They outlast the cables that they are about.
+    pub async fn filter(&self, barriers: &[Barrier]) -> Result<()> {
+        self.0.spawn(tools::load_rules(filter::ruleset(barriers))).await?
     }
 
     pub async fn unplug(&self, port: Port) -> Result<()> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 const ROOT: &str = "REIP_LAB";
-const LOGS: &str = "REIP_LAB_LOGS";
+pub const LOGS: &str = "REIP_LAB_LOGS";
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -32,10 +32,11 @@ impl Files {
         env::var_os(LOGS).unwrap_or_default().into()
     }
 
-    pub fn env(&self) -> [(&'static str, PathBuf); 7] {
+    pub fn env(&self) -> [(&'static str, PathBuf); 8] {
         [
             (ROOT, self.root.clone()),
             (LOGS, self.logs.clone()),
+            ("REIP_LAB_DESK", self.desk()),
             ("TALOSCONFIG", self.talosconfig()),
             ("REIP_MAPPING", self.mapping()),
             ("ETCDCTL_CACERT", self.etcd("ca.crt")),
@@ -50,6 +51,10 @@ impl Files {
 
     pub fn disks(&self) -> PathBuf {
         self.root.join("disks")
+    }
+
+    pub fn desk(&self) -> PathBuf {
+        self.root.join("desk")
     }
 
     pub fn talosconfig(&self) -> PathBuf {

@@ -70,12 +70,24 @@ impl Hands {
                 Ok(())
             }
             Request::Hold { point, call, node } => self.hold(point, call, node).await,
+            Request::Seed { keys, size } => self.world.witness.seed(keys, size).await,
+            Request::Audit => {
+                let audit = self.world.witness.audit(&self.world.claims).await;
+                self.reply(Reply::Line(serde_json::to_string_pretty(&audit)?)).await
+            }
+            Request::Writer { state } => {
+                match state {
+                    Power::On => self.world.witness.start_writing().await,
+                    Power::Off => self.world.witness.stop_writing().await,
+                }
+                Ok(())
+            }
         }
     }
 
     async fn carry(&self) -> Result<()> {
         let world = &self.world;
-        let has_new_site = world.scenario.networks.iter().any(|network| network.site == Site::New);
+        let has_new_site = world.scenario.has_new_site();
         ensure!(has_new_site, "this scenario has no network with `site: new` to carry anything to");
         if std::mem::replace(&mut *lock(&world.site), Site::New) == Site::Old {
             for machine in &self.machines {

@@ -47,14 +47,9 @@ struct Cable {
 }
 
 impl Machine {
-    pub fn new(
-        world: &World,
-        number: u8,
-        spec: &scenario::Node,
-        secrets: &generate::Secrets,
-    ) -> Result<Self> {
+    pub fn new(world: &World, number: u8, spec: &scenario::Node) -> Result<Self> {
         let port = Port::Machine(number);
-        let text = generate::machine_config(&world.scenario, spec, secrets)?;
+        let text = generate::machine_config(&world.scenario, spec, &world.secrets)?;
         world.journal.keep_config(&spec.name, "initial", text.as_bytes());
         let config = Config::parse(text.as_bytes(), world.scenario.talos, port.mac())?;
         Ok(Self {
@@ -149,6 +144,11 @@ impl Machine {
         self.cable.lock().await.plugged = true;
         self.repatch(world).await?;
 
+        let _post = match self.spec.role.runs_etcd() {
+            true => Some(world.witness.post(&self.spec.name, &namespace.stack).await?),
+            false => None,
+        };
+
         let talos = talos::boot(world.clone(), self.clone(), namespace.stack.clone(), founders);
         let ending = cut.run_until_cancelled(namespace.spawn(talos)).await;
         // An orderly end closes its connections. A power cut tells nobody.
@@ -159,6 +159,7 @@ impl Machine {
         let _alive_until_unplugged = namespace.stack.clone();
         namespace.close().await;
         self.unplug(world).await?;
+        world.claims.release(&self.spec.name);
         self.settled.send_replace(false);
         ending.unwrap_or(Ok(Ok(Ending::PowerOff)))?
     }

@@ -13,21 +13,24 @@ use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use tokio::net::UnixListener;
 
-pub use files::Files;
+pub use files::{Files, LOGS};
 use journal::Journal;
 pub use machine::Machine;
 
+use super::SEED_SIZE;
 use super::generate::{self, Secrets};
 use super::intercept::Interceptor;
 use super::lock;
-use super::net::{Device, Namespace, Port, Route, Stack, Switch, gateway};
+use super::net::{Barrier, Claim, Claims, Device, Namespace, Port, Route, Stack, Switch, gateway};
 use super::pki::{Key, Purpose};
-use super::scenario::{Scenario, Site};
+use super::scenario::{Access, Scenario, Site};
 use super::talos::{Directory, Founders};
 use super::tools::{self, Tools};
+use super::witness::Witness;
 
 /// Seconds on an idle machine, but many labs may be starting at once.
 const LONGEST_START: Duration = Duration::from_secs(120);
+const TALOS_API: u16 = 50000;
 
 #[derive(Debug)]
 pub struct World {
@@ -36,6 +39,9 @@ pub struct World {
     pub journal: Journal,
     pub interceptor: Interceptor,
     pub directory: Directory,
+    pub witness: Arc<Witness>,
+    claims: Claims,
+    secrets: Secrets,
     files: Files,
     switch: Switch,
     operator: Stack,
@@ -47,7 +53,11 @@ pub struct World {
 pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
+        let secrets = Secrets::new()?;
         let world = Arc::new(World {
+            witness: Arc::new(Witness::new(&secrets.etcd)?),
+            claims: Claims::default(),
+            secrets,
             tools: Tools::find()?,
             journal: Journal::open(&files.logs)?,
             interceptor: Interceptor::default(),
@@ -61,6 +71,11 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
         let _routers = world.build_networks().await?;
         let machines = world.build_machines()?;
         world.found_cluster(&machines).await?;
+        world.witness.seed(world.scenario.keys, SEED_SIZE).await?;
+        let barriers = world.standing_barriers(&machines);
+        if !barriers.is_empty() {
+            world.switch.filter(&barriers).await?;
+        }
 
         let requests = UnixListener::bind(world.files.socket())?;
         // Until now Ctrl-C ended the lab. From here on it is for the command.
@@ -77,6 +92,28 @@ impl World {
         wait / self.scenario.time_scale.get()
     }
 
+    /// Records what a machine holds now, and any clash that comes of it.
+    pub fn stake(&self, name: &str, claim: Claim) {
+        for clash in self.claims.stake(name, claim, *lock(&self.site)) {
+            self.journal.log("lab", format_args!("address clash: {clash}"));
+        }
+    }
+
+    /// The firewall between the operator and the machines.
+    fn standing_barriers(&self, machines: &[Arc<Machine>]) -> Vec<Barrier> {
+        if self.scenario.access == Access::Everything {
+            return Vec::new();
+        }
+        let shut = |from| {
+            machines.iter().map(move |machine| Barrier::Shut {
+                from,
+                to: machine.port,
+                except: machine.spec.role.runs_etcd().then_some(TALOS_API),
+            })
+        };
+        self.scenario.operator_addresses().flat_map(shut).collect()
+    }
+
     async fn build_networks(&self) -> Result<Vec<Namespace>> {
         let networks = self.scenario.networks.iter().cloned();
         let groups: Vec<Vec<_>> = if self.scenario.routed {
@@ -88,6 +125,14 @@ impl World {
         let mut routers = Vec::new();
         for (number, group) in (1..=u8::MAX).zip(groups) {
             routers.push(gateway::start(&self.switch, Port::Router(number), group).await?);
+        }
+        for network in &self.scenario.networks {
+            let fixtures = [("gateway", Some(network.gateway)), ("operator", network.operator)];
+            for (what, address) in fixtures {
+                let own = address.map(IpNet::from).into_iter().collect();
+                let claim = Claim { fixed_at: Some(network.site), own, ..Claim::default() };
+                self.stake(&format!("the {what} in {}", network.subnet), claim);
+            }
         }
         self.seat_operator(Site::Old).await?;
         Ok(routers)
@@ -109,15 +154,15 @@ impl World {
     }
 
     fn build_machines(&self) -> Result<Vec<Arc<Machine>>> {
-        let secrets = Secrets::new()?;
+        let secrets = &self.secrets;
         let client = secrets.etcd.issue(Purpose::Client("operator"), Key::ecdsa()?)?;
-        fs::write(self.files.talosconfig(), generate::talosconfig(&self.scenario, &secrets)?)?;
+        fs::write(self.files.talosconfig(), generate::talosconfig(&self.scenario, secrets)?)?;
         fs::write(self.files.mapping(), &self.scenario.mapping)?;
         fs::write(self.files.etcd("ca.crt"), &secrets.etcd.crt)?;
         fs::write(self.files.etcd("client.crt"), &client.crt)?;
         fs::write(self.files.etcd("client.key"), client.key.standard()?)?;
         let build = |(number, node): (u8, &super::scenario::Node)| {
-            let machine = Machine::new(self, number, node, &secrets)
+            let machine = Machine::new(self, number, node)
                 .with_context(|| format!("the scenario gives {} an invalid config", node.name))?;
             if lock(&machine.saved).as_ref().is_some_and(|config| config.firewall.is_active()) {
                 tools::nft()?;

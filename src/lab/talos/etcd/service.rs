@@ -1,6 +1,7 @@
 //! The etcd service: decide how to start, keep the process running, and check its health.
 
 use std::future::pending;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -147,7 +148,17 @@ async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> 
         "error recovering from the snapshot: {}",
         complaint.lines().last().unwrap_or_default()
     );
+    node.report(tell_witness(node, &snapshot).await);
     Ok(std::fs::remove_file(snapshot)?)
+}
+
+async fn tell_witness(node: &Node, snapshot: &Path) -> Result<()> {
+    let mut etcdctl = tools::command(&node.world.tools.etcdctl);
+    let status = etcdctl.args(["snapshot", "status", "-w", "json"]).arg(snapshot).output().await?;
+    let status: serde_json::Value = serde_json::from_slice(&status.stdout)?;
+    let revision = status.get("revision").and_then(serde_json::Value::as_i64);
+    node.world.witness.restored(revision.context("etcdctl names no revision")?);
+    Ok(())
 }
 
 async fn supervise(node: &Node, flags: &[String], stop: &CancellationToken) -> Result<()> {

@@ -6,17 +6,15 @@ pub mod vip;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
-use tokio::io::AsyncWriteExt;
+use anyhow::Result;
 
 use layers::{Layers, OnLink, Spec};
 
 use super::config::Firewall;
 use super::{Node, State};
 use crate::lab::net::gateway::{self, INTERNET, Service};
-use crate::lab::net::{Device, Stack};
+use crate::lab::net::{Claim, Device, Stack};
 use crate::lab::tools;
 
 pub async fn control(node: Node, stack: Stack) {
@@ -26,11 +24,12 @@ pub async fn control(node: Node, stack: Stack) {
         let (seen, config, old) =
             node.read(|state| (inputs(state), state.config(), state.network.clone()));
         if config.firewall != enforced {
-            node.report(enforce(&config.firewall).await);
+            node.report(tools::load_rules(config.firewall.ruleset()).await);
             enforced = config.firewall.clone();
         }
         let new = Layers::resolve(&config, &node.provided, &seen.1, old.default_address);
         reconcile(&node, &stack, &old, &new).await;
+        node.world.stake(&node.machine.spec.name, claim(&new, &seen.1));
         if new.held() != old.held() {
             node.log(format_args!("addresses: {:?}", new.held()));
         }
@@ -68,13 +67,10 @@ fn present<T: Copy>(specs: &[Spec<OnLink<T>>]) -> Vec<(Device, T)> {
     specs.iter().filter_map(|spec| Some((spec.value.device?, spec.value.item))).collect()
 }
 
-async fn enforce(firewall: &Firewall) -> Result<()> {
-    let mut nft = tools::command(&tools::nft()?);
-    let mut nft = nft.args(["-f", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    nft.stdin.take().context("no pipe to nft")?.write_all(firewall.ruleset().as_bytes()).await?;
-    let output = nft.wait_with_output().await?;
-    ensure!(output.status.success(), "nft: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+fn claim(network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
+    let on_wire = present(&network.addresses).into_iter().filter(|(on, _)| *on == Device::Wire);
+    let own = on_wire.map(|(_, net)| net).filter(|net| !vips.contains(&net.addr())).collect();
+    Claim { fixed_at: None, own, shared: vips.clone() }
 }
 
 /// An address, a hosts entry or the node's own name; any other name is somewhere on the internet,

@@ -1,0 +1,88 @@
+//! Who holds which address on each wire, and every time that two held the same one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Mutex;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::lab::lock;
+use crate::lab::scenario::Site;
+
+#[derive(Debug, Default)]
+pub struct Claims {
+    current: Mutex<BTreeMap<String, Claim>>,
+    clashes: Mutex<BTreeSet<Clash>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    /// Set for what stays at one site. The machines are carried together.
+    pub fixed_at: Option<Site>,
+    pub own: BTreeSet<IpNet>,
+    /// Talos elects their holder, and a loser may take a moment to let go.
+    pub shared: BTreeSet<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Clash {
+    pub address: IpAddr,
+    pub holder: String,
+    pub newcomer: String,
+}
+
+impl fmt::Display for Clash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} took {} while {} held it", self.newcomer, self.address, self.holder)
+    }
+}
+
+impl Claim {
+    fn all(&self) -> impl Iterator<Item = IpAddr> {
+        self.own.iter().map(IpNet::addr).chain(self.shared.iter().copied())
+    }
+
+    fn contests(&self, other: &Self, address: IpAddr) -> bool {
+        let is_elected = self.shared.contains(&address) && other.shared.contains(&address);
+        !is_elected && other.all().any(|held| held == address)
+    }
+}
+
+impl Claims {
+    /// Replaces what `name` held, while the machines are at `here`. Returns the new clashes.
+    pub fn stake(&self, name: &str, claim: Claim, here: Site) -> Vec<Clash> {
+        let mut current = lock(&self.current);
+        let before = current.remove(name).unwrap_or_default();
+        let wire = |claim: &Claim| claim.fixed_at.unwrap_or(here);
+        let mut found = Vec::new();
+        for address in claim.all().filter(|address| before.all().all(|held| held != *address)) {
+            let rivals = current
+                .iter()
+                .filter(|(_, other)| wire(other) == wire(&claim) && claim.contests(other, address));
+            found.extend(rivals.map(|(holder, _)| Clash {
+                address,
+                holder: holder.clone(),
+                newcomer: name.into(),
+            }));
+        }
+        current.insert(name.into(), claim);
+        lock(&self.clashes).extend(found.clone());
+        found
+    }
+
+    pub fn release(&self, name: &str) {
+        lock(&self.current).remove(name);
+    }
+
+    pub fn of_machines(&self) -> BTreeMap<String, BTreeSet<IpNet>> {
+        let current = lock(&self.current);
+        let machines = current.iter().filter(|(_, claim)| claim.fixed_at.is_none());
+        machines.map(|(name, claim)| (name.clone(), claim.own.clone())).collect()
+    }
+
+    pub fn clashes(&self) -> Vec<Clash> {
+        lock(&self.clashes).iter().cloned().collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! Writes to etcd and asks it what it holds, so that no verdict rests on reip's own report.
+//!
+//! The witness has a post inside each control plane's namespace and dials etcd on the loopback, so
+//! neither a new address nor a firewall hides a member from it.
+
+mod audit;
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use etcd_client::{Client, ConnectOptions};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+pub use audit::{Audit, Member, Seen};
+use ledger::{Ack, Ledger};
+pub use ledger::{Loss, Writes};
+
+use super::lock;
+use super::net::{Namespace, Stack};
+use super::pki::{Key, Pair, Purpose};
+
+const PREFIX: &str = "/lab/";
+const PAUSE: Duration = Duration::from_millis(20);
+const DEADLINE: Duration = Duration::from_millis(300);
+/// How long a writer that was switched on may take to connect, before its silence counts.
+const WARM_UP: Duration = Duration::from_secs(2);
+const SEEDING: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct Witness {
+    options: ConnectOptions,
+    posts: Mutex<Posts>,
+    is_writing: watch::Sender<bool>,
+    next_key: AtomicU64,
+    ledger: Mutex<Ledger>,
+}
+
+/// By node. A client's connections are made by the thread that made the client.
+#[derive(Clone, Default)]
+struct Posts(BTreeMap<String, Client>);
+
+impl std::fmt::Debug for Posts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// Lasts for one boot.
+#[derive(Debug)]
+pub struct Post {
+    witness: Arc<Witness>,
+    node: String,
+    _thread: Namespace,
+}
+
+impl Drop for Post {
+    fn drop(&mut self) {
+        lock(&self.witness.posts).0.remove(&self.node);
+    }
+}
+
+impl Witness {
+    pub fn new(authority: &Pair) -> Result<Self> {
+        let own = authority.issue(Purpose::Client("witness"), Key::ecdsa()?)?;
+        Ok(Self {
+            options: ConnectOptions::new().with_tls(own.client_tls(authority, "localhost")?),
+            posts: Mutex::default(),
+            is_writing: watch::Sender::new(false),
+            next_key: AtomicU64::new(0),
+            ledger: Mutex::default(),
+        })
+    }
+
+    /// The post has a thread of its own, so that a busy Talos does not look like a silent etcd.
+    pub async fn post(self: &Arc<Self>, node: &str, stack: &Stack) -> Result<Post> {
+        let thread = Namespace::beside("witness", stack).await?;
+        let connect = Client::connect(["https://127.0.0.1:2379"], Some(self.options.clone()));
+        let client = thread.spawn(connect).await??;
+        lock(&self.posts).0.insert(node.into(), client.clone());
+        thread.spawn(self.clone().write_steadily(client));
+        Ok(Post { witness: self.clone(), node: node.into(), _thread: thread })
+    }
+
+    pub async fn start_writing(&self) {
+        let asked = Instant::now();
+        self.is_writing.send_replace(true);
+        while asked.elapsed() < WARM_UP && !lock(&self.ledger).has_ack_since(asked) {
+            sleep(PAUSE).await;
+        }
+        lock(&self.ledger).open(Instant::now());
+    }
+
+    pub async fn stop_writing(&self) {
+        self.is_writing.send_replace(false);
+        lock(&self.ledger).close(Instant::now());
+        sleep(DEADLINE).await;
+    }
+
+    /// Writes `keys` values of `size` bytes, through whichever members take them.
+    pub async fn seed(&self, keys: u64, size: usize) -> Result<()> {
+        let one = async || {
+            loop {
+                for mut client in self.posts().into_values() {
+                    let value = std::iter::repeat_with(|| fastrand::u8(b'a'..=b'z')).take(size);
+                    if self.put(&mut client, value.collect(), WARM_UP).await {
+                        return;
+                    }
+                }
+                sleep(PAUSE).await;
+            }
+        };
+        let puts = stream::iter(0..keys).map(|_| timeout(SEEDING, one()));
+        puts.buffer_unordered(32).try_collect().await.context("etcd takes no writes")
+    }
+
+    async fn write_steadily(self: Arc<Self>, mut client: Client) {
+        let mut is_writing = self.is_writing.subscribe();
+        while is_writing.wait_for(|on| *on).await.is_ok() {
+            self.put(&mut client, b"written".into(), DEADLINE).await;
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// No key is sent twice, so a write that timed out cannot move the revision of one that did not.
+    async fn put(&self, client: &mut Client, value: Vec<u8>, deadline: Duration) -> bool {
+        let key = self.next_key.fetch_add(1, Ordering::Relaxed);
+        let reply = timeout(deadline, client.put(format!("{PREFIX}{key:08}"), value, None)).await;
+        let Ok(Ok(reply)) = reply else { return false };
+        let Some(header) = reply.header() else { return false };
+        let mut ledger = lock(&self.ledger);
+        let (cluster, revision) = (header.cluster_id(), header.revision());
+        ledger.record(Ack { key, cluster, revision, at: Instant::now() });
+        true
+    }
+
+    /// Takes note that etcd was rebuilt from a snapshot that ends at `revision`.
+    pub fn restored(&self, revision: i64) {
+        lock(&self.ledger).restored(revision);
+    }
+
+    fn posts(&self) -> BTreeMap<String, Client> {
+        lock(&self.posts).0.clone()
+    }
+}

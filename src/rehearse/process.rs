@@ -1,0 +1,87 @@
+//! One run of reip, as its `--json` events tell it.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::lab;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub command: Vec<String>,
+    /// None if it was killed.
+    pub exit: Option<i32>,
+    /// Why it stopped or refused, and what it said to do.
+    pub reason: String,
+    pub advice: String,
+    pub phases: Vec<Phase>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Phase {
+    pub title: String,
+    pub seconds: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+enum Event {
+    Plan {
+        findings: Vec<Finding>,
+    },
+    Phase {
+        title: String,
+    },
+    Stopped {
+        reason: String,
+        advice: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Finding {
+    severity: String,
+    reason: String,
+    mend: String,
+}
+
+impl Run {
+    /// Its progress goes to our stderr.
+    pub fn of(command: Vec<String>) -> Result<Self> {
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(&command)
+            .args(["--yes", "--json"])
+            .current_dir(lab::desk()?)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let events = BufReader::new(child.stdout.take().context("no pipe from reip")?);
+        let mut run = Self { command, ..Self::default() };
+        let mut starts = vec![("Plan".to_owned(), Instant::now())];
+        for line in events.lines() {
+            match serde_json::from_str(&line?).unwrap_or(Event::Other) {
+                Event::Plan { findings } => run.note_blockers(&findings),
+                Event::Phase { title } => starts.push((title, Instant::now())),
+                Event::Stopped { reason, advice } => (run.reason, run.advice) = (reason, advice),
+                Event::Other => {}
+            }
+        }
+        run.exit = child.wait()?.code();
+        let ends = starts.iter().skip(1).map(|(_, at)| *at).chain([Instant::now()]);
+        for ((title, start), end) in starts.iter().zip(ends) {
+            run.phases.push(Phase { title: title.clone(), seconds: (end - *start).as_secs_f64() });
+        }
+        Ok(run)
+    }
+
+    fn note_blockers(&mut self, findings: &[Finding]) {
+        let blockers = || findings.iter().filter(|finding| finding.severity == "blocker");
+        self.reason = Vec::from_iter(blockers().map(|finding| &*finding.reason)).join("; ");
+        self.advice = Vec::from_iter(blockers().map(|finding| &*finding.mend)).join(" ");
+    }
+}
