@@ -71,9 +71,10 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Whether it serves with quorum now. Talos's health flag alone can be 20 seconds old.
+    /// Whether it serves with quorum now. Listing members is a linearizable read, whereas Talos's
+    /// health flag can be 20 seconds old.
     pub fn is_serving(&self) -> bool {
-        self.service == Service::Healthy && self.members.is_some()
+        self.members.is_some()
     }
 
     pub fn is_leader(&self) -> bool {

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use backon::{ConstantBuilder, Retryable};
 
 use crate::cluster::{ETCD_PEER_PORT, NodeName, View};
 use crate::config::MachineConfig;
@@ -191,7 +192,10 @@ impl<'a> TalosDriver<'a> {
             config: edition,
             via,
         });
-        tokio::time::sleep(TAKE_EFFECT).await;
+        // An answer on an address that the config adds shows by itself that the config is in force.
+        if machine.before.iter().any(|net| net.addr() == via) || edition != Edition::Bridged {
+            tokio::time::sleep(TAKE_EFFECT).await;
+        }
         let session = self.fleet.dial(machine, via).await;
         let session = session.map_err(|error| Failure::from(error).advising(advice))?;
         if session.id != machine.id {
@@ -208,8 +212,12 @@ impl<'a> TalosDriver<'a> {
     async fn reach(&self, from: &Client, node: &NodeName, at: IpAddr) -> Result<(), Failure> {
         let advice = "The old and the new network do not reach each other. Route between them, without NAT, and run \
             `reip resume`; or run `reip rollback` and use --strategy together or scale-down, which need no route.";
-        let identity = from.forwarding_to(at).require(kind::IDENTITY, "local").await;
-        let identity = identity.map_err(|error| Failure::transient(error).advising(advice))?;
+        let client = from.forwarding_to(at);
+        let ask = || client.require(kind::IDENTITY, "local");
+        let identity = ask
+            .retry(ConstantBuilder::new().with_max_times(1))
+            .await
+            .map_err(|error| Failure::fatal(error).advising(advice))?;
         if identity.node_id != self.machine(node)?.id.as_str() {
             return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: at }));
         }

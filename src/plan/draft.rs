@@ -62,9 +62,8 @@ impl Draft {
         Ok(())
     }
 
-    pub fn lend(&mut self, target: &Target<'_>, spare: IpAddr) -> Result<(), Box<Finding>> {
+    pub fn lend(&mut self, target: &Target<'_>, spare: IpAddr) {
         self.spares.insert(target.name().clone(), spare);
-        self.provide(target, Edition::Aside, target.aside(spare))
     }
 
     /// Renders the configs that the steps need.

@@ -99,15 +99,23 @@ pub async fn survey(
         .filter(|endpoint| !seeds.nodes.contains(endpoint))
         .cloned()
         .map(Lead::guess);
-    search.follow(named.chain(ways_in).collect()).await;
-
-    let mut occupied = BTreeSet::new();
-    if let Some(mapping) = mapping {
-        search.follow(old_addresses(mapping).map(Lead::guess).collect()).await;
-        // A node that answers on the new side has moved already; anything else there is in the way.
-        occupied = answering(search.destinations(mapping)).await;
-        search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
-    }
+    let first_leads = named.chain(ways_in).collect();
+    // Most new addresses are known before the cluster is, and silence takes a while to establish.
+    let named_targets: BTreeSet<_> = mapping
+        .into_iter()
+        .flat_map(|mapping| old_addresses(mapping).filter_map(|old| Some(mapping.address(old)?.to)))
+        .collect();
+    let explore = async {
+        search.follow(first_leads).await;
+        search.follow(mapping.into_iter().flat_map(old_addresses).map(Lead::guess).collect()).await;
+        let held = search.found.iter().flat_map(|(node, _)| &node.live.addresses);
+        let targets = held.filter_map(|address| Some(mapping?.address(*address)?.to));
+        answering(targets.filter(|target| !named_targets.contains(target)).collect()).await
+    };
+    let (mut occupied, also_occupied) = tokio::join!(explore, answering(named_targets.clone()));
+    occupied.extend(also_occupied);
+    // A node that answers on the new side has moved already; anything else there is in the way.
+    search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
     search.retry_through_a_control_plane().await;
     occupied.retain(|address| !search.knows(*address));
     search.conclude(mapping, occupied).await
@@ -197,14 +205,6 @@ impl Search<'_> {
         leads
     }
 
-    /// The addresses that nodes and VIPs would get, and the new sides of address pairs.
-    fn destinations(&self, mapping: &Mapping) -> BTreeSet<IpAddr> {
-        let held = self.found.iter().flat_map(|(node, _)| node.live.addresses.iter().copied());
-        let moved =
-            held.chain(old_addresses(mapping)).filter_map(|address| mapping.address(address));
-        moved.map(|moved| moved.to).filter(|address| !self.knows(*address)).collect()
-    }
-
     fn missing(&self, mapping: Option<&Mapping>) -> Vec<Missing> {
         let mut failed: Vec<_> = self.failed.iter().collect();
         // One node may be missed under several names; etcd's is the best.
@@ -264,7 +264,8 @@ impl Search<'_> {
             let line = |(lead, error): &(Lead, String)| {
                 format!("{}: {error}", crate::text::list(&lead.targets))
             };
-            let lines: Vec<_> = self.failed.iter().take(8).map(line).collect();
+            let lines: BTreeSet<_> = self.failed.iter().map(line).collect();
+            let lines: Vec<_> = lines.into_iter().take(8).collect();
             return Err(if lines.is_empty() {
                 SurveyError::NoSeeds
             } else {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::Session;
-use crate::cluster::{Address, Endpoints, Lease, Node, Origin, Route, Sourced};
+use crate::cluster::{Address, Endpoints, Lease, Node, Origin, Route, Sourced, Stage};
 use crate::config::{ConfigError, MachineConfig, MachineType};
 use crate::proto::common::Ip;
 use crate::proto::resources::{AddressStatus, Layer, operator_spec};
@@ -18,6 +18,8 @@ pub(super) enum NodeError {
     Config(#[from] ConfigError),
     #[error("its machine config is not UTF-8")]
     Encoding,
+    #[error("it is rebooting or shutting down")]
+    GoingDown,
 }
 
 impl Session {
@@ -51,6 +53,9 @@ impl Session {
         )?;
         let (resolvers, time_servers) =
             (resolvers.unwrap_or_default(), time_servers.unwrap_or_default());
+        if live.stage == Stage::GoingDown {
+            return Err(NodeError::GoingDown);
+        }
         let full_name = [hostname.hostname.as_str(), &hostname.domain]
             .join(".")
             .trim_end_matches('.')

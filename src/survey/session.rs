@@ -29,9 +29,8 @@ impl Session {
     }
 
     pub async fn over(client: Client) -> Result<Self, Error> {
-        // Alone and first, since a rejected certificate shows in the first call's error.
-        let version = client.version().await?;
-        let (identity, cluster) = tokio::try_join!(
+        let (version, identity, cluster) = tokio::try_join!(
+            client.version(),
             client.require(kind::IDENTITY, "local"),
             client.require(kind::CLUSTER, "current")
         )?;

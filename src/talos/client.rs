@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpStream;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -14,6 +15,8 @@ use tonic::transport::{Channel, Endpoint};
 use super::{Credentials, Error, Target};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
+/// A proxy in between may wait for the client to speak first.
+const GREETING_DEADLINE: Duration = Duration::from_secs(2);
 /// For calls that only read.
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(5);
 /// Talos's own limit on a message.
@@ -56,7 +59,13 @@ impl Client {
             let socket = TcpStream::connect((target.host.to_string(), target.port)).await?;
             socket.set_nodelay(true)?;
             let address = socket.peer_addr()?.ip();
-            io::Result::Ok((credentials.0.connect(name, socket).await?, address))
+            let mut stream = credentials.0.connect(name, socket).await?;
+            // Under TLS 1.3 the server judges our certificate after the handshake. Its verdict is
+            // the first thing to read: an alert, or the HTTP/2 settings.
+            if let Ok(verdict) = tokio::time::timeout(GREETING_DEADLINE, stream.fill_buf()).await {
+                verdict?;
+            }
+            io::Result::Ok((stream, address))
         };
         let (stream, address) = tokio::time::timeout(DIAL_DEADLINE, dial)
             .await

@@ -72,7 +72,6 @@ impl Error {
     pub(super) fn from_status(call: &'static str, status: &tonic::Status) -> Self {
         // Only a status made on this side, out of a transport error, has a source.
         match std::error::Error::source(status) {
-            Some(source) if is_rejection(source) => Self::Rejected,
             Some(_) => Self::Broken { call },
             None if status.message() == "not authorized" => Self::Forbidden { call },
             None => {
@@ -99,14 +98,6 @@ impl Error {
             _ => Self::Unreachable(error.kind().to_string()),
         }
     }
-}
-
-/// Under TLS 1.3 the server judges our certificate after the handshake, so its alert arrives
-/// wrapped in the first call's error.
-fn is_rejection(error: &(dyn std::error::Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |error| error.source())
-        .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|error| matches!(Error::from_dial(error), Error::Rejected))
 }
 
 fn blames_certificate(alert: AlertDescription) -> bool {

@@ -99,7 +99,15 @@ impl Destination<'_> {
                 .iter()
                 .flat_map(|book| book.machines.values())
                 .filter(|past| past.id == machine.id);
-            machine.inherited = past.flat_map(|past| past.configs.values().copied()).collect();
+            machine.inherited =
+                past.clone().flat_map(|past| past.configs.values().copied()).collect();
+            // What it has staged may yet take it to its other address.
+            if machine.from == machine.to {
+                machine.from = past
+                    .flat_map(Machine::addresses)
+                    .find(|address| *address != machine.to)
+                    .unwrap_or(machine.to);
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each address has one holder and one heir, so the nodes form chains and rings. A chain moves
 //! from its free end. A ring is opened by sending one node to the spare address.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
@@ -18,6 +19,12 @@ pub(super) struct Turns<'t, 'a> {
     spare: Option<IpAddr>,
     /// For each node, the one that has its new address now.
     holders: BTreeMap<&'a NodeName, &'t Target<'a>>,
+    /// The nodes that someone waits for.
+    awaited: BTreeSet<&'a NodeName>,
+    /// Built only if there is a ring.
+    uses: OnceCell<Uses<'t>>,
+    /// Until the survivor has moved, the cluster endpoint is the old one.
+    is_early: bool,
     /// Those that have given up their old address by this point of the plan.
     gone: BTreeSet<&'a NodeName>,
     /// The one at the spare address.
@@ -52,12 +59,22 @@ pub(super) fn refuse_overlap(all: &[Target<'_>]) -> Result<(), Box<Finding>> {
 
 impl<'t, 'a> Turns<'t, 'a> {
     pub fn new(inventory: &'t Inventory, all: &'t [Target<'a>], spare: Option<IpAddr>) -> Self {
-        Self { inventory, spare, holders: holders(all), gone: BTreeSet::new(), waiting: None }
+        let holders = holders(all);
+        let awaited = holders.values().map(|holder| holder.name()).collect();
+        Self {
+            inventory,
+            spare,
+            holders,
+            awaited,
+            uses: OnceCell::new(),
+            is_early: true,
+            gone: BTreeSet::new(),
+            waiting: None,
+        }
     }
 
     pub fn involves(&self, target: &Target<'_>) -> bool {
-        self.holders.contains_key(target.name())
-            || self.holders.values().any(|holder| holder.name() == target.name())
+        self.holders.contains_key(target.name()) || self.awaited.contains(target.name())
     }
 
     /// Who is still in the way of this node.
@@ -83,6 +100,7 @@ impl<'t, 'a> Turns<'t, 'a> {
         nodes: Vec<&'t Target<'a>>,
         draft: &mut Draft,
     ) -> Result<Vec<Step>, Box<Finding>> {
+        self.is_early = false;
         let (mut steps, mut placed) = (Vec::new(), BTreeSet::new());
         let mut place = |steps: &mut Vec<Step>, target: &'t Target<'a>| {
             if placed.insert(target.name()) {
@@ -113,7 +131,14 @@ impl<'t, 'a> Turns<'t, 'a> {
         let (mut opening, mut chain, mut tip) = (Vec::new(), vec![last], last);
         while let Some(holder) = self.holder(tip) {
             if chain.iter().any(|link| link.name() == holder.name()) {
-                draft.lend(tip, self.spare_for(tip, &chain)?)?;
+                let spare = self.spare_for(tip, &chain)?;
+                let config = tip.aside(spare).and_then(|config| match &tip.after().endpoint {
+                    // A worker gets its certificate through the endpoint.
+                    Some(endpoint) if !self.is_early => config.moved_to_endpoint(endpoint),
+                    _ => Ok(config),
+                });
+                draft.provide(tip, Edition::Aside, config)?;
+                draft.lend(tip, spare);
                 opening.push(step_aside(tip));
                 self.waiting = chain.pop();
                 break;
@@ -134,8 +159,9 @@ impl<'t, 'a> Turns<'t, 'a> {
             own.net.contains(&address)
                 && ![own.net.network(), own.net.broadcast()].contains(&address)
         });
-        let is_taken = Uses::of(self.inventory).hosts.contains_key(&address)
-            || self.inventory.occupied.contains(&address);
+        let is_taken =
+            self.uses.get_or_init(|| Uses::of(self.inventory)).hosts.contains_key(&address)
+                || self.inventory.occupied.contains(&address);
         if !fits || is_taken {
             return Err(Finding::BadSpare { address, node: target.name().clone() }.into());
         }

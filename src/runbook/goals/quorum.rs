@@ -1,7 +1,7 @@
 //! Goals for etcd as a whole.
 
 use super::{GRACE, Goal, Situation, act, blocked, wait};
-use crate::cluster::{Live, Member, NodeName};
+use crate::cluster::{Live, Member, NodeName, Service};
 use crate::runbook::{Action, Edition, Machine, Obstacle};
 
 impl<'a> Situation<'a> {
@@ -13,6 +13,14 @@ impl<'a> Situation<'a> {
         }
         self.has_clock(node)?;
         wait(Obstacle::Unhealthy { node: node.clone(), note: live.etcd.note.clone() })
+    }
+
+    /// Talos has noticed too. Only then does it start the API server and stand for the VIP.
+    fn healthy(&self, node: &NodeName) -> Goal {
+        match &self.serving(node)?.etcd {
+            etcd if etcd.service == Service::Healthy => Ok(()),
+            etcd => wait(Obstacle::Unhealthy { node: node.clone(), note: etcd.note.clone() }),
+        }
     }
 
     pub(super) fn members(&self) -> Goal<&'a [Member]> {
@@ -100,6 +108,7 @@ impl<'a> Situation<'a> {
             self.follower(node)?;
         }
         self.booted(node, config)?;
+        self.healthy(node)?;
         self.caught_up(node)?;
         self.registered(node)
     }
@@ -121,7 +130,12 @@ impl<'a> Situation<'a> {
     /// Nothing is still in motion, so that verification judges the outcome.
     pub(super) fn settled(&self) -> Goal {
         self.gate()?;
-        let mut present = self.book.machines.keys().filter(|node| !self.is_fenced(node));
-        present.try_for_each(|node| self.up(node).map(drop))
+        for (node, machine) in self.book.machines.iter().filter(|(node, _)| !self.is_fenced(node)) {
+            self.up(node)?;
+            if machine.is_control_plane() {
+                self.healthy(node)?;
+            }
+        }
+        Ok(())
     }
 }
