@@ -1,0 +1,12 @@
+//! Whole moves in the lab. The outcome is judged by etcd and the real talosctl, not by reip.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod kills;
+mod refusals;
+mod rollback;
+mod scenarios;
+mod strategies;
+#[path = "../support/mod.rs"]
+mod support;
+mod witness;
