@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Filter, Link, MachineConfig, MachineType, Mention, Protocol, Rewrite, Role, Settings};
+use super::{
+    Filter, Link, MachineConfig, MachineType, Mention, Misfit, Protocol, Rewrite, Role, Settings,
+};
 use crate::mapping::Mapping;
 
 /// The Talos API, trustd, etcd's peers, the API server and the kubelet.
@@ -13,7 +15,7 @@ const CLUSTER_PORTS: [u16; 5] = [50000, 50001, 2380, 6443, 10250];
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Doubt {
     #[error("{} at {} stays: the new side of its pair has no room for it", .0.value, .0.place)]
-    Misfit(Mention),
+    Misfit(Misfit),
     #[error(
         "the {role} {address} at {place} stays on a network that this node leaves; \
          add `{address}: NEW-ADDRESS`, or `{address}: keep` if it can still be reached"

@@ -19,6 +19,14 @@ impl Filter {
         self.0.is_empty()
     }
 
+    /// The first entry that adds this address.
+    pub fn entry_for(&self, address: IpAddr) -> Option<IpNet> {
+        self.0.iter().find_map(|entry| match entry {
+            Entry::Include(net) if net.contains(&address) => Some(*net),
+            _ => None,
+        })
+    }
+
     /// Starts from nothing; each entry in turn adds or removes the addresses that it matches.
     /// So earlier entries rank first, and negations alone select nothing.
     pub fn select(&self, addresses: &[IpAddr]) -> Vec<IpAddr> {

@@ -9,9 +9,10 @@ use ipnet::IpNet;
 use super::yaml::{Node, Yaml};
 use super::{ConfigError, MachineConfig, identity};
 
+const DEFAULT_ACTION: &str = "NetworkDefaultActionConfig";
 const RULE: &str = "NetworkRuleConfig";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Protocol {
     Tcp,
     Udp,
@@ -26,34 +27,55 @@ impl fmt::Display for Protocol {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Firewall {
     blocks_by_default: bool,
     rules: Vec<Rule>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Rule {
     protocol: Option<Protocol>,
     ports: Vec<RangeInclusive<u16>>,
+    /// As written.
+    subnets: Vec<IpNet>,
+    /// Without the exceptions.
     sources: Vec<IpNet>,
 }
 
-impl Firewall {
-    pub(super) fn read(yaml: &Yaml) -> Self {
-        let action = yaml.root("NetworkDefaultActionConfig").at("ingress").text();
-        let rule = |(_, root): (_, &Node)| Rule {
+impl Rule {
+    fn read(root: &Node) -> Self {
+        let ingress = root.at("ingress").items();
+        Self {
             protocol: match root.at("portSelector.protocol").text() {
                 Some(name) if name.eq_ignore_ascii_case("tcp") => Some(Protocol::Tcp),
                 Some(name) if name.eq_ignore_ascii_case("udp") => Some(Protocol::Udp),
                 _ => None,
             },
             ports: root.at("portSelector.ports").items().iter().filter_map(ports).collect(),
-            sources: admitted(root.at("ingress").items()),
+            subnets: ingress.iter().filter_map(|entry| entry.at("subnet").parsed()).collect(),
+            sources: admitted(ingress),
+        }
+    }
+
+    fn admits(&self, source: IpAddr) -> bool {
+        self.sources.iter().any(|net| net.contains(&source))
+    }
+
+    fn shares_a_port(&self, other: &Self) -> bool {
+        let meets = |a: &RangeInclusive<u16>| {
+            other.ports.iter().any(|b| a.start() <= b.end() && b.start() <= a.end())
         };
+        self.protocol == other.protocol && self.ports.iter().any(meets)
+    }
+}
+
+impl Firewall {
+    pub(super) fn read(yaml: &Yaml) -> Self {
+        let action = yaml.root(DEFAULT_ACTION).at("ingress").text();
         Self {
             blocks_by_default: action.is_some_and(|action| action.eq_ignore_ascii_case("block")),
-            rules: yaml.all(RULE).map(rule).collect(),
+            rules: yaml.all(RULE).map(|(_, root)| Rule::read(root)).collect(),
         }
     }
 
@@ -65,23 +87,77 @@ impl Firewall {
     /// Whether a new connection from another machine gets through. Where the default is to
     /// accept, a rule still drops every source that it does not name on its ports.
     pub fn allows(&self, source: IpAddr, protocol: Protocol, port: u16) -> bool {
-        let mut verdicts = (self.rules.iter())
-            .filter(|rule| rule.protocol == Some(protocol))
-            .filter(|rule| rule.ports.iter().any(|ports| ports.contains(&port)))
-            .map(|rule| rule.sources.iter().any(|net| net.contains(&source)));
+        let mut verdicts = self.rules_on(protocol, port).map(|rule| rule.admits(source));
         if self.blocks_by_default { verdicts.any(|ok| ok) } else { verdicts.all(|ok| ok) }
+    }
+
+    pub fn has_rule_on(&self, protocol: Protocol, port: u16) -> bool {
+        self.rules_on(protocol, port).next().is_some()
+    }
+
+    /// The subnet by which a rule on this port admits the source.
+    pub fn subnet_for(&self, source: IpAddr, protocol: Protocol, port: u16) -> Option<IpNet> {
+        let rules = self.rules_on(protocol, port).filter(|rule| rule.admits(source));
+        rules.flat_map(|rule| &rule.subnets).find(|net| net.contains(&source)).copied()
+    }
+
+    fn rules_on(&self, protocol: Protocol, port: u16) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| {
+            rule.protocol == Some(protocol) && rule.ports.iter().any(|ports| ports.contains(&port))
+        })
     }
 }
 
 impl MachineConfig {
-    /// Makes every rule also admit what the rule of that name in `other` admits, and no more.
+    /// Makes the firewall also admit what that of `other` admits. Rules pair up by name, or, where
+    /// a patch adds or removes one, by port.
     pub fn with_firewall_of(&self, other: &Self) -> Result<Self, ConfigError> {
+        let (ours, theirs) = (&self.settings.firewall, &other.settings.firewall);
+        if ours == theirs || ours.is_open() {
+            return Ok(self.clone());
+        }
+        let their_rules = || other.yaml.all(RULE).map(|(_, root)| root).zip(&theirs.rules);
         self.edited(|yaml| {
-            for (path, rule) in self.yaml.all(RULE) {
-                let twin = other.yaml.all(RULE).find(|(_, twin)| identity(twin) == identity(rule));
-                if let Some((_, twin)) = twin {
-                    let both = union(rule.at("ingress").items(), twin.at("ingress").items());
-                    yaml.set(&path.at("ingress"), &Node::list(both))?;
+            let mut unpaired = Vec::new();
+            for ((path, root), rule) in self.yaml.all(RULE).zip(&ours.rules) {
+                let is_twin = |other: &Node| identity(other) == identity(root);
+                let is_alone = !their_rules().any(|(other, _)| is_twin(other));
+                let is_new = |other: &Node| {
+                    self.yaml.all(RULE).all(|(_, own)| identity(own) != identity(other))
+                };
+                let partners = their_rules().filter(|(node, other)| {
+                    is_twin(node) || (other.shares_a_port(rule) && (is_alone || is_new(node)))
+                });
+                let partners: Vec<_> = partners.collect();
+                if partners.is_empty() && !theirs.blocks_by_default {
+                    unpaired.push(path.clone());
+                }
+                let both =
+                    partners.iter().fold(root.at("ingress").items().to_vec(), |all, (other, _)| {
+                        union(&all, other.at("ingress").items())
+                    });
+                yaml.set(&path.at("ingress"), &Node::list(both))?;
+            }
+            // Nothing guards these ports on the other side.
+            unpaired.iter().rev().try_for_each(|path| yaml.remove(path))?;
+            if ours.blocks_by_default
+                && !theirs.blocks_by_default
+                && let Some(action) = yaml.find(DEFAULT_ACTION)
+            {
+                yaml.set(&action.at("ingress"), &Node::string("accept"))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes every rule that admits one of `like` admit `guest` too.
+    pub fn admitting(&self, guest: IpAddr, like: &[IpAddr]) -> Result<Self, ConfigError> {
+        let entry = [Node::map([("subnet", Node::string(IpNet::from(guest)))])];
+        self.edited(|yaml| {
+            for ((path, root), rule) in self.yaml.all(RULE).zip(&self.settings.firewall.rules) {
+                if like.iter().any(|source| rule.admits(*source)) {
+                    let wider = union(root.at("ingress").items(), &entry);
+                    yaml.set(&path.at("ingress"), &Node::list(wider))?;
                 }
             }
             Ok(())

@@ -24,6 +24,7 @@ mod walk;
 mod yaml;
 
 use std::fmt;
+use std::sync::Arc;
 
 pub use diff::{Diff, diff};
 pub use doubts::Doubt;
@@ -34,16 +35,16 @@ pub use links::{Link, Route, StaticLink};
 pub use mention::{Mention, Role, Value};
 pub use patch::patch_between;
 pub use reboot::needs_reboot;
-pub use rewrite::{Change, Rewrite, rewrite, rewrite_patched};
+pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
 use yaml::{Node, Path, Yaml};
 
-/// A node's whole config, or a fragment of one such as a patch.
+/// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.
 #[derive(Clone)]
 pub struct MachineConfig {
     yaml: Yaml,
-    settings: Settings,
+    settings: Arc<Settings>,
 }
 
 impl MachineConfig {
@@ -73,7 +74,7 @@ impl MachineConfig {
     }
 
     fn from(yaml: Yaml) -> Self {
-        Self { settings: Settings::read(&yaml), yaml }
+        Self { settings: Arc::new(Settings::read(&yaml)), yaml }
     }
 
     fn edited(
@@ -82,7 +83,11 @@ impl MachineConfig {
     ) -> Result<Self, ConfigError> {
         let mut yaml = self.yaml.clone();
         edit(&mut yaml)?;
-        Ok(Self::from(yaml))
+        Ok(self.with_yaml(yaml))
+    }
+
+    fn with_yaml(&self, yaml: Yaml) -> Self {
+        if yaml.text() == self.text() { self.clone() } else { Self::from(yaml) }
     }
 }
 

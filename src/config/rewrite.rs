@@ -11,8 +11,8 @@ use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
 use super::walk;
 use super::yaml::{Splice, Yaml};
-use super::{Collision, ConfigError, MachineConfig, MachineType, Mention, Role, Value};
-use crate::mapping::{self, Mapping, Moved};
+use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value};
+use crate::mapping::{self, Mapping, Moved, Pair};
 use crate::net::Url;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,8 +21,16 @@ pub struct Rewrite {
     pub changes: Vec<Change>,
     /// The old endpoint, if it was written into the config as the issuer of tokens.
     pub pinned_issuer: Option<Url>,
-    /// What stays as it is because the pair that covers it has no room for it.
-    pub misfits: Vec<Mention>,
+    pub misfits: Vec<Misfit>,
+}
+
+/// A value that stays as it is because the pair that covers it has no room for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Misfit {
+    pub value: mapping::Value,
+    pub place: String,
+    /// That pair's line in the mapping.
+    pub line: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -32,6 +40,9 @@ pub struct Change {
     /// Only addresses, never the text around them.
     pub old: String,
     pub new: String,
+    /// The one host that `old` names, if it does.
+    #[serde(skip)]
+    pub host: Option<IpAddr>,
     /// Nothing says that this moves, except that it lies in a subnet that does, or that it
     /// reads like an address in text whose meaning is unknown.
     pub assumed: bool,
@@ -50,7 +61,8 @@ pub fn rewrite_patched(
 ) -> Result<Rewrite, ConfigError> {
     let mut rewrite = move_addresses(config, mapping)?;
     rewrite.replace_settings(config, mapping)?;
-    if let Some(patch) = patch {
+    // Lists append, so a move that is over would otherwise add the patch a second time.
+    if let Some(patch) = patch.filter(|patch| rewrite.config != *config || !config.has(patch)) {
         let patched = rewrite.config.patched(patch);
         rewrite.config = patched.map_err(|cause| ConfigError::InPatch(Box::new(cause)))?;
     }
@@ -90,7 +102,7 @@ fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, 
         return Err(ConfigError::Collisions(collisions));
     }
     let Survey { changes, misfits, .. } = survey;
-    Ok(Rewrite { config: MachineConfig::from(yaml), changes, pinned_issuer: None, misfits })
+    Ok(Rewrite { config: config.with_yaml(yaml), changes, pinned_issuer: None, misfits })
 }
 
 /// What a mapping does to each address of a config.
@@ -102,7 +114,7 @@ struct Survey {
     disputed: Option<std::ops::Range<usize>>,
     uses: Vec<Use>,
     changes: Vec<Change>,
-    misfits: Vec<Mention>,
+    misfits: Vec<Misfit>,
 }
 
 impl Survey {
@@ -146,16 +158,16 @@ impl Survey {
             }
         }
         let Some(Moved { to, named }) = moved else {
-            if mapping.misfit(hit.value).is_some() {
-                let mention = |value| Mention { value, role, place: place.clone() };
-                self.misfits.extend(hit.values(hit.value).map(mention));
-            }
+            let misfit = |pair: &Pair| Misfit { value: hit.value, place, line: pair.line };
+            self.misfits.extend(mapping.misfit(hit.value).map(misfit));
             return None;
         };
         let is_own = |value: Value| value.host().is_some_and(|host| own.contains(&host));
         let assumed = role == Role::FreeText || !(named || hit.values(hit.value).all(is_own));
         let (old, new) = (hit.value.to_string(), to.to_string());
-        self.changes.push(Change { role, place, old, new, assumed });
+        let is_range = matches!(hit.value, mapping::Value::Range(..));
+        let host = hit.values(hit.value).next().and_then(Value::host).filter(|_| !is_range);
+        self.changes.push(Change { role, place, old, new, host, assumed });
         Some(Splice { range: hit.span.clone(), text: hit.spell(to) })
     }
 }
@@ -224,6 +236,7 @@ impl Rewrite {
                 place,
                 old: list(old),
                 new: list(new),
+                host: None,
                 assumed: false,
             });
         }

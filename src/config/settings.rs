@@ -45,6 +45,9 @@ pub struct Settings {
     pub kubelet_node_ips: Vec<IpAddr>,
     pub pod_subnets: Vec<IpNet>,
     pub service_subnets: Vec<IpNet>,
+    /// Which of its addresses KubeSpan announces. Empty if that is all of them, or if it is off.
+    pub kubespan_endpoints: Filter,
+    pub blackholes: Vec<IpNet>,
     pub firewall: Firewall,
     /// The node has a SideroLink, so Omni probably owns its config.
     pub omni: bool,
@@ -75,6 +78,12 @@ impl Setting {
     pub const KUBELET_SUBNETS: Self =
         setting("KubeNodeConfig", "nodeIP.validSubnets", "machine.kubelet.nodeIP.validSubnets");
     const KUBELET_FLAGS: Self = setting("KubeletConfig", "extraArgs", "machine.kubelet.extraArgs");
+    const KUBESPAN: Self = setting("KubeSpanConfig", "enabled", "machine.network.kubespan.enabled");
+    const KUBESPAN_ENDPOINTS: Self = setting(
+        "KubeSpanConfig",
+        "filters.endpoints",
+        "machine.network.kubespan.filters.endpoints",
+    );
     const PODS: Self = setting("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets");
     const SERVICES: Self =
         setting("KubeNetworkConfig", "serviceSubnets", "cluster.network.serviceSubnets");
@@ -100,6 +109,17 @@ impl Setting {
 }
 
 impl Settings {
+    /// The address of the cluster endpoint, where the config itself says what it is.
+    pub fn endpoint_address(&self) -> Option<IpAddr> {
+        match self.endpoint.as_ref()?.host() {
+            Host::Address(address) => Some(*address),
+            Host::Name(name) => {
+                let entry = self.host_entries.iter().find(|(_, names)| names.contains(name));
+                entry.map(|(address, _)| *address)
+            }
+        }
+    }
+
     pub(super) fn read(yaml: &Yaml) -> Self {
         let (machine, etcd) = (yaml.v1alpha1().at("machine"), yaml.v1alpha1().at("cluster.etcd"));
         let ranges = |setting: Setting, default: Ipv4Net| match setting.read(yaml) {
@@ -136,6 +156,13 @@ impl Settings {
                 .collect(),
             pod_subnets: ranges(Setting::PODS, DEFAULT_PODS),
             service_subnets: ranges(Setting::SERVICES, DEFAULT_SERVICES),
+            kubespan_endpoints: match Setting::KUBESPAN.read(yaml).is_true() {
+                true => texts(Setting::KUBESPAN_ENDPOINTS.read(yaml)).collect(),
+                false => Filter::default(),
+            },
+            blackholes: (yaml.all("BlackholeRouteConfig"))
+                .filter_map(|(_, root)| root.at("name").parsed())
+                .collect(),
             firewall: Firewall::read(yaml),
             omni: yaml.find("SideroLinkConfig").is_some()
                 || kernel_arguments.any(|argument| argument.starts_with("siderolink.api=")),

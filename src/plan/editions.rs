@@ -1,11 +1,13 @@
 //! The configs that a node passes through between its original and its final one.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 
 use super::Target;
-use crate::cluster::{Node, Origin};
+use crate::cluster::{Address, Node, Origin};
 use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
 use crate::mapping::Mapping;
 use crate::runbook::Edition;
@@ -13,12 +15,54 @@ use crate::runbook::Edition;
 /// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
 
+/// The firewalls of one node for the time of the move.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Widening {
+    /// The spare address, and the addresses of the nodes that may borrow it.
+    spare: Option<(IpAddr, Arc<[IpAddr]>)>,
+    /// Every strategy asks for these, and each widened rule costs a parse.
+    opened: Memo,
+    moved: Memo,
+}
+
+/// Two configs, and the first with the firewalls of both.
+type Memo = OnceLock<([MachineConfig; 2], Result<MachineConfig, ConfigError>)>;
+
+impl Widening {
+    fn widen(&self, memo: &Memo, pair: [&MachineConfig; 2]) -> Result<MachineConfig, ConfigError> {
+        let compute = || {
+            let config = pair[0].with_firewall_of(pair[1])?;
+            match &self.spare {
+                Some((spare, borrowers)) => config.admitting(*spare, borrowers),
+                None => Ok(config),
+            }
+        };
+        let (known, widened) = memo.get_or_init(|| (pair.map(Clone::clone), compute()));
+        if known.each_ref() == pair { widened.clone() } else { compute() }
+    }
+}
+
 impl Target<'_> {
+    /// Lets the spare address in wherever a node that may wait at it is let in.
+    pub(super) fn admit_spare(targets: &mut [Self], spare: Option<IpAddr>) {
+        let Some(spare) = spare else { return };
+        let wanted: BTreeSet<_> = targets.iter().map(Self::to).collect();
+        let traders = targets.iter().filter(|target| target.to() != target.node.address);
+        let borrowers: Arc<[_]> =
+            traders.map(|target| target.node.address).filter(|old| wanted.contains(old)).collect();
+        for target in targets {
+            let spare = Some((spare, Arc::clone(&borrowers)));
+            target.widening = Widening { spare, ..Widening::default() };
+        }
+    }
+
     pub(super) fn edition(&self, edition: Edition) -> Result<MachineConfig, ConfigError> {
         let old_peers = Vec::from_iter(self.node.peers.iter().copied());
         match edition {
             Edition::Original => Ok(self.node.config.clone()),
-            Edition::Opened => self.base.with_firewall_of(&self.config),
+            Edition::Opened => {
+                self.widening.widen(&self.widening.opened, [&self.base, &self.config])
+            }
             Edition::Demoted => self.edition(Edition::Opened)?.as_control_plane(),
             Edition::Parked => parked(self.edition(Edition::Opened)?),
             Edition::Pinned => {
@@ -32,8 +76,13 @@ impl Target<'_> {
                 Ok(config)
             }
             Edition::Bridged => {
-                let moving =
-                    || self.renumbered.iter().filter(|(old, new)| old.addr() != new.addr());
+                let is_ours = |own: &&Address| matches!(own.origin, Origin::Config | Origin::Dhcp);
+                let moving = || {
+                    self.renumbered.iter().filter(|(old, new)| {
+                        let mut own = self.node.addresses.iter().filter(is_ours);
+                        old.addr() != new.addr() && own.any(|own| own.net == *old)
+                    })
+                };
                 let is_moving = |net: IpNet| moving().any(|(old, _)| *old == net);
                 let pinned = without_leases(self.node, &self.edition(Edition::Pinned)?, is_moving)?;
                 moving().try_fold(pinned, |config, (old, new)| {
@@ -50,7 +99,8 @@ impl Target<'_> {
                 self.edition(Edition::Moved)?.with_etcd_flag("force-new-cluster", "true")
             }
             Edition::Moved => {
-                let config = self.config.with_firewall_of(&self.base)?;
+                let config =
+                    self.widening.widen(&self.widening.moved, [&self.config, &self.base])?;
                 // Whoever may boot without data must not be `init`; the final config may be again.
                 let config = if self.may_rejoin { config.as_control_plane()? } else { config };
                 self.detour
@@ -69,7 +119,8 @@ impl Target<'_> {
         let config = without_leases(self.node, &self.edition(Edition::Opened)?, is_own)?;
         let pair = Mapping::from_addresses([(self.node.address, address)])
             .map_err(|_| ConfigError::NoSuchAddress(address))?;
-        let config = rewrite(&config, &pair)?.config;
+        // A rule for its old address must stay, for the node that takes it over.
+        let config = rewrite(&config, &pair)?.config.with_firewall_of(&config)?;
         if self.node.is_control_plane() { parked(config) } else { Ok(config) }
     }
 

@@ -1,5 +1,7 @@
 //! What preflight has to say: each finding with its reason, and its mend.
 
+mod mend;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -7,9 +9,11 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::mend::MissingPair;
 use super::Strategy;
 use crate::cluster::{MemberId, Node, NodeName, Origin, Version};
 use crate::config::{ConfigError, Role};
+use crate::mapping::Value;
 use crate::text::{count, list};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -60,7 +64,7 @@ pub enum Finding {
     UnknownVersion { node: NodeName, version: Version },
     #[error("the snapshots need about {} MB beside the state file, and {} MB are free", .needed >> 20, .free >> 20)]
     DiskSpace { needed: u64, free: u64 },
-    #[error("cluster discovery is off, so the list of workers may be incomplete (found: {})", list(.found))]
+    #[error("cluster discovery is off, so the list of workers may be incomplete (found: {})", few(.found))]
     WorkersUncertain { found: Vec<NodeName> },
     #[error(
         "port 2379 is closed to this computer, so verification cannot compare etcd's cluster ID or the members' hashes"
@@ -70,10 +74,19 @@ pub enum Finding {
     // The mapping against the cluster.
     #[error("line {line} of the mapping moves {old}, which no node has or refers to")]
     UnknownAddress { line: usize, old: String },
+    #[error("line {line} of the mapping moves the range {old}, which is in no machine config")]
+    UnknownRange { line: usize, old: String },
+    #[error("the mapping has two patches for {node}")]
+    TwoPatches { node: NodeName },
     #[error("the mapping has a patch for {name}, and no node has that name")]
     UnknownPatch { name: String },
-    #[error("{address} is in use, and line {line} of the mapping has no room for it")]
-    DoesNotFit { address: IpAddr, line: usize },
+    #[error("{old} is in use, and the new side of line {line} of the mapping has no room for it")]
+    DoesNotFit { old: String, line: usize },
+    #[error(
+        "line {line} of the mapping also changes the prefix length of {} from /{} to /{}",
+        few(.nodes), .from.prefix_len(), .to.prefix_len()
+    )]
+    PrefixChanges { line: usize, from: IpNet, to: IpNet, nodes: Vec<NodeName> },
     #[error("{first} ({first_use}) and {second} ({second_use}) would both be {target}")]
     Collision {
         first: IpAddr,
@@ -90,7 +103,7 @@ pub enum Finding {
         "{address} would become {target} while that is still in use, and one of the two is a VIP"
     )]
     VipOverlap { address: IpAddr, target: IpAddr },
-    #[error("{} would trade addresses, which takes a free one in between", list(.nodes))]
+    #[error("{} would trade addresses, which takes a free one in between", few(.nodes))]
     NeedsSpare { nodes: Vec<NodeName> },
     #[error("the spare address {address} is in use, or is outside the subnet of {node}")]
     BadSpare { address: IpAddr, node: NodeName },
@@ -114,22 +127,42 @@ pub enum Finding {
         "{address} of {node} would lie inside the {role} {range}, which Talos hides from etcd, the kubelet and certificates"
     )]
     InsideClusterRange { node: NodeName, address: IpAddr, role: Role, range: IpNet },
+    #[error("{node} and {other} would both have {address}")]
+    SharedAddress { node: NodeName, other: NodeName, address: IpAddr },
     #[error("the new config of {node} does not give it {address}")]
     AddressMissing { node: NodeName, address: IpAddr },
     #[error(
         "the patch for {node} changes its hostname, which would make it another node to Kubernetes and etcd"
     )]
     Renames { node: NodeName },
-    #[error("the {role} {address} would be outside every subnet of {}", list(.nodes))]
+    #[error("the {role} {address} would be outside every subnet of {}", few(.nodes))]
     OffLink { role: Role, address: IpAddr, was: IpAddr, nodes: Vec<NodeName> },
-    #[error("the {role} {address} is on the network that {} would leave", list(.nodes))]
-    LeftBehind { role: Role, address: IpAddr, nodes: Vec<NodeName> },
+    #[error("{address} ({}) is on the network that {} would leave", list(.roles), few(.nodes))]
+    LeftBehind { address: IpAddr, roles: BTreeSet<Role>, is_routed: bool, nodes: Vec<NodeName> },
+    #[error("{} would leave the network of {address} and still refer to it ({})", few(.nodes), list(.roles))]
+    StillNamed { address: IpAddr, roles: BTreeSet<Role>, nodes: Vec<NodeName> },
+    #[error("the {role} {address}, from {origin}, is on the network that {} would leave", few(.nodes))]
+    InheritedServer { role: Role, address: IpAddr, origin: Origin, nodes: Vec<NodeName> },
+    #[error(
+        "the cluster endpoint of {} would lead to {endpoint}, where there would be no control plane; a worker gets its API certificate there",
+        few(.nodes)
+    )]
+    DeadEndpoint { endpoint: IpAddr, control_plane: IpAddr, nodes: Vec<NodeName> },
+    #[error(
+        "the cluster endpoint of {} would be {endpoint}, which is neither a control plane nor a VIP; a worker that finds no control plane as it boots never starts its API",
+        few(.nodes)
+    )]
+    ForeignEndpoint { endpoint: IpAddr, nodes: Vec<NodeName> },
+    #[error("the blackhole route {route} of {node} would swallow all that it sends to {address}")]
+    Blackholed { node: NodeName, route: IpNet, address: IpAddr },
     #[error("DHCP gives {node} a route to {destination}, which its static config would lack")]
     LeasedRoute { node: NodeName, destination: IpNet },
-    #[error(
-        "the {role}s of {node} would match none of its addresses, so that service would never start"
-    )]
-    FilterMatchesNothing { node: NodeName, role: Role },
+    #[error("the {role}s of {node} would not match its new address, so {}", match .role {
+        Role::EtcdFilter => "etcd would not start",
+        Role::KubeletFilter => "the kubelet would not start",
+        _ => "it would announce none",
+    })]
+    FilterMatchesNothing { node: NodeName, role: Role, pair: Option<MissingPair> },
     #[error("{service} on {node} would use {}, not {}", list(.chosen), list(.intended))]
     FilterChoosesOther {
         node: NodeName,
@@ -140,7 +173,13 @@ pub enum Finding {
     #[error("{node} would have no route to {other} at {address}")]
     Disconnected { node: NodeName, other: NodeName, address: IpAddr },
     #[error("the firewall of {node} would shut out {who} ({from}) on port {}", list(.ports))]
-    LockedOut { node: NodeName, who: String, from: IpAddr, ports: Vec<u16> },
+    LockedOut {
+        node: NodeName,
+        who: String,
+        from: IpAddr,
+        ports: Vec<u16>,
+        pair: Option<MissingPair>,
+    },
     #[error(
         "the firewall of {node} admits this computer under an address that it does not have, so reip cannot tell whether it still will"
     )]
@@ -197,6 +236,17 @@ impl Finding {
         Self::Unwritable { node: node.name.clone(), error: error.to_string() }
     }
 
+    pub(super) fn does_not_fit(old: Value, line: usize) -> Self {
+        // An interface or a /32 moves as its address does.
+        let old = match old {
+            Value::Subnet(net) if net != net.trunc() || net == IpNet::from(net.addr()) => {
+                Value::Address(net.addr())
+            }
+            old => old,
+        };
+        Self::DoesNotFit { old: old.to_string(), line }
+    }
+
     pub(super) fn is_collision(&self) -> bool {
         matches!(self, Self::Collision { .. } | Self::HeldByNode { .. })
     }
@@ -206,6 +256,10 @@ impl Finding {
             Self::NoDirectEtcd => Severity::Note,
             Self::PossibleTry { .. }
             | Self::Loses { .. }
+            | Self::UnknownRange { .. }
+            | Self::PrefixChanges { .. }
+            | Self::StillNamed { .. }
+            | Self::ForeignEndpoint { .. }
             | Self::WorkersUncertain { .. }
             | Self::LeasedRoute { .. }
             | Self::OperatorUnknown { .. }
@@ -213,105 +267,12 @@ impl Finding {
             _ => Severity::Blocker,
         }
     }
+}
 
-    pub fn mend(&self) -> String {
-        match self {
-            Self::Unreachable { .. } => "Bring it back, or open port 50000 to this computer: reip dials each node directly. \
-                 If it is gone for good, remove it from the cluster and from the talosconfig's nodes."
-                .into(),
-            Self::NoQuorum => "If the addresses have changed already, run `reip rescue`.".into(),
-            Self::Unhealthy { node } => {
-                format!("Read `talosctl service etcd` and `talosctl logs etcd` on {node}. A move needs every member.")
-            }
-            Self::Learner { .. } | Self::MembersDiffer { .. } | Self::StalePeerUrl { .. } => {
-                "If that is still so in a minute, run `reip rescue --dry-run`.".into()
-            }
-            Self::RenamedMember { node, .. } => format!("Reboot {node}, so that etcd takes its current name."),
-            Self::DuplicateName { .. } => "Give one of them another hostname.".into(),
-            Self::Alarm { corrupt: true, .. } => "Replace that member, then run `talosctl etcd alarm disarm`.".into(),
-            Self::Alarm { .. } => "Run `talosctl etcd defrag`, then `talosctl etcd alarm disarm`.".into(),
-            Self::PinnedEtcdFlag { node, .. } => format!("Remove it from cluster.etcd.extraArgs and reboot {node}."),
-            Self::PendingConfig { node } => {
-                format!("Wait for the try to end, or reboot {node}, or apply its running config again to drop the staged one.")
-            }
-            Self::PossibleTry { .. } => "Make sure that nobody is trying a config now.".into(),
-            Self::Omni { .. } => "Change the addresses in Omni.".into(),
-            Self::UnknownVersion { .. } => "Upgrade whichever is older, Talos or reip.".into(),
-            Self::DiskSpace { .. } => "Make room, or choose another place with --state.".into(),
-            Self::WorkersUncertain { .. } => {
-                "Compare with `kubectl get nodes`. Give any other worker an address pair in the mapping, or name it with -n.".into()
-            }
-            Self::NoDirectEtcd => "Nothing: the move and the check of every key work without it.".into(),
-
-            Self::UnknownAddress { .. } => {
-                "Correct or remove that line. If it is a node, it does not answer on port 50000.".into()
-            }
-            Self::UnknownPatch { .. } => "Use the node's hostname as the key.".into(),
-            Self::DoesNotFit { address, .. } => format!("Add `{address}: NEW-ADDRESS` to the mapping."),
-            Self::Collision { first: address, .. } | Self::HeldByNode { address, .. } | Self::Occupied { address, .. } => {
-                format!("Choose a free address: `{address}: NEW-ADDRESS`.")
-            }
-            Self::Overlap { .. } => "Use --strategy scale-down without --carry, which moves such nodes in turn.".into(),
-            Self::VipOverlap { .. } => "Move the VIP with a mapping of its own.".into(),
-            Self::NeedsSpare { .. } | Self::BadSpare { .. } => "Pass --spare ADDRESS with a free address of their subnet.".into(),
-            Self::Unsuited { .. } => "Use --strategy scale-down.".into(),
-            Self::FixedAddress { origin: Origin::KernelArgument, .. } => {
-                "Change `ip=` in the boot loader or the boot image; extraKernelArgs is read only by an install or upgrade. \
-                 Better, drop it there and put the address in the machine config first."
-                    .into()
-            }
-            Self::FixedAddress { origin: Origin::Platform, .. } => {
-                "Change it where the platform has it: the cloud's or nocloud's network config, or META key 0x0a on bare metal.".into()
-            }
-            Self::FixedAddress { address, .. } => {
-                format!("Something other than Talos adds it, such as SLAAC or kube-vip. Change it there, and add `{address}: keep`.")
-            }
-            Self::ClusterRange { range, .. } => format!("reip moves node addresses only. Add `{range}: keep` to the mapping."),
-            Self::Unwritable { .. } | Self::Rejected { .. } => "Correct the mapping or the node's patch.".into(),
-
-            Self::Unfenced { node, .. } => {
-                format!("Bring it back; or switch it off, keep it off until its disk is wiped, and say so with --fenced {node}.")
-            }
-            Self::FencedButUp { node } => format!("Switch {node} off, or leave --fenced out."),
-            Self::NeedsWipe { .. } => "Copy off what you need, then pass --allow-wipe.".into(),
-            Self::Split { .. } => "reip will not choose between them. Save each with `talosctl etcd snapshot`, decide which \
-                 holds the real data, and run `reip restore --snapshot FILE --allow-wipe` with that one."
-                .into(),
-            Self::NotAboutAddresses => "Bring the other members back or mend the network between them. If a majority is lost \
-                 for good, run `reip rescue --rebuild`."
-                .into(),
-            Self::Loses { .. } => "If a member with newer data is alive, `reip rescue` loses less. After the restore, restart \
-                 pods that watch the Kubernetes API, such as operators."
-                .into(),
-            Self::NoData => "Name the other control planes with -n, or run `reip restore --snapshot FILE`.".into(),
-            Self::Unmatched { .. } => "Give `reip rescue` a mapping with its old and its new address.".into(),
-            Self::Unsaved { .. } => "Run this again. reip reboots nothing before it has a copy from every member.".into(),
-
-            Self::NotAHost { .. } | Self::InsideClusterRange { .. } => "Choose another address.".into(),
-            Self::AddressMissing { .. } => "Make the node's patch and its address pair agree.".into(),
-            Self::Renames { .. } => "Rename it separately, before or after the move.".into(),
-            Self::OffLink { role, was, .. } => format!("Add `{was}: NEW-ADDRESS` to the mapping, with the {role} of the new network."),
-            Self::LeftBehind { address, .. } => {
-                format!("Add `{address}: NEW-ADDRESS` to the mapping, or `{address}: keep` if it is routed from the new network.")
-            }
-            Self::LeasedRoute { node, .. } => format!("If it is still needed, add it with a patch for {node}."),
-            Self::FilterMatchesNothing { .. } => "Add a pair for that subnet to the mapping: `OLD/LENGTH: NEW/LENGTH`.".into(),
-            Self::FilterChoosesOther { node, .. } => format!(
-                "Set cluster.etcd.advertisedSubnets and machine.kubelet.nodeIP.validSubnets to the new subnet, with a patch for {node}."
-            ),
-            Self::Disconnected { node, other, .. } => format!("Move {other} too, or give {node} a gateway with a patch."),
-            Self::LockedOut { node, from, .. } => {
-                format!("Add a pair for the subnet in that rule, or a patch for {node} whose rule admits {from}.")
-            }
-            Self::OperatorUnknown { .. } => "Check the rules for port 50000 in the diff.".into(),
-            Self::NoRoute { .. } => {
-                "Give this computer an address in the new network or a route to it. If the machines must be carried there, use --carry.".into()
-            }
-            Self::Untried { .. } => "Check the switch ports, and have a console at hand.".into(),
-            Self::CannotLeave { .. } => "First set the cluster endpoint of all control planes to one control plane's address, or a VIP.".into(),
-            Self::CannotRejoin { address, .. } => {
-                format!("Add `endpoint: https://{}` to the mapping.", std::net::SocketAddr::new(*address, 6443))
-            }
-        }
+/// A few names, and how many more there are.
+fn few(nodes: &[NodeName]) -> String {
+    match nodes.split_at_checked(4) {
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", list(first), rest.len()),
+        _ => list(nodes),
     }
 }

@@ -24,11 +24,7 @@ impl<'t, 'a> Endpoint<'t, 'a> {
         let Some(host) = node.after().endpoint.as_ref().map(|url| url.host()) else {
             return Self::Unset;
         };
-        let mut entries = node.after().host_entries.iter();
-        let entry = entries.find(|(_, names)| names.contains(&host.to_string()));
-        let Some(address) = host.address().or(entry.map(|(address, _)| *address)) else {
-            return Self::Outside(host);
-        };
+        let Some(address) = node.after().endpoint_address() else { return Self::Outside(host) };
         let control_planes = || all.iter().take_while(|target| target.node.is_control_plane());
         if control_planes().any(|target| target.vips().any(|vip| vip == address)) {
             return Self::Vip(address);
@@ -57,14 +53,17 @@ impl<'t, 'a> Roles<'t, 'a> {
             let etcd = &target.node.live.etcd;
             (!etcd.is_serving(), !target.is_member_in_place(), !etcd.is_leader())
         });
-        let mut first_objection = None;
+        let mut objections = Vec::new();
         for roles in members.into_iter().map(|survivor| Self::around(survivor, all)) {
             match roles.objection(all) {
                 None => return Ok(roles),
-                Some(objection) => drop(first_objection.get_or_insert(objection)),
+                Some(objection) => objections.push(objection),
             }
         }
-        Err(first_objection.unwrap_or(Finding::NoQuorum).into())
+        // A line in the mapping mends the way back in, but not the way out.
+        let easiest =
+            objections.into_iter().min_by_key(|why| matches!(why, Finding::CannotLeave { .. }));
+        Err(easiest.unwrap_or(Finding::NoQuorum).into())
     }
 
     fn around(survivor: &'t Target<'a>, all: &'t [Target<'a>]) -> Self {

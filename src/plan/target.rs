@@ -1,16 +1,18 @@
 //! What one node is to become.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::editions::without_leases;
+use super::editions::{Widening, without_leases};
 use super::{Finding, Request};
-use crate::cluster::{Digest, Inventory, Member, Node, NodeName, Origin};
-use crate::config::{self, Change, ConfigError, Filter, MachineConfig, MachineType, Settings};
+use crate::cluster::{Address, Digest, Inventory, Member, Node, NodeName, Origin};
+use crate::config::{
+    self, Change, ConfigError, Filter, MachineConfig, MachineType, Misfit, Role, Settings,
+};
 use crate::mapping::Dhcp;
 use crate::net::Url;
 
@@ -36,6 +38,9 @@ pub struct Target<'a> {
     pub(super) detour: Option<Url>,
     /// Members will leave etcd, and this node may be one of them.
     pub(super) may_rejoin: bool,
+    /// Addresses on the old network that are not Talos's to move, and that go by themselves.
+    pub(super) transient: Vec<IpAddr>,
+    pub(super) widening: Widening,
 }
 
 /// A change to a config that the mapping's pairs do not spell out.
@@ -80,24 +85,41 @@ impl fmt::Display for Pin {
 }
 
 impl<'a> Target<'a> {
-    /// The targets of all nodes whose config can be rewritten, and a finding for each of the rest.
+    /// The targets of all nodes whose config can be rewritten, and findings for the rest.
     pub(super) fn all(request: &Request<'a>) -> (Vec<Self>, Vec<Finding>) {
         let nodes = &request.inventory.nodes;
         let etcd_moves = nodes
             .iter()
             .flat_map(|node| &node.peers)
             .any(|peer| request.mapping.address(*peer).is_some());
-        let (mut targets, mut findings) = (Vec::new(), Vec::new());
+        let (patches, mut findings) = patches_by_node(request);
+        let sure = nodes.iter().flat_map(sure_to_move).collect::<BTreeSet<_>>();
+        let (mut targets, mut misfits) = (Vec::new(), BTreeMap::new());
         for node in nodes {
-            match Self::of(node, request, etcd_moves) {
-                Ok(target) => targets.push(target),
+            match Self::of(node, request, patches.get(&node.name).copied(), etcd_moves) {
+                Ok((mut target, own)) => {
+                    misfits.extend(own.into_iter().map(|misfit| (misfit.value, misfit.line)));
+                    for change in &mut target.changes {
+                        let is_sure = change.host.is_some_and(|host| sure.contains(&host));
+                        change.assumed &= change.role == Role::FreeText || !is_sure;
+                    }
+                    targets.push(target);
+                }
                 Err(error) => findings.push(Finding::unwritable(node, &error)),
             }
         }
+        findings
+            .extend(misfits.into_iter().map(|(value, line)| Finding::does_not_fit(value, line)));
+        Self::admit_spare(&mut targets, request.options.spare);
         (targets, findings)
     }
 
-    fn of(node: &'a Node, request: &Request<'_>, etcd_moves: bool) -> Result<Self, ConfigError> {
+    fn of(
+        node: &'a Node,
+        request: &Request<'_>,
+        patch: Option<&str>,
+        etcd_moves: bool,
+    ) -> Result<(Self, Vec<Misfit>), ConfigError> {
         let mapping = request.mapping;
         let moves = |origin: Option<Origin>| {
             let mut addresses = node
@@ -118,31 +140,37 @@ impl<'a> Target<'a> {
             config = without_leases(node, &config, |net| mapping.interface(net).is_some())?;
             pins.push(Pin::StaticAddress);
         }
-        let patch = request.patches.iter().find(|(key, _)| node.is_called(key));
-        let rewrite =
-            config::rewrite_patched(&config, mapping, patch.map(|(_, text)| text.as_str()))?;
+        let rewrite = config::rewrite_patched(&config, mapping, patch)?;
         let mut config = rewrite.config;
         pins.extend(rewrite.pinned_issuer.map(Pin::Issuer));
-        pins.extend(patch.map(|_| Pin::Patch));
+        pins.extend(patch.filter(|_| config != node.config).map(|_| Pin::Patch));
         if etcd_moves && config.settings().machine_type == Some(MachineType::Init) {
             config = config.as_control_plane()?;
             pins.push(Pin::ControlPlane);
         }
 
-        let moved = |net: IpNet| mapping.interface(net).map(|moved| moved.to);
+        // An address that reip cannot move is refused. It counts as moved here, so that the other
+        // checks speak of the cluster as it would be once that is mended.
+        let mapped = |own: &Address| mapping.interface(own.net).map(|moved| moved.to);
+        let moved = |own: &Address| mapped(own).filter(|_| !is_incidental(node, own));
         let configured =
             config.settings().links.iter().flat_map(|link| link.addresses.iter().copied());
-        let from_elsewhere = node.addresses.iter().filter_map(|own| match own.origin {
-            Origin::Config => None,
-            Origin::Dhcp => Some(moved(own.net).unwrap_or(own.net)),
-            _ => Some(own.net),
-        });
-        let addresses = configured.chain(from_elsewhere).collect();
+        let from_elsewhere = node.addresses.iter().filter(|own| own.origin != Origin::Config);
+        let addresses =
+            configured.chain(from_elsewhere.map(|own| moved(own).unwrap_or(own.net))).collect();
         let renumbered =
-            node.addresses.iter().filter_map(|own| Some((own.net, moved(own.net)?))).collect();
+            node.addresses.iter().filter_map(|own| Some((own.net, moved(own)?))).collect();
+        let transient = (node.addresses.iter())
+            .filter(|own| is_incidental(node, own) && mapping.address(own.net.addr()).is_some())
+            .map(|own| own.net.addr())
+            .collect();
         let mut target = Self::toward(request.inventory, node, config, addresses, renumbered);
         target.needs_reboot |= pins.contains(&Pin::Patch);
-        Ok(Self { base, changes: rewrite.changes, pins, may_rejoin: etcd_moves, ..target })
+        let changes = rewrite.changes;
+        Ok((
+            Self { base, changes, pins, may_rejoin: etcd_moves, transient, ..target },
+            rewrite.misfits,
+        ))
     }
 
     /// The node with exactly this config and these addresses.
@@ -168,6 +196,8 @@ impl<'a> Target<'a> {
             needs_reboot: loses_address || config::needs_reboot(&node.config, &config),
             detour: None,
             may_rejoin: false,
+            transient: Vec::new(),
+            widening: Widening::default(),
             config,
             renumbered,
             addresses,
@@ -212,6 +242,7 @@ impl<'a> Target<'a> {
     pub fn candidates(&self) -> Vec<IpAddr> {
         let ranges = || self.after().pod_subnets.iter().chain(&self.after().service_subnets);
         let addresses = self.addresses.iter().map(IpNet::addr);
+        let addresses = addresses.filter(|address| !self.transient.contains(address));
         addresses.filter(|address| !ranges().any(|range| range.contains(address))).collect()
     }
 
@@ -257,6 +288,44 @@ impl<'a> Target<'a> {
         let wanted = Digest::of(self.config.text());
         self.node.live.running != wanted || self.node.live.next_boot() != wanted || self.moves()
     }
+}
+
+/// An address from SLAAC or kube-vip on which neither reip nor etcd depends.
+pub(super) fn is_incidental(node: &Node, own: &Address) -> bool {
+    let address = own.net.addr();
+    own.origin == Origin::Default && address != node.address && !node.peers.contains(&address)
+}
+
+/// A node's addresses, VIPs and gateways, which cannot but move with their subnet.
+fn sure_to_move(node: &Node) -> impl Iterator<Item = IpAddr> {
+    let links = || node.config.settings().links.iter();
+    let configured = links().flat_map(|link| &link.routes).map(|route| route.gateway);
+    let gateways = configured.chain(node.other_routes.iter().map(|route| route.gateway));
+    let own = node.addresses.iter().map(|own| own.net.addr());
+    own.chain(gateways.flatten()).chain(links().flat_map(|link| link.vips.iter().copied()))
+}
+
+/// A patch is filed under its node's name or old address, which after the move is the new one.
+fn patches_by_node<'a>(request: &Request<'a>) -> (BTreeMap<&'a NodeName, &'a str>, Vec<Finding>) {
+    let (mut by_name, mut by_address) = (BTreeMap::new(), BTreeMap::new());
+    for node in &request.inventory.nodes {
+        by_name.extend([node.name.as_str(), &node.hostname.value].map(|name| (name, &node.name)));
+        by_address.extend(node.addresses.iter().map(|own| (own.net.addr(), &node.name)));
+    }
+    let holder = |address: IpAddr| {
+        by_address.get(&address).or_else(|| by_address.get(&request.mapping.address(address)?.to))
+    };
+    let (mut patches, mut findings) = (BTreeMap::new(), Vec::new());
+    for (key, text) in request.patches {
+        match by_name.get(key.as_str()).or_else(|| holder(key.parse().ok()?)) {
+            None => findings.push(Finding::UnknownPatch { name: key.clone() }),
+            Some(&node) => {
+                let earlier = patches.insert(node, text.as_str());
+                findings.extend(earlier.map(|_| Finding::TwoPatches { node: node.clone() }));
+            }
+        }
+    }
+    (patches, findings)
 }
 
 /// Talos's last resort is `talos-` and the address; a name from DHCP goes with the lease.

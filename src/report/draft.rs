@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
-use crate::cluster::Inventory;
-use crate::mapping::Mapping;
+use crate::cluster::{Inventory, Origin};
+use crate::mapping::{Mapping, Value};
 use crate::plan::Uses;
 
 /// Not an address, so the mapping is refused until it is replaced.
@@ -34,12 +34,16 @@ pub fn mapping_draft(inventory: &Inventory, to: &[IpNet]) -> anyhow::Result<Stri
     let uses = Uses::of(inventory);
     let subnets =
         uses.subnets.iter().filter(|(subnet, _)| subnet.prefix_len() > 0).map(|(subnet, used)| {
-            let new = mapping.subnet(*subnet).map_or("keep".into(), |moved| yaml(moved.to));
+            let new = match mapping.subnet(*subnet) {
+                Some(moved) => yaml(moved.to),
+                None if mapping.misfit(Value::Subnet(*subnet)).is_some() => "NEW-SUBNET".into(),
+                None => "keep".into(),
+            };
             (format!("{}: {new}", yaml(subnet)), used)
         });
     let is_real = |address: &IpAddr| !address.is_loopback() && !address.is_unspecified();
     let mut hosts: Vec<_> = uses.hosts.iter().filter(|(address, _)| is_real(address)).collect();
-    hosts.sort_by_key(|(_, used)| !used.is_ours());
+    hosts.sort_by_key(|(_, used)| (used.holder.is_none(), !used.is_ours()));
     let hosts = hosts.into_iter().map(|(address, used)| {
         let new = match mapping.address(*address) {
             Some(moved) => yaml(moved.to),
@@ -67,9 +71,14 @@ pub fn mapping_draft(inventory: &Inventory, to: &[IpNet]) -> anyhow::Result<Stri
     }
     text += "addresses:\n";
     text.extend(lines.iter().map(|(pair, used)| format!("  {pair:width$}  # {used}\n")));
-    Ok(
-        text + "\n# Each of these replaces the whole setting on every node:\n# nameservers: [ADDRESS]\n# ntp: [HOST]\n# endpoint: https://HOST:6443\n"
-    )
+    text += "\n# Each of these replaces the whole setting on every node:\n\
+             # nameservers: [ADDRESS]\n# ntp: [HOST]\n# endpoint: https://HOST:6443\n";
+    let mut own = inventory.nodes.iter().flat_map(|node| &node.addresses);
+    if own.any(|own| own.origin == Origin::Dhcp) {
+        text += "\n# Addresses from DHCP become static. To change the reservations instead:\n\
+                 # dhcp: keep\n";
+    }
+    Ok(text)
 }
 
 /// The subnet in which etcd lives, or failing that any of the first node's.

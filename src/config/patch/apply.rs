@@ -1,10 +1,12 @@
 //! Applies a patch as `talosctl machineconfig patch` does, but keeps the config's other bytes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{Merge, in_string_map, is_zero, keys};
 use crate::config::yaml::{Node, Path, Step, Yaml};
 use crate::config::{ConfigError, MachineConfig, V1ALPHA1, identity};
+
+const ABSENT: &str = "the config has no such thing to delete";
 
 impl MachineConfig {
     /// Applies a strategic merge patch. The line and column of an error are in the patch.
@@ -12,11 +14,23 @@ impl MachineConfig {
     /// As with talosctl, lists append, so applying a patch twice is not the same as once.
     /// Whether Talos knows each key is left to Talos.
     pub fn patched(&self, patch: &str) -> Result<Self, ConfigError> {
+        self.apply(patch, false)
+    }
+
+    /// Whether the config already says all that the patch would make it say.
+    pub(in crate::config) fn has(&self, patch: &str) -> bool {
+        fn documents(config: &MachineConfig) -> BTreeMap<(&str, &str), &Node> {
+            config.yaml.documents().map(|(_, root)| (identity(root), root)).collect()
+        }
+        self.apply(patch, true).is_ok_and(|again| documents(&again) == documents(self))
+    }
+
+    fn apply(&self, patch: &str, again: bool) -> Result<Self, ConfigError> {
         let patch = Self::parse(patch)?;
         self.edited(|config| {
             let mut merged = HashSet::new();
             for (_, root) in patch.yaml.documents().filter(|(_, root)| !root.is_null()) {
-                let mut patcher = Patcher { config, source: patch.text(), root };
+                let mut patcher = Patcher { config, source: patch.text(), root, again };
                 if patcher.document()? && !merged.insert(identity(root)) {
                     return Err(patcher.refuse(root, "the patch has this document twice"));
                 }
@@ -31,6 +45,8 @@ struct Patcher<'a> {
     config: &'a mut Yaml,
     source: &'a str,
     root: &'a Node,
+    /// What is gone already need not be deleted, nor what is listed appended.
+    again: bool,
 }
 
 impl Patcher<'_> {
@@ -69,8 +85,11 @@ impl Patcher<'_> {
             if directive.text() != Some("delete") {
                 return Err(self.refuse(directive, "Talos knows only `$patch: delete`"));
             }
-            let doomed = self.doomed(node, path).map_err(|reason| self.refuse(node, reason))?;
-            return self.config.remove(&doomed).map(|()| None);
+            return match self.doomed(node, path) {
+                Ok(doomed) => self.config.remove(&doomed).map(|()| None),
+                Err(ABSENT) if self.again => Ok(None),
+                Err(reason) => Err(self.refuse(node, reason)),
+            };
         }
         let mut items = Vec::new();
         for (index, item) in node.items().iter().enumerate() {
@@ -89,7 +108,6 @@ impl Patcher<'_> {
 
     /// What the `$patch: delete` at `path` in the patch stands for in the config.
     fn doomed(&self, selector: &Node, path: &Path) -> Result<Path, &'static str> {
-        const ABSENT: &str = "the config has no such thing to delete";
         let Some((parent, step)) = path.split_last() else {
             return match identity(self.root).0 {
                 V1ALPHA1 => Err("the v1alpha1 document cannot be deleted"),
@@ -141,6 +159,7 @@ impl Patcher<'_> {
         for item in theirs.items() {
             match twin(self.config.get(path).items(), item, how) {
                 Some(index) => self.merge(&path.index(index), item)?,
+                None if self.again && self.config.get(path).items().contains(item) => {}
                 None => self.config.push(path, item)?,
             }
         }

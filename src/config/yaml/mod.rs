@@ -7,6 +7,8 @@ mod path;
 mod render;
 mod splice;
 
+use std::sync::Arc;
+
 pub use node::Node;
 pub use path::{Path, Step};
 pub use render::documents as render;
@@ -15,7 +17,7 @@ pub use splice::Splice;
 /// A text and the documents in it. Every edit changes the text and parses it again.
 #[derive(Clone)]
 pub struct Yaml {
-    text: String,
+    text: Arc<str>,
     documents: Vec<Node>,
     aliases: Vec<Node>,
 }

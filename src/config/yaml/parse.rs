@@ -31,7 +31,7 @@ impl Yaml {
         };
         let documents = builder.documents()?;
         let aliases = builder.aliases;
-        Ok(Self { text, documents, aliases })
+        Ok(Self { text: text.into(), documents, aliases })
     }
 }
 

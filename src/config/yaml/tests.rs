@@ -14,13 +14,13 @@ fn at(keys: &str) -> Path {
 fn set(text: &str, keys: &str, value: &str) -> String {
     let mut edited = yaml(text);
     edited.set(&at(keys), yaml(value).get(&Path::document(0))).unwrap();
-    edited.text
+    edited.text().into()
 }
 
 fn remove(text: &str, keys: &str) -> String {
     let mut edited = yaml(text);
     edited.remove(&at(keys)).unwrap();
-    edited.text
+    edited.text().into()
 }
 
 fn error(text: &str) -> String {
@@ -90,7 +90,7 @@ fn documents_come_and_go() {
     text.add_document(&Node::map([("d", Node::string("4"))])).unwrap();
     text.remove(&Path::document(1)).unwrap();
     text.remove(&Path::document(0)).unwrap();
-    assert_eq!(text.text, "--- # third\nc: 3\n---\nd: \"4\"\n");
+    assert_eq!(text.text(), "--- # third\nc: 3\n---\nd: \"4\"\n");
 }
 
 #[test]

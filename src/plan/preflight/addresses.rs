@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::cluster::{Node, Origin};
 use crate::config::Role;
 use crate::mapping::{Dhcp, New, Value};
+use crate::plan::target::is_incidental;
 use crate::plan::uses::{Use, Uses};
 use crate::plan::{Finding, Request};
 
@@ -29,17 +30,16 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
         };
         // Where the new side is in use, the pair has been carried out already.
         if !uses.touches(pair.old) && !uses.touches(new) {
-            findings.push(Finding::UnknownAddress { line: pair.line, old: pair.old.to_string() });
+            let (line, old) = (pair.line, pair.old.to_string());
+            findings.push(match pair.old {
+                Value::Range(..) => Finding::UnknownRange { line, old },
+                Value::Address(_) | Value::Subnet(_) => Finding::UnknownAddress { line, old },
+            });
         }
     }
     for address in uses.hosts.keys() {
         if let Some(pair) = request.mapping.does_not_fit(*address) {
-            findings.push(Finding::DoesNotFit { address: *address, line: pair.line });
-        }
-    }
-    for name in request.patches.keys() {
-        if request.inventory.nodes.iter().all(|node| !node.is_called(name)) {
-            findings.push(Finding::UnknownPatch { name: name.clone() });
+            findings.push(Finding::does_not_fit(Value::Address(*address), pair.line));
         }
     }
 }
@@ -49,6 +49,7 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
     let mut claimed: BTreeMap<IpAddr, (IpAddr, &Use<'_>)> = BTreeMap::new();
     for (&address, used) in &uses.hosts {
         let Some(target) = moved(address) else { continue };
+        let earlier = findings.len();
         let collision = |second: IpAddr, second_use: &Use<'_>| Finding::Collision {
             first: address,
             first_use: used.to_string(),
@@ -75,8 +76,8 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
             (_, Some(_)) => None,
         });
         // On the far side of a carry, what answers here today is on another network.
-        if used.is_ours() && !request.options.carry && request.inventory.occupied.contains(&target)
-        {
+        let is_occupied = !request.options.carry && request.inventory.occupied.contains(&target);
+        if used.is_ours() && is_occupied && findings.len() == earlier {
             findings.push(Finding::Occupied { address, target });
         }
     }
@@ -97,12 +98,7 @@ fn check_node(request: &Request<'_>, node: &Node, findings: &mut Vec<Finding>) {
                     _ => continue,
                 }
             }
-            // SLAAC follows the network by itself.
-            Origin::Default
-                if own.net.addr() != node.address && !node.peers.contains(&own.net.addr()) =>
-            {
-                continue;
-            }
+            _ if is_incidental(node, own) => continue,
             origin => origin,
         };
         findings.push(Finding::FixedAddress {

@@ -94,6 +94,7 @@ fn check_etcd(inventory: &Inventory, findings: &mut Vec<Finding>) {
             _ if etcd.members.as_ref().is_some_and(|own| own != members) => {
                 Some(Finding::MembersDiffer { node: name, other: lister.name.clone() })
             }
+            Some(member) if member.is_learner => None,
             None => Some(Finding::Unhealthy { node: name }),
             Some(_) if !etcd.is_serving() => Some(Finding::Unhealthy { node: name }),
             Some(member) if member.peers != node.peers => Some(Finding::StalePeerUrl {

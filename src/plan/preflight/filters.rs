@@ -1,58 +1,84 @@
-//! Would etcd and the kubelet choose the addresses that replace their current ones?
+//! Would etcd, the kubelet and KubeSpan choose the addresses that replace their current ones?
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::config::Role;
+use crate::config::{Filter, Role};
+use crate::plan::finding::MissingPair;
 use crate::plan::{Finding, Target};
 
 pub(super) fn check(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
-    // A node without candidates has been told why already.
-    for target in targets.iter().filter(|target| !target.candidates().is_empty()) {
-        if target.node.is_control_plane() {
-            findings.extend(compare(
-                target,
-                "etcd",
-                Role::EtcdFilter,
-                &target.node.peers,
-                target.peers(),
-            ));
-            let listen = &target.after().etcd_listen;
-            let listening = listen.select(&target.candidates());
-            if !listen.is_empty() && !target.peers().iter().all(|peer| listening.contains(peer)) {
-                findings.push(Finding::FilterMatchesNothing {
-                    node: target.name().clone(),
-                    role: Role::EtcdFilter,
-                });
-            }
-        }
-        if !target.node.kubelet.is_empty() {
-            findings.extend(compare(
-                target,
-                "the kubelet",
-                Role::KubeletFilter,
-                &target.node.kubelet,
-                kubelet(target),
-            ));
-        }
+    // A node without candidates, or without its address, has been told why already.
+    let is_checked = |target: &&Target<'_>| {
+        (target.config != target.node.config || target.moves())
+            && target.candidates().contains(&target.to())
+    };
+    for target in targets.iter().filter(is_checked) {
+        findings.extend([etcd, kubelet, kubespan].iter().filter_map(|check| check(target)));
     }
 }
 
-fn compare<'a>(
+fn etcd(target: &Target<'_>) -> Option<Finding> {
+    let (after, chosen) = (target.after(), target.peers());
+    let current = Vec::from_iter(target.node.peers.iter().copied());
+    let listens = |filter: &Filter, peer| filter.is_empty() || !filter.select(&[peer]).is_empty();
+    let goes_deaf = |peer: &IpAddr| {
+        listens(&target.before().etcd_listen, *peer)
+            && !listens(&after.etcd_listen, target.successor(*peer))
+    };
+    if !target.node.is_control_plane() {
+        None
+    } else if chosen.is_empty() {
+        Some(matches_nothing(target, Role::EtcdFilter, &after.etcd_advertised, &current))
+    } else if current.iter().any(goes_deaf) {
+        Some(matches_nothing(target, Role::EtcdFilter, &after.etcd_listen, &current))
+    } else {
+        chooses_other(target, "etcd", &current, chosen)
+    }
+}
+
+fn kubelet(target: &Target<'_>) -> Option<Finding> {
+    let (current, chosen) = (&target.node.kubelet, node_addresses(target));
+    if current.is_empty() {
+        None
+    } else if chosen.is_empty() {
+        Some(matches_nothing(target, Role::KubeletFilter, &target.after().kubelet_subnets, current))
+    } else {
+        chooses_other(target, "the kubelet", current, chosen)
+    }
+}
+
+fn kubespan(target: &Target<'_>) -> Option<Finding> {
+    let own: Vec<_> = target.node.addresses.iter().map(|own| own.net.addr()).collect();
+    let current = target.before().kubespan_endpoints.select(&own);
+    let filter = &target.after().kubespan_endpoints;
+    let is_lost =
+        !current.is_empty() && !filter.is_empty() && filter.select(&target.candidates()).is_empty();
+    is_lost.then(|| matches_nothing(target, Role::KubeSpan, filter, &current))
+}
+
+fn matches_nothing(
+    target: &Target<'_>,
+    role: Role,
+    filter: &Filter,
+    current: &[IpAddr],
+) -> Finding {
+    let pair = |old: &IpAddr| MissingPair::along(filter.entry_for(*old)?, target.successor(*old));
+    let pair = current.iter().find_map(pair);
+    Finding::FilterMatchesNothing { node: target.name().clone(), role, pair }
+}
+
+fn chooses_other(
     target: &Target<'_>,
     service: &'static str,
-    role: Role,
-    current: impl IntoIterator<Item = &'a IpAddr>,
+    current: &[IpAddr],
     chosen: BTreeSet<IpAddr>,
 ) -> Option<Finding> {
+    let intended: BTreeSet<_> = current.iter().map(|address| target.successor(*address)).collect();
+    // An address that the node could not use at all has its own finding.
+    let candidates = target.candidates();
+    let is_possible = intended.iter().all(|address| candidates.contains(address));
     let node = target.name().clone();
-    let intended: BTreeSet<_> =
-        current.into_iter().map(|address| target.successor(*address)).collect();
-    if chosen.is_empty() {
-        return Some(Finding::FilterMatchesNothing { node, role });
-    }
-    // An address that cannot move at all has its own finding.
-    let is_possible = intended.iter().all(|address| target.will_hold(*address));
     (is_possible && chosen != intended).then_some(Finding::FilterChoosesOther {
         node,
         service,
@@ -62,7 +88,7 @@ fn compare<'a>(
 }
 
 /// The first match of each family; without a filter, of each family that has a service range.
-fn kubelet(target: &Target<'_>) -> BTreeSet<IpAddr> {
+fn node_addresses(target: &Target<'_>) -> BTreeSet<IpAddr> {
     let (settings, mut matches) = (target.after(), target.candidates());
     if !settings.kubelet_node_ips.is_empty() {
         return settings

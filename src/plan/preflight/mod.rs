@@ -6,9 +6,14 @@ mod addresses;
 mod cluster;
 mod filters;
 mod firewall;
-mod network;
+mod links;
+mod routes;
+mod servers;
+
+use std::collections::BTreeMap;
 
 use super::{Finding, Request, Target};
+use crate::cluster::NodeName;
 
 /// What can be said without the new configs.
 pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
@@ -20,8 +25,27 @@ pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
 
 pub(super) fn after(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    network::check(request, targets, &mut findings);
+    links::check(request, targets, &mut findings);
+    routes::check(request, targets, &mut findings);
+    servers::check(request, targets, &mut findings);
     filters::check(targets, &mut findings);
     firewall::check(request, targets, &mut findings);
     findings
+}
+
+/// The nodes that share each problem, so that it is reported once.
+fn shared<'t, 'a, K: Ord, P: IntoIterator<Item = K>>(
+    targets: &'t [Target<'a>],
+    problems: impl Fn(&'t Target<'a>) -> P,
+) -> BTreeMap<K, Vec<NodeName>> {
+    let mut shared: BTreeMap<K, Vec<NodeName>> = BTreeMap::new();
+    for target in targets {
+        for problem in problems(target) {
+            let nodes = shared.entry(problem).or_default();
+            if nodes.last() != Some(target.name()) {
+                nodes.push(target.name().clone());
+            }
+        }
+    }
+    shared
 }

@@ -1,54 +1,106 @@
-//! Would each node still reach its gateway, its servers and the other nodes?
+//! Would each node's own addresses, gateways and VIPs fit its links?
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::cluster::{Address, NodeName, Origin};
+use super::shared;
+use crate::cluster::Origin;
 use crate::config::{Link, Role};
-use crate::plan::{Finding, Pin, Request, Target, Uses};
-
-/// Servers without which a node does not boot, join or pull images.
-const VITAL: [Role; 5] =
-    [Role::Resolver, Role::TimeServer, Role::Registry, Role::DiskUnlock, Role::Endpoint];
-
-/// The nodes that share one problem with one address, so that it is reported once.
-type Shared = BTreeMap<(IpAddr, Role), Vec<NodeName>>;
+use crate::mapping::{Mapping, New, Value};
+use crate::plan::{Finding, Pin, Request, Target};
 
 pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
-    let (mut off_link, mut left_behind) = (Shared::new(), Shared::new());
     for target in targets {
         check_own(request, target, findings);
-        check_neighbours(target, targets, findings);
-        for (shared, problems) in [
-            (&mut off_link, off_link_of(target)),
-            (&mut left_behind, left_behind_by(request, target)),
-        ] {
-            for problem in problems {
-                let nodes = shared.entry(problem).or_default();
-                if nodes.last() != Some(target.name()) {
-                    nodes.push(target.name().clone());
-                }
+    }
+    check_patched_addresses(targets, findings);
+    check_prefixes(request.mapping, targets, findings);
+    let strays = shared(targets, |target| {
+        let strays = off_link_of(target).into_iter();
+        strays.map(|(address, role)| (address, role, predecessor(target, address, role)))
+    });
+    findings.extend(strays.into_iter().map(|((address, role, was), nodes)| Finding::OffLink {
+        role,
+        address,
+        was,
+        nodes,
+    }));
+}
+
+fn predecessor(target: &Target<'_>, address: IpAddr, role: Role) -> IpAddr {
+    let new = address.to_string();
+    let change = target.changes.iter().find(|change| change.role == role && change.new == new);
+    change.and_then(|change| change.host).unwrap_or(address)
+}
+
+/// What the pairs would merge has been found already, but a patch can give any address.
+fn check_patched_addresses(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    let mut holders = BTreeMap::new();
+    for target in targets {
+        holders.extend(
+            target
+                .node
+                .addresses
+                .iter()
+                .map(|own| (target.successor(own.net.addr()), target.name())),
+        );
+    }
+    for target in targets.iter().filter(|target| target.pins.contains(&Pin::Patch)) {
+        let own = target.node.addresses.iter().map(|own| target.successor(own.net.addr()));
+        let own: BTreeSet<_> = own.collect();
+        for address in
+            target.addresses.iter().map(IpNet::addr).filter(|address| !own.contains(address))
+        {
+            let other =
+                holders.insert(address, target.name()).filter(|other| *other != target.name());
+            findings.extend(other.map(|other| Finding::SharedAddress {
+                node: target.name().clone(),
+                other: other.clone(),
+                address,
+            }));
+        }
+    }
+}
+
+/// An interface takes the length of its subnet pair. Where both sides have the same, whoever wrote
+/// the pair hardly meant to change any.
+fn check_prefixes(mapping: &Mapping, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    let subnets = mapping.pairs().iter().filter_map(|pair| match (pair.old, pair.new) {
+        (Value::Subnet(old), New::Subnet(new)) => Some((old, new, pair.line)),
+        _ => None,
+    });
+    let subnets: Vec<_> = subnets.collect();
+    let line_of = |from: IpNet, to: IpNet| {
+        if let New::Interface(_) = mapping.pair_for(Value::Address(from.addr()))?.new {
+            return None;
+        }
+        let is_it =
+            |old: &IpNet, new: &IpNet| old.contains(&from.addr()) && new.contains(&to.addr());
+        let (old, new, line) = subnets.iter().rfind(|(old, new, _)| is_it(old, new))?;
+        (old.prefix_len() == new.prefix_len()).then_some(*line)
+    };
+    let mut by_link = BTreeMap::new();
+    for target in targets {
+        for &(from, to) in &target.renumbered {
+            if from.prefix_len() != to.prefix_len()
+                && let Some(line) = line_of(from, to)
+            {
+                let (.., nodes) =
+                    by_link.entry((line, from.trunc())).or_insert((from, to, Vec::new()));
+                nodes.push(target.name().clone());
             }
         }
     }
-    let uses = Uses::of(request.inventory);
-    findings.extend(off_link.into_iter().map(|((address, role), nodes)| {
-        let leads_here =
-            |old: &IpAddr| request.mapping.address(*old).is_some_and(|moved| moved.to == address);
-        Finding::OffLink {
-            role,
-            address,
-            was: uses.hosts.keys().copied().find(leads_here).unwrap_or(address),
+    findings.extend(
+        by_link.into_iter().map(|((line, _), (from, to, nodes))| Finding::PrefixChanges {
+            line,
+            from,
+            to,
             nodes,
-        }
-    }));
-    findings.extend(left_behind.into_iter().map(|((address, role), nodes)| Finding::LeftBehind {
-        role,
-        address,
-        nodes,
-    }));
+        }),
+    );
 }
 
 fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Finding>) {
@@ -60,7 +112,8 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
         let subnet = target.addresses.iter().find(|net| net.contains(&vip));
         subnet.and_then(|net| IpNet::new(vip, net.prefix_len()).ok()).unwrap_or(vip.into())
     };
-    for net in target.renumbered.iter().map(|(_, new)| *new).chain(new_vips.map(in_its_subnet)) {
+    let is_new = |net: &IpNet| target.node.addresses.iter().all(|own| own.net != *net);
+    for net in target.addresses.iter().copied().filter(is_new).chain(new_vips.map(in_its_subnet)) {
         let address = net.addr();
         // A /31 and a /32 have no such addresses, and IPv6 has no broadcast.
         let is_edge = address == net.network() || (address.is_ipv4() && address == net.broadcast());
@@ -79,8 +132,7 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
             }));
         }
     }
-    let is_fixed = |own: &Address| !matches!(own.origin, Origin::Config | Origin::Dhcp);
-    if !target.will_hold(target.to()) && !target.node.addresses.iter().any(is_fixed) {
+    if !target.will_hold(target.to()) {
         findings.push(Finding::AddressMissing { node: node(), address: target.to() });
     }
     if after.hostname != target.base.settings().hostname
@@ -100,7 +152,7 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
         );
     }
     if !request.options.carry && target.to() != target.node.address {
-        if !request.inventory.operator.contains_key(&target.to()) {
+        if !target.node.is_forwarded && !request.inventory.operator.contains_key(&target.to()) {
             findings.push(Finding::NoRoute { node: node(), address: target.to() });
         }
         if !target.stays_on_its_link() {
@@ -150,49 +202,4 @@ fn off_link_of(target: &Target<'_>) -> Vec<(IpAddr, Role)> {
     let worse: Vec<_> = [Role::Gateway, Role::Vip].into_iter().filter(|role| grew(*role)).collect();
     after.retain(|stray| worse.contains(&stray.1) && !before.contains(stray));
     after
-}
-
-fn left_behind_by(request: &Request<'_>, target: &Target<'_>) -> Vec<(IpAddr, Role)> {
-    let vital =
-        target.config.mentions().into_iter().filter(|mention| VITAL.contains(&mention.role));
-    let is_left = |address: &IpAddr| {
-        target.node.addresses.iter().any(|own| own.net.contains(address))
-            && !target.addresses.iter().any(|net| net.contains(address))
-            && !(request.mapping.keeps(*address) && has_route(target, *address))
-    };
-    vital
-        .filter_map(|mention| Some((mention.value.host().filter(is_left)?, mention.role)))
-        .collect()
-}
-
-fn has_route(target: &Target<'_>, address: IpAddr) -> bool {
-    let serves = |destination: Option<IpNet>, gateway: Option<IpAddr>| match destination {
-        Some(destination) => destination.contains(&address),
-        None => gateway.is_none_or(|gateway| gateway.is_ipv4() == address.is_ipv4()),
-    };
-    let mut configured = target.after().links.iter().flat_map(|link| &link.routes);
-    target.addresses.iter().any(|net| net.contains(&address))
-        || configured.any(|route| serves(route.destination, route.gateway))
-        || target.node.other_routes.iter().any(|route| serves(route.destination, route.gateway))
-}
-
-/// Every node needs the control planes; whether a router then forwards is beyond a config.
-fn check_neighbours(target: &Target<'_>, all: &[Target<'_>], findings: &mut Vec<Finding>) {
-    for other in all.iter().take_while(|other| other.node.is_control_plane()) {
-        let addresses = other.peers();
-        let is_cut_off = (target.moves() || other.moves())
-            && target
-                .node
-                .addresses
-                .iter()
-                .any(|own| other.node.peers.iter().any(|peer| own.net.contains(peer)))
-            && !addresses.iter().any(|address| has_route(target, *address));
-        if let Some(address) = addresses.first().filter(|_| is_cut_off) {
-            return findings.push(Finding::Disconnected {
-                node: target.name().clone(),
-                other: other.name().clone(),
-                address: *address,
-            });
-        }
-    }
 }
