@@ -1,0 +1,108 @@
+//! Clusters that are not fit to move.
+
+use reip::cluster::*;
+
+use super::Case;
+use crate::site::*;
+
+fn either(trigger: Site, near_miss: Site) -> Case {
+    [trigger.findings(MOVE), near_miss.findings(MOVE)]
+}
+
+/// Changes the third member in the lists of these nodes.
+fn listing(who: &str, change: fn(&mut Member)) -> Site {
+    site().seen(who, |node| change(&mut node.live.etcd.members.as_mut().unwrap()[2]))
+}
+
+pub fn unreachable() -> Case {
+    let missing = Missing { name: "w2".into(), is_member: false, error: "timed out".into() };
+    either(site().with(|site| site.inventory.missing.push(missing)), site())
+}
+
+pub fn no_quorum() -> Case {
+    let lone = Site::of([node("cp1", &plain("cp1", 101), None)]);
+    either(site().seen("cp", |node| node.live.etcd.members = None), lone)
+}
+
+pub fn unhealthy() -> Case {
+    let stalled = |who| site().seen(who, |node| node.live.etcd.members = None);
+    either(stalled("cp3"), stalled("w1"))
+}
+
+pub fn learner() -> Case {
+    let joining = listing("cp", |member| member.is_learner = true);
+    either(joining.seen("cp3", |node| node.live.etcd.members = None), site())
+}
+
+pub fn members_differ() -> Case {
+    let client = |member: &mut Member| member.clients = [old(9)].into();
+    either(listing("cp2", client), listing("cp", client))
+}
+
+pub fn renamed_member() -> Case {
+    let with_domain = site().seen("cp3", |node| node.hostname.value += ".example.test");
+    either(listing("cp", |member| member.name = Some("old-name".into())), with_domain)
+}
+
+pub fn stale_peer_url() -> Case {
+    either(
+        listing("cp", |member| member.peers = [old(9)].into()),
+        listing("cp", |member| member.clients = [old(9)].into()),
+    )
+}
+
+pub fn duplicate_name() -> Case {
+    either(with_workers(2).seen("w2", |node| node.name = "w1".into()), with_workers(2))
+}
+
+pub fn alarm() -> Case {
+    let alarm = Alarm { member: MemberId(1), is_corruption: false };
+    either(site().with(|site| site.inventory.alarms.push(alarm)), site())
+}
+
+pub fn pinned_etcd_flag() -> Case {
+    let flag =
+        |flag| site().configured("cp2", &format!("cluster: {{etcd: {{extraArgs: {{{flag}}}}}}}"));
+    either(
+        flag("advertise-client-urls: 'https://192.168.1.102:2379'"),
+        flag("listen-metrics-urls: 'http://192.168.1.102:2381'"),
+    )
+}
+
+pub fn pending_config() -> Case {
+    either(
+        site().seen("w1", |node| node.live.saved = Some(Digest::of("another"))),
+        site().seen("w1", |node| node.live.saved = Some(node.live.running)),
+    )
+}
+
+pub fn possible_try() -> Case {
+    either(site().seen("w1", |node| node.may_be_trying = true), site())
+}
+
+pub fn omni() -> Case {
+    let argument = |name| {
+        let patch = format!("machine: {{install: {{extraKernelArgs: ['{name}=https://a.test']}}}}");
+        site().configured("w1", &patch)
+    };
+    either(argument("siderolink.api"), argument("talos.config"))
+}
+
+pub fn unknown_version() -> Case {
+    let running = |minor| site().seen("w1", |node| node.version = Version::v1(minor));
+    either(running(6), running(7))
+}
+
+pub fn disk_space() -> Case {
+    let free =
+        |megabytes: u64| site().with(|site| site.inventory.free_bytes = Some(megabytes << 20));
+    either(free(315), free(316))
+}
+
+pub fn workers_uncertain() -> Case {
+    either(with_workers(9).with(|site| site.inventory.discovery = false), with_workers(9))
+}
+
+pub fn no_direct_etcd() -> Case {
+    either(site().with(|site| site.inventory.etcd_id = None), site())
+}

@@ -1,0 +1,132 @@
+//! For each finding, a cluster that gives it and nothing else, and a near miss that gives none.
+
+mod cluster;
+mod mapping;
+mod network;
+mod recovery;
+
+use reip::plan::{Finding, Severity};
+
+use crate::site::Site;
+
+/// The findings of the trigger, and those of the near miss.
+type Case = [Vec<Finding>; 2];
+
+/// The near miss is the mapping with the first line that the mend names, in which `NEW…` stands
+/// for `value`.
+fn mended(site: &Site, mapping: &str, value: &str) -> Case {
+    let findings = site.findings(mapping);
+    let mend = findings.first().expect("there is no finding").mend();
+    let line = mend.split('`').nth(1).expect("the mend names no line");
+    let line = line.replace("NEW-ADDRESS", value).replace("NEW", value);
+    let key = format!("{}: ", line.split_once(": ").unwrap().0);
+    let others: Vec<_> = mapping.lines().filter(|other| !other.starts_with(&key)).collect();
+    [findings, site.findings(&format!("{}\n{line}", others.join("\n")))]
+}
+
+#[track_caller]
+fn check(kind: &str, [triggered, near_miss]: Case) {
+    let kinds: Vec<_> = triggered.iter().map(kind_of).collect();
+    assert!(!kinds.is_empty() && kinds.iter().all(|own| *own == kind), "{triggered:#?}");
+    assert_eq!(near_miss, [], "the near miss");
+}
+
+macro_rules! cases {
+    ($($kind:ident => $module:ident::$case:ident,)* ; $($unplanned:ident),*) => {
+        /// Stops compiling when a finding is added without a case.
+        fn kind_of(finding: &Finding) -> &'static str {
+            match finding {
+                $(Finding::$kind { .. } => stringify!($kind),)*
+                $(Finding::$unplanned { .. })|* => panic!("the planner gave {finding:?}"),
+            }
+        }
+
+        $(#[test]
+        fn $case() {
+            check(stringify!($kind), $module::$case());
+        })*
+
+        const CASES: &[fn() -> Case] = &[$($module::$case),*];
+    };
+}
+
+cases! {
+    Unreachable => cluster::unreachable,
+    NoQuorum => cluster::no_quorum,
+    Unhealthy => cluster::unhealthy,
+    Learner => cluster::learner,
+    MembersDiffer => cluster::members_differ,
+    RenamedMember => cluster::renamed_member,
+    StalePeerUrl => cluster::stale_peer_url,
+    DuplicateName => cluster::duplicate_name,
+    Alarm => cluster::alarm,
+    PinnedEtcdFlag => cluster::pinned_etcd_flag,
+    PendingConfig => cluster::pending_config,
+    PossibleTry => cluster::possible_try,
+    Omni => cluster::omni,
+    UnknownVersion => cluster::unknown_version,
+    DiskSpace => cluster::disk_space,
+    WorkersUncertain => cluster::workers_uncertain,
+    NoDirectEtcd => cluster::no_direct_etcd,
+
+    UnknownAddress => mapping::unknown_address,
+    UnknownRange => mapping::unknown_range,
+    UnknownPatch => mapping::unknown_patch,
+    TwoPatches => mapping::two_patches,
+    DoesNotFit => mapping::does_not_fit,
+    PrefixChanges => mapping::prefix_changes,
+    Collision => mapping::collision,
+    HeldByNode => mapping::held_by_node,
+    Overlap => mapping::overlap,
+    VipOverlap => mapping::vip_overlap,
+    NeedsSpare => mapping::needs_spare,
+    BadSpare => mapping::bad_spare,
+    Unsuited => mapping::unsuited,
+    Occupied => mapping::occupied,
+    FixedAddress => mapping::fixed_address,
+    ClusterRange => mapping::cluster_range,
+    Unwritable => mapping::unwritable,
+
+    NotAHost => network::not_a_host,
+    InsideClusterRange => network::inside_cluster_range,
+    SharedAddress => network::shared_address,
+    AddressMissing => network::address_missing,
+    Renames => network::renames,
+    OffLink => network::off_link,
+    LeftBehind => network::left_behind,
+    StillNamed => network::still_named,
+    InheritedServer => network::inherited_server,
+    DeadEndpoint => network::dead_endpoint,
+    ForeignEndpoint => network::foreign_endpoint,
+    Blackholed => network::blackholed,
+    LeasedRoute => network::leased_route,
+    FilterMatchesNothing => network::filter_matches_nothing,
+    FilterChoosesOther => network::filter_chooses_other,
+    Disconnected => network::disconnected,
+    LockedOut => network::locked_out,
+    OperatorUnknown => network::operator_unknown,
+    NoRoute => network::no_route,
+    Untried => network::untried,
+    CannotLeave => network::cannot_leave,
+    CannotRejoin => network::cannot_rejoin,
+
+    Unfenced => recovery::unfenced,
+    FencedButUp => recovery::fenced_but_up,
+    NeedsWipe => recovery::needs_wipe,
+    Split => recovery::split,
+    NotAboutAddresses => recovery::not_about_addresses,
+    NoData => recovery::no_data,
+    Unmatched => recovery::unmatched,
+    // The commands add these, from what nodes and files answer.
+    ; Rejected, Loses, Unsaved
+}
+
+#[test]
+fn the_words_of_every_finding() {
+    let words = |finding: &Finding| {
+        let severity: Severity = finding.severity();
+        format!("{severity:?}: {finding}\n  {}\n", finding.mend())
+    };
+    let all: String = CASES.iter().flat_map(|case| case()[0].first().map(words)).collect();
+    crate::reports::snapshot("findings", &all);
+}

@@ -1,0 +1,14 @@
+//! The planner, given clusters that exist only as data.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod findings;
+mod handled;
+mod reports;
+mod shapes;
+mod site;
+mod survivor;
+#[allow(dead_code)]
+#[path = "../rewrite/support.rs"]
+mod talosctl;
+mod turns;

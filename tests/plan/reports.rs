@@ -1,0 +1,71 @@
+//! How plans and drafts read.
+
+use reip::mapping::Mapping;
+use reip::report::{PlanReport, mapping_draft};
+
+use crate::site::*;
+
+pub fn snapshot(name: &str, text: &str) {
+    insta::with_settings!({ omit_expression => true, prepend_module_to_snapshot => false }, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+/// The plan as text and as JSON.
+fn shown(site: &Site, mapping: &str) -> (String, String) {
+    let plan = site.plan(mapping);
+    let report = PlanReport::new(&site.inventory.cluster, &plan);
+    let text = anstream::adapter::strip_str(&report.to_string()).to_string();
+    assert_eq!(text.lines().find(|line| line.chars().count() > 100), None);
+    (text, serde_json::to_string_pretty(&report).unwrap())
+}
+
+fn assert_both(name: &str, site: &Site, mapping: &str) {
+    let (text, json) = shown(site, mapping);
+    snapshot(name, &text);
+    snapshot(&format!("{name}-json"), &json);
+}
+
+#[test]
+fn three_nodes() {
+    let site =
+        with_workers(0).configured("", "machine:\n  time:\n    servers:\n      - 192.168.1.10");
+    assert_both("three-nodes", &site, MOVE);
+}
+
+#[test]
+fn refused() {
+    let filter = "cluster:\n  etcd:\n    advertisedSubnets:\n      - 192.168.1.0/24";
+    let site = with_workers(0).configured("cp", filter).with(|site| site.inventory.etcd_id = None);
+    let mapping = "192.168.1.101-192.168.1.103: 192.168.10.253-192.168.10.255";
+    assert_both("refused", &site, mapping);
+}
+
+#[test]
+fn carried() {
+    let site = site().edited("", "192.168.1.101:", "k8s.test:").with_kubernetes().on_dhcp("w1");
+    assert_both("carried", &site.with(|site| site.options.carry = true), MOVE);
+}
+
+#[test]
+fn a_hundred_nodes_take_little_more_than_their_table() {
+    let site = with_workers(97).configured("w42", "machine: {certSANs: [192.168.1.9]}");
+    let (text, _) = shown(&site, MOVE);
+    let configs: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("Config of ")).collect();
+    assert_eq!(configs, ["cp1", "w1", "w42"], "{text}");
+    assert!(text.lines().count() < 100 + 150, "{text}");
+
+    let (text, json) = shown(&site.with(|site| site.operator = |_| None), MOVE);
+    assert_eq!(text.matches("has no route").count(), 3);
+    assert!(text.contains("and 97 more alike"));
+    assert_eq!(json.matches("has no route").count(), 100);
+}
+
+#[test]
+fn a_draft_is_refused_until_what_has_no_room_is_placed() {
+    let site = site().edited("w1", "1.111", "1.211").on_dhcp("w1");
+    let draft = mapping_draft(&site.inventory, &["10.0.0.0/25".parse().unwrap()]).unwrap();
+    snapshot("draft-without-room", &draft);
+    assert!(Mapping::parse("draft", draft.as_bytes()).is_err());
+    assert_eq!(site.findings(&draft.replace("NEW-ADDRESS", "10.0.0.11")), []);
+}

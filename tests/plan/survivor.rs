@@ -1,0 +1,53 @@
+//! Which member stays, for each sort of cluster endpoint.
+
+use reip::runbook::{Step, Task};
+
+use crate::site::*;
+
+#[track_caller]
+fn assert_roles(ready: &Ready, survivor: &str, leaving: &[&str]) {
+    assert_eq!(ready.0.runbook.survivor.as_str(), survivor);
+    assert_eq!(ready.nodes(|step| matches!(step, Step::Leave { .. })), leaving);
+    assert_eq!(ready.nodes(|step| matches!(step, Step::Join { .. })), leaving);
+}
+
+#[test]
+fn the_member_that_is_the_endpoint_stays() {
+    assert_roles(&site().ready(MOVE), "cp1", &["cp2", "cp3"]);
+    assert_roles(&site().edited("", "101:6443", "103:6443").ready(MOVE), "cp3", &["cp1", "cp2"]);
+}
+
+#[test]
+fn so_does_the_one_that_a_hosts_entry_names() {
+    let entry =
+        "machine: {network: {extraHostEntries: [{ip: 192.168.1.103, aliases: [k8s.test]}]}}";
+    let site = site().edited("", "192.168.1.101:", "k8s.test:").configured("", entry);
+    assert_roles(&site.ready(MOVE), "cp3", &["cp1", "cp2"]);
+}
+
+#[test]
+fn behind_a_vip_or_with_discovery_the_leader_stays() {
+    assert_roles(&site().with_vip().ready(MOVE), "cp2", &["cp1", "cp3"]);
+    let discovered =
+        site().seen("", |node| node.endpoints.discovered = [101, 102, 103].map(old).into());
+    assert_roles(&discovered.ready(MOVE), "cp2", &["cp1", "cp3"]);
+}
+
+#[test]
+fn a_name_or_a_load_balancer_is_pointed_at_the_survivor_before_it_moves() {
+    for endpoint in ["k8s.test", "10.9.9.9"] {
+        let site = site().edited("", "192.168.1.101:", &format!("{endpoint}:")).with_kubernetes();
+        let ready = site.ready(MOVE);
+        assert_roles(&ready, "cp2", &["cp1", "cp3"]);
+        let all = [101, 102, 103].map(new).into();
+        let tasks =
+            vec![Task::Repoint { endpoint: endpoint.parse().unwrap(), first: new(102), all }];
+        let pause = [&Step::Operator { tasks }, &Step::RebootAlone { node: "cp2".into() }];
+        assert!(ready.steps().windows(2).any(|steps| steps == pause), "{:#?}", ready.steps());
+    }
+}
+
+#[test]
+fn members_that_do_not_move_all_stay() {
+    assert_roles(&site().with_vip().ready("192.168.1.102: 192.168.1.104"), "cp1", &["cp2"]);
+}
