@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint tools demo-tools
+.PHONY: demo test bench lint tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
@@ -9,6 +9,10 @@ demo: demo-tools
 ## Run every test. Lab tests mostly wait, so more of them run at once than there are cores.
 test: tools
 	cargo test --locked -- --test-threads=4
+
+## Measure the strategies against a talosctl script, and the rest of docs/benchmarks.md.
+bench: tools
+	cargo bench --locked
 
 lint: demo-tools
 	cargo fmt --check

@@ -28,6 +28,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use exit::{Outcome, Status, Stop, print, print_json};
 
@@ -67,25 +68,28 @@ enum Command {
 
 /// Commands start their own runtime: the lab must enter its namespaces before any thread exists.
 pub fn main() -> ExitCode {
-    let outcome =
-        match parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit()).command {
-            Command::Plan(args) => plan::run(args),
-            Command::Apply(args) => apply::run(args),
-            Command::Resume(args) => resume::run(args),
-            Command::Status(args) => status::run(args),
-            Command::Verify(args) => verify::run(args),
-            Command::Init(args) => init::run(args),
-            Command::Rollback(args) => rollback::run(args),
-            Command::Restore(args) => restore::run(args),
-            Command::Rescue(args) => rescue::run(args),
-
-            Command::Rewrite(args) => rewrite::run(args),
-            Command::Scan(args) => scan::run(args),
-            #[cfg(target_os = "linux")]
-            Command::Rehearse(args) => rehearse::run(args),
-            #[cfg(target_os = "linux")]
-            Command::Lab(args) => lab::run(args),
-        };
+    let cli = parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    // A large cluster takes a few connections for each node.
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(10_240).max(soft), hard);
+    }
+    let outcome = match cli.command {
+        Command::Plan(args) => plan::run(args),
+        Command::Apply(args) => apply::run(args),
+        Command::Resume(args) => resume::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Rollback(args) => rollback::run(args),
+        Command::Restore(args) => restore::run(args),
+        Command::Rescue(args) => rescue::run(args),
+        Command::Rewrite(args) => rewrite::run(args),
+        Command::Scan(args) => scan::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Rehearse(args) => rehearse::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Lab(args) => lab::run(args),
+    };
     outcome.unwrap_or_else(Stop::report)
 }
 

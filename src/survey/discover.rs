@@ -8,11 +8,11 @@ use futures::StreamExt;
 
 use super::Session;
 use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
-use super::node::ips;
+use super::node::{NodeError, ips};
 use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName};
 use crate::etcd;
 use crate::mapping::{Mapping, Value};
-use crate::talos::{Credentials, Target, kind};
+use crate::talos::{Credentials, Error, Target, kind};
 
 /// Where to begin.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +73,8 @@ struct Search<'a> {
     credentials: &'a Credentials,
     found: Vec<(Node, Session)>,
     failed: Vec<(Lead, String)>,
+    /// Those that gave no sign of life, as behind a firewall.
+    silent: Vec<(Lead, String)>,
     followed: BTreeSet<Lead>,
     discovery: bool,
 }
@@ -86,6 +88,7 @@ pub async fn survey(
         credentials,
         found: Vec::new(),
         failed: Vec::new(),
+        silent: Vec::new(),
         followed: BTreeSet::new(),
         discovery: false,
     };
@@ -143,6 +146,9 @@ impl Search<'_> {
             for (outcome, lead) in visits.collect::<Vec<_>>().await {
                 match outcome {
                     Ok((node, session)) => leads.extend(self.admit(node, session, lead).await),
+                    Err(NodeError::Talos(error @ Error::Unreachable(_))) if !lead.is_member => {
+                        self.silent.push((lead, error.to_string()))
+                    }
                     Err(error) => self.failed.push((lead, error.to_string())),
                 }
             }
@@ -151,17 +157,18 @@ impl Search<'_> {
 
     /// Firewalls often let the operator reach only the control planes.
     async fn retry_through_a_control_plane(&mut self) {
-        let Some((_, through)) = self.found.iter().find(|(node, _)| node.is_control_plane()) else {
-            return;
-        };
-        let (through, failed) = (through.client.clone(), std::mem::take(&mut self.failed));
+        let through = self
+            .found
+            .iter()
+            .find(|(node, _)| node.is_control_plane())
+            .map(|(_, session)| session.client.clone());
+        let silent = std::mem::take(&mut self.silent);
         let retry = async |(lead, error): (Lead, String)| {
-            let unknown =
-                lead.addresses().filter(|address| !lead.is_member && !self.knows(*address));
-            (visit_through(&through, unknown).await, lead, error)
+            let unknown = lead.addresses().filter(|address| !self.knows(*address));
+            (async { visit_through(through.as_ref()?, unknown).await }.await, lead, error)
         };
         let outcomes: Vec<_> =
-            futures::stream::iter(failed).map(retry).buffered(AT_ONCE).collect().await;
+            futures::stream::iter(silent).map(retry).buffered(AT_ONCE).collect().await;
         for (outcome, lead, error) in outcomes {
             match outcome {
                 Some((node, session)) => drop(self.admit(node, session, lead).await),

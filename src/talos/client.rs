@@ -19,6 +19,8 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(4);
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);
 /// For calls that only read.
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(5);
+/// Enough to keep a snapshot flowing over a slow link.
+const WINDOW: u32 = 2 << 20;
 /// Talos's own limit on a message.
 pub(super) const MESSAGE_LIMIT: usize = 32 << 20;
 
@@ -77,6 +79,8 @@ impl Client {
             std::future::ready(only.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
         });
         let channel = Endpoint::from_static("http://talos")
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(2 * WINDOW)
             .connect_with_connector(connector)
             .await
             .map_err(|_| Error::Broken { call: "the handshake" })?;

@@ -82,17 +82,14 @@ impl Case<'_> {
             );
         }
         match (was.survivor, member) {
-            (None, _) => (Outcome::Unproven, "its ID was not known before".into()),
+            (None, _) => (Outcome::Unproven, "a restore makes it a new one".into()),
             (Some(was), now) if now != Some(was) => {
                 (Outcome::Failed, format!("{node} was member {was} and is {}", list(now)))
             }
             _ if was.cluster.is_some() && !clusters.is_empty() => {
                 (Outcome::Passed, format!("cluster ID {}", list(clusters)))
             }
-            (Some(id), _) => (
-                Outcome::Passed,
-                format!("{node} is still member {id}; the cluster ID needs port 2379"),
-            ),
+            (Some(id), _) => (Outcome::Passed, format!("{node} is still member {id}")),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Rolling, together, and nodes that move onto each other's addresses.
 
-use crate::support::in_lab;
+use crate::support::{in_lab, reip, run};
 use crate::witness::{Witness, apply, calls, unattended};
 
 #[test]
@@ -84,5 +84,58 @@ fn a_swap_goes_through_the_spare_address_and_not_twice() {
         apply(lab).success().says("Nothing to do");
         unattended(lab, &["rollback"]).success();
         witness.confirms_the_rollback();
+    });
+}
+
+/// With this many nodes, the lab's own audit is the witness.
+#[test]
+fn a_hundred_workers_move_in_batches() {
+    run(reip().args(["rehearse", "--scenario", "many-workers"])).success();
+}
+
+#[test]
+fn workers_are_reached_through_a_control_plane() {
+    run(reip().args(["rehearse", "--scenario", "hidden-workers"])).success().says("w2: try both addresses");
+}
+
+#[test]
+fn failing_workers_stop_the_rest_at_the_budget() {
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = include_str!("../../scenarios/many-workers/scenario.yaml")
+        .replace("count: 100", "count: 5");
+    std::fs::write(folder.path().join("scenario.yaml"), scenario).unwrap();
+    std::fs::write(
+        folder.path().join("mapping.yaml"),
+        include_str!("../../scenarios/many-workers/mapping.yaml"),
+    )
+    .unwrap();
+    in_lab(folder.path(), |lab| {
+        let hold = lab.hold(&["before", "--node", "w1", "--call", "Reboot"]);
+        let mut reip = lab.spawn_reip(&[
+            &lab.mapping,
+            "--yes",
+            "--strategy",
+            "together",
+            "--max-failures",
+            "1",
+        ]);
+        hold.wait_on(&mut reip).unwrap();
+        reip.kill();
+        // A foreign config fails a step at once, where a dead worker would take the whole timeout.
+        let originals = ["192.168.1.112", "192.168.1.114"].map(|worker| {
+            let original = lab.config(worker);
+            lab.talosctl_at(worker, &["patch", "mc", "-p", "machine: {nodeLabels: {a: b}}"])
+                .success();
+            (worker, original)
+        });
+        unattended(lab, &["resume"]).exits(1).says("w2 has a config that reip did not make");
+        let rebooted = |worker| lab.log().contains(&format!("{worker}: reboot begins"));
+        assert_eq!(["w1", "w2", "w3", "w4", "w5"].map(rebooted), [true, false, true, false, false]);
+
+        for (worker, original) in originals {
+            std::fs::write("original.yaml", original).unwrap();
+            lab.talosctl_at(worker, &["apply-config", "-f", "original.yaml"]).success();
+        }
+        unattended(lab, &["resume"]).success();
     });
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::diagnosis::{Diagnosis, actual_peers, sides};
 use super::{Salvage, Symptom, check_fences, check_wipes, lead_to, mend, repoint, unchanged};
-use crate::cluster::{Inventory, Node, NodeName};
+use crate::cluster::{Inventory, Member, Node, NodeName};
 use crate::config::{ConfigError, MachineConfig};
 use crate::job::Consent;
 use crate::mapping::Mapping;
@@ -83,6 +83,18 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
     match targets(inventory, &diagnosis, &joins) {
         Ok(targets) => {
             plan.adopt(work(inventory, &diagnosis, &symptoms, &targets, way));
+            // Workers need a new endpoint too, and nothing here says that all were found.
+            if targets
+                .iter()
+                .flat_map(|target| &target.pins)
+                .any(|pin| matches!(pin, Pin::Endpoint(_)))
+                && !inventory.discovery
+            {
+                let workers = inventory.nodes.iter().filter(|node| !node.is_control_plane());
+                plan.add([Finding::WorkersUncertain {
+                    found: workers.map(|node| node.name.clone()).collect(),
+                }]);
+            }
             plan.targets = targets;
         }
         Err(finding) => plan.add([*finding]),
@@ -185,7 +197,13 @@ fn work(
     }
     Workers::of(all, Options::default()).finish(&mut draft);
     common::close(&mut draft, all);
+    let successor = |(member, node): (&Member, &Node)| {
+        Some((*member.peers.iter().find(|old| !node.holds(**old))?, node.address))
+    };
+    let moved: BTreeMap<_, _> = diagnosis.readdressed().filter_map(successor).collect();
+    draft.phase("Follow the nodes", (!moved.is_empty()).then_some(Step::UpdateTalosconfig));
     let mut work = draft.finish(Purpose::Rescue, inventory, all, best)?;
+    work.runbook.moved = moved;
     work.runbook.lineage.survivor = diagnosis.member_of(best.node).map(|member| member.id);
     Ok(work)
 }

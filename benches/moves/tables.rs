@@ -1,0 +1,107 @@
+//! The three comparisons. Contenders take turns, so that a busy moment hits them alike.
+
+use anyhow::Result;
+
+use crate::trial::{METER, Trial, trial};
+
+const THREE_NODES: [&str; 2] = [
+    include_str!("../../scenarios/three-nodes/scenario.yaml"),
+    include_str!("../../scenarios/three-nodes/mapping.yaml"),
+];
+const MANY_WORKERS: [&str; 2] = [
+    include_str!("../../scenarios/many-workers/scenario.yaml"),
+    include_str!("../../scenarios/many-workers/mapping.yaml"),
+];
+const APPLY: &str = r#""$REIP" apply "$REIP_MAPPING" --yes --json"#;
+
+/// Runs each contender `rounds` times, or as often as `ROUNDS` says.
+fn contest<C>(
+    rounds: usize,
+    contenders: &[C],
+    run: impl Fn(&C) -> Result<Trial>,
+) -> Result<Vec<Vec<Trial>>> {
+    let rounds = std::env::var("ROUNDS").map_or(Ok(rounds), |rounds| rounds.parse())?;
+    let mut results = vec![Vec::new(); contenders.len()];
+    for _ in 0..rounds {
+        for (contender, trials) in contenders.iter().zip(&mut results) {
+            trials.push(run(contender)?);
+        }
+    }
+    Ok(results)
+}
+
+fn median(trials: &[Trial], figure: impl Fn(&Trial) -> f64) -> f64 {
+    let mut figures: Vec<_> = trials.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn lost(trials: &[Trial]) -> u64 {
+    trials.iter().map(|trial| trial.lost).sum()
+}
+
+pub fn strategies() -> Result<()> {
+    let [scenario, mapping] = THREE_NODES;
+    let routed = format!("{scenario}routed: true\n");
+    let ways = ["talosctl script", "scale-down", "rolling", "together"];
+    let results = contest(5, &ways, |way| match *way {
+        "talosctl script" => trial(&routed, mapping, "true", r#""$BY_HAND""#),
+        strategy => trial(&routed, mapping, "true", &format!("{APPLY} --strategy {strategy}")),
+    })?;
+    println!(
+        "\n| | Total, s | Floor, s | Total / floor | Longest gap, s (worst run) | Writes lost | Member IDs |\n|---|---|---|---|---|---|---|"
+    );
+    for (way, trials) in ways.iter().zip(&results) {
+        println!(
+            "| {way} | {:.1} | {:.1} | {:.2} | {:.2} ({:.2}) | {} | {} |",
+            median(trials, |trial| trial.seconds),
+            median(trials, |trial| trial.floor),
+            median(trials, |trial| trial.seconds / trial.floor),
+            median(trials, |trial| trial.longest_gap),
+            trials.iter().map(|trial| trial.longest_gap).fold(0.0, f64::max),
+            lost(trials),
+            if trials.iter().all(|trial| trial.kept_member_ids) { "kept" } else { "new" },
+        );
+    }
+    Ok(())
+}
+
+pub fn workers() -> Result<()> {
+    let [scenario, mapping] = MANY_WORKERS;
+    let counts = [10, 100];
+    let results = contest(5, &counts, |count| {
+        let scenario = scenario.replace("count: 100", &format!("count: {count}"));
+        trial(&scenario, mapping, "true", &format!("{APPLY} --parallel {count}"))
+    })?;
+    println!(
+        "\n| Workers, all at once | Total, s | Peak memory, MB | Writes lost |\n|---|---|---|---|"
+    );
+    for (count, trials) in counts.iter().zip(&results) {
+        let (seconds, memory) =
+            (median(trials, |trial| trial.seconds), median(trials, |trial| trial.peak_megabytes));
+        println!("| {count} | {seconds:.1} | {memory:.0} | {} |", lost(trials));
+    }
+    Ok(())
+}
+
+pub fn large() -> Result<()> {
+    let [scenario, mapping] = THREE_NODES;
+    let prelude = format!(
+        r#""$REIP" lab seed 16000 --size 64000
+        "$METER" {METER} prelude.json talosctl -e 192.168.1.101 -n 192.168.1.101 etcd snapshot talosctl.snapshot
+        test "$(stat -c %s talosctl.snapshot)" -ge 1000000000; rm talosctl.snapshot"#
+    );
+    let trials = contest(1, &[()], |()| trial(scenario, mapping, &prelude, APPLY))?.concat();
+    println!(
+        "\n| 1 GB: total, s | Peak memory, MB | reip's snapshot, s | talosctl's, s | Writes lost |\n|---|---|---|---|---|"
+    );
+    println!(
+        "| {:.0} | {:.0} | {:.1} | {:.1} | {} |",
+        median(&trials, |trial| trial.seconds),
+        median(&trials, |trial| trial.peak_megabytes),
+        median(&trials, |trial| trial.snapshot_seconds),
+        median(&trials, |trial| trial.prelude_seconds),
+        lost(&trials),
+    );
+    Ok(())
+}
