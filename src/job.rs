@@ -76,7 +76,7 @@ pub struct Memory<A> {
     pub recent: Vec<Attempt<A>>,
     /// An earlier invocation gave up or asked here, so the operator has had a turn since.
     pub handed_over: bool,
-    /// How long the same sort of obstacle has stood.
+    /// How long the same sort of obstacle has stood. Zero for the first ten seconds.
     pub waited: Duration,
 }
 

@@ -40,7 +40,7 @@ pub fn run(Args { carry, pace, common, limits }: Args) -> Outcome {
         let survey = recovery::survey(&common, &talosconfig, Some(&state), None).await?;
         let consent = limits.consent(&state.consent, &survey.inventory);
 
-        let spare = moved.plan.machines.values().find_map(|machine| machine.spare);
+        let spare = origin.spare();
         let options = pace.options(Options {
             carry: carry || was_carried(moved),
             spare,

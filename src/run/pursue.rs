@@ -37,6 +37,12 @@ struct Wait<O> {
     reported: Instant,
 }
 
+impl<O> Wait<O> {
+    fn is_for(&self, obstacle: &O) -> bool {
+        discriminant(&self.obstacle) == discriminant(obstacle)
+    }
+}
+
 impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
     pub(super) async fn pursue(&self, number: usize, step: &J::Step) -> Result<(), Halt<J>> {
         let mut memory = self.store.state().run.memory(number);
@@ -46,7 +52,7 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
         loop {
             memory.waited = wait.as_ref().map(|wait| wait.since.elapsed()).unwrap_or_default();
             let idle = last_action.elapsed();
-            match self.interruptible(self.verdict(step, &memory)).await? {
+            match self.interruptible(self.verdict_after(step, &memory, wait.as_ref())).await? {
                 Verdict::Done => return Ok(()),
                 Verdict::Ask(obstacle) => return Err(Halt::Asked(obstacle)),
                 Verdict::Blocked(obstacle) => return Err(Halt::Blocked(obstacle)),
@@ -71,6 +77,26 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
                     wait = wait.filter(|_| !acknowledged);
                 }
             }
+        }
+    }
+
+    /// Time spent waiting counts only against the obstacle that it was spent on. Otherwise a slow
+    /// boot would make whatever comes after it overdue at first sight.
+    async fn verdict_after(
+        &self,
+        step: &J::Step,
+        memory: &Memory<J::Action>,
+        wait: Option<&Wait<J::Obstacle>>,
+    ) -> Verdict<J::Action, J::Obstacle> {
+        let verdict =
+            self.verdict(step, &Memory { waited: Duration::ZERO, ..memory.clone() }).await;
+        match (&verdict, wait) {
+            (Verdict::Wait(obstacle), Some(wait))
+                if wait.is_for(obstacle) && memory.waited >= SETTLE =>
+            {
+                self.verdict(step, memory).await
+            }
+            _ => verdict,
         }
     }
 
@@ -126,9 +152,7 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
         before: Option<Wait<J::Obstacle>>,
     ) -> Wait<J::Obstacle> {
         let now = Instant::now();
-        let since = match before
-            .filter(|before| discriminant(&before.obstacle) == discriminant(&obstacle))
-        {
+        let since = match before.filter(|before| before.is_for(&obstacle)) {
             Some(before) if now - before.reported < REMINDER => return Wait { obstacle, ..before },
             Some(before) => before.since,
             None => now,

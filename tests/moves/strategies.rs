@@ -95,7 +95,9 @@ fn a_hundred_workers_move_in_batches() {
 
 #[test]
 fn workers_are_reached_through_a_control_plane() {
-    run(reip().args(["rehearse", "--scenario", "hidden-workers"])).success().says("w2: try both addresses");
+    run(reip().args(["rehearse", "--scenario", "hidden-workers"]))
+        .success()
+        .says("w2: try both addresses");
 }
 
 #[test]

@@ -76,6 +76,10 @@ impl Destination<'_> {
         }
     }
 
+    pub fn spare(&self) -> Option<IpAddr> {
+        self.book.machines.values().find_map(|machine| machine.spare)
+    }
+
     /// The machines of the earlier run that did not answer.
     fn absent<'s>(
         &'s self,
@@ -153,7 +157,7 @@ fn lead_to(targets: &mut [Target<'_>], survivor: &NodeName, joins: impl Fn(&Targ
     else {
         return;
     };
-    let is_direct = |target| matches!(Endpoint::of(target, targets), Endpoint::Node(node) if node.name() == survivor);
+    let is_direct = |target| Endpoint::of(target, targets).is(survivor);
     let needs: Vec<_> = targets.iter().map(|target| joins(target) && !is_direct(target)).collect();
     for (target, needs_detour) in targets.iter_mut().zip(needs) {
         target.may_rejoin |= joins(target);

@@ -9,6 +9,7 @@ use crate::cluster::{Inventory, NodeName};
 use crate::job::Consent;
 use crate::plan::draft::Draft;
 use crate::plan::strategy::common::{self, MANY, Workers, each};
+use crate::plan::strategy::turns::Turns;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Finding, Options, Plan, Target, Work};
 use crate::runbook::{Lineage, Purpose, Step};
@@ -21,7 +22,8 @@ pub fn restore<'a>(
     members: &BTreeMap<NodeName, BTreeSet<IpAddr>>,
     consent: &Consent,
 ) -> Plan<'a> {
-    let mut plan = Plan::new(Purpose::Restore, Options::default());
+    let options = Options { spare: destination.and_then(Destination::spare), ..Options::default() };
+    let mut plan = Plan::new(Purpose::Restore, options);
     let mut absent = members.clone();
     absent.retain(|name, _| inventory.nodes.iter().all(|node| node.name != *name));
     for (name, machine) in
@@ -39,7 +41,12 @@ pub fn restore<'a>(
         )
     };
     let mut targets: Vec<_> = inventory.nodes.iter().map(target).collect();
-    plan.adopt(work(inventory, &mut targets, &absent.into_values().flatten().collect()));
+    Target::admit_spare(&mut targets, options.spare);
+    let lost = absent.into_values().flatten().collect();
+    plan.adopt(
+        choose_first(&mut targets, &lost)
+            .and_then(|first| work(inventory, &targets, &first, options)),
+    );
     if let (Some(work), Some(destination)) = (&mut plan.work, destination) {
         destination.bequeath(inventory, &mut work.runbook);
     }
@@ -47,27 +54,36 @@ pub fn restore<'a>(
     plan
 }
 
-fn work(
-    inventory: &Inventory,
+/// Chooses the node that starts from the snapshot, and makes sure that the others can find it.
+fn choose_first(
     targets: &mut [Target<'_>],
     lost: &BTreeSet<IpAddr>,
-) -> Result<Work, Box<Finding>> {
-    let is_endpoint = |target: &Target<'_>| matches!(Endpoint::of(target, targets), Endpoint::Node(node) if node.name() == target.name());
+) -> Result<NodeName, Box<Finding>> {
     let control_planes = targets.iter().filter(|target| target.node.is_control_plane());
     let first = control_planes
-        .min_by_key(|target| (target.node.live.etcd.has_data, !is_endpoint(target)))
+        .min_by_key(|target| {
+            (target.node.live.etcd.has_data, !Endpoint::of(target, targets).is(target.name()))
+        })
         .ok_or(Finding::NoQuorum)?;
     let (name, address) = (first.name().clone(), first.to());
     repoint(targets, |endpoint| lost.contains(&endpoint).then_some(address))?;
     lead_to(targets, &name, |target| target.node.is_control_plane());
+    Ok(name)
+}
 
-    let all = &*targets;
+fn work<'t>(
+    inventory: &'t Inventory,
+    all: &'t [Target<'_>],
+    name: &NodeName,
+    options: Options,
+) -> Result<Work, Box<Finding>> {
     let control_planes: Vec<_> =
         all.iter().filter(|target| target.node.is_control_plane()).collect();
     let (first, others): (Vec<_>, Vec<_>) =
-        control_planes.iter().partition(|target| *target.name() == name);
+        control_planes.iter().partition(|target| target.name() == name);
     let first = *first.first().ok_or(Finding::NoQuorum)?;
-    let workers = Workers::of(all, Options::default());
+    let mut turns = Turns::new(inventory, all, options.spare);
+    let workers = Workers::of(all, options).except(|worker| turns.involves(worker));
 
     let mut draft = Draft::default();
     common::open(&mut draft, all);
@@ -78,8 +94,11 @@ fn work(
         each(&control_planes, |node| Step::Empty { node }),
     );
     draft.phase("Your turn", common::operator(all, first, None));
-    draft.phase("Restore etcd", [Step::Recover { node: name }, Step::Gate]);
-    draft.phase("Grow etcd", each(&others, |node| Step::Join { node }));
+    let room = turns.clear_the_way_for(first, &mut draft)?;
+    draft.phase("Make room", room);
+    draft.phase("Restore etcd", [Step::Recover { node: name.clone() }, Step::Gate]);
+    let joins = turns.in_order(&others, &mut draft)?;
+    draft.phase("Grow etcd", joins);
     workers.finish(&mut draft);
     // Revisions start again from the snapshot's, so a watcher would wait for ones that never come.
     let unbooted: Vec<_> = workers.all().filter(|worker| !worker.needs_reboot).collect();

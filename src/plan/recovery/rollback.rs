@@ -26,6 +26,7 @@ pub fn rollback<'a>(
 
     let mut targets: Vec<_> =
         inventory.nodes.iter().map(|node| origin.target(inventory, node)).collect();
+    Target::admit_spare(&mut targets, options.spare);
     let is_out_of_place =
         |target: &Target<'_>| target.node.is_control_plane() && !target.is_member_in_place();
     let anyone_rejoins = targets.iter().any(is_out_of_place);

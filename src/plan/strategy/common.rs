@@ -8,6 +8,13 @@ use crate::plan::survivor::Endpoint;
 use crate::plan::{Options, Pin, Target};
 use crate::runbook::{Edition, Step, Task};
 
+impl Endpoint<'_, '_> {
+    /// Whether it is that node's own address.
+    pub fn is(self, node: &NodeName) -> bool {
+        matches!(self, Self::Node(target) if target.name() == node)
+    }
+}
+
 /// For steps that disturb nothing.
 pub const MANY: usize = 32;
 

@@ -5,7 +5,7 @@ pub(super) mod common;
 mod rolling;
 mod scale_down;
 mod together;
-mod turns;
+pub(super) mod turns;
 
 use std::fmt;
 

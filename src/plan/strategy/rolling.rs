@@ -14,7 +14,7 @@ pub(super) fn draft<'t, 'a>(
 ) -> Result<(Draft, &'t Target<'a>), Box<Finding>> {
     let mut draft = Draft::default();
     // The last to go keeps the old endpoint alive, be it its own address or the old VIP.
-    members.sort_by_key(|member| matches!(Endpoint::of(member, all), Endpoint::Node(node) if node.name() == member.name()));
+    members.sort_by_key(|member| Endpoint::of(member, all).is(member.name()));
     let (&last, others) = members.split_last().ok_or(Finding::NoQuorum)?;
     let moving: Vec<_> = members.iter().copied().filter(|member| member.moves()).collect();
     let (&scout, followers) = moving.split_first().ok_or(Finding::NoQuorum)?;

@@ -75,10 +75,7 @@ pub(super) fn draft<'t, 'a>(
         draft.phase("Move etcd", [Step::RebootAlone { node: node() }, Step::Gate]);
     }
 
-    let rest = leaving.iter().copied().chain(
-        all.iter().filter(|target| !target.node.is_control_plane() && turns.involves(target)),
-    );
-    let steps = turns.in_order(rest.collect(), &mut draft)?;
+    let steps = turns.in_order(leaving, &mut draft)?;
     draft.phase("Grow etcd", steps);
     workers.finish(&mut draft);
     common::close(&mut draft, all);

@@ -9,13 +9,16 @@ use std::net::IpAddr;
 
 use super::common;
 use crate::cluster::{Inventory, NodeName};
+use crate::config::{ConfigError, MachineConfig, rewrite};
+use crate::mapping::Mapping;
 use crate::plan::draft::Draft;
 use crate::plan::{Finding, Target, Uses};
 use crate::runbook::{Edition, Step};
 
 #[derive(Debug)]
-pub(super) struct Turns<'t, 'a> {
+pub struct Turns<'t, 'a> {
     inventory: &'t Inventory,
+    all: &'t [Target<'a>],
     spare: Option<IpAddr>,
     /// For each node, the one that has its new address now.
     holders: BTreeMap<&'a NodeName, &'t Target<'a>>,
@@ -63,6 +66,7 @@ impl<'t, 'a> Turns<'t, 'a> {
         let awaited = holders.values().map(|holder| holder.name()).collect();
         Self {
             inventory,
+            all,
             spare,
             holders,
             awaited,
@@ -94,13 +98,18 @@ impl<'t, 'a> Turns<'t, 'a> {
         Ok(steps)
     }
 
-    /// Takes each node to its place, after whoever is in its way.
+    /// Takes the joiners, and the workers that trade addresses, each after whoever is in its way.
     pub fn in_order(
         &mut self,
-        nodes: Vec<&'t Target<'a>>,
+        joiners: &[&'t Target<'a>],
         draft: &mut Draft,
     ) -> Result<Vec<Step>, Box<Finding>> {
         self.is_early = false;
+        let workers = self
+            .all
+            .iter()
+            .filter(|target| !target.node.is_control_plane() && self.involves(target));
+        let nodes: Vec<_> = joiners.iter().copied().chain(workers).collect();
         let (mut steps, mut placed) = (Vec::new(), BTreeSet::new());
         let mut place = |steps: &mut Vec<Step>, target: &'t Target<'a>| {
             if placed.insert(target.name()) {
@@ -132,11 +141,11 @@ impl<'t, 'a> Turns<'t, 'a> {
         while let Some(holder) = self.holder(tip) {
             if chain.iter().any(|link| link.name() == holder.name()) {
                 let spare = self.spare_for(tip, &chain)?;
-                let config = tip.aside(spare).and_then(|config| match &tip.after().endpoint {
-                    // A worker gets its certificate through the endpoint.
-                    Some(endpoint) if !self.is_early => config.moved_to_endpoint(endpoint),
-                    _ => Ok(config),
-                });
+                let config = if self.is_early || tip.node.is_control_plane() {
+                    tip.aside(spare)
+                } else {
+                    moved_but_at(tip, spare)
+                };
                 draft.provide(tip, Edition::Aside, config)?;
                 draft.lend(tip, spare);
                 opening.push(step_aside(tip));
@@ -171,4 +180,11 @@ impl<'t, 'a> Turns<'t, 'a> {
 
 fn step_aside(target: &Target<'_>) -> Step {
     Step::Boot { node: target.name().clone(), config: Edition::Aside }
+}
+
+/// A worker gets its certificate through the cluster endpoint, which by now is the new one.
+fn moved_but_at(worker: &Target<'_>, spare: IpAddr) -> Result<MachineConfig, ConfigError> {
+    let pair = Mapping::from_addresses([(worker.to(), spare)])
+        .map_err(|_| ConfigError::NoSuchAddress(spare))?;
+    Ok(rewrite(&worker.edition(Edition::Moved)?, &pair)?.config)
 }
