@@ -160,3 +160,18 @@ fn a_draft_from_init_plans_cleanly_and_a_resolver_changes_without_a_reboot() {
         assert!(calls(lab).iter().all(|call| !call.contains("Reboot")));
     });
 }
+
+#[test]
+fn nodes_may_stay_on_dhcp_while_the_operator_changes_the_reservations() {
+    in_lab("dhcp", |lab| {
+        let witness = Witness::new(lab);
+        fs::write("keep.yaml", fs::read_to_string(&lab.mapping).unwrap() + "dhcp: keep\n").unwrap();
+        unattended(lab, &["keep.yaml"]).exits(3).says("change the DHCP reservations");
+        for (node, addresses) in &lab.scenario.expect.addresses {
+            lab.world(&["lease", node, &addresses[0].to_string()]);
+        }
+        unattended(lab, &["resume"]).success();
+        witness.confirms_the_move();
+        assert!(!lab.config("192.168.10.1").contains("192.168.10.1/24"));
+    });
+}
