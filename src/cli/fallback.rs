@@ -6,7 +6,6 @@ use super::flags::{Common, Limits};
 use super::{Outcome, Status, restore, session};
 use crate::runbook::Runbook;
 use crate::state::Store;
-use crate::survey::Fleet;
 use crate::talos::Talosconfig;
 
 #[derive(Debug, clap::Args)]
@@ -35,19 +34,16 @@ impl Fallback {
         if self.fallback.is_none() || !gave_up {
             return Ok(exit);
         }
-        // While etcd has quorum, a restore could only lose writes.
-        let fleet = Fleet::new(&talosconfig.credentials, &store.state().run.plan);
-        if fleet
-            .look_at_all()
-            .await
-            .values()
-            .filter_map(|sight| sight.live())
-            .any(|live| live.etcd.members.is_some())
-        {
-            return Ok(exit);
-        }
         let _ = writeln!(std::io::stderr(), "\nFalling back on a restore.");
-        match restore::prepare(Some(store), None, talosconfig, &common.unattended(), limits).await {
+        match restore::prepare(
+            Some(store),
+            restore::Occasion::Fallback,
+            talosconfig,
+            common,
+            limits,
+        )
+        .await
+        {
             Ok(_) => session::execute(store, talosconfig, common, limits).await,
             // The move has changed things, so this is no longer a plain refusal.
             Err(mut stop) if stop.status == Status::Refused => {

@@ -14,7 +14,7 @@ use crate::survey::Seeds;
 use crate::talos::{Talosconfig, Target};
 
 /// For every command that talks to a cluster.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct Common {
     /// The state file; its snapshots and configs lie in a folder beside it
     #[arg(long, value_name = "FILE", default_value = "reip-state.json")]
@@ -65,10 +65,6 @@ impl Common {
         }
     }
 
-    pub fn unattended(&self) -> Self {
-        Self { yes: true, ..self.clone() }
-    }
-
     pub fn confirm(&self, question: &str) -> Result<(), Stop> {
         if self.yes {
             return Ok(());
@@ -107,9 +103,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// A fence is remembered for as long as its node stays silent.
+    /// For a new run. A fence lasts for as long as its node stays silent; leave to wipe was given
+    /// for one run only.
     pub fn consent(&self, earlier: &Consent, inventory: &Inventory) -> Consent {
-        let mut earlier = earlier.clone();
+        let mut earlier = Consent { wipe: false, ..earlier.clone() };
         earlier.fenced.retain(|fenced| inventory.nodes.iter().all(|node| node.name != *fenced));
         self.added_to(earlier)
     }

@@ -43,18 +43,33 @@ pub fn run(Args { snapshot, common, limits }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
         let (store, talosconfig) =
             (recovery::open_if_present(&common.state)?, common.talosconfig()?);
-        let begun =
-            prepare(store.as_ref(), snapshot.as_deref(), &talosconfig, &common, &limits).await?;
+        let begun = prepare(
+            store.as_ref(),
+            Occasion::Asked { snapshot: snapshot.as_deref() },
+            &talosconfig,
+            &common,
+            &limits,
+        )
+        .await?;
         let store =
             begun.or(store).ok_or_else(|| Stop::failed(anyhow!("there is no state file")))?;
         session::execute(&store, &talosconfig, &common, &limits).await
     })
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Occasion<'a> {
+    Asked {
+        snapshot: Option<&'a Path>,
+    },
+    /// A move has given up, and nobody is there to ask.
+    Fallback,
+}
+
 /// Plans the restore, asks, and makes it the current run. Returns the state if it had to begin one.
 pub async fn prepare(
     store: Option<&Store<Runbook>>,
-    snapshot: Option<&Path>,
+    occasion: Occasion<'_>,
     talosconfig: &Talosconfig,
     common: &Common,
     limits: &Limits,
@@ -62,12 +77,12 @@ pub async fn prepare(
     let state = store.map(|store| store.state().clone());
     let scratch = state::scratch(&common.state).map_err(Stop::refused)?;
     let newest = store.zip(state.as_ref().and_then(|state| state.baselines().next_back()));
-    let source = match (snapshot, newest) {
-        (Some(path), _) => load(path, None, scratch.path()),
-        (None, Some((store, backup))) => {
+    let source = match (occasion, newest) {
+        (Occasion::Asked { snapshot: Some(path) }, _) => load(path, None, scratch.path()),
+        (_, Some((store, backup))) => {
             load(&store.folder().join(&backup.file), Some(backup.taken), scratch.path())
         }
-        (None, None) => {
+        (_, None) => {
             Err(anyhow!("{} names no snapshot: pass --snapshot FILE", common.state.display()))
         }
     };
@@ -75,6 +90,12 @@ pub async fn prepare(
 
     let survey = recovery::survey(common, talosconfig, state.as_ref(), None).await?;
     let inventory = &survey.inventory;
+    let is_unattended = matches!(occasion, Occasion::Fallback);
+    if is_unattended && inventory.members().is_some() {
+        return Err(Stop::refused(anyhow!(
+            "not restoring: etcd has quorum, so a restore could only lose writes"
+        )));
+    }
     let copies = Copies::take(&survey, &common.state).await?;
     let consent = limits
         .consent(state.as_ref().map_or(&Consent::default(), |state| &state.consent), inventory);
@@ -104,10 +125,12 @@ pub async fn prepare(
     }]);
     plan::show(common, &inventory.cluster, &plan)?;
     let work = recovery::approved(&plan)?;
-    common.confirm(&format!(
-        "Replace the etcd data of cluster {} by the snapshot?",
-        inventory.cluster.name
-    ))?;
+    if !is_unattended {
+        common.confirm(&format!(
+            "Replace the etcd data of cluster {} by the snapshot?",
+            inventory.cluster.name
+        ))?;
+    }
 
     let begun = store
         .is_none()

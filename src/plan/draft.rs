@@ -140,7 +140,12 @@ fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
         peers: target.peers(),
         etcd_volume: if target.before().etcd_volume { Volume::Etcd } else { Volume::Ephemeral },
         configs: BTreeMap::new(),
-        inherited: BTreeSet::new(),
+        inherited: node
+            .live
+            .saved
+            .into_iter()
+            .filter(|saved| *saved != node.live.running)
+            .collect(),
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Machine {
     /// The volume that holds its etcd data.
     pub etcd_volume: Volume,
     pub configs: BTreeMap<Edition, Digest>,
-    /// Configs of an earlier run that it may still have staged or revert to.
+    /// Configs from before this run that it may still have staged, or revert to.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub inherited: BTreeSet<Digest>,
 }

@@ -80,7 +80,7 @@ pub enum Step {
         node: NodeName,
         at: IpAddr,
     },
-    /// The node is no longer in this boot, and is up with its config unchanged.
+    /// The node is no longer in this boot, and is up with whatever config it had saved.
     Reboot {
         node: NodeName,
         boot: BootId,

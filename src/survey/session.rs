@@ -32,8 +32,10 @@ impl Session {
         let (version, identity, cluster) = tokio::try_join!(
             client.version(),
             client.require(kind::IDENTITY, "local"),
-            client.require(kind::CLUSTER, "current")
+            client.get(kind::CLUSTER, "current")
         )?;
+        // A config need not give the cluster an ID.
+        let cluster = cluster.unwrap_or_default();
         let cluster = Cluster {
             id: cluster.id.as_str().into(),
             name: cluster.name.replace(char::is_control, ""),

@@ -12,6 +12,8 @@ pub enum Error {
     Refused,
     #[error("{0}")]
     Unreachable(String),
+    #[error("it is booting, and has not mounted its disks yet")]
+    Starting,
     /// The call may have taken effect all the same.
     #[error("no answer to {call} within {}s", .deadline.as_secs())]
     Timeout { call: &'static str, deadline: Duration },
@@ -115,16 +117,24 @@ fn blames_certificate(alert: AlertDescription) -> bool {
 }
 
 /// A peer's text, fit for one line of a terminal. Talos follows some refusals with a diff of the
-/// config, which may show secrets.
+/// config, or with its unknown keys and their values; either may show secrets.
 pub(super) fn printable(text: &str) -> String {
-    let before_diff = text.find("diff:").and_then(|at| text.get(..at)).unwrap_or(text);
-    let words: Vec<&str> = before_diff.split_whitespace().collect();
+    const UNKNOWN_KEYS: &str = "during decoding";
+    let ends = [text.find("diff:"), text.find(UNKNOWN_KEYS).map(|at| at + UNKNOWN_KEYS.len())];
+    let safe = ends.into_iter().flatten().min().and_then(|end| text.get(..end)).unwrap_or(text);
+    let words: Vec<&str> = safe.split_whitespace().collect();
     words.join(" ").chars().filter(|c| !c.is_control()).take(400).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn unknown_keys_lose_their_values() {
+        let text = "unknown keys found during decoding:\nmachine:\n  pasword: hunter2\n";
+        assert_eq!(printable(text), "unknown keys found during decoding");
+    }
 
     #[test]
     fn a_refusal_loses_its_diff() {

@@ -43,7 +43,7 @@ pub enum ApplyMode {
     Staged,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct EtcdService {
     pub state: Service,
     pub note: String,
@@ -92,10 +92,12 @@ impl Client {
         }
     }
 
+    /// Talos answers before `/var` is mounted, when the database would seem to be missing. It lists
+    /// etcd only after that.
     pub async fn etcd_service(&self) -> Result<EtcdService, Error> {
         let reply = unary!(self.service_list(Nothing {}), "ServiceList", READ_DEADLINE)?;
         let Some(etcd) = reply.services.into_iter().find(|service| service.id == "etcd") else {
-            return Ok(EtcdService::default());
+            return Err(Error::Starting);
         };
         let state = match etcd.state.as_str() {
             "Running" if etcd.health.is_some_and(|health| health.healthy) => Service::Healthy,

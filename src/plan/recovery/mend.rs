@@ -4,7 +4,7 @@ use super::Symptom;
 use super::diagnosis::Diagnosis;
 use crate::cluster::Inventory;
 use crate::plan::draft::Draft;
-use crate::runbook::Step;
+use crate::runbook::{Edition, Step};
 
 pub(super) fn draft(
     draft: &mut Draft,
@@ -17,7 +17,12 @@ pub(super) fn draft(
     };
     let reboot = |name: &_| {
         let node = inventory.nodes.iter().find(|node| node.name == *name);
-        node.map(|node| Step::Reboot { node: node.name.clone(), boot: node.live.boot.clone() })
+        let steps = node.map(|node| {
+            // Whatever else it has staged must not come into force.
+            let stage = Step::Stage { node: node.name.clone(), config: Edition::Moved };
+            [stage, Step::Reboot { node: node.name.clone(), boot: node.live.boot.clone() }]
+        });
+        steps.into_iter().flatten()
     };
     draft.phase(
         "Correct the member list",
@@ -47,7 +52,7 @@ pub(super) fn draft(
     draft.phase(
         "Bring the members back",
         steps(&|symptom| match symptom {
-            Symptom::Stalled { node } => reboot(node).into_iter().collect(),
+            Symptom::Stalled { node } => reboot(node).collect(),
             Symptom::StuckLearner { node } => {
                 vec![Step::Promote { node: node.clone() }, Step::Join { node: node.clone() }]
             }

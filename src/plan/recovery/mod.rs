@@ -103,8 +103,7 @@ impl Destination<'_> {
                 .iter()
                 .flat_map(|book| book.machines.values())
                 .filter(|past| past.id == machine.id);
-            machine.inherited =
-                past.clone().flat_map(|past| past.configs.values().copied()).collect();
+            machine.inherited.extend(past.clone().flat_map(|past| past.configs.values().copied()));
             // What it has staged may yet take it to its other address.
             if machine.from == machine.to {
                 machine.from = past

@@ -187,6 +187,9 @@ fn work(
             bring_back(&mut draft, diagnosis, others.into_iter().chain([best]).collect())?
         }
         Way::Rebuild => {
+            // Two of them could regain quorum, beside the cluster that is about to begin.
+            let parked = each(&others, |node| Step::Boot { node, config: Edition::Parked });
+            draft.phase_at_once("Stop the other members", MANY, parked);
             // The flag acts at every start, so it is gone again before anyone joins.
             let forced = [Step::Boot { node: node(), config: Edition::Forced }, Step::Gate];
             let unforced = [Step::Restart { node: node(), config: Edition::Moved }, Step::Gate];
@@ -251,7 +254,8 @@ fn bring_back(
     );
     draft.phase_at_once("Bring the old addresses back", MANY, trials);
     draft.phase_at_once("Make etcd listen on them", MANY, reboots);
-    draft.phase("Regain quorum", [Step::Gate]);
+    let lost = diagnosis.absent().map(|(_, member)| Step::Evict { member: member.id });
+    draft.phase("Regain quorum", lost.chain([Step::Gate]));
     draft.phase(
         "Drop the old addresses",
         each(&members, |node| Step::Restart { node, config: Edition::Moved }),
