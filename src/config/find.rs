@@ -80,6 +80,10 @@ pub fn hits(scalar: &Scalar<'_>) -> Vec<Hit> {
         Field::Name | Field::Issuer | Field::Secret => return Vec::new(),
     };
     let text = scalar.text;
+    // Most scalars are plain words.
+    if !text.contains('.') && !text.contains(':') {
+        return Vec::new();
+    }
     let host = |(span, address)| text::Found { span, value: mapping::Value::Address(address) };
     let (spelling, found): (_, Vec<_>) = match shape {
         Shape::Interface => (Spelling::Interface, text::addresses(text).collect()),

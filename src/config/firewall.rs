@@ -118,7 +118,7 @@ impl MachineConfig {
         }
         let their_rules = || other.yaml.all(RULE).map(|(_, root)| root).zip(&theirs.rules);
         self.edited(|yaml| {
-            let mut unpaired = Vec::new();
+            let (mut widened, mut unpaired) = (Vec::new(), Vec::new());
             for ((path, root), rule) in self.yaml.all(RULE).zip(&ours.rules) {
                 let is_twin = |other: &Node| identity(other) == identity(root);
                 let is_alone = !their_rules().any(|(other, _)| is_twin(other));
@@ -136,8 +136,9 @@ impl MachineConfig {
                     partners.iter().fold(root.at("ingress").items().to_vec(), |all, (other, _)| {
                         union(&all, other.at("ingress").items())
                     });
-                yaml.set(&path.at("ingress"), &Node::list(both))?;
+                widened.push((path.at("ingress"), Node::list(both)));
             }
+            yaml.set_lists(&widened)?;
             // Nothing guards these ports on the other side.
             unpaired.iter().rev().try_for_each(|path| yaml.remove(path))?;
             if ours.blocks_by_default

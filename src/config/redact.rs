@@ -88,7 +88,7 @@ pub fn redacted(yaml: &Yaml) -> String {
 }
 
 fn show(scalar: &Scalar<'_>, key: &str) -> Show {
-    let is_word = !scalar.text.contains([':', '=', '@', ' ', '\n']);
+    let is_word = || !scalar.text.contains([':', '=', '@', ' ', '\n']);
     match scalar.field {
         Field::Secret => Show::Nothing,
         Field::Name | Field::Holds(_, Shape::FlannelArgument) => Show::All,
@@ -101,7 +101,7 @@ fn show(scalar: &Scalar<'_>, key: &str) -> Show {
         {
             Show::All
         }
-        Field::Unlisted if is_word && (scalar.is_key || HARMLESS.contains(&key)) => Show::All,
+        Field::Unlisted if is_word() && (scalar.is_key || HARMLESS.contains(&key)) => Show::All,
         _ if matches!(scalar.text, "" | "true" | "false") => Show::All,
         Field::Holds(..) | Field::Unlisted => Show::Addresses,
     }

@@ -33,13 +33,31 @@ impl Yaml {
             return self.set(path, &Node::list([item.clone()]));
         }
         while self.unshare(&self.get(path).span(), false)? {}
-        let list = self.get(path).resolved();
-        let splice = match list.items().last() {
+        self.edit(path, self.appended(self.get(path), item))?;
+        if self.get(&path.index(count)) == item { Ok(()) } else { Err(uneditable(path)) }
+    }
+
+    /// Like [`Self::set`] for each list in the order of the text, but those that only grow cost
+    /// one parse together.
+    pub fn set_lists(&mut self, lists: &[(Path, Node)]) -> Edited {
+        let mut splices = Vec::new();
+        for (path, value) in lists.iter().filter(|_| self.aliases.is_empty()) {
+            let old = self.get(path);
+            let added = value.items().strip_prefix(old.items()).filter(|_| !old.items().is_empty());
+            splices.extend(added.into_iter().flatten().map(|item| self.appended(old, item)));
+        }
+        if let Some((path, _)) = lists.first() {
+            self.splice(&splices).map_err(|_| uneditable(path))?;
+        }
+        lists.iter().try_for_each(|(path, value)| self.set(path, value))
+    }
+
+    fn appended(&self, list: &Node, item: &Node) -> Splice {
+        let list = list.resolved();
+        match list.items().last() {
             Some(last) if list.is_flow() => self.after_flow(last, last, &render::flow(item)),
             _ => self.below(list, &render::block_item(item, self.step())),
-        };
-        self.edit(path, splice)?;
-        if self.get(&path.index(count)) == item { Ok(()) } else { Err(uneditable(path)) }
+        }
     }
 
     /// Removes an entry, an item or a document, if it is there.
