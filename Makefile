@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test bench lint tools demo-tools
+.PHONY: demo test bench soak lint tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
@@ -13,6 +13,11 @@ test: tools
 ## Measure the strategies against a talosctl script, and the rest of docs/benchmarks.md.
 bench: tools
 	cargo bench --locked
+
+## Rehearse 100 times under seeded random faults. SOAK takes flags, such as `--seed 101 --runs 20`.
+soak: tools
+	rm -rf target/soak
+	cargo run --locked --quiet -- lab soak --keep target/soak $(SOAK)
 
 lint: demo-tools
 	cargo fmt --check

@@ -1,14 +1,16 @@
 //! `reip lab`: start a lab, and play the outside world from within it.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Subcommand;
 
-use super::{Outcome, Stop, print, print_json};
+use super::{Outcome, Status, Stop, print, print_json};
 use crate::lab::{self, Request, Scenario, Stage};
+use crate::rehearse::soak;
 
 /// Run a throwaway cluster: real etcd and networking, emulated Talos
 #[derive(Debug, clap::Args)]
@@ -36,6 +38,20 @@ enum Command {
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Rehearse many times under seeded random faults, and print a table by fault
+    Soak {
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        runs: u32,
+        /// The first run's seed; the others count up from it
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        seed: u32,
+        /// How many labs run at once
+        #[arg(long, value_name = "N", default_value = "4")]
+        jobs: NonZeroUsize,
+        /// Where failed runs leave their command, logs and state
+        #[arg(long, value_name = "DIR", default_value = "reip-soak")]
+        keep: PathBuf,
+    },
     #[command(flatten)]
     Control(Request),
     #[command(hide = true)]
@@ -49,6 +65,12 @@ pub fn run(args: Args) -> Outcome {
             lab::run(&scenario, &command, None).map(ExitCode::from).map_err(Stop::refused)
         }
         Command::Write { output, command } => write(output.as_deref(), &command),
+        Command::Soak { runs, seed, jobs, keep } => {
+            let seeds = seed.into()..u64::from(seed) + u64::from(runs);
+            let table = soak::run(seeds, jobs.get(), &keep).map_err(Stop::refused)?;
+            print(&table)?;
+            Ok(if table.passed() { ExitCode::SUCCESS } else { Status::Failed.into() })
+        }
         Command::Stage(stage) => stage.run().map(ExitCode::from).map_err(Stop::refused),
         Command::Control(request) => {
             for line in request.send().map_err(Stop::refused)? {

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{Outcome, Status, Stop, print, print_json};
+use crate::lab::fault::Fault;
+use crate::lab::scenario::Ending;
 use crate::lab::{self, Scenario};
-use crate::rehearse;
+use crate::rehearse::{self, Script};
 
 /// Run a move against a lab under a steady writer, and judge it by what etcd holds afterwards
 #[derive(Debug, clap::Args)]
@@ -21,6 +23,14 @@ pub struct Args {
     /// How etcd gets to its new addresses [default: the scenario's]
     #[arg(long, value_parser = ["scale-down", "rolling", "together"])]
     strategy: Option<String>,
+
+    /// One more fault, as a scenario would have it, such as 'fault: power-cut, when: after, call: leave'
+    #[arg(long = "fault", value_name = "YAML")]
+    faults: Vec<Fault>,
+
+    /// Roll back at the first stop that allows it, and expect that to end well
+    #[arg(long)]
+    go_back: bool,
 
     /// Print the verdict as JSON
     #[arg(long)]
@@ -40,7 +50,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let scenario = Scenario::load(&args.scenario).map_err(Stop::refused)?;
+    let mut scenario = Scenario::load(&args.scenario).map_err(Stop::refused)?;
+    for fault in &args.faults {
+        fault.check(&scenario).map_err(|error| Stop::refused(error.context("--fault")))?;
+    }
     if !args.inside {
         let mut again: Vec<_> = std::env::args_os().collect();
         let own = std::env::current_exe().map_err(Stop::refused)?;
@@ -55,7 +68,11 @@ pub fn run(args: Args) -> Outcome {
 
     let strategy = args.strategy.map(|strategy| format!("--strategy={strategy}"));
     let flags: Vec<_> = strategy.into_iter().chain(args.flags).collect();
-    let verdict = rehearse::run(&scenario, &flags).map_err(Stop::refused)?;
+    if args.go_back {
+        scenario.expect.outcome = Ending::RolledBack;
+    }
+    let script = Script { flags, faults: args.faults, goes_back: args.go_back };
+    let verdict = rehearse::run(&scenario, &script).map_err(Stop::refused)?;
     if let Some(folder) = &args.keep {
         lab::keep_desk(&folder.join("desk")).map_err(Stop::failed)?;
     }

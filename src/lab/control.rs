@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::fault::Fault;
 use super::world::Files;
 use super::{Call, Point};
 
@@ -45,6 +46,10 @@ pub enum Request {
         #[arg(long)]
         node: Option<String>,
     },
+    /// Make something go wrong, now or at a call
+    Fault(Fault),
+    /// End every fault that has struck, short of a machine's death
+    Mend,
     /// Write keys under /lab/, which every later audit looks for
     Seed {
         keys: u64,
@@ -54,6 +59,11 @@ pub enum Request {
     },
     /// Print as JSON what etcd and the wires show: members, addresses, lost writes, clashes
     Audit,
+    #[command(skip)]
+    Strikes,
+    /// Each strike, past and to come, as a line of JSON.
+    #[command(skip)]
+    Watch,
     #[command(skip)]
     Writer { state: Power },
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::fault::Strike;
 use super::world::Files;
 use super::{Audit, Power, Request};
 
@@ -23,6 +24,11 @@ pub fn keep_desk(to: &Path) -> Result<()> {
 
 pub fn audit() -> Result<Audit> {
     Ok(serde_json::from_str(&Request::Audit.ask()?)?)
+}
+
+/// The faults so far.
+pub fn strikes() -> Result<Vec<Strike>> {
+    Ok(serde_json::from_str(&Request::Strikes.ask()?)?)
 }
 
 /// Runs `work` while every member is written to, and then checks those writes.

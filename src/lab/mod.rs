@@ -5,6 +5,7 @@
 //! so that a mistake in reading a machine config cannot be made on both sides at once.
 
 mod control;
+pub mod fault;
 mod generate;
 mod inside;
 mod intercept;
@@ -21,7 +22,7 @@ mod yaml;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use control::{Power, Request, SEED_SIZE};
-pub use inside::{audit, desk, keep_desk, mapping, under_writer};
+pub use inside::{audit, desk, keep_desk, mapping, strikes, under_writer};
 pub use intercept::{Call, Point};
 pub use net::Clash;
 pub use sandbox::{Stage, exit_code, run};

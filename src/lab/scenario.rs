@@ -13,12 +13,13 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::fault::Fault;
 use super::{Version, yaml};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
 /// A machine's number is the last byte of its MAC address, and faults need a few too.
-pub(super) const MAX_NODES: usize = 200;
+pub(super) const MAX_NODES: u8 = 200;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +55,13 @@ pub struct Scenario {
     pub keys: u64,
     #[serde(default)]
     pub config: Additions,
+    /// What was done to the cluster before the operator arrives.
+    pub mishap: Option<Mishap>,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
+    /// What a rehearsal gives reip instead of `apply MAPPING`.
+    #[serde(default)]
+    pub command: Vec<String>,
     /// What reip needs on its command line here, such as `--carry`.
     #[serde(default)]
     pub flags: Vec<String>,
@@ -116,6 +124,20 @@ pub enum Role {
     Worker,
 }
 
+impl Node {
+    pub(super) fn control_plane(name: String, address: IpNet) -> Self {
+        Self {
+            name,
+            role: Role::ControlPlane,
+            addresses: vec![address],
+            count: None,
+            source: Source::default(),
+            hostname: Naming::default(),
+            config: Vec::new(),
+        }
+    }
+}
+
 impl Role {
     pub fn runs_etcd(self) -> bool {
         self != Self::Worker
@@ -160,6 +182,19 @@ pub struct Additions {
     pub worker: Vec<Addition>,
 }
 
+/// Nodes got their new addresses all at once, without a reboot, and etcd lost its quorum.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Mishap {
+    pub moved: BTreeMap<String, Vec<IpNet>>,
+    /// Whether the control planes were rebooted afterwards.
+    pub rebooted: bool,
+    /// Whether they no longer share a link, and their old network is gone.
+    pub apart: bool,
+    /// A member that missed the last writes.
+    pub behind: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Expected {
@@ -169,17 +204,23 @@ pub struct Expected {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Ending {
     #[default]
     Done,
+    RolledBack,
     Refused,
     Failed,
 }
 
 impl std::fmt::Display for Ending {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(match self {
+            Self::Done => "done",
+            Self::RolledBack => "rolled back",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+        })
     }
 }
 
@@ -225,6 +266,19 @@ impl Scenario {
         self.networks.iter().find(|net| net.site == site && net.subnet.contains(&address))
     }
 
+    /// The network that an address belongs to, at the new site if it has one there.
+    pub fn network_around(&self, address: IpAddr) -> Result<&Network> {
+        self.network_of(address, Site::New)
+            .or(self.network_of(address, Site::Old))
+            .with_context(|| format!("{address} lies in none of the scenario's networks"))
+    }
+
+    /// A plain cluster of one node, on the same version of Talos.
+    pub(super) fn alone(&self, node: Node, network: Network) -> Self {
+        let (nodes, networks, config) = (vec![node], vec![network], Additions::default());
+        Self { nodes, networks, config, vip: None, discovery: false, ..self.clone() }
+    }
+
     fn parse(text: &str) -> Result<Self> {
         // First, since a newer format would otherwise be reported as an unknown key.
         let version = yaml::parse::<Value>(text)?.get("version").cloned();
@@ -264,7 +318,7 @@ impl Scenario {
 
     fn check(&self) -> Result<()> {
         ensure!(self.control_planes().next().is_some(), "`nodes` needs a control plane");
-        ensure!(self.nodes.len() <= MAX_NODES, "a lab holds at most {MAX_NODES} nodes");
+        ensure!(self.nodes.len() <= MAX_NODES.into(), "a lab holds at most {MAX_NODES} nodes");
         for Network { subnet, gateway, operator, .. } in &self.networks {
             for address in operator.iter().chain([gateway]) {
                 ensure!(subnet.contains(address), "{address} lies outside its network, {subnet}");
@@ -286,6 +340,21 @@ impl Scenario {
             ensure!(is_label, "node name {name:?} must be lower-case letters, digits and dashes");
             ensure!(names.insert(name), "two nodes are called {name}");
             ensure!(!addresses.is_empty(), "{name} needs an address");
+        }
+        for fault in &self.faults {
+            fault.check(self).with_context(|| format!("in `faults`, {{{fault}}}"))?;
+        }
+        if let Some(Mishap { moved, behind, .. }) = &self.mishap {
+            for name in moved.keys().chain(behind) {
+                ensure!(names.contains(name), "`mishap` names {name}, which is not in `nodes`");
+            }
+            for address in moved.values().flatten().map(IpNet::addr) {
+                let known = self.network_of(address, Site::Old).is_some();
+                ensure!(
+                    known && taken.insert(address),
+                    "`mishap` needs {address} to be free, in one of the old site's `networks`"
+                );
+            }
         }
         match self.expect.addresses.keys().find(|name| !names.contains(name)) {
             Some(name) => bail!("`expect` names {name}, which is not in `nodes`"),

@@ -1,7 +1,9 @@
 //! A rehearsal: the real reip against a lab under a steady writer, judged by etcd itself.
 
+mod advice;
 mod operator;
 mod process;
+pub mod soak;
 mod verdict;
 
 use anyhow::Result;
@@ -9,16 +11,55 @@ use anyhow::Result;
 use operator::Operator;
 pub use verdict::Verdict;
 
+use crate::lab::fault::{Fault, Kind, Strike};
 use crate::lab::{self, Request, Scenario};
 
 const SEED_KEYS: u64 = 200;
 
-/// Runs the scenario in the lab that this process is in. `flags` are added to the scenario's.
-pub fn run(scenario: &Scenario, flags: &[String]) -> Result<Verdict> {
-    if scenario.keys == 0 {
+/// What one rehearsal adds to its scenario.
+#[derive(Debug)]
+pub struct Script {
+    /// For reip. They win over the scenario's.
+    pub flags: Vec<String>,
+    pub faults: Vec<Fault>,
+    /// Whether the operator rolls back at the first stop that allows it.
+    pub goes_back: bool,
+}
+
+/// Runs the scenario in the lab that this process is in.
+pub fn run(scenario: &Scenario, script: &Script) -> Result<Verdict> {
+    if scenario.keys == 0 && scenario.mishap.is_none() {
         Request::Seed { keys: SEED_KEYS, size: lab::SEED_SIZE }.ask()?;
     }
     let before = lab::audit()?;
-    let (story, after) = lab::under_writer(|| Operator::new(scenario, flags).work())?;
-    Ok(Verdict::new(scenario, story?, &before, after))
+    for fault in &script.faults {
+        Request::Fault(fault.clone()).ask()?;
+    }
+    let (runs, mut after) = lab::under_writer(|| Operator::new(scenario, script).work())?;
+    let runs = runs?;
+    // A fault may outlast reip. Whether the cluster comes back from it is then part of the verdict.
+    if !after.strikes.is_empty() && runs.last().is_some_and(|run| run.exit == Some(0)) {
+        Request::Mend.ask()?;
+        after = settle(|audit| {
+            Verdict::new(scenario, runs.clone(), &before, audit.clone()).is_sound()
+        })?;
+    }
+    Ok(Verdict::new(scenario, runs, &before, after))
+}
+
+fn settle(is_well: impl Fn(&lab::Audit) -> bool) -> Result<lab::Audit> {
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+    let asked = std::time::Instant::now();
+    loop {
+        let audit = lab::audit()?;
+        if is_well(&audit) || asked.elapsed() > PATIENCE {
+            return Ok(audit);
+        }
+        std::thread::sleep(PATIENCE / 20);
+    }
+}
+
+fn dead(strikes: &[Strike]) -> Vec<String> {
+    let deaths = strikes.iter().filter(|strike| strike.fault == Kind::Death);
+    deaths.filter_map(|strike| strike.node.clone()).collect()
 }

@@ -1,45 +1,91 @@
 //! Plays the person at the keyboard: runs reip, reads what it says, and does that.
 
 use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
-use super::process::Run;
-use crate::lab::scenario::Source;
+use super::Script;
+use super::advice::{Knowledge, next_command};
+use super::process::{Run, Terminal};
+use crate::lab::fault::{Kind, Strike};
+use crate::lab::scenario::{Ending, Source};
 use crate::lab::{self, Power, Request, Scenario};
 
 /// Nobody would go on for ever.
-const MOST_RUNS: usize = 12;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Story {
-    pub runs: Vec<Run>,
-}
+const MOST_RUNS: usize = 14;
+/// From a refusal to the next attempt.
+const READING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct Operator<'a> {
     scenario: &'a Scenario,
+    script: &'a Script,
     flags: Vec<String>,
+    terminal: Arc<Terminal>,
 }
 
 impl<'a> Operator<'a> {
-    pub fn new(scenario: &'a Scenario, flags: &[String]) -> Self {
-        Self { scenario, flags: overriding(&scenario.flags, flags) }
+    pub fn new(scenario: &'a Scenario, script: &'a Script) -> Self {
+        let flags = overriding(&scenario.flags, &script.flags);
+        Self { scenario, script, flags, terminal: Arc::default() }
     }
 
-    pub fn work(self) -> Result<Story> {
-        let mut story = Story::default();
-        let apply = ["apply".to_owned(), lab::mapping()?.display().to_string()];
-        let mut next = Some([&apply, &self.flags[..]].concat());
-        while let Some(command) = next.filter(|_| story.runs.len() < MOST_RUNS) {
-            say(format_args!("reip {}", command.join(" ")));
-            let run = Run::of(command)?;
-            next = (run.exit == Some(3) && self.do_tasks(&run.reason)?)
-                .then(|| [vec!["resume".into()], self.limits()].concat());
-            story.runs.push(run);
+    pub fn work(&self) -> Result<Vec<Run>> {
+        self.watch_for_faults()?;
+        let first = match self.scenario.command.as_slice() {
+            [] => vec!["apply".to_owned(), lab::mapping()?.display().to_string()],
+            given => given.to_vec(),
+        };
+        let (mut runs, mut next) = (Vec::new(), Some([first, self.flags.clone()].concat()));
+        while let Some(command) = next.filter(|_| runs.len() < MOST_RUNS) {
+            say("operator", format_args!("reip {}", command.join(" ")));
+            runs.push(self.terminal.run(command)?);
+            next = self.respond(&runs)?.map(|command| self.with_limits(command));
         }
-        Ok(story)
+        Ok(runs)
+    }
+
+    fn watch_for_faults(&self) -> Result<()> {
+        let (strikes, terminal) = (Request::Watch.send()?, self.terminal.clone());
+        std::thread::spawn(move || {
+            for strike in strikes.map_while(|line| serde_json::from_str::<Strike>(&line.ok()?).ok())
+            {
+                say("lab", &strike);
+                if strike.fault == Kind::Kill {
+                    terminal.kill();
+                }
+            }
+        });
+        Ok(())
+    }
+
+    fn respond(&self, runs: &[Run]) -> Result<Option<Vec<String>>> {
+        let Some(last) = runs.last().filter(|run| run.exit != Some(0)) else { return Ok(None) };
+        if last.exit == Some(3) && self.do_tasks(&last.reason)? {
+            return Ok(Some(vec!["resume".into()]));
+        }
+        // Where nothing was made to go wrong, a stop is the result.
+        let strikes = lab::strikes()?;
+        let is_troubled = self.scenario.mishap.is_some() || !strikes.is_empty();
+        if !is_troubled || matches!(self.scenario.expect.outcome, Ending::Refused | Ending::Failed)
+        {
+            return Ok(None);
+        }
+        if last.exit.is_some() {
+            say("operator", "mends what can be mended");
+            Request::Mend.ask()?;
+            if !last.has_begun() {
+                std::thread::sleep(READING_TIME);
+            }
+        }
+        let knows = Knowledge {
+            dead: &super::dead(&strikes),
+            has_state: lab::desk()?.join("reip-state.json").exists(),
+            goes_back: self.script.goes_back,
+        };
+        Ok(next_command(runs, knows))
     }
 
     /// Does what reip waits for, and says whether there was anything that it could do.
@@ -47,7 +93,7 @@ impl<'a> Operator<'a> {
         let (leases, carry) =
             (asked.contains("DHCP reservation"), asked.contains("move these machines"));
         if leases {
-            say("changes the DHCP reservations");
+            say("operator", "changes the DHCP reservations");
             for node in self.scenario.nodes.iter().filter(|node| node.source == Source::Dhcp) {
                 let wanted = self.scenario.expect.addresses.get(&node.name);
                 if let Some(address) = wanted.and_then(|addresses| addresses.first()) {
@@ -56,7 +102,7 @@ impl<'a> Operator<'a> {
             }
         }
         if carry {
-            say("carries the machines over, and switches them all on");
+            say("operator", "carries the machines over, and switches them all on");
             if self.scenario.has_new_site() {
                 Request::Carry.ask()?;
             }
@@ -66,10 +112,14 @@ impl<'a> Operator<'a> {
         Ok(leases || carry)
     }
 
-    /// The flags that every command takes.
-    fn limits(&self) -> Vec<String> {
-        let lasts = |flag: &&[String]| ["--timeout", "--allow-wipe"].contains(&name(flag));
-        split(&self.flags).filter(lasts).flatten().cloned().collect()
+    /// Adds those of the first command's flags that every command takes.
+    fn with_limits(&self, command: Vec<String>) -> Vec<String> {
+        let lasts = |flag: &&[String]| {
+            ["--timeout", "--allow-wipe"].contains(&name(flag))
+                && split(&command).all(|given| name(given) != name(flag))
+        };
+        let limits = Vec::from_iter(split(&self.flags).filter(lasts).flatten().cloned());
+        [command, limits].concat()
     }
 }
 
@@ -87,7 +137,8 @@ fn overriding(usual: &[String], given: &[String]) -> Vec<String> {
     kept.flatten().chain(given).cloned().collect()
 }
 
-fn say(what: impl std::fmt::Display) {
+fn say(who: &str, what: impl std::fmt::Display) {
     const STYLE: anstyle::Style = anstyle::AnsiColor::Cyan.on_default().bold();
-    let _ = writeln!(anstream::stderr(), "\n{STYLE}operator:{STYLE:#} {what}");
+    let line = format!("{STYLE}{who}:{STYLE:#} {what}\n");
+    let _ = anstream::stderr().write_all(line.as_bytes());
 }

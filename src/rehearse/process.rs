@@ -1,7 +1,8 @@
 //! One run of reip, as its `--json` events tell it.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -50,9 +51,13 @@ struct Finding {
     mend: String,
 }
 
-impl Run {
+/// Where reip runs, one command at a time.
+#[derive(Debug, Default)]
+pub struct Terminal(Mutex<Option<Child>>);
+
+impl Terminal {
     /// Its progress goes to our stderr.
-    pub fn of(command: Vec<String>) -> Result<Self> {
+    pub fn run(&self, command: Vec<String>) -> Result<Run> {
         let mut child = Command::new(std::env::current_exe()?)
             .args(&command)
             .args(["--yes", "--json"])
@@ -61,7 +66,8 @@ impl Run {
             .stdout(Stdio::piped())
             .spawn()?;
         let events = BufReader::new(child.stdout.take().context("no pipe from reip")?);
-        let mut run = Self { command, ..Self::default() };
+        *self.running() = Some(child);
+        let mut run = Run { command, ..Run::default() };
         let mut starts = vec![("Plan".to_owned(), Instant::now())];
         for line in events.lines() {
             match serde_json::from_str(&line?).unwrap_or(Event::Other) {
@@ -71,12 +77,35 @@ impl Run {
                 Event::Other => {}
             }
         }
-        run.exit = child.wait()?.code();
+        let child = self.running().take();
+        run.exit = child.context("reip is gone")?.wait()?.code();
         let ends = starts.iter().skip(1).map(|(_, at)| *at).chain([Instant::now()]);
         for ((title, start), end) in starts.iter().zip(ends) {
             run.phases.push(Phase { title: title.clone(), seconds: (end - *start).as_secs_f64() });
         }
         Ok(run)
+    }
+
+    /// Sends SIGKILL to whatever runs.
+    pub fn kill(&self) {
+        if let Some(child) = &mut *self.running() {
+            let _ = child.kill();
+        }
+    }
+
+    fn running(&self) -> MutexGuard<'_, Option<Child>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Run {
+    pub fn is(&self, command: &str) -> bool {
+        self.command.first().is_some_and(|first| first == command)
+    }
+
+    /// Whether it got past its plan.
+    pub fn has_begun(&self) -> bool {
+        self.phases.len() > 1
     }
 
     fn note_blockers(&mut self, findings: &[Finding]) {

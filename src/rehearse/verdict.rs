@@ -8,8 +8,8 @@ use anstyle::{AnsiColor, Style};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::operator::Story;
 use super::process::{Phase, Run};
+use crate::lab::fault::Strike;
 use crate::lab::scenario::Ending;
 use crate::lab::{Audit, Clash, Loss, Scenario, Writes};
 use crate::text::{count, list};
@@ -28,6 +28,7 @@ pub struct Verdict {
     pub loss: Option<Loss>,
     pub split: bool,
     pub clashes: Vec<Clash>,
+    pub strikes: Vec<Strike>,
     pub phases: Vec<Phase>,
     pub runs: Vec<Run>,
 }
@@ -42,41 +43,108 @@ pub struct Voter {
 }
 
 impl Verdict {
-    pub fn new(scenario: &Scenario, story: Story, before: &Audit, after: Audit) -> Self {
-        let outcome = match story.runs.last().and_then(|run| run.exit) {
+    pub fn new(scenario: &Scenario, runs: Vec<Run>, before: &Audit, after: Audit) -> Self {
+        let went_back =
+            runs.iter().any(|run| run.is("rollback") && (run.has_begun() || run.exit == Some(0)));
+        let outcome = match runs.last().and_then(|run| run.exit) {
+            Some(0) if went_back => Ending::RolledBack,
             Some(0) => Ending::Done,
-            Some(2) if story.runs.len() == 1 => Ending::Refused,
+            Some(2) if !runs.iter().any(Run::has_begun) => Ending::Refused,
             _ => Ending::Failed,
         };
-        let expected = scenario.expect.outcome;
-        let mut failures = Vec::new();
-        if outcome != expected {
-            let reason = story.runs.last().map(|run| &*run.reason).filter(|why| !why.is_empty());
-            let reason = reason.map(|why| format!(": {why}")).unwrap_or_default();
-            failures.push(format!("the outcome is {outcome}, not {expected}{reason}"));
-        }
-        failures.extend(harm(&after));
-        if outcome == expected {
-            failures.extend(misplaced(&scenario.expect.addresses, &after));
-        }
-        if outcome == Ending::Done {
-            failures.extend(ailments(scenario, &after));
-        }
-        Self {
+        let mut verdict = Self {
             scenario: scenario.source.display().to_string(),
-            passed: failures.is_empty(),
-            failures,
+            passed: false,
+            failures: Vec::new(),
             outcome,
-            expected,
+            expected: scenario.expect.outcome,
             voters: voters(before, &after),
-            addresses: after.addresses,
+            addresses: after.addresses.clone(),
             writes: after.writes,
             loss: after.loss,
             split: after.split,
-            clashes: after.clashes,
-            phases: phases(&story.runs),
-            runs: story.runs,
+            clashes: after.clashes.clone(),
+            strikes: after.strikes.clone(),
+            phases: phases(&runs),
+            runs,
+        };
+        let dead = super::dead(&after.strikes);
+        let mut failures = verdict.surprise().into_iter().chain(verdict.harm()).collect::<Vec<_>>();
+        let mut wanted = match outcome {
+            Ending::RolledBack => scenario
+                .nodes
+                .iter()
+                .map(|node| (node.name.clone(), node.addresses.clone()))
+                .collect(),
+            _ if outcome == verdict.expected || outcome == Ending::Done => {
+                scenario.expect.addresses.clone()
+            }
+            _ => BTreeMap::new(),
+        };
+        wanted.retain(|node, _| !dead.contains(node));
+        failures.extend(misplaced(&wanted, &after));
+        if verdict.is_finished() {
+            let members = scenario.control_planes().map(|node| &node.name);
+            failures.extend(ailments(members.filter(|node| !dead.contains(node)), &after));
         }
+        (verdict.passed, verdict.failures) = (failures.is_empty(), failures);
+        verdict
+    }
+
+    /// Whether it ended whole, at the new addresses or back at the old, whichever was expected.
+    pub fn is_sound(&self) -> bool {
+        self.is_finished() && self.failures == Vec::from_iter(self.surprise())
+    }
+
+    pub fn ran(&self, command: &str) -> bool {
+        self.runs.iter().any(|run| run.is(command) && run.has_begun())
+    }
+
+    /// How often reip stopped or was killed, its planned pauses aside.
+    pub fn stops(&self) -> usize {
+        let is_planned =
+            |run: &&Run| run.exit == Some(0) || (run.exit == Some(3) && run.has_begun());
+        self.runs.len() - self.runs.iter().filter(is_planned).count()
+    }
+
+    /// Only a restore that the operator asked for may lose writes, and none that its snapshot holds.
+    pub fn unexcused_loss(&self) -> usize {
+        let Loss { lost, after_snapshot, .. } = self.loss.unwrap_or_default();
+        let falls_back = self
+            .runs
+            .iter()
+            .flat_map(|run| &run.command)
+            .any(|word| word.starts_with("--fallback"));
+        lost - if self.ran("restore") || falls_back { after_snapshot } else { 0 }
+    }
+
+    fn is_finished(&self) -> bool {
+        matches!(self.outcome, Ending::Done | Ending::RolledBack)
+    }
+
+    fn surprise(&self) -> Option<String> {
+        let Self { outcome, expected, .. } = self;
+        let reason = self.runs.last().filter(|run| !self.is_finished() && !run.reason.is_empty());
+        let reason = reason.map(|run| format!(": {}", run.reason)).unwrap_or_default();
+        (outcome != expected).then(|| format!("the outcome is {outcome}, not {expected}{reason}"))
+    }
+
+    /// What no outcome excuses. A stranger who came after reip had looked is not reip's doing.
+    fn harm(&self) -> Vec<String> {
+        let is_provoked = |clash: &Clash| {
+            self.strikes
+                .iter()
+                .any(|strike| strike.is_late && strike.address == Some(clash.address))
+        };
+        let clashes = self.clashes.iter().filter(|clash| !is_provoked(clash));
+        let mut found: Vec<_> = clashes.map(Clash::to_string).collect();
+        if self.split {
+            found.push("a second etcd cluster took writes".into());
+        }
+        if let lost @ 1.. = self.unexcused_loss() {
+            found.push(format!("{} lost", count(lost, "acknowledged write")));
+        }
+        found
     }
 }
 
@@ -93,18 +161,6 @@ fn voters(before: &Audit, after: &Audit) -> Vec<Voter> {
     voters.collect()
 }
 
-/// What no outcome excuses.
-fn harm(audit: &Audit) -> Vec<String> {
-    let mut found: Vec<_> = audit.clashes.iter().map(Clash::to_string).collect();
-    if audit.split {
-        found.push("a second etcd cluster took writes".into());
-    }
-    if let Some(Loss { lost: lost @ 1.., .. }) = audit.loss {
-        found.push(format!("{} lost", count(lost, "acknowledged write")));
-    }
-    found
-}
-
 fn misplaced(wanted: &BTreeMap<String, Vec<IpNet>>, audit: &Audit) -> Vec<String> {
     let wrong = wanted.iter().filter_map(|(node, wanted)| {
         let held = audit.addresses.get(node).cloned().unwrap_or_default();
@@ -115,10 +171,10 @@ fn misplaced(wanted: &BTreeMap<String, Vec<IpNet>>, audit: &Audit) -> Vec<String
 }
 
 /// Every control plane must be a voter of the one cluster, listed where it is, and nobody else.
-fn ailments(scenario: &Scenario, audit: &Audit) -> Vec<String> {
+fn ailments<'a>(control_planes: impl Iterator<Item = &'a String>, audit: &Audit) -> Vec<String> {
     let mut found = Vec::new();
     let ids: BTreeSet<_> = audit.etcd.values().map(|seen| &seen.id).collect();
-    for node in scenario.control_planes().map(|node| &node.name) {
+    for node in control_planes {
         let Some(seen) = audit.etcd.get(node) else {
             found.push(format!("etcd on {node} does not serve"));
             continue;
@@ -155,6 +211,12 @@ impl fmt::Display for Verdict {
         const BOLD: Style = Style::new().bold();
         let mut row = |label: &str, text: String| writeln!(f, "  {label:20} {text}");
         row("Outcome", format!("{} (expected: {})", self.outcome, self.expected))?;
+        for strike in &self.strikes {
+            row("Fault", strike.to_string())?;
+        }
+        if self.runs.len() > 1 {
+            row("Commands", list(self.runs.iter().filter_map(|run| run.command.first())))?;
+        }
         row("Voters", self.voters.len().to_string())?;
         for Voter { node, addresses, id, id_kept } in &self.voters {
             let kept = id_kept.map_or("", |kept| if kept { ", kept" } else { ", new" });

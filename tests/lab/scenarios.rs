@@ -21,7 +21,8 @@ fn last_third() {
 }
 
 fn start_every_third(from: usize) {
-    for name in Scenario::built_in().skip(from).step_by(3) {
+    let is_healthy = |name: &&str| Scenario::load(name).unwrap().mishap.is_none();
+    for name in Scenario::built_in().filter(is_healthy).skip(from).step_by(3) {
         in_lab(name, |lab| {
             assert_eq!(lab.configs().len(), lab.scenario.nodes.len());
             lab.validate_configs();

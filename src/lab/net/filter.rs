@@ -10,31 +10,74 @@ use super::Port;
 pub enum Barrier {
     /// Lets nothing from `from` reach the machine, but for one TCP port.
     Shut { from: IpAddr, to: Port, except: Option<u16> },
+    /// Closes one TCP port of every machine to `from`.
+    Closed { from: IpAddr, port: u16 },
+    /// Lets the machine hold TCP connections with `friends` only.
+    Isolated { machine: Port, friends: Vec<IpAddr> },
+    /// The routers take nothing from the subnet, unless it is for `gateway` itself.
+    Unrouted { subnet: IpNet, gateway: IpAddr },
+    /// Nothing reaches these addresses.
+    Gone(IpNet),
+    /// Machines reach each other only through a router.
+    NoSharedLink,
 }
 
 /// A script for `nft -f` that replaces whatever was there, in one step.
 pub fn ruleset(barriers: &[Barrier]) -> String {
-    let rules: Vec<_> = barriers.iter().flat_map(Barrier::rules).collect();
+    let drops = barriers.iter().flat_map(Barrier::packets).map(|packets| packets + " drop\n");
     format!(
         "flush ruleset\ntable bridge lab {{\nchain wire {{\n\
-         type filter hook forward priority 0; policy accept;\n{}\n}}\n}}\n",
-        rules.join("\n")
+         type filter hook forward priority 0; policy accept;\n{}}}\n}}\n",
+        drops.collect::<String>()
     )
 }
 
 impl Barrier {
-    fn rules(&self) -> Vec<String> {
+    fn packets(&self) -> Vec<String> {
         match self {
             Self::Shut { from, to, except } => {
-                let path = format!("oifname {} {}", to.name(), matching("saddr", *from));
-                let open = except.map(|port| format!("{path} tcp dport != {port} drop"));
-                vec![open.unwrap_or(format!("{path} meta l4proto tcp drop"))]
+                let ports =
+                    except.map_or("meta l4proto tcp".into(), |port| format!("tcp dport != {port}"));
+                vec![format!("oifname {} {} {ports}", to.name(), ip("saddr", *from))]
             }
+            Self::Closed { from, port } => vec![format!("{} tcp dport {port}", ip("saddr", *from))],
+            Self::Isolated { machine, friends } => {
+                let mut rules = Vec::new();
+                for (family, is_v4) in [("ip", true), ("ip6", false)] {
+                    for (link, far_end) in [("iifname", "daddr !="), ("oifname", "saddr !=")] {
+                        let friends = friends.iter().filter(|friend| friend.is_ipv4() == is_v4);
+                        let others =
+                            Vec::from_iter(friends.map(|friend| ip(far_end, *friend))).join(" ");
+                        rules.push(format!(
+                            "{link} {} meta protocol {family} meta l4proto tcp {others}",
+                            machine.name()
+                        ));
+                    }
+                }
+                rules
+            }
+            Self::Unrouted { subnet, gateway } => {
+                let (from, beyond) = (ip("saddr", *subnet), ip("daddr !=", *gateway));
+                vec![format!(
+                    "oifname {} {from} {beyond} meta l4proto {{ tcp, udp }}",
+                    every(Port::Router)
+                )]
+            }
+            Self::Gone(net) => {
+                let arp = net.addr().is_ipv4().then(|| format!("arp daddr ip {}", net.trunc()));
+                arp.into_iter().chain([ip("daddr", *net)]).collect()
+            }
+            Self::NoSharedLink => vec![format!("iifname {0} oifname {0}", every(Port::Machine))],
         }
     }
 }
 
-fn matching(field: &str, net: impl Into<IpNet>) -> String {
+fn ip(test: &str, net: impl Into<IpNet>) -> String {
     let net = net.into().trunc();
-    format!("{} {field} {net}", if net.addr().is_ipv4() { "ip" } else { "ip6" })
+    format!("{} {test} {net}", if net.addr().is_ipv4() { "ip" } else { "ip6" })
+}
+
+/// A pattern for the names of all ports of a kind, which end in their number.
+fn every(kind: fn(u8) -> Port) -> String {
+    format!("\"{}*\"", kind(u8::MAX).name().trim_end_matches('f'))
 }

@@ -24,7 +24,7 @@ pub async fn apply(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
     if request.dry_run {
         carry_out(node, request).await
     } else {
-        node.intercept(Call::ApplyConfiguration).around(carry_out(node, request)).await
+        node.intercept(Call::ApplyConfiguration).around(carry_out(node, request)).await?
     }
 }
 
@@ -102,7 +102,7 @@ fn diff(old: &Config, new: &Config) -> String {
 
 /// In Talos the reply races the controllers. Here it always loses against the removal of an
 /// address, and always wins against an addition.
-async fn activate(node: &Node, config: Arc<Config>) {
+pub async fn activate(node: &Node, config: Arc<Config>) {
     let (held, vips) = node.read(|state| (state.network.held(), state.vips.clone()));
     let kept = Layers::resolve(&config, &node.provided, &vips, None).held();
     node.update(|state| state.config.set(config));

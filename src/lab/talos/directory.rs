@@ -64,7 +64,11 @@ async fn watch_api_servers(node: &Node, host: String, port: u16) {
         {
             node.update(|state| state.api_servers = listed);
         }
-        node.pause(REFRESH).await;
+        // Keeps a hundred idle workers cheap. One that knows them all has little to learn.
+        let is_content = !node.config().role.runs_etcd()
+            && node.read(|state| state.api_servers.len())
+                == node.world.scenario.control_planes().count();
+        node.pause(if is_content { 6 * REFRESH } else { REFRESH }).await;
     }
 }
 

@@ -7,6 +7,7 @@ mod api;
 mod apply;
 mod certificates;
 mod config;
+mod console;
 mod directory;
 mod etcd;
 mod network;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use config::Config;
+pub use console::Console;
 pub use directory::Directory;
 pub use etcd::Founders;
 pub use network::layers::Provided;
@@ -52,6 +54,7 @@ pub async fn boot(
     };
     let node = Node::new(world, machine, config.clone());
     node.log("booting");
+    node.machine.console.send_replace(Some(Console(node.clone())));
     stack.connect().await?;
     node.update(|state| {
         state.set_running(ServiceId::Machined);

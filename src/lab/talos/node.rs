@@ -140,7 +140,7 @@ impl Node {
         self.machine.disk.join(path.trim_start_matches('/'))
     }
 
-    pub fn intercept(&self, call: Call) -> Passage<'_> {
+    pub fn intercept(&self, call: Call) -> Passage {
         self.log(format_args!("call {call:?}"));
         self.world.interceptor.arrive(&self.machine.spec.name, call)
     }

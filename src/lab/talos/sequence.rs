@@ -66,7 +66,7 @@ pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
         if request.graceful {
             drain(&node).await?;
             if node.config().role.runs_etcd() {
-                etcd::leave(&node, async {}).await?;
+                etcd::leave(&node, async { Ok(()) }).await?;
             }
         }
         stop_everything(&node, &actor).await;

@@ -14,6 +14,7 @@ use tonic::transport::Uri;
 
 use super::ledger::Holdings;
 use super::{Loss, PREFIX, Witness, Writes};
+use crate::lab::fault::Strike;
 use crate::lab::lock;
 use crate::lab::net::{Claims, Clash};
 
@@ -33,6 +34,8 @@ pub struct Audit {
     /// Whether a second cluster has ever acknowledged a write.
     pub split: bool,
     pub clashes: Vec<Clash>,
+    /// The faults that have happened.
+    pub strikes: Vec<Strike>,
 }
 
 /// IDs are in hexadecimal, as etcdctl prints them.
@@ -67,6 +70,7 @@ impl Witness {
             loss: (!held.is_empty()).then(|| ledger.loss(checked, &held)),
             split: ledger.is_split(),
             clashes: claims.clashes(),
+            strikes: Vec::new(),
         }
     }
 }

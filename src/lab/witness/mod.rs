@@ -106,7 +106,7 @@ impl Witness {
     pub async fn seed(&self, keys: u64, size: usize) -> Result<()> {
         let one = async || {
             loop {
-                for mut client in self.posts().into_values() {
+                for mut client in self.posts().into_values().rev() {
                     let value = std::iter::repeat_with(|| fastrand::u8(b'a'..=b'z')).take(size);
                     if self.put(&mut client, value.collect(), WARM_UP).await {
                         return;
@@ -137,6 +137,23 @@ impl Witness {
         let (cluster, revision) = (header.cluster_id(), header.revision());
         ledger.record(Ack { key, cluster, revision, at: Instant::now() });
         true
+    }
+
+    /// Makes `node` the leader or, if it is the leader or no voter, some other voter.
+    pub async fn change_leader(&self, node: &str) -> Result<()> {
+        let (mut leader, mut heirs) = (None, Vec::new());
+        for (name, mut client) in self.posts() {
+            let Ok(Ok(status)) = timeout(WARM_UP, client.status()).await else { continue };
+            match status.header().map(|header| header.member_id()) {
+                Some(id) if id == status.leader() => leader = Some(client),
+                Some(id) if !status.is_learner() => heirs.push((name != node, id)),
+                _ => {}
+            }
+        }
+        let (mut leader, (_, heir)) =
+            leader.zip(heirs.into_iter().min()).context("etcd has no leader, or no other voter")?;
+        timeout(2 * WARM_UP, leader.move_leader(heir)).await??;
+        Ok(())
     }
 
     /// Takes note that etcd was rebuilt from a snapshot that ends at `revision`.

@@ -1,25 +1,23 @@
 //! Carries out the requests of `reip lab power`, `cut`, `hold` and the rest.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{Machine, World};
+use super::{Machine, Saboteur, World};
 use crate::lab::control::{Power, Reply, Request};
+use crate::lab::intercept::Caught;
 use crate::lab::net::Port;
 use crate::lab::scenario::{Site, Source};
 use crate::lab::{Call, Point, lock};
 
-pub async fn serve(
-    listener: UnixListener,
-    world: Arc<World>,
-    machines: Vec<Arc<Machine>>,
-) -> Result<()> {
+pub async fn serve(listener: UnixListener, saboteur: Arc<Saboteur>) -> Result<()> {
     loop {
         let client = BufReader::new(listener.accept().await?.0);
-        let mut hands = Hands { world: world.clone(), machines: machines.clone(), client };
+        let mut hands = Hands { world: saboteur.world.clone(), saboteur: saboteur.clone(), client };
         tokio::spawn(async move {
             let outcome = hands.obey().await;
             let reply =
@@ -31,7 +29,7 @@ pub async fn serve(
 
 struct Hands {
     world: Arc<World>,
-    machines: Vec<Arc<Machine>>,
+    saboteur: Arc<Saboteur>,
     client: BufReader<UnixStream>,
 }
 
@@ -48,7 +46,7 @@ impl Hands {
                 for machine in machines? {
                     match state {
                         Power::On => machine.power_on(&self.world, None).await,
-                        Power::Off => machine.power_off().await,
+                        Power::Off => drop(machine.power_off().await),
                     }
                 }
                 Ok(())
@@ -70,9 +68,20 @@ impl Hands {
                 Ok(())
             }
             Request::Hold { point, call, node } => self.hold(point, call, node).await,
+            Request::Fault(fault) => self.saboteur.arm(fault).await,
+            Request::Mend => {
+                self.saboteur.mend().await;
+                Ok(())
+            }
+            Request::Strikes => {
+                let strikes = serde_json::to_string(&*self.saboteur.strikes.borrow())?;
+                self.reply(Reply::Line(strikes)).await
+            }
+            Request::Watch => self.watch().await,
             Request::Seed { keys, size } => self.world.witness.seed(keys, size).await,
             Request::Audit => {
-                let audit = self.world.witness.audit(&self.world.claims).await;
+                let mut audit = self.world.witness.audit(&self.world.claims).await;
+                audit.strikes.clone_from(&self.saboteur.strikes.borrow());
                 self.reply(Reply::Line(serde_json::to_string_pretty(&audit)?)).await
             }
             Request::Writer { state } => {
@@ -90,7 +99,7 @@ impl Hands {
         let has_new_site = world.scenario.has_new_site();
         ensure!(has_new_site, "this scenario has no network with `site: new` to carry anything to");
         if std::mem::replace(&mut *lock(&world.site), Site::New) == Site::Old {
-            for machine in &self.machines {
+            for machine in &self.saboteur.machines {
                 machine.repatch(world).await?;
             }
             world.switch.unplug(Port::Operator).await?;
@@ -101,13 +110,12 @@ impl Hands {
 
     async fn hold(&mut self, point: Point, call: Option<Call>, node: Option<String>) -> Result<()> {
         node.as_deref().map(|name| self.machine(name)).transpose()?;
-        let has_midway = call.is_none_or(|call| call == Call::EtcdLeaveCluster);
-        ensure!(point != Point::Midway || has_midway, "only EtcdLeaveCluster can be held midway");
-        let caught = self.world.interceptor.hold(point, call, node);
+        point.check(call)?;
+        let caught = self.world.interceptor.trap(point, call, node, NonZeroU32::MIN);
         self.reply(Reply::Line("armed".into())).await?;
         tokio::select! {
             caught = caught => {
-                let (node, call) = caught?;
+                let Caught { node, call, .. } = caught?;
                 self.world.journal.log(&node, format_args!("{call:?} is held"));
                 self.reply(Reply::Line(format!("{node} {call:?}"))).await
             }
@@ -115,12 +123,18 @@ impl Hands {
         }
     }
 
+    async fn watch(&mut self) -> Result<()> {
+        let mut strikes = self.saboteur.strikes.subscribe();
+        for next in 0.. {
+            let strike =
+                serde_json::to_string(&strikes.wait_for(|all| all.len() > next).await?.get(next))?;
+            self.reply(Reply::Line(strike)).await?;
+        }
+        Ok(())
+    }
+
     fn machine(&self, name: &str) -> Result<&Arc<Machine>> {
-        self.machines.iter().find(|machine| machine.spec.name == name).with_context(|| {
-            let names: Vec<_> =
-                self.machines.iter().map(|machine| machine.spec.name.as_str()).collect();
-            format!("no node is called {name}; this lab has {}", names.join(", "))
-        })
+        self.saboteur.machine(name)
     }
 
     async fn reply(&mut self, reply: Reply) -> Result<()> {

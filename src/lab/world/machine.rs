@@ -5,17 +5,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
+use crate::lab::lock;
 use crate::lab::net::{Namespace, Port};
 use crate::lab::scenario::{self, Site};
-use crate::lab::talos::{self, Config, Ending, Founders, Provided};
-use crate::lab::{generate, lock};
+use crate::lab::talos::{self, Config, Console, Ending, Founders, Provided};
 
 /// From power to kernel, before scaling.
 const FIRMWARE: Duration = Duration::from_secs(6);
@@ -36,6 +36,11 @@ pub struct Machine {
     pub halting: AtomicBool,
     /// Whether Talos has nothing left to wait for.
     pub settled: watch::Sender<bool>,
+    /// Present while Talos runs.
+    pub console: watch::Sender<Option<Console>>,
+    /// Set for a stranger, whom nobody carries.
+    pub fixed_at: Option<Site>,
+    is_destroyed: AtomicBool,
     cable: tokio::sync::Mutex<Cable>,
     power: tokio::sync::Mutex<Option<(CancellationToken, JoinHandle<()>)>>,
 }
@@ -47,11 +52,9 @@ struct Cable {
 }
 
 impl Machine {
-    pub fn new(world: &World, number: u8, spec: &scenario::Node) -> Result<Self> {
+    pub fn new(world: &World, number: u8, spec: &scenario::Node, config: &str) -> Result<Self> {
         let port = Port::Machine(number);
-        let text = generate::machine_config(&world.scenario, spec, &world.secrets)?;
-        world.journal.keep_config(&spec.name, "initial", text.as_bytes());
-        let config = Config::parse(text.as_bytes(), world.scenario.talos, port.mac())?;
+        let config = Config::parse(config.as_bytes(), world.scenario.talos, port.mac())?;
         Ok(Self {
             spec: spec.clone(),
             port,
@@ -61,6 +64,9 @@ impl Machine {
             reserved: Mutex::new(spec.addresses.clone()),
             halting: AtomicBool::new(false),
             settled: watch::Sender::new(false),
+            console: watch::Sender::new(None),
+            fixed_at: None,
+            is_destroyed: AtomicBool::new(false),
             cable: Default::default(),
             power: Default::default(),
         })
@@ -75,6 +81,9 @@ impl Machine {
     /// Does nothing to a running machine. One that is shutting down is let finish first.
     pub async fn power_on(self: &Arc<Self>, world: &Arc<World>, founders: Option<Founders>) {
         let mut power = self.power.lock().await;
+        if self.is_destroyed.load(Ordering::SeqCst) {
+            return;
+        }
         if let Some((_, running)) = power.as_mut().filter(|(_, running)| !running.is_finished()) {
             let halting = self.halting.load(Ordering::SeqCst);
             if !halting || tokio::time::timeout(LONGEST_SHUTDOWN, running).await.is_err() {
@@ -86,12 +95,27 @@ impl Machine {
         *power = Some((cut, running));
     }
 
-    pub async fn power_off(&self) {
+    /// Says whether it was on, and meant to stay so.
+    pub async fn power_off(&self) -> bool {
         let mut power = self.power.lock().await;
-        if let Some((cut, running)) = power.take() {
-            cut.cancel();
-            let _ = running.await;
-        }
+        let Some((cut, running)) = power.take() else { return false };
+        let was_on = !running.is_finished() && !self.halting.load(Ordering::SeqCst);
+        cut.cancel();
+        let _ = running.await;
+        was_on
+    }
+
+    pub async fn destroy(&self) {
+        self.is_destroyed.store(true, Ordering::SeqCst);
+        self.power_off().await;
+    }
+
+    /// Waits for Talos to run, in another boot than `past`.
+    pub async fn next_console(&self, past: Option<&Console>) -> Result<Console> {
+        let is_new = |now: &Console| past.is_none_or(|past| !past.is_same_boot(now));
+        let mut consoles = self.console.subscribe();
+        let console = consoles.wait_for(|now| now.as_ref().is_some_and(is_new)).await?;
+        console.clone().context("no console")
     }
 
     pub async fn set_cut(&self, world: &World, cut: bool) -> Result<()> {
@@ -103,7 +127,7 @@ impl Machine {
     pub async fn repatch(&self, world: &World) -> Result<()> {
         let cable = self.cable.lock().await;
         if cable.plugged {
-            let site: Site = *lock(&world.site);
+            let site = self.fixed_at.unwrap_or(*lock(&world.site));
             world.switch.patch(self.port, (!cable.cut).then_some(site)).await?;
         }
         Ok(())
@@ -144,7 +168,7 @@ impl Machine {
         self.cable.lock().await.plugged = true;
         self.repatch(world).await?;
 
-        let _post = match self.spec.role.runs_etcd() {
+        let _post = match self.spec.role.runs_etcd() && self.fixed_at.is_none() {
             true => Some(world.witness.post(&self.spec.name, &namespace.stack).await?),
             false => None,
         };
@@ -159,6 +183,7 @@ impl Machine {
         let _alive_until_unplugged = namespace.stack.clone();
         namespace.close().await;
         self.unplug(world).await?;
+        self.console.send_replace(None);
         world.claims.release(&self.spec.name);
         self.settled.send_replace(false);
         ending.unwrap_or(Ok(Ok(Ending::PowerOff)))?

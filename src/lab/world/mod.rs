@@ -1,9 +1,13 @@
 //! Everything around the operator: builds a scenario's networks and machines and keeps them going.
 
+mod desk;
 mod files;
 mod hands;
 pub mod journal;
 mod machine;
+mod mishap;
+mod saboteur;
+mod stranger;
 
 use std::fs;
 use std::sync::{Arc, Mutex};
@@ -16,6 +20,7 @@ use tokio::net::UnixListener;
 pub use files::{Files, LOGS};
 use journal::Journal;
 pub use machine::Machine;
+use saboteur::Saboteur;
 
 use super::SEED_SIZE;
 use super::generate::{self, Secrets};
@@ -37,13 +42,14 @@ pub struct World {
     pub scenario: Scenario,
     pub tools: Tools,
     pub journal: Journal,
-    pub interceptor: Interceptor,
+    pub interceptor: Arc<Interceptor>,
     pub directory: Directory,
     pub witness: Arc<Witness>,
     claims: Claims,
     secrets: Secrets,
     files: Files,
     switch: Switch,
+    barriers: tokio::sync::Mutex<Vec<Barrier>>,
     operator: Stack,
     /// Where the machines and the operator are.
     site: Mutex<Site>,
@@ -60,9 +66,10 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
             secrets,
             tools: Tools::find()?,
             journal: Journal::open(&files.logs)?,
-            interceptor: Interceptor::default(),
+            interceptor: Arc::default(),
             directory: Directory::default(),
             switch: Switch::new().await?,
+            barriers: Default::default(),
             operator: Stack::of_this_thread().await?,
             site: Mutex::new(Site::Old),
             scenario,
@@ -72,9 +79,15 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
         let machines = world.build_machines()?;
         world.found_cluster(&machines).await?;
         world.witness.seed(world.scenario.keys, SEED_SIZE).await?;
-        let barriers = world.standing_barriers(&machines);
-        if !barriers.is_empty() {
-            world.switch.filter(&barriers).await?;
+        world.raise(&world.standing_barriers(&machines)).await?;
+        if let Some(mishap) = &world.scenario.mishap {
+            let befallen =
+                tokio::time::timeout(LONGEST_START, mishap::befall(&world, &machines, mishap));
+            befallen.await.context("etcd kept its quorum through the scenario's mishap")??;
+        }
+        let saboteur = Saboteur::new(world.clone(), machines);
+        for fault in &world.scenario.faults {
+            saboteur.arm(fault.clone()).await?;
         }
 
         let requests = UnixListener::bind(world.files.socket())?;
@@ -82,7 +95,7 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
         nix::unistd::setsid()?;
         world.journal.log("lab", "ready");
         println!("ready");
-        hands::serve(requests, world, machines).await
+        hands::serve(requests, saboteur).await
     })
 }
 
@@ -97,6 +110,29 @@ impl World {
         for clash in self.claims.stake(name, claim, *lock(&self.site)) {
             self.journal.log("lab", format_args!("address clash: {clash}"));
         }
+    }
+
+    async fn raise(&self, more: &[Barrier]) -> Result<()> {
+        // A lab with no barriers does without nft.
+        if more.is_empty() {
+            return Ok(());
+        }
+        let mut barriers = self.barriers.lock().await;
+        let raised = [&barriers, more].concat();
+        self.switch.filter(&raised).await?;
+        *barriers = raised;
+        Ok(())
+    }
+
+    /// What was raised twice stays once.
+    async fn lower(&self, fewer: &[Barrier]) -> Result<()> {
+        let mut barriers = self.barriers.lock().await;
+        for barrier in fewer {
+            if let Some(at) = barriers.iter().position(|raised| raised == barrier) {
+                barriers.remove(at);
+            }
+        }
+        self.switch.filter(&barriers).await
     }
 
     /// The firewall between the operator and the machines.
@@ -162,7 +198,9 @@ impl World {
         fs::write(self.files.etcd("client.crt"), &client.crt)?;
         fs::write(self.files.etcd("client.key"), client.key.standard()?)?;
         let build = |(number, node): (u8, &super::scenario::Node)| {
-            let machine = Machine::new(self, number, node)
+            let config = generate::machine_config(&self.scenario, node, secrets)?;
+            self.journal.keep_config(&node.name, "initial", config.as_bytes());
+            let machine = Machine::new(self, number, node, &config)
                 .with_context(|| format!("the scenario gives {} an invalid config", node.name))?;
             if lock(&machine.saved).as_ref().is_some_and(|config| config.firewall.is_active()) {
                 tools::nft()?;

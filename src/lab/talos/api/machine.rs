@@ -4,7 +4,7 @@ use std::future::ready;
 use std::time::{Duration, SystemTime};
 
 use etcd_client::{AlarmAction, AlarmType};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -72,14 +72,14 @@ impl MachineService for Node {
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<TextReplies> {
         let force = request.get_ref().mode() == reboot_request::Mode::Force
             && self.world.scenario.talos.minor >= 12;
-        text(self.intercept(Call::Reboot).around(async { sequence::reboot(self, force) }).await)
+        text(self.intercept(Call::Reboot).around(async { sequence::reboot(self, force) }).await?)
     }
 
     async fn shutdown(&self, request: Request<ShutdownRequest>) -> Reply<TextReplies> {
         text(
             self.intercept(Call::Shutdown)
                 .around(async { sequence::shutdown(self, request.get_ref().force) })
-                .await,
+                .await?,
         )
     }
 
@@ -87,7 +87,7 @@ impl MachineService for Node {
         text(
             self.intercept(Call::Reset)
                 .around(async { sequence::reset(self, request.into_inner()) })
-                .await?,
+                .await??,
         )
     }
 
@@ -182,7 +182,7 @@ impl MachineService for Node {
 
     async fn etcd_forfeit_leadership(&self, _: Request<Nothing>) -> Reply<TextReplies> {
         control_plane_only(self, "etcd forfeit leadership")?;
-        let heir = self.intercept(Call::EtcdForfeitLeadership).around(etcd::forfeit(self)).await;
+        let heir = self.intercept(Call::EtcdForfeitLeadership).around(etcd::forfeit(self)).await?;
         text(
             heir.map_err(|error| failed(error.context("failed to forfeit leadership")))?
                 .unwrap_or_default(),
@@ -192,14 +192,14 @@ impl MachineService for Node {
     async fn etcd_leave_cluster(&self, _: Request<Nothing>) -> Reply<Acks> {
         control_plane_only(self, "etcd leave")?;
         let passage = self.intercept(Call::EtcdLeaveCluster);
-        let left = passage.around(etcd::leave(self, passage.reach(Point::Midway))).await;
+        let left = passage.around(etcd::leave(self, passage.reach(Point::Midway))).await?;
         ack(left.map_err(|error| failed(error.context("failed to leave cluster"))))
     }
 
     async fn etcd_remove_member_by_id(&self, request: Request<RemoveMemberRequest>) -> Reply<Acks> {
         control_plane_only(self, "etcd remove member")?;
         let removal = etcd::remove(self, request.get_ref().member_id);
-        ack(self.intercept(Call::EtcdRemoveMemberByID).around(removal).await.map_err(|error| {
+        ack(self.intercept(Call::EtcdRemoveMemberByID).around(removal).await?.map_err(|error| {
             let text = format!("{error:#}");
             if text.contains("member not found") { Status::not_found(text) } else { failed(error) }
         }))
@@ -208,13 +208,21 @@ impl MachineService for Node {
     async fn etcd_snapshot(&self, _: Request<Nothing>) -> Reply<BoxStream<Data>> {
         control_plane_only(self, "etcd snapshot")?;
         let open = async { etcd::local(self).await.snapshot().await };
-        let snapshot = self.intercept(Call::EtcdSnapshot).around(open).await.map_err(from_etcd)?;
+        let passage = self.intercept(Call::EtcdSnapshot);
+        let mut snapshot = passage.around(open).await?.map_err(from_etcd)?;
+        let first = snapshot.message().await.ok().flatten();
+        let mut head = first.map(|first| first.blob().to_vec()).unwrap_or_default();
+        let neck = head.split_off(head.len() / 2);
         // An error on the way ends the stream as if it were complete.
         let blobs = stream::unfold(snapshot, |mut snapshot| async {
             let blob = snapshot.message().await.ok()??.blob().to_vec();
             Some((blob, snapshot))
         });
-        Ok(Response::new(files::in_pieces(blobs)))
+        let rest = async move {
+            let goes_on = passage.reach(Point::Midway).await.is_ok();
+            stream::iter([neck]).chain(blobs).take_while(move |_| ready(goes_on))
+        };
+        Ok(Response::new(files::in_pieces(stream::iter([head]).chain(rest.flatten_stream()))))
     }
 
     async fn etcd_recover(&self, request: Request<Streaming<Data>>) -> Reply<Acks> {
@@ -224,11 +232,11 @@ impl MachineService for Node {
             std::fs::create_dir_all(self.path("/var/lib"))?;
             Ok(std::fs::write(self.path(etcd::RECOVERY_SNAPSHOT), snapshot)?)
         };
-        ack(self.intercept(Call::EtcdRecover).around(store).await)
+        ack(self.intercept(Call::EtcdRecover).around(store).await?)
     }
 
     async fn bootstrap(&self, request: Request<BootstrapRequest>) -> Reply<Acks> {
-        ack(self.intercept(Call::Bootstrap).around(bootstrap(self, request.into_inner())).await)
+        ack(self.intercept(Call::Bootstrap).around(bootstrap(self, request.into_inner())).await?)
     }
 }
 
@@ -308,6 +316,9 @@ fn ack(outcome: Result<(), Status>) -> Reply<Acks> {
 }
 
 fn failed(error: anyhow::Error) -> Status {
+    if let Some(severed) = error.downcast_ref::<Status>() {
+        return severed.clone();
+    }
     let status = if error.is::<NoMemberId>() { Status::deadline_exceeded } else { Status::unknown };
     status(format!("{error:#}"))
 }

@@ -99,7 +99,10 @@ pub async fn promote(node: &Node, id: u64) {
 }
 
 /// Dropped between the removal and the deletion, this strands the data.
-pub async fn leave(node: &Node, midway: impl Future<Output = ()>) -> Result<()> {
+pub async fn leave(
+    node: &Node,
+    midway: impl Future<Output = Result<(), tonic::Status>>,
+) -> Result<()> {
     let id = own_id(node).await?;
     let started = Instant::now();
     while let Err(error) = remove(node, id).await {
@@ -115,7 +118,7 @@ pub async fn leave(node: &Node, midway: impl Future<Output = ()>) -> Result<()> 
         }
         node.pause(Duration::from_secs(10)).await;
     }
-    midway.await;
+    midway.await?;
     stop(node).await;
     remove_folder(&node.path(DATA))?;
     node.log("left etcd");

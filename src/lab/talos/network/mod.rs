@@ -29,7 +29,7 @@ pub async fn control(node: Node, stack: Stack) {
         }
         let new = Layers::resolve(&config, &node.provided, &seen.1, old.default_address);
         reconcile(&node, &stack, &old, &new).await;
-        node.world.stake(&node.machine.spec.name, claim(&new, &seen.1));
+        node.world.stake(&node.machine.spec.name, claim(&node, &new, &seen.1));
         if new.held() != old.held() {
             node.log(format_args!("addresses: {:?}", new.held()));
         }
@@ -67,10 +67,10 @@ fn present<T: Copy>(specs: &[Spec<OnLink<T>>]) -> Vec<(Device, T)> {
     specs.iter().filter_map(|spec| Some((spec.value.device?, spec.value.item))).collect()
 }
 
-fn claim(network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
+fn claim(node: &Node, network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
     let on_wire = present(&network.addresses).into_iter().filter(|(on, _)| *on == Device::Wire);
     let own = on_wire.map(|(_, net)| net).filter(|net| !vips.contains(&net.addr())).collect();
-    Claim { fixed_at: None, own, shared: vips.clone() }
+    Claim { fixed_at: node.machine.fixed_at, own, shared: vips.clone() }
 }
 
 /// An address, a hosts entry or the node's own name; any other name is somewhere on the internet,

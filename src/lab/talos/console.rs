@@ -1,0 +1,45 @@
+//! What someone other than the API's client can do to a running node.
+
+use std::sync::Arc;
+
+use super::{Config, Node, ServiceId, apply, lock, sequence};
+
+#[derive(Clone)]
+pub struct Console(pub(super) Node);
+
+impl std::fmt::Debug for Console {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Console").field(&self.0.boot_id).finish()
+    }
+}
+
+impl Console {
+    pub fn is_same_boot(&self, other: &Self) -> bool {
+        self.0.boot_id == other.0.boot_id
+    }
+
+    pub fn reboot(&self) {
+        let _on_the_node = self.0.runtime.enter();
+        sequence::reboot(&self.0, false);
+    }
+
+    /// Applies a config with new addresses, without a reboot, and waits for their certificate.
+    pub async fn readdress(&self, config: Arc<Config>) {
+        let node = &self.0;
+        let certificate =
+            |state: &super::State| state.api_tls.as_ref().map(|tls| Arc::as_ptr(tls).addr());
+        let before = node.read(certificate);
+        *lock(&node.machine.saved) = Some(config.clone());
+        node.update(|state| state.persistent.set(Some(config.clone())));
+        apply::activate(node, config).await;
+        node.until(|state| certificate(state) != before).await;
+    }
+
+    pub async fn until_api_answers(&self) {
+        self.0.until(|state| state.runs(ServiceId::Apid)).await;
+    }
+
+    pub async fn until_etcd_runs_without_quorum(&self) {
+        self.0.until(|state| state.runs(ServiceId::Etcd) && state.member.is_none()).await;
+    }
+}
