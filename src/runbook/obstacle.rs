@@ -20,7 +20,7 @@ pub enum Obstacle {
     #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
     Clock { node: NodeName },
     #[error("etcd on {node} to be healthy")]
-    Unhealthy { node: NodeName, note: String },
+    Unhealthy { node: NodeName, note: String, silent: Vec<NodeName> },
     #[error("{node} to catch up with etcd's log")]
     Behind { node: NodeName },
     #[error("etcd to list {node} at {} instead of {}", list(.wanted), list(.listed))]
@@ -80,7 +80,16 @@ impl job::Obstacle for Obstacle {
                 "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Mend \
                  the network and run `reip resume`, or run `reip rollback` and correct the mapping."
             ),
-            Self::Unhealthy { node, note } => format!(
+            Self::Unhealthy { silent, .. } if !silent.is_empty() => {
+                let fences: String = silent.iter().map(|node| format!(" --fenced {node}")).collect();
+                format!(
+                    "There is no answer from {}, which may have cost etcd its quorum. Bring back what you can and \
+                     run `reip resume`. Keep off what is lost, and run `reip rescue --rebuild{fences}`, which goes \
+                     on with the remaining data; or go back to the snapshot with `reip restore{fences}`.",
+                    list(silent)
+                )
+            }
+            Self::Unhealthy { node, note, .. } => format!(
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
                  reach each other on port 2380, then run `reip resume`."
             ),

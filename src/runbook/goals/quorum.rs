@@ -1,7 +1,7 @@
 //! Goals for etcd as a whole.
 
 use super::{GRACE, Goal, Situation, act, blocked, wait};
-use crate::cluster::{Live, Member, NodeName, Service};
+use crate::cluster::{Live, Member, NodeName, Service, Sight};
 use crate::runbook::{Action, Edition, Machine, Obstacle};
 
 impl<'a> Situation<'a> {
@@ -12,14 +12,29 @@ impl<'a> Situation<'a> {
             return Ok(live);
         }
         self.has_clock(node)?;
-        wait(Obstacle::Unhealthy { node: node.clone(), note: live.etcd.note.clone() })
+        self.unhealthy(node)
+    }
+
+    /// If it lasts, the cause may be another member, without which there is no quorum.
+    pub(super) fn unhealthy<T>(&self, node: &NodeName) -> Goal<T> {
+        let mut silent = Vec::new();
+        for (other, _) in self.book.control_planes().filter(|_| self.memory.waited >= GRACE) {
+            match self.sight(other)? {
+                Sight::Up(_) => {}
+                Sight::Stranger(_) if !self.is_fenced(other) => drop(self.up(other)?),
+                Sight::Stranger(_) | Sight::Silent(_) => silent.push(other.clone()),
+            }
+        }
+        let note = self.up(node)?.etcd.note.clone();
+        wait(Obstacle::Unhealthy { node: node.clone(), note, silent })
     }
 
     /// Talos has noticed too. Only then does it start the API server and stand for the VIP.
     fn healthy(&self, node: &NodeName) -> Goal {
-        match &self.serving(node)?.etcd {
-            etcd if etcd.service == Service::Healthy => Ok(()),
-            etcd => wait(Obstacle::Unhealthy { node: node.clone(), note: etcd.note.clone() }),
+        if self.serving(node)?.etcd.service == Service::Healthy {
+            Ok(())
+        } else {
+            self.unhealthy(node)
         }
     }
 

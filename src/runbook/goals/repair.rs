@@ -1,6 +1,6 @@
 //! Goals that mend or rebuild etcd.
 
-use super::{Goal, Situation, act, blocked, wait};
+use super::{Goal, Situation, act, blocked};
 use crate::cluster::{MemberId, NodeName, Service};
 use crate::runbook::{Action, Edition, Obstacle};
 
@@ -31,7 +31,7 @@ impl Situation<'_> {
         }
         self.has_clock(node)?;
         if etcd.service != Service::Preparing {
-            return wait(Obstacle::Unhealthy { node: node.clone(), note: etcd.note.clone() });
+            return self.unhealthy(node);
         }
         let upload = Action::Upload { node: node.clone() };
         act(if self.memory.recently_acknowledged(&upload) == 0 { upload } else { bootstrap })
