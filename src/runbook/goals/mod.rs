@@ -93,9 +93,10 @@ impl<'a> Situation<'a> {
             Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),
             Step::Gate => self.gate(),
             Step::Join { node } => self.joined(node),
+            Step::Reach { from, .. } if self.is_fenced(from) => self.stays_off(from),
             Step::Reach { from, node, at } => self
                 .once(Action::Reach { from: from.clone(), node: node.clone(), at: *at }, || {
-                    self.up(from)
+                    self.up(node).and(self.up(from))
                 }),
             Step::Reboot { node, boot } => self.rebooted(node, boot),
             Step::Empty { node } => self.emptied(node),
