@@ -40,6 +40,8 @@ pub enum Obstacle {
     TryReverted { node: NodeName, config: Edition, via: IpAddr },
     #[error("etcd has a voter, {member}, that is none of the planned control planes")]
     UnknownVoter { member: MemberId },
+    #[error("Talos does not manage to remove member {member}, whose node is switched off")]
+    Unremovable { member: MemberId },
     #[error(
         "{node} is no longer a member of etcd but still has its data, and Talos can clear that only \
          by erasing all of /var on {node}"
@@ -117,6 +119,11 @@ impl job::Obstacle for Obstacle {
             Self::UnknownVoter { member } => {
                 format!("Make it leave, or run `talosctl etcd remove-member {member}`; then run `reip resume`.")
             }
+            Self::Unremovable { member } => format!(
+                "Talos looks for etcd at the cluster endpoint, which may have been that node. Make it lead to a \
+                 member, or run `etcdctl member remove {member}`; then run `reip resume`. If neither can be done, \
+                 `reip restore` gives the nodes another endpoint, and goes back to the snapshot."
+            ),
             Self::Stranded { node } => format!(
                 "The cluster's data is not affected, and {node} is set to keep etcd off if it reboots. Copy \
                  off what you need from its /var (hostPath and local volumes), then run `reip resume --allow-wipe`."

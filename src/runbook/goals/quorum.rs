@@ -73,6 +73,10 @@ impl<'a> Situation<'a> {
             .iter()
             .find(|member| self.owner(member).is_some_and(|node| self.is_fenced(node)))
         {
+            let through = self.book.survivor.clone();
+            if self.memory.recently_sent(&Action::Remove { member: lost.id, through }) >= 3 {
+                return blocked(Obstacle::Unremovable { member: lost.id });
+            }
             return self.remove(lost);
         }
         for member in members {
