@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::{Goal, Situation, act, blocked, wait};
 use crate::cluster::{BootId, Digest, Live, NodeName, Sight, Stage};
-use crate::runbook::{Action, Edition, Obstacle};
+use crate::job::Job;
+use crate::runbook::{Action, Edition, Obstacle, Step};
 
 impl<'a> Situation<'a> {
     /// The node answers, is who it should be, and nobody else has changed its config.
@@ -113,13 +114,17 @@ impl<'a> Situation<'a> {
 
     pub(super) fn shut_down(&self, node: &NodeName) -> Goal {
         let order = Action::ShutDown { node: node.clone() };
+        // One that has left stays parked, or an early boot would have it join a cluster that is
+        // about to be switched off.
+        let rejoins = self.book.steps().any(|step| *step == Step::Join { node: node.clone() });
+        let config = if rejoins { Edition::MovedParked } else { Edition::Moved };
         if self.memory.ever_sent(&order) {
             // It may even be back already, if the operator carried it while reip was not running.
-            if self.sight(node)?.live().is_none() || self.has_booted(node, Edition::Moved)? {
+            if self.sight(node)?.live().is_none() || self.has_booted(node, config)? {
                 return Ok(());
             }
         }
-        self.saved(node, Edition::Moved)?;
+        self.saved(node, config)?;
         act(order)
     }
 }
