@@ -66,7 +66,7 @@ impl<'a> Situation<'a> {
         }
         match step {
             Step::Snapshot { node } => {
-                self.once(Action::Snapshot { node: node.clone() }, || self.up(node))
+                self.once(Action::Snapshot { node: node.clone() }, || self.serving(node))
             }
             Step::Configure { node, config } => self.in_force(node, *config),
             Step::Stage { node, config } => self.saved(node, *config),
