@@ -20,7 +20,7 @@ pub enum Obstacle {
     #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
     Clock { node: NodeName },
     #[error("etcd on {node} to be healthy")]
-    Unhealthy { node: NodeName, note: String, silent: Vec<NodeName> },
+    Unhealthy { node: NodeName, note: String, silent: Vec<NodeName>, parked: Vec<NodeName> },
     #[error("{node} to catch up with etcd's log")]
     Behind { node: NodeName },
     #[error("etcd to list {node} at {} instead of {}", list(.wanted), list(.listed))]
@@ -91,6 +91,12 @@ impl job::Obstacle for Obstacle {
                     list(silent)
                 )
             }
+            Self::Unhealthy { node, parked, .. } if !parked.is_empty() => format!(
+                "Read `talosctl logs etcd` on {node}, and run `reip resume` if it recovers. If it lacks the vote of \
+                 {}, where etcd is kept off since its data may be unsound, run `reip rescue --rebuild`, which goes \
+                 on with the remaining data; or go back to the snapshot with `reip restore`.",
+                list(parked)
+            ),
             Self::Unhealthy { node, note, .. } => format!(
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
                  reach each other on port 2380, then run `reip resume`."

@@ -21,6 +21,7 @@ impl Situation<'_> {
         }
         match self.member(node)? {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
+            Some(_) if self.is_held_back(node, live) => self.released(node, live),
             Some(voter) => self.left(node, live, voter),
             None if live.etcd.has_data => self.cleared(node),
             // It is about to join. Letting it finish and leave again is cleaner than cutting in.
@@ -71,6 +72,18 @@ impl Situation<'_> {
     /// Only a reboot stops a node that is asking to join.
     fn called_off(&self, node: &NodeName) -> Goal {
         self.stays_out(node)?;
+        act(Action::Reboot { node: node.clone() })
+    }
+
+    /// It has data, but its etcd does not start.
+    pub(super) fn is_held_back(&self, node: &NodeName, live: &Live) -> bool {
+        live.etcd.has_data && self.machine(node).is_ok_and(|own| own.is(live.running, PARKED))
+    }
+
+    /// A voter that got in just as it was called off must run again before it can leave.
+    fn released(&self, node: &NodeName, live: &Live) -> Goal {
+        let has_moved = self.machine(node)?.is(live.running, &[Edition::MovedParked]);
+        self.saved(node, if has_moved { Edition::Moved } else { Edition::Demoted })?;
         act(Action::Reboot { node: node.clone() })
     }
 

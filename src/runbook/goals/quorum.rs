@@ -17,16 +17,18 @@ impl<'a> Situation<'a> {
 
     /// If it lasts, the cause may be another member, without which there is no quorum.
     pub(super) fn unhealthy<T>(&self, node: &NodeName) -> Goal<T> {
-        let mut silent = Vec::new();
+        let (mut silent, mut parked) = (Vec::new(), Vec::new());
         for (other, _) in self.book.control_planes().filter(|_| self.memory.waited >= GRACE) {
             match self.sight(other)? {
-                Sight::Up(_) => {}
+                Sight::Up(live) => {
+                    parked.extend(self.is_held_back(other, live).then(|| other.clone()))
+                }
                 Sight::Stranger(_) if !self.is_fenced(other) => drop(self.up(other)?),
                 Sight::Stranger(_) | Sight::Silent(_) => silent.push(other.clone()),
             }
         }
         let note = self.up(node)?.etcd.note.clone();
-        wait(Obstacle::Unhealthy { node: node.clone(), note, silent })
+        wait(Obstacle::Unhealthy { node: node.clone(), note, silent, parked })
     }
 
     /// Talos has noticed too. Only then does it start the API server and stand for the VIP.
