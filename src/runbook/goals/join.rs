@@ -49,7 +49,8 @@ impl Situation<'_> {
         if etcd.status.is_some() && self.is_overdue() {
             return self.promote(learner);
         }
-        let is_down = matches!(etcd.service, Service::Waiting | Service::Ended);
+        // Without data it has never started, and its own entry keeps it from asking again.
+        let is_down = !etcd.has_data || matches!(etcd.service, Service::Waiting | Service::Ended);
         if is_down && self.memory.waited >= GRACE {
             return self.remove(learner);
         }
