@@ -12,6 +12,7 @@ impl Situation<'_> {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
             Some(voter) if !live.etcd.has_data => self.remove(voter),
             Some(_) if has_moved => {
+                self.saved(node, Edition::Moved)?;
                 self.caught_up(node)?;
                 self.registered(node)
             }
@@ -52,6 +53,8 @@ impl Situation<'_> {
         // Without data it has never started, and its own entry keeps it from asking again.
         let is_down = !etcd.has_data || matches!(etcd.service, Service::Waiting | Service::Ended);
         if is_down && self.memory.waited >= GRACE {
+            // A start that fails for want of the entry leaves half a directory.
+            self.stays_out(node)?;
             return self.remove(learner);
         }
         wait(Obstacle::Learner { member: learner.id })

@@ -60,7 +60,7 @@ impl Situation<'_> {
     }
 
     /// Its next boot is parked, on whichever network it is now.
-    fn stays_out(&self, node: &NodeName) -> Goal {
+    pub(super) fn stays_out(&self, node: &NodeName) -> Goal {
         let (machine, live) = (self.machine(node)?, self.up(node)?);
         if machine.is(live.running, PARKED) && machine.is(live.next_boot(), PARKED) {
             return Ok(());
