@@ -1,0 +1,152 @@
+//! An operator who does what reip's messages say, and knows which machines are dead.
+
+use reip::job::Obstacle as _;
+use reip::plan::Finding;
+use reip::runbook::{Action, Obstacle, Task};
+
+use super::{Label, Move, State, System};
+use crate::harm::Harm;
+use crate::tool::{Consent, Planned, Recovery, Reip, Stop};
+use crate::world::{Addresses, Disk, Power, World, index_of};
+
+/// A move and the recoveries that take over from it. Needing more counts as a dead end.
+const RUNS: usize = 4;
+
+impl System {
+    /// Tries each command that the advice quotes.
+    pub(super) fn follow_advice(&mut self, state: State, stop: Stop, moves: &mut Vec<Move>) {
+        let advice = stop.obstacle().map_or_else(|| after_failure(stop.action()), Obstacle::advice);
+        for command in advice.split('`').filter_map(|quoted| quoted.strip_prefix("reip ")) {
+            let Some(consent) = consent(state, command) else { continue };
+            let recovery = match command.split(' ').next() {
+                Some("resume") => {
+                    let world = state.world.with(|world| {
+                        stop.obstacle().into_iter().for_each(|obstacle| mend(world, obstacle));
+                        fence(world, consent);
+                    });
+                    let world = self.worlds.intern(world);
+                    let reip = self.reips.intern(state.reip.resumed(consent));
+                    let to = State { world, reip, ..state };
+                    moves.push(Move { label: Label::Resume(consent), to });
+                    continue;
+                }
+                Some("restore") => Recovery::Restore,
+                // Leaving it out where the advice offers more only makes the check stricter.
+                Some("rollback") if !advice.contains("reip resume") => Recovery::Rollback,
+                _ => continue,
+            };
+            if let Some(to) = self.recover(state, recovery, consent) {
+                moves.push(Move { label: Label::Advised(recovery, to.reip.consent), to });
+            }
+        }
+    }
+
+    /// Kills the move, or lets it finish, and runs `reip rollback`.
+    pub(super) fn change_of_mind(&mut self, state: State, moves: &mut Vec<Move>) {
+        if state.reip.book.earlier.is_some() || state.reip.sending.is_some() {
+            return;
+        }
+        let world = state.world;
+        let is_at_rest = self.prospects(world).is_quiet
+            && world.nodes().all(|node| !world.reached(node).is_empty());
+        let to = self.recover(state, Recovery::Rollback, state.reip.consent);
+        let to = to.or_else(|| is_at_rest.then(|| self.harmed(state, Harm::NoWayBack)));
+        moves.extend(to.map(|to| Move { label: Label::ChangeOfMind, to }));
+    }
+
+    /// After a refusal, adds the flags that it asks for, or brings back the nodes that it misses.
+    fn recover(&mut self, state: State, recovery: Recovery, consent: Consent) -> Option<State> {
+        let State { world, reip, .. } = state;
+        let is_restore = recovery == Recovery::Restore;
+        // Where the run took no snapshot, the operator passes a copy of some node's data.
+        let has_data = |node: usize| {
+            world.machines[node].disk != Disk::Empty && !world.reached(node).is_empty()
+        };
+        let has_snapshot = reip.has_snapshot || (is_restore && world.nodes().any(has_data));
+        if reip.book.history().len() >= RUNS || (is_restore && !has_snapshot) {
+            return None;
+        }
+        let book = match self.planner.recover(recovery, reip.book, consent, &world, &self.scenario)
+        {
+            Planned::Book(book) => book,
+            Planned::Refused(findings) => {
+                let more = findings.iter().try_fold(consent, |consent, finding| match finding {
+                    Finding::NeedsWipe { .. } => Some(Consent { wipe: true, ..consent }),
+                    Finding::Unfenced { node, .. } => fencing(&world, consent, index_of(node)),
+                    _ => None,
+                });
+                if more.is_none() {
+                    let world =
+                        world.with(|world| world.nodes().for_each(|node| bring_back(world, node)));
+                    let world = self.worlds.intern(world);
+                    return (world != state.world).then_some(State { world, ..state });
+                }
+                return self.recover(state, recovery, more.filter(|more| *more != consent)?);
+            }
+        };
+        let world = self.worlds.intern(world.with(|world| {
+            world.is_given_up |= is_restore;
+            fence(world, consent);
+        }));
+        let reip = self.reips.intern(Reip::new(book, consent, has_snapshot));
+        let state = State { world, reip, ..state };
+        Some(if reip.is_finished() { self.judge_end(state) } else { state })
+    }
+}
+
+/// The commands that the driver advises.
+fn after_failure(action: &Action) -> String {
+    match action {
+        Action::Promote { .. } => "`reip resume` or `reip resume --allow-wipe`".into(),
+        _ => "`reip resume`".into(),
+    }
+}
+
+/// `None` if the command would fence a machine that is alive.
+fn consent(state: State, command: &str) -> Option<Consent> {
+    let wipe = state.reip.consent.wipe || command.contains("--allow-wipe");
+    let mut fenced = command.split("--fenced ").skip(1).filter_map(|rest| rest.split(' ').next());
+    fenced.try_fold(Consent { wipe, ..state.reip.consent }, |consent, node| {
+        fencing(&state.world, consent, index_of(&node.into()))
+    })
+}
+
+fn fencing(world: &World, consent: Consent, node: usize) -> Option<Consent> {
+    let fenced = consent.fenced | 1 << node;
+    world.machines[node].is_dead().then_some(Consent { fenced, ..consent })
+}
+
+fn fence(world: &mut World, consent: Consent) {
+    for node in world.nodes().filter(|node| consent.fenced >> node & 1 == 1) {
+        world.machines[node].power = Power::Dead { is_fenced: true };
+    }
+}
+
+/// What the advice asks for besides a command.
+fn mend(world: &mut World, obstacle: &Obstacle) {
+    match obstacle {
+        Obstacle::Stranger { .. } => world.stranger = Addresses::NONE,
+        Obstacle::Silent { node, .. } => bring_back(world, index_of(node)),
+        Obstacle::Unhealthy { silent, .. } => {
+            silent.iter().for_each(|node| bring_back(world, index_of(node)));
+        }
+        Obstacle::Tasks(tasks) => {
+            for task in tasks {
+                if let Task::Carry { machines } = task {
+                    world.carry(Addresses::of(machines.iter().map(|(_, to)| *to)));
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Switches a node on, or gives reip's computer a route to it, or frees its address.
+fn bring_back(world: &mut World, node: usize) {
+    let machine = &mut world.machines[node];
+    match machine.power {
+        Power::Off => machine.power = Power::Booting,
+        Power::Up if !machine.addresses().meets(world.in_reach) => world.in_reach = Addresses::ALL,
+        _ => world.stranger = world.stranger - machine.addresses(),
+    }
+}

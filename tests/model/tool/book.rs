@@ -1,0 +1,102 @@
+//! A runbook from the planner, and what its actions mean to the model.
+
+use std::collections::BTreeMap;
+
+use reip::cluster::NodeName;
+use reip::plan::Work;
+use reip::runbook::{Action, Edition, Runbook};
+
+use crate::intern::Ref;
+use crate::scenario::Scenario;
+use crate::world::{Addresses, Call, Config, World, index_of, member_index, name_of};
+
+pub struct Book {
+    pub runbook: Runbook,
+    pub configs: BTreeMap<(NodeName, Edition), Ref<Config>>,
+    /// The run that this one took over from.
+    pub earlier: Option<Ref<Book>>,
+    /// For each node, all the addresses at which it is dialled, and the last of them.
+    pub dialled: Vec<(Addresses, Addresses)>,
+    pub at_once: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    Call(usize, Call),
+    Verify,
+    /// It touches only reip's own computer.
+    Local,
+}
+
+impl Book {
+    pub fn new(work: Work, earlier: Option<Ref<Self>>, scenario: &Scenario) -> Self {
+        let dialled = |node| {
+            let machine = work.runbook.machines.get(&name_of(node));
+            machine.map_or_else(Default::default, |machine| {
+                (Addresses::of(machine.addresses()), Addresses::of([machine.to]))
+            })
+        };
+        let dialled = (0..scenario.members).map(dialled).collect();
+        let configs = work.configs.into_iter().map(|(key, config)| (key, Config::of(&config)));
+        Self {
+            configs: configs.collect(),
+            runbook: work.runbook,
+            earlier,
+            dialled,
+            at_once: scenario.at_once,
+        }
+    }
+
+    /// Oldest first, and ending with this one.
+    pub fn history(&self) -> Vec<&Self> {
+        let mut history = self.earlier.as_deref().map(Self::history).unwrap_or_default();
+        history.push(self);
+        history
+    }
+
+    pub fn order(&self, action: &Action) -> Order {
+        let of = |node: &NodeName, edition: &Edition| self.configs[&(node.clone(), *edition)];
+        let (node, call) = match action {
+            Action::Snapshot { node } => (node, Call::Snapshot),
+            Action::Apply { node, config } => (node, Call::Apply(of(node, config))),
+            Action::Stage { node, config } => (node, Call::Stage(of(node, config))),
+            Action::Try { node, config } => (node, Call::Try(of(node, config))),
+            Action::Confirm { node, config, via } => {
+                (node, Call::Confirm(of(node, config), Addresses::of([*via])))
+            }
+            Action::CheckTime { node, .. } | Action::RestartKubelet { node } => (node, Call::Ping),
+            Action::Forfeit { node } => (node, Call::Forfeit),
+            Action::Leave { node } => (node, Call::Leave),
+            Action::Remove { member, through } => (through, Call::Remove(member_index(*member))),
+            Action::Promote { member, through } => (through, Call::Promote(member_index(*member))),
+            Action::Reboot { node } => (node, Call::Reboot),
+            Action::ShutDown { node } => (node, Call::ShutDown),
+            Action::Wipe { node } => (node, Call::Wipe),
+            Action::Reach { from, node, at } => {
+                (from, Call::Reach(index_of(node), Addresses::of([*at])))
+            }
+            Action::Upload { node } => (node, Call::Upload),
+            Action::Bootstrap { node } => (node, Call::Bootstrap),
+            Action::Verify => return Order::Verify,
+            Action::UpdateTalosconfig => return Order::Local,
+            other => panic!("the model does not know {other:?}"),
+        };
+        Order::Call(index_of(node), call)
+    }
+
+    /// The claims about members and configs that the real verification checks.
+    pub fn verifies(&self, world: &World, fenced: u8) -> bool {
+        world.nodes().all(|node| {
+            let (machine, name) = (&world.machines[node], name_of(node));
+            if fenced >> node & 1 == 1 {
+                return machine.member.is_none();
+            }
+            let peers = Addresses::of(self.runbook.machines[&name].peers.iter().copied());
+            let last = self.configs[&(name, Edition::Final)];
+            world.serves(node)
+                && world.reached(node).meets(self.dialled[node].0)
+                && machine.member.is_some_and(|own| own.peers == peers && own.clients == peers)
+                && (machine.running, machine.saved) == (last, last)
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! Puts questions to the real step logic, each only once.
+
+use std::fmt;
+use std::time::Duration;
+
+use reip::cluster;
+use reip::job::{Attempt, Memory};
+use reip::runbook::{Action, Decision, Obstacle, Situation};
+
+use super::{Book, Consent, Order, Reip};
+use crate::intern::{Map, Ref};
+use crate::scenario::Verdict;
+use crate::world::{Addresses, Showing, index_of, name_of};
+
+/// Longer than any period of grace.
+const LONG: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Sight {
+    Up(Ref<Showing>),
+    Silent,
+    Stranger(Addresses),
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub order: Option<Order>,
+    /// It calls a node that this look did not see.
+    pub is_blind: bool,
+}
+
+/// A look that has got as far as `view`.
+pub struct Glance {
+    question: Question,
+    view: Vec<(usize, Sight)>,
+    pub next: Next,
+}
+
+#[derive(Clone, Copy)]
+pub enum Next {
+    Look(usize),
+    Judged(Ref<Judgement>),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Question {
+    book: Ref<Book>,
+    phase: usize,
+    step: usize,
+    consent: Consent,
+    memory: Memory<Ref<Judgement>>,
+}
+
+pub struct Looks {
+    spoil: fn(Verdict) -> Verdict,
+    by_track: Map<(Ref<Reip>, usize), Ref<Glance>>,
+    by_question: Map<Question, Ref<Glance>>,
+    further: Map<(Ref<Glance>, Sight), Ref<Glance>>,
+    judgements: Map<(Option<Order>, bool), Vec<Ref<Judgement>>>,
+}
+
+impl Looks {
+    pub fn new(spoil: fn(Verdict) -> Verdict) -> Self {
+        let (by_track, by_question, further, judgements) = Default::default();
+        Self { spoil, by_track, by_question, further, judgements }
+    }
+
+    pub fn begin(&mut self, reip: Ref<Reip>, index: usize) -> Ref<Glance> {
+        if let Some(glance) = self.by_track.get(&(reip, index)) {
+            return *glance;
+        }
+        let track = &reip.tracks[index];
+        let waited = track.overdue.map_or(Duration::ZERO, |_| LONG);
+        let question = Question {
+            book: reip.book,
+            phase: reip.phase,
+            step: track.step,
+            consent: reip.consent,
+            memory: Memory { waited, ..track.memory.clone() },
+        };
+        let known = self.by_question.get(&question).copied();
+        let glance = known.unwrap_or_else(|| self.ask(question.clone(), Vec::new()));
+        self.by_question.insert(question, glance);
+        self.by_track.insert((reip, index), glance);
+        glance
+    }
+
+    pub fn show(&mut self, glance: Ref<Glance>, node: usize, sight: Sight) -> Ref<Glance> {
+        if let Some(further) = self.further.get(&(glance, sight)) {
+            return *further;
+        }
+        let view = glance.view.iter().copied().chain([(node, sight)]).collect();
+        let further = self.ask(glance.question.clone(), view);
+        self.further.insert((glance, sight), further);
+        further
+    }
+
+    fn ask(&mut self, question: Question, view: Vec<(usize, Sight)>) -> Ref<Glance> {
+        let next = match question.decide(&view) {
+            Decision::Look(node) => Next::Look(index_of(&node)),
+            Decision::Verdict(verdict) => {
+                Next::Judged(self.judge(&question.book, &view, (self.spoil)(verdict)))
+            }
+        };
+        Ref::new(Glance { question, view, next })
+    }
+
+    fn judge(&mut self, book: &Book, view: &[(usize, Sight)], verdict: Verdict) -> Ref<Judgement> {
+        let order =
+            if let Verdict::Act(action) = &verdict { Some(book.order(action)) } else { None };
+        let is_seen =
+            |node| view.iter().any(|(seen, sight)| *seen == node && matches!(sight, Sight::Up(_)));
+        let is_blind = matches!(order, Some(Order::Call(node, _)) if !is_seen(node));
+        let alike = self.judgements.entry((order, is_blind)).or_default();
+        alike
+            .iter()
+            .copied()
+            .find(|known| known.verdict == verdict)
+            .unwrap_or_else(|| *alike.push_mut(Ref::new(Judgement { verdict, order, is_blind })))
+    }
+}
+
+impl Question {
+    fn decide(&self, view: &[(usize, Sight)]) -> Decision {
+        let real = |attempts: &[Attempt<Ref<Judgement>>]| {
+            let real = attempts.iter().map(|attempt| Attempt {
+                action: attempt.action.action().clone(),
+                acknowledged: attempt.acknowledged,
+            });
+            real.collect()
+        };
+        let Memory { earlier, recent, handed_over, waited } = &self.memory;
+        let (earlier, recent) = (real(earlier), real(recent));
+        let situation = Situation {
+            book: &self.book.runbook,
+            consent: &self.consent.real(),
+            memory: &Memory { earlier, recent, handed_over: *handed_over, waited: *waited },
+            view: &view.iter().map(|(node, sight)| (name_of(*node), sight.real())).collect(),
+        };
+        situation.decide(&self.book.runbook.phases[self.phase].steps[self.step])
+    }
+}
+
+impl Sight {
+    fn real(self) -> cluster::Sight {
+        match self {
+            Self::Up(showing) => cluster::Sight::Up(showing.live().into()),
+            Self::Silent => cluster::Sight::Silent("no answer".into()),
+            Self::Stranger(address) => {
+                cluster::Sight::Stranger(address.list().pop_first().unwrap())
+            }
+        }
+    }
+}
+
+impl Judgement {
+    pub fn action(&self) -> &Action {
+        let Verdict::Act(action) = &self.verdict else { panic!("{self:?} is no action") };
+        action
+    }
+
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        match &self.verdict {
+            Verdict::Wait(obstacle) | Verdict::Ask(obstacle) | Verdict::Blocked(obstacle) => {
+                Some(obstacle)
+            }
+            Verdict::Done | Verdict::Act(_) => None,
+        }
+    }
+}
+
+impl fmt::Debug for Judgement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.verdict {
+            Verdict::Done => f.write_str("done"),
+            Verdict::Act(action) => write!(f, "act: {action}"),
+            Verdict::Wait(obstacle) => write!(f, "wait for {obstacle}"),
+            Verdict::Ask(obstacle) | Verdict::Blocked(obstacle) => write!(f, "stop: {obstacle}"),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Hands the real planner an inventory of the model, as the commands do with a cluster.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use reip::cluster::{Address, Cluster, Endpoints, Inventory, Node, Origin, Sourced, Version};
+use reip::plan::recovery::{Destination, restore, rollback};
+use reip::plan::{Finding, Options, Plan, Request, Severity, Work, plan};
+use reip::runbook::{Edition, Purpose, Runbook};
+
+use super::{Book, Consent};
+use crate::intern::{Map, Ref};
+use crate::scenario::Scenario;
+use crate::world::{Addresses, Showing, World, name_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Recovery {
+    Rollback,
+    Restore,
+}
+
+#[derive(Clone)]
+pub enum Planned {
+    Book(Ref<Book>),
+    Refused(Vec<Finding>),
+}
+
+/// All that an inventory depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Survey {
+    in_reach: Addresses,
+    awaits_carry: bool,
+    nodes: Vec<Option<(Showing, Addresses, Addresses)>>,
+}
+
+#[derive(Default)]
+pub struct Planner {
+    plans: Map<(Recovery, Ref<Book>, Consent, Survey), Planned>,
+    books: Vec<Ref<Book>>,
+}
+
+impl Planner {
+    pub fn plans(&self) -> usize {
+        self.plans.len() + 1
+    }
+
+    pub fn first(scenario: &Scenario, world: &World) -> Ref<Book> {
+        let (inventory, mapping) = (&Survey::of(world).inventory(), &scenario.mapping());
+        let patches = &BTreeMap::new();
+        let plan = plan(Request { inventory, mapping, patches, options: scenario.options });
+        assert_eq!(blockers(&plan), []);
+        let mut work = plan.work.unwrap();
+        (scenario.spoil_plan)(&mut work);
+        Ref::new(Book::new(work, None, scenario))
+    }
+
+    pub fn recover(
+        &mut self,
+        recovery: Recovery,
+        current: Ref<Book>,
+        consent: Consent,
+        world: &World,
+        scenario: &Scenario,
+    ) -> Planned {
+        let key = (recovery, current, consent, Survey::of(world));
+        if let Some(known) = self.plans.get(&key) {
+            return known.clone();
+        }
+        let planned = match work(recovery, &current, consent, &key.3) {
+            Ok(work) => Planned::Book(self.shelve(work, current, scenario)),
+            Err(findings) => Planned::Refused(findings),
+        };
+        self.plans.insert(key, planned.clone());
+        planned
+    }
+
+    fn shelve(&mut self, work: Work, earlier: Ref<Book>, scenario: &Scenario) -> Ref<Book> {
+        let mut books = self.books.iter().copied();
+        let same = books.find(|book| book.earlier == Some(earlier) && book.runbook == work.runbook);
+        same.unwrap_or_else(|| {
+            *self.books.push_mut(Ref::new(Book::new(work, Some(earlier), scenario)))
+        })
+    }
+}
+
+fn work(
+    recovery: Recovery,
+    current: &Book,
+    consent: Consent,
+    survey: &Survey,
+) -> Result<Work, Vec<Finding>> {
+    let (inventory, consent, history) = (survey.inventory(), consent.real(), current.history());
+    let moved = history[0];
+    let plan = match recovery {
+        Recovery::Rollback => {
+            let origin = destination(moved, Edition::Original, &history);
+            let options = Options {
+                carry: survey.in_reach == Addresses::NEW,
+                spare: origin.spare(),
+                ..Options::default()
+            };
+            rollback(&inventory, &origin, &consent, options)
+        }
+        Recovery::Restore => {
+            let end = if survey.awaits_carry && current.earlier.is_none() {
+                Edition::Original
+            } else {
+                Edition::Final
+            };
+            let destination = destination(current, end, &history);
+            restore(&inventory, Some(&destination), &BTreeMap::new(), &consent)
+        }
+    };
+    let idle = || Work {
+        runbook: Runbook {
+            purpose: Purpose::Rollback,
+            phases: Vec::new(),
+            ..moved.runbook.clone()
+        },
+        configs: BTreeMap::new(),
+    };
+    if plan.blockers() == 0 { Ok(plan.work.unwrap_or_else(idle)) } else { Err(blockers(&plan)) }
+}
+
+fn blockers(plan: &Plan<'_>) -> Vec<Finding> {
+    let findings = plan.findings.iter().cloned();
+    findings.filter(|finding| finding.severity() == Severity::Blocker).collect()
+}
+
+fn destination<'a>(book: &'a Book, end: Edition, history: &[&'a Book]) -> Destination<'a> {
+    let configs = book.configs.iter().filter(|((_, edition), _)| *edition == end);
+    Destination {
+        book: &book.runbook,
+        end,
+        configs: configs.map(|((node, _), config)| (node.clone(), config.source.clone())).collect(),
+        history: history.iter().map(|book| &book.runbook).collect(),
+    }
+}
+
+impl Survey {
+    fn of(world: &World) -> Self {
+        let node = |node| {
+            let reached = world.reached(node);
+            (!reached.is_empty()).then(|| (world.showing(node), reached, world.machines[node].spec))
+        };
+        Self {
+            in_reach: world.in_reach,
+            awaits_carry: world.awaits_carry,
+            nodes: world.nodes().map(node).collect(),
+        }
+    }
+
+    fn inventory(&self) -> Inventory {
+        let present = self.nodes.iter().enumerate().filter_map(|(index, seen)| {
+            seen.as_ref().map(|(showing, reached, spec)| node(index, showing, *reached, *spec))
+        });
+        let source = |to: std::net::IpAddr| {
+            let subnet = Addresses::of([to]).subnets();
+            (to, subnet.list().pop_last().unwrap())
+        };
+        Inventory {
+            cluster: Cluster { id: "model".into(), name: "model".into() },
+            nodes: present.collect(),
+            missing: Vec::new(),
+            alarms: Vec::new(),
+            discovery: false,
+            occupied: Default::default(),
+            operator: self.in_reach.list().into_iter().map(source).collect(),
+            etcd_id: None,
+            free_bytes: None,
+        }
+    }
+}
+
+fn node(index: usize, showing: &Showing, reached: Addresses, spec: Addresses) -> Node {
+    let (name, config) = (name_of(index), showing.running);
+    let address = |own| Address {
+        net: IpNet::new(own, 24).unwrap(),
+        link: "eth0".into(),
+        origin: Origin::Config,
+    };
+    Node {
+        id: name.as_str().into(),
+        hostname: Sourced { value: name.to_string(), origin: Origin::Config },
+        name,
+        version: Version::v1(12),
+        address: reached.list().pop_first().unwrap(),
+        is_forwarded: false,
+        config: config.source.clone(),
+        live: showing.live(),
+        may_be_trying: false,
+        addresses: config.addresses.list().into_iter().map(address).collect(),
+        other_routes: Vec::new(),
+        resolvers: Sourced::default(),
+        time_servers: Sourced::default(),
+        leases: Vec::new(),
+        peers: spec.list(),
+        kubelet: config.addresses.list().into_iter().take(1).collect(),
+        endpoints: Endpoints { configured: config.endpoint.list(), ..Endpoints::default() },
+    }
+}

@@ -1,0 +1,96 @@
+//! What Talos and etcd do when they are called.
+
+use super::{Addresses, Config, Disk, Etcd, Power, World};
+use crate::harm::Founding;
+use crate::intern::Ref;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call {
+    /// Any call that needs only the node to be up.
+    Ping,
+    Snapshot,
+    Apply(Ref<Config>),
+    Stage(Ref<Config>),
+    Try(Ref<Config>),
+    Confirm(Ref<Config>, Addresses),
+    Forfeit,
+    Leave,
+    /// A Leave that is cancelled between the removal and the deletion.
+    HalfLeave,
+    Remove(usize),
+    Promote(usize),
+    Reboot,
+    ShutDown,
+    Wipe,
+    Reach(usize, Addresses),
+    Upload,
+    Bootstrap,
+}
+
+impl World {
+    pub fn accepts(&self, node: usize, call: Call) -> bool {
+        let machine = &self.machines[node];
+        if machine.power != Power::Up {
+            return false;
+        }
+        match call {
+            Call::Snapshot => self.process(node).is_some_and(|process| process.had_quorum),
+            Call::Apply(config) | Call::Try(config) => config.is_init == machine.running.is_init,
+            Call::Confirm(config, via) => {
+                machine.running == config && self.reached(node).meets(via)
+            }
+            Call::Forfeit => self.finds_etcd(node),
+            Call::Leave | Call::HalfLeave => {
+                self.serves(node) && self.finds_etcd(node) && self.may_remove(node)
+            }
+            Call::Remove(member) => self.finds_etcd(node) && self.may_remove(member),
+            Call::Promote(member) => {
+                self.is_etcd_port_open
+                    && self.serves(node)
+                    && self.follows(member)
+                    && !self.machines[member].is_voter()
+            }
+            Call::Reach(other, at) => {
+                (self.horizon(node) & self.machines[other].addresses()).meets(at)
+            }
+            Call::Bootstrap => machine.disk == Disk::Empty && !machine.spec.is_empty(),
+            Call::Ping | Call::Stage(_) | Call::Upload => true,
+            Call::Reboot | Call::ShutDown | Call::Wipe => true,
+        }
+    }
+
+    pub fn obey(&mut self, node: usize, call: Call) {
+        let machine = &mut self.machines[node];
+        match call {
+            Call::Ping | Call::Snapshot | Call::Reach(..) => {}
+            Call::Apply(config) | Call::Confirm(config, _) => {
+                machine.running = config;
+                self.obey(node, Call::Stage(config));
+            }
+            // This cancels a pending try, and leaves the tried config running.
+            Call::Stage(config) => {
+                (machine.saved, machine.shows_saved, machine.reverts_to) = (config, true, None);
+            }
+            Call::Try(config) => {
+                machine.reverts_to = Some(std::mem::replace(&mut machine.running, config));
+            }
+            Call::Forfeit if self.leader == Some(node) => {
+                let heir = self.nodes().find(|other| *other != node && self.can_lead(*other));
+                self.leader = heir.or(self.leader);
+            }
+            Call::Forfeit => {}
+            Call::Leave => {
+                self.expel(node);
+                (self.machines[node].disk, self.machines[node].etcd) = (Disk::Empty, Etcd::Ended);
+            }
+            Call::HalfLeave => self.expel(node),
+            Call::Remove(member) => self.expel(member),
+            Call::Promote(member) => self.promote(member),
+            Call::Reboot => machine.stop(Power::Booting),
+            Call::ShutDown => (machine.power, machine.etcd) = (Power::ShuttingDown, Etcd::Ended),
+            Call::Wipe => (machine.power, machine.etcd) = (Power::Resetting, Etcd::Ended),
+            Call::Upload => machine.has_upload = true,
+            Call::Bootstrap => self.found(node, Founding::Bootstrap),
+        }
+    }
+}

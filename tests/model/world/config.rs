@@ -1,0 +1,67 @@
+//! What Talos makes of a machine config. The model never learns which edition a config is.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{LazyLock, Mutex};
+
+use reip::cluster::Digest;
+use reip::config::{Filter, MachineConfig, MachineType};
+
+use super::Addresses;
+use crate::intern::Ref;
+
+pub struct Config {
+    pub source: MachineConfig,
+    pub digest: Digest,
+    pub is_init: bool,
+    pub forces_new_cluster: bool,
+    pub addresses: Addresses,
+    pub vips: Addresses,
+    pub advertised: Addresses,
+    pub listens: Addresses,
+    pub endpoint: Addresses,
+}
+
+impl Config {
+    pub fn of(source: &MachineConfig) -> Ref<Self> {
+        static KNOWN: Mutex<BTreeMap<Digest, Ref<Config>>> = Mutex::new(BTreeMap::new());
+        let digest = Digest::of(source.text());
+        *KNOWN.lock().unwrap().entry(digest).or_insert_with(|| Ref::new(Self::read(source, digest)))
+    }
+
+    /// For a machine that will never boot again, so that it does not matter what it had.
+    pub fn blank() -> Ref<Self> {
+        static BLANK: LazyLock<Ref<Config>> =
+            LazyLock::new(|| Config::of(&MachineConfig::parse("machine: {}\n").unwrap()));
+        *BLANK
+    }
+
+    fn read(source: &MachineConfig, digest: Digest) -> Self {
+        let settings = source.settings();
+        let links = || settings.links.iter();
+        let addresses = Addresses::of(links().flat_map(|link| &link.addresses).map(|a| a.addr()));
+        let sorted = Vec::from_iter(addresses.list());
+        let chosen =
+            |filter: &Filter| (!filter.is_empty()).then(|| Addresses::of(filter.select(&sorted)));
+        let advertised = chosen(&settings.etcd_advertised);
+        Self {
+            source: source.clone(),
+            digest,
+            is_init: settings.machine_type == Some(MachineType::Init),
+            forces_new_cluster: settings.etcd_flags.contains("force-new-cluster"),
+            addresses,
+            vips: Addresses::of(links().flat_map(|link| link.vips.iter().copied())),
+            advertised: advertised.unwrap_or(Addresses::of(sorted.first().copied())),
+            listens: chosen(&settings.etcd_listen).or(advertised).unwrap_or(Addresses::ALL),
+            endpoint: Addresses::of(
+                settings.endpoint.iter().filter_map(|url| url.host().address()),
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} at {:?} advertising {:?}", self.digest, self.addresses, self.advertised)
+    }
+}

@@ -1,0 +1,224 @@
+//! Talos and etcd, as far as a move can tell. Nothing here knows of steps or plans.
+
+mod calls;
+mod config;
+mod etcd;
+mod events;
+mod network;
+mod showing;
+
+pub use calls::Call;
+pub use config::Config;
+pub use events::Event;
+pub use network::Addresses;
+pub use showing::{Showing, index_of, member_index, name_of};
+
+use crate::harm::Harm;
+use crate::intern::Ref;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub machines: Vec<Machine>,
+    /// `None` without quorum.
+    pub leader: Option<usize>,
+    pub is_routed: bool,
+    /// The addresses to which reip's computer has a route.
+    pub in_reach: Addresses,
+    /// The machines are yet to be carried to the new network.
+    pub awaits_carry: bool,
+    pub is_etcd_port_open: bool,
+    /// Where a foreign machine answers. It wins against a node that has the same address.
+    pub stranger: Addresses,
+    /// The operator has agreed to a restore, and so to the loss of the latest writes.
+    pub is_given_up: bool,
+    pub harm: Option<Harm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    pub power: Power,
+    pub running: Ref<Config>,
+    pub saved: Ref<Config>,
+    /// Talos shows the saved config only once one was saved during this boot.
+    pub shows_saved: bool,
+    /// What a pending try will put back.
+    pub reverts_to: Option<Ref<Config>>,
+    /// What etcd is to advertise. It outlasts a config that matches no address, but not a boot.
+    pub spec: Addresses,
+    pub disk: Disk,
+    pub has_upload: bool,
+    pub etcd: Etcd,
+    /// Its entry in etcd's member list.
+    pub member: Option<Member>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Power {
+    Up,
+    ShuttingDown,
+    Resetting,
+    /// It will be up in a while.
+    Booting,
+    /// It may come back at once, as from an unplanned reboot, or after reip has given up on it.
+    Cut,
+    /// Until somebody presses the button.
+    Off,
+    Dead {
+        is_fenced: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Disk {
+    Empty,
+    /// A database without a log, left by a join that failed.
+    Half {
+        by_bad_luck: bool,
+    },
+    /// Clients write whenever there is quorum. `missed` counts the acknowledged writes that this
+    /// member lacks, and stops at one.
+    Member {
+        missed: u8,
+    },
+    /// The data of a member that was removed.
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Etcd {
+    /// For a boot, or for an address to advertise.
+    Waiting,
+    Asking,
+    /// Added as a learner. Its flags are fixed, and it is started with them again and again.
+    Admitted {
+        flags_are_stale: bool,
+        /// A node fault came between its admission and its first start.
+        has_bad_luck: bool,
+    },
+    Running(Process),
+    /// It exits at every start.
+    Crashing,
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub listens: Addresses,
+    /// One bit for each machine to which it has a connection.
+    pub links: u8,
+    /// Until then it answers no client.
+    pub had_quorum: bool,
+    pub promotes_itself: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    pub is_learner: bool,
+    pub has_started: bool,
+    pub peers: Addresses,
+    pub clients: Addresses,
+}
+
+impl Machine {
+    /// A voter that has just booted.
+    pub fn voter(config: Ref<Config>) -> Self {
+        let peers = config.advertised;
+        Self {
+            power: Power::Up,
+            running: config,
+            saved: config,
+            shows_saved: false,
+            reverts_to: None,
+            spec: Addresses::NONE,
+            disk: Disk::Member { missed: 0 },
+            has_upload: false,
+            etcd: Etcd::Waiting,
+            member: Some(Member { is_learner: false, has_started: true, peers, clients: peers }),
+        }
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.power, Power::Dead { .. })
+    }
+
+    pub fn is_voter(&self) -> bool {
+        matches!(self.member, Some(Member { is_learner: false, .. }))
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        match self.power {
+            Power::Up | Power::ShuttingDown | Power::Resetting => self.running.addresses,
+            _ => Addresses::NONE,
+        }
+    }
+
+    /// Ends this boot. Only the disk is left.
+    fn stop(&mut self, power: Power) {
+        *self = Self {
+            power,
+            running: self.saved,
+            shows_saved: false,
+            reverts_to: None,
+            spec: Addresses::NONE,
+            etcd: Etcd::Waiting,
+            ..*self
+        };
+    }
+}
+
+impl World {
+    pub fn nodes(&self) -> std::ops::Range<usize> {
+        0..self.machines.len()
+    }
+
+    /// The world after a change, and after all that follows from it at once.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut world = self.clone();
+        change(&mut world);
+        world.settle();
+        world
+    }
+
+    pub fn suffer(&mut self, harm: Harm) {
+        self.harm.get_or_insert(harm);
+    }
+
+    /// The addresses at which reip finds a node.
+    pub fn reached(&self, node: usize) -> Addresses {
+        (self.machines[node].addresses() & self.in_reach) - self.stranger
+    }
+
+    /// The addresses that a node can call.
+    fn horizon(&self, node: usize) -> Addresses {
+        let own = self.machines[node].addresses();
+        (if self.is_routed { Addresses::ALL } else { own.subnets() }) - self.stranger
+    }
+
+    fn settle(&mut self) {
+        let mut held = Addresses::NONE;
+        for node in self.nodes() {
+            let machine = &mut self.machines[node];
+            if machine.power == Power::Up && !machine.running.advertised.is_empty() {
+                machine.spec = machine.running.advertised;
+                if machine.etcd == Etcd::Waiting {
+                    self.start_etcd(node);
+                }
+            }
+            let own = self.machines[node].addresses();
+            if held.meets(own) {
+                self.suffer(Harm::SharedAddress);
+            }
+            held = held | own;
+        }
+        self.connect();
+        self.elect();
+        self.replicate();
+    }
+
+    /// Unplugs every machine, and takes it and reip's computer to the other network.
+    pub fn carry(&mut self, to: Addresses) {
+        (self.in_reach, self.awaits_carry) = (to.subnets(), false);
+        let living = self.machines.iter_mut().filter(|machine| !machine.is_dead());
+        living.for_each(|machine| machine.stop(Power::Cut));
+    }
+}

@@ -1,0 +1,111 @@
+//! What a node shows through the Talos API, and the same in reip's own types.
+
+use reip::cluster::{self, Live, MemberId, NodeName, RaftStatus, Service, Stage};
+
+use super::{Config, Disk, Etcd, Member, Power, World};
+use crate::intern::Ref;
+
+pub fn name_of(node: usize) -> NodeName {
+    format!("cp{}", node + 1).as_str().into()
+}
+
+pub fn index_of(name: &NodeName) -> usize {
+    name.as_str().trim_start_matches("cp").parse::<usize>().unwrap() - 1
+}
+
+/// A node has the same ID each time it joins; a call to an entry that has since gone is void.
+fn member_id(node: usize) -> MemberId {
+    MemberId(node as u64 + 1)
+}
+
+pub fn member_index(id: MemberId) -> usize {
+    id.0 as usize - 1
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Showing {
+    node: usize,
+    is_going_down: bool,
+    pub running: Ref<Config>,
+    saved: Option<Ref<Config>>,
+    service: Service,
+    has_data: bool,
+    status: Option<Status>,
+    members: Option<Vec<Option<Member>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Status {
+    leads: bool,
+    is_learner: bool,
+    is_behind: bool,
+}
+
+impl World {
+    pub fn showing(&self, node: usize) -> Showing {
+        let machine = &self.machines[node];
+        let has_data = machine.disk != Disk::Empty;
+        Showing {
+            node,
+            is_going_down: machine.power != Power::Up,
+            running: machine.running,
+            saved: machine.shows_saved.then_some(machine.saved),
+            service: match machine.etcd {
+                Etcd::Asking => Service::Preparing,
+                Etcd::Admitted { .. } if !has_data => Service::Preparing,
+                Etcd::Waiting | Etcd::Admitted { .. } | Etcd::Crashing => Service::Waiting,
+                Etcd::Running(_) if self.serves(node) => Service::Healthy,
+                Etcd::Running(_) => Service::Running,
+                Etcd::Ended => Service::Ended,
+            },
+            has_data,
+            status: self.process(node).filter(|process| process.had_quorum).map(|_| Status {
+                leads: self.leader == Some(node),
+                is_learner: !machine.is_voter(),
+                is_behind: machine.disk != Disk::Member { missed: 0 },
+            }),
+            members: (self.serves(node))
+                .then(|| self.machines.iter().map(|machine| machine.member).collect()),
+        }
+    }
+}
+
+impl Showing {
+    pub fn live(&self) -> Live {
+        let index = |status: Status| if status.is_behind { 0 } else { 1000 };
+        let status = self.status.map(|status| RaftStatus {
+            member: member_id(self.node),
+            leader: if status.leads { member_id(self.node) } else { MemberId(0) },
+            is_learner: status.is_learner,
+            committed: index(status),
+            applied: index(status),
+            db_bytes: 1 << 20,
+        });
+        let listed = |(node, member): (usize, &Option<Member>)| {
+            member.map(|member| cluster::Member {
+                id: member_id(node),
+                name: member.has_started.then(|| name_of(node)),
+                peers: member.peers.list(),
+                clients: member.clients.list(),
+                is_learner: member.is_learner,
+            })
+        };
+        let members =
+            self.members.as_ref().map(|all| all.iter().enumerate().filter_map(listed).collect());
+        Live {
+            boot: "boot".into(),
+            stage: if self.is_going_down { Stage::GoingDown } else { Stage::Up },
+            running: self.running.digest,
+            saved: self.saved.map(|config| config.digest),
+            addresses: self.running.addresses.list(),
+            time_synced: true,
+            etcd: cluster::Etcd {
+                service: self.service,
+                note: String::new(),
+                has_data: self.has_data,
+                status,
+                members,
+            },
+        }
+    }
+}
