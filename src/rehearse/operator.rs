@@ -66,9 +66,10 @@ impl<'a> Operator<'a> {
         if last.exit == Some(3) && self.do_tasks(&last.reason)? {
             return Ok(Some(vec!["resume".into()]));
         }
-        // Where nothing was made to go wrong, a stop is the result.
-        let strikes = lab::strikes()?;
-        let is_troubled = self.scenario.mishap.is_some() || !strikes.is_empty();
+        // Where nothing is meant to go wrong, a stop is the result.
+        let is_troubled = self.scenario.mishap.is_some()
+            || !self.scenario.faults.is_empty()
+            || !self.script.faults.is_empty();
         if !is_troubled || matches!(self.scenario.expect.outcome, Ending::Refused | Ending::Failed)
         {
             return Ok(None);
@@ -81,7 +82,7 @@ impl<'a> Operator<'a> {
             }
         }
         let knows = Knowledge {
-            dead: &super::dead(&strikes),
+            dead: &super::dead(&lab::strikes()?),
             has_state: lab::desk()?.join("reip-state.json").exists(),
             goes_back: self.script.goes_back,
         };

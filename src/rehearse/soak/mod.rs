@@ -35,10 +35,15 @@ impl Record {
 }
 
 /// Each failed run leaves a folder in `keep`, with its command, logs, state and verdict.
+/// `table.md` there has the results so far.
 pub fn run(seeds: Range<u64>, at_once: usize, keep: &Path) -> Result<Table> {
     let runs = stream::iter(seeds).map(|seed| run_one(seed, keep)).buffer_unordered(at_once);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(runs.try_collect()).map(Table::new)
+    runtime.block_on(runs.try_fold(Table::default(), async |mut table, record| {
+        table.add(record);
+        fs::write(keep.join("table.md"), table.to_string())?;
+        Ok(table)
+    }))
 }
 
 async fn run_one(seed: u64, keep: &Path) -> Result<Record> {

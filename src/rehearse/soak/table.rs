@@ -22,13 +22,13 @@ const COLUMNS: [Column; 7] = [
     ("Loss unknown", |it| it.loss.is_none()),
 ];
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Table(Vec<Record>);
 
 impl Table {
-    pub(super) fn new(mut records: Vec<Record>) -> Self {
-        records.sort_by_key(|record| record.trial.seed);
-        Self(records)
+    pub(super) fn add(&mut self, record: Record) {
+        self.0.push(record);
+        self.0.sort_by_key(|record| record.trial.seed);
     }
 
     pub fn passed(&self) -> bool {

@@ -1,0 +1,90 @@
+//! Each fault bites, and reip finishes by itself or on its own advice. Faults that do not get in
+//! each other's way share a lab.
+
+use crate::rehearse;
+use crate::support::{eventually, in_lab};
+use crate::{Evidence, IMPATIENT, NEW};
+
+#[test]
+fn what_reip_settles_by_looking_again() {
+    let faults = [
+        "etcd-port-closed",
+        "truncated-snapshot",
+        "hang, call: apply, to: cp1, lasts: 2",
+        "leader-change, node: cp2",
+        "leader-change, when: after, call: forfeit, to: cp2",
+        "lost-reply, call: leave, to: cp2",
+        "reboot, when: after, call: leave, to: cp3",
+        "lost-reply, call: reboot, to: cp1",
+    ];
+    let rehearsal = rehearse("three-nodes", &faults, &[])
+        .passes(faults.len())
+        .shows("downloading a snapshot from cp1: ")
+        .shows("applying the pinned config to cp1: ")
+        .shows("having cp2 leave etcd: ")
+        .shows("rebooting cp1: ")
+        .shows("2379");
+    let output = &rehearsal.output;
+    assert!(output.stderr.matches("moving leadership away from cp2\n").count() >= 2, "{output}");
+    assert_eq!(rehearsal.verdict.runs.len(), 1, "{output}");
+}
+
+#[test]
+fn what_the_operator_must_mend() {
+    let faults = [
+        "no-gateway, address: 192.168.10.254",
+        "disk-full, when: after, call: leave, to: cp2",
+        "power-cut, when: after, call: reboot, to: cp1, delay: 0.2",
+        "partition, when: after, call: reboot, to: cp3",
+    ];
+    rehearse("three-nodes", &faults, &["--", IMPATIENT])
+        .passes(faults.len())
+        .shows("no NTP server answers on the new network")
+        .shows("Make room beside the state file")
+        .shows("Check that cp1 is on")
+        .shows("of waiting for cp3 to find etcd");
+}
+
+#[test]
+fn a_member_that_never_returns_is_fenced() {
+    let faults =
+        ["kill, when: midway, to: cp2", "death, when: after, call: reboot, to: cp3, delay: 0.2"];
+    let rehearsal = rehearse("three-nodes", &faults, &["--", IMPATIENT])
+        .passes(faults.len())
+        .shows("operator: reip resume --allow-wipe")
+        .shows("operator: reip resume --fenced cp3");
+    assert_eq!(rehearsal.verdict.voters.len(), 2);
+}
+
+#[test]
+fn strangers_are_refused_and_a_gateway_that_leads_nowhere_is_named() {
+    in_lab("three-nodes", |lab| {
+        // Time comes from the internet, so the gateway must both answer and forward.
+        let mapping = std::fs::read_to_string(&lab.mapping).unwrap() + "ntp: [time.example.test]\n";
+        std::fs::write("mapping.yaml", mapping).unwrap();
+        let apply = ["apply", "mapping.yaml", "--yes"];
+
+        lab.world(&["fault", "plain-host", "--address", NEW[1]]);
+        lab.world(&["fault", "foreign-talos", "--address", NEW[2]]);
+        let plan = lab.reip(&[&apply[..], &["--json"]].concat()).exits(2);
+        let findings: serde_json::Value = serde_json::from_str(&plan.stdout).unwrap();
+        let blockers = findings["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["severity"] == "blocker");
+        let blockers: String = blockers.map(|blocker| blocker["reason"].to_string()).collect();
+        assert!(blockers.contains(NEW[1]) && blockers.contains(NEW[2]), "{plan}");
+        assert_eq!(lab.changing_calls(), 0);
+        lab.world(&["mend"]);
+        eventually("the strangers are forgotten", || lab.reip(&["plan", "mapping.yaml"]).ok());
+
+        lab.world(&["fault", "no-forwarding", "--address", "192.168.10.254"]);
+        let stop = lab.reip(&[&apply[..], &[IMPATIENT]].concat());
+        lab.resume_until(stop, "NTP server").says("reip resume");
+        lab.world(&["mend"]);
+        lab.reip(&["resume", "--yes"]).success();
+        lab.assert_voters(&NEW);
+        assert!(lab.audit().clashes.is_empty());
+    });
+}

@@ -1,0 +1,57 @@
+//! Clusters whose addresses were changed all at once.
+
+use crate::support::{Lab, in_lab};
+use crate::{Evidence, NEW};
+
+const APART: [&str; 3] = ["192.168.10.1", "192.168.20.2", "192.168.30.3"];
+
+#[test]
+fn while_etcd_still_runs() {
+    in_lab("already-moved", |lab| {
+        lab.talosctl_at(NEW[0], &["etcd", "status"]).success().says("no leader");
+        rescue_without_a_wipe(lab);
+    });
+}
+
+#[test]
+fn after_a_reboot() {
+    in_lab("already-moved-rebooted", |lab| {
+        assert!(!lab.etcdctl(NEW[0], &["endpoint", "status", "--command-timeout=1s"]).ok());
+        rescue_without_a_wipe(lab);
+    });
+}
+
+fn rescue_without_a_wipe(lab: &Lab) {
+    lab.reip(&["rescue", "-n", &NEW.join(","), "--yes"]).success();
+    assert_whole(lab, &NEW, 100);
+    assert!(!lab.log().contains("call Reset"));
+    let held = lab.audit().addresses.into_values().flatten().map(|net| net.addr().to_string());
+    assert_eq!(Vec::from_iter(held), NEW);
+}
+
+#[test]
+fn with_no_shared_link_the_most_advanced_member_leads() {
+    in_lab("already-moved-apart", |lab| {
+        let count = ["get", "/lab/", "--prefix", "--consistency=s", "--count-only", "-w", "fields"];
+        lab.etcdctl(APART[0], &count).says("\"Count\" : 100\n");
+        lab.etcdctl(APART[1], &count).says("\"Count\" : 120\n");
+
+        let rescue = ["rescue", "-n", &APART.join(","), "--yes"];
+        lab.reip(&rescue).exits(2).says("--allow-wipe");
+        assert_eq!(lab.changing_calls(), 0);
+
+        lab.reip(&[&rescue[..], &["--allow-wipe"]].concat()).success();
+        assert_whole(lab, &APART, 120);
+        assert!(lab.log().contains("cp1: wiping"));
+    });
+}
+
+#[track_caller]
+fn assert_whole(lab: &Lab, addresses: &[&str], keys: usize) {
+    lab.assert_voters(addresses);
+    for address in addresses {
+        assert_eq!(lab.keys(address).len(), keys);
+    }
+    let loss = lab.audit().loss.unwrap();
+    assert_eq!((loss.checked, loss.lost), (keys, 0));
+}
