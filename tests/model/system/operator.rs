@@ -48,6 +48,7 @@ impl System {
         }
         let world = state.world;
         let is_at_rest = self.prospects(world).is_quiet
+            && world.leader.is_some()
             && world.nodes().all(|node| !world.reached(node).is_empty());
         let to = self.recover(state, Recovery::Rollback, state.reip.consent);
         let to = to.or_else(|| is_at_rest.then(|| self.harmed(state, Harm::NoWayBack)));
