@@ -71,11 +71,19 @@ pub fn destination<'a>(
 #[derive(Debug)]
 pub struct Copies {
     pub by_node: BTreeMap<NodeName, Download>,
-    pub failed: Vec<(NodeName, DownloadError)>,
+    failed: Vec<(NodeName, DownloadError)>,
     _folder: TempDir,
 }
 
 impl Copies {
+    pub fn unsaved(&self, is_vital: bool) -> impl Iterator<Item = Finding> {
+        self.failed.iter().map(move |(node, error)| Finding::Unsaved {
+            node: node.clone(),
+            error: error.to_string(),
+            is_vital,
+        })
+    }
+
     pub async fn take(survey: &Survey, state: &Path) -> Result<Self, Stop> {
         let folder = state::scratch(state).map_err(Stop::refused)?;
         let holders = survey.inventory.control_planes().filter(|node| node.live.etcd.has_data);

@@ -7,7 +7,6 @@ use super::flags::{Common, Limits};
 use super::recovery::{self, Copies};
 use super::{Outcome, Stop, load, plan, runtime, session};
 use crate::job::Consent;
-use crate::plan::Finding;
 use crate::plan::recovery::{Rescue, rescue, restore_names};
 use crate::survey::answering;
 
@@ -24,7 +23,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// Go on from the most advanced member, without trying to bring the old addresses back
+    /// Restore from the most advanced member, without trying to bring the old addresses back
     #[arg(long)]
     rebuild: bool,
 
@@ -70,12 +69,7 @@ pub fn run(Args { mapping, dry_run, rebuild, common, limits }: Args) -> Outcome 
             rebuild,
         });
         // With quorum the data is safe elsewhere, and --rebuild is the way past a damaged member.
-        if inventory.members().is_none() && !rebuild {
-            plan.add(copies.failed.iter().map(|(node, error)| Finding::Unsaved {
-                node: node.clone(),
-                error: error.to_string(),
-            }));
-        }
+        plan.add(copies.unsaved(inventory.members().is_none() && !rebuild));
         plan::show(&common, &inventory.cluster, &plan)?;
         if plan.work.is_none() && plan.blockers() == 0 {
             return plan::nothing_to_do(

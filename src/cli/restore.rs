@@ -123,6 +123,7 @@ pub async fn prepare(
         revision: source.snapshot.revision(),
         newest: copies.by_node.values().map(|copy| copy.snapshot.revision()).max(),
     }]);
+    plan.add(copies.unsaved(false));
     plan::show(common, &inventory.cluster, &plan)?;
     let work = recovery::approved(&plan)?;
     if !is_unattended {

@@ -1,6 +1,5 @@
-//! Edits that only a rescue or a restore makes.
+//! The edit that only a rescue or a restore makes.
 
-use super::yaml::Node;
 use super::{ConfigError, MachineConfig, MachineType};
 use crate::net::Url;
 
@@ -14,12 +13,5 @@ impl MachineConfig {
             Some(old) if is_control_plane => self.with_endpoint(endpoint)?.with_issuer(old),
             _ => self.with_endpoint(endpoint),
         }
-    }
-
-    pub fn with_etcd_flag(&self, name: &str, value: &str) -> Result<Self, ConfigError> {
-        self.edited(|yaml| {
-            let flag = yaml.ensure_v1alpha1()?.at("cluster.etcd.extraArgs").key(name);
-            yaml.set(&flag, &Node::string(value))
-        })
     }
 }

@@ -73,6 +73,9 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::Stage { node, config } => self.apply(node, *config, ApplyMode::Staged).await?,
             Action::Try { node, config } => self.apply(node, *config, ApplyMode::Try).await?,
             Action::Confirm { node, config, via } => self.confirm(node, *config, *via).await?,
+            Action::CheckGateway { node, gateway } => {
+                check_gateway(&client(node).await?, *gateway).await?
+            }
             Action::CheckTime { node, servers } => {
                 check_time(&client(node).await?, servers).await?
             }
@@ -246,7 +249,20 @@ impl<'a> TalosDriver<'a> {
         }
         let failure =
             Failure::fatal(anyhow!("not true: {}", list(failed.iter().map(|check| check.claim))));
-        Err(failure.advising("Run `reip resume` to check again. If keys are lost, `reip restore` brings back the last snapshot."))
+        Err(failure.advising("Run `reip resume` to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run `reip rescue --dry-run`."))
+    }
+}
+
+/// A router may refuse or drop the call. Only a failure to find it on the link shows that it is
+/// not there.
+async fn check_gateway(client: &Client, gateway: IpAddr) -> Result<(), Failure> {
+    match client.forwarding_to(gateway).version().await {
+        Err(error) if error.to_string().to_lowercase().contains("no route to host") => {
+            Err(Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(
+                "Bring the gateway up and run `reip resume`; or, if its address is wrong, run `reip rollback` and correct the mapping.",
+            ))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -95,9 +95,6 @@ impl Target<'_> {
                 self.edition(Edition::Bridged)?.with_etcd_advertising(&new_peers, &both)
             }
             Edition::Aside => self.aside(self.to()),
-            Edition::Forced => {
-                self.edition(Edition::Moved)?.with_etcd_flag("force-new-cluster", "true")
-            }
             Edition::Moved => {
                 let config =
                     self.widening.widen(&self.widening.moved, [&self.config, &self.base])?;

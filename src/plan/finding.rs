@@ -195,6 +195,11 @@ pub enum Finding {
     )]
     CannotRejoin { node: NodeName, survivor: NodeName, address: IpAddr },
 
+    #[error(
+        "on Talos {version}, a member that leaves etcd sometimes keeps its data, which only a wipe of its /var then clears"
+    )]
+    LeaveMayStrand { version: Version },
+
     // Recovery.
     #[error("{node} does not answer, and may still be running: {error}")]
     Unfenced { node: NodeName, error: String },
@@ -217,7 +222,7 @@ pub enum Finding {
     #[error("{node} has etcd data, but no member has its name")]
     Unmatched { node: NodeName },
     #[error("the etcd data of {node} could not be saved: {error}")]
-    Unsaved { node: NodeName, error: String },
+    Unsaved { node: NodeName, error: String, is_vital: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -256,6 +261,8 @@ impl Finding {
             Self::NoDirectEtcd => Severity::Note,
             Self::PossibleTry { .. }
             | Self::Loses { .. }
+            | Self::Unsaved { is_vital: false, .. }
+            | Self::LeaveMayStrand { .. }
             | Self::UnknownRange { .. }
             | Self::PrefixChanges { .. }
             | Self::StillNamed { .. }

@@ -137,6 +137,9 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
         plan.add(preflight::after(&request, &targets));
         plan.choices = outlook::compare(request.inventory, &targets, request.options);
         plan.adopt(strategy::work(Purpose::Move, request.inventory, &targets, request.options));
+        let warning =
+            plan.work.as_ref().and_then(|work| preflight::steps(request.inventory, &work.runbook));
+        plan.add(warning);
     }
     plan.targets = targets;
     plan

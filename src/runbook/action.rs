@@ -38,6 +38,10 @@ pub enum Action {
         config: Edition,
         via: IpAddr,
     },
+    CheckGateway {
+        node: NodeName,
+        gateway: IpAddr,
+    },
     CheckTime {
         node: NodeName,
         servers: Vec<Host>,
@@ -96,9 +100,11 @@ pub enum Action {
 impl job::Action for Action {
     fn weight(&self) -> Weight {
         match self {
-            Self::Snapshot { .. } | Self::CheckTime { .. } | Self::Reach { .. } | Self::Verify => {
-                Weight::Reading
-            }
+            Self::Snapshot { .. }
+            | Self::CheckGateway { .. }
+            | Self::CheckTime { .. }
+            | Self::Reach { .. }
+            | Self::Verify => Weight::Reading,
             Self::Remove { .. }
             | Self::Wipe { .. }
             | Self::Bootstrap { .. }
@@ -118,6 +124,7 @@ impl fmt::Display for Action {
             Self::Confirm { node, config, via } => {
                 write!(f, "confirming the {config} config of {node} through {via}")
             }
+            Self::CheckGateway { node, gateway } => write!(f, "having {node} call {gateway}"),
             Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
             Self::Forfeit { node } => write!(f, "moving leadership away from {node}"),
             Self::Leave { node } => write!(f, "having {node} leave etcd"),

@@ -98,8 +98,6 @@ pub enum Edition {
     Advertising,
     /// Only its own address has changed, to make room for another node. A control plane is parked.
     Aside,
-    /// Moved, and told to drop all other members at every start.
-    Forced,
     /// What it boots with on the new network: final, but with the firewall still open.
     Moved,
     /// Moved, and parked.
@@ -118,7 +116,6 @@ impl fmt::Display for Edition {
             Self::Bridged => "bridged",
             Self::Advertising => "advertising",
             Self::Aside => "aside",
-            Self::Forced => "forced",
             Self::Moved => "moved",
             Self::MovedParked => "moved-parked",
             Self::Final => "final",

@@ -33,6 +33,11 @@ pub enum Step {
         config: Edition,
         via: IpAddr,
     },
+    /// Something on the node's link has the gateway's address.
+    CheckGateway {
+        node: NodeName,
+        gateway: IpAddr,
+    },
     /// One of the servers told the node the time.
     CheckTime {
         node: NodeName,
@@ -120,6 +125,7 @@ impl Step {
             | Self::Configure { node, .. }
             | Self::Stage { node, .. }
             | Self::Try { node, .. }
+            | Self::CheckGateway { node, .. }
             | Self::CheckTime { node, .. }
             | Self::Advertise { node }
             | Self::Leave { node }
@@ -174,6 +180,7 @@ impl fmt::Display for Step {
             Self::Try { node, config, .. } => {
                 write!(f, "{node}: try its {config} config, and confirm it")
             }
+            Self::CheckGateway { node, gateway } => write!(f, "{node}: find the gateway {gateway}"),
             Self::CheckTime { node, servers } => {
                 write!(f, "{node}: get the time from {}", list(servers))
             }
@@ -187,9 +194,6 @@ impl fmt::Display for Step {
             }
             Self::Boot { node, config: Edition::Aside } => {
                 write!(f, "{node}: reboot out of the way, giving up its address")
-            }
-            Self::Boot { node, config: Edition::Forced } => {
-                write!(f, "{node}: boot as the only member, keeping its data")
             }
             Self::Boot { node, config } => write!(f, "{node}: boot with its {config} config"),
             Self::ShutDown { node } => write!(f, "{node}: stage its moved config and shut down"),

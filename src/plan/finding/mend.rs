@@ -113,7 +113,9 @@ impl Finding {
                 .into(),
             Self::NoData => "Name the other control planes with -n, or run `reip restore --snapshot FILE`.".into(),
             Self::Unmatched { .. } => "Give `reip rescue` a mapping with its old and its new address.".into(),
-            Self::Unsaved { .. } => "Run this again. reip reboots nothing before it has a copy from every member.".into(),
+            Self::Unsaved { is_vital: true, .. } => "Run this again. If that member's data is beyond reading, pass --rebuild.".into(),
+            Self::Unsaved { .. } => "It may be newer than what reip has. If it matters, run this again before you agree.".into(),
+            Self::LeaveMayStrand { .. } => "reip would stop and ask. With --strategy together or rolling, no member leaves.".into(),
 
             Self::NotAHost { .. } | Self::InsideClusterRange { .. } => "Choose another address.".into(),
             Self::SharedAddress { .. } => "Take it out of one of their patches.".into(),

@@ -14,6 +14,9 @@ use std::collections::BTreeMap;
 
 use super::{Finding, Request, Target};
 use crate::cluster::NodeName;
+use crate::cluster::{Inventory, Node, Version};
+use crate::job::Job;
+use crate::runbook::{Runbook, Step};
 
 /// What can be said without the new configs.
 pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
@@ -48,4 +51,14 @@ fn shared<'t, 'a, K: Ord, P: IntoIterator<Item = K>>(
         }
     }
     shared
+}
+
+/// Before Talos 1.9, a member that serves its own removal may retry it, fail, and skip deleting
+/// its data.
+pub(super) fn steps(inventory: &Inventory, book: &Runbook) -> Option<Finding> {
+    let leaves = |node: &&Node| {
+        book.steps().any(|step| matches!(step, Step::Leave { node: own } if *own == node.name))
+    };
+    let version = inventory.control_planes().filter(leaves).map(|node| node.version).min()?;
+    (version < Version::v1(9)).then_some(Finding::LeaveMayStrand { version })
 }

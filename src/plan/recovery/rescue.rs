@@ -7,7 +7,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::diagnosis::{Diagnosis, actual_peers, sides};
-use super::{Salvage, Symptom, check_fences, check_wipes, lead_to, mend, repoint, unchanged};
+use super::{
+    Salvage, Symptom, check_fences, check_wipes, lead_to, mend, repoint, restore, unchanged,
+};
 use crate::cluster::{Inventory, Member, Node, NodeName};
 use crate::config::{ConfigError, MachineConfig};
 use crate::job::Consent;
@@ -34,7 +36,7 @@ enum Way {
     Mend,
     /// Lend each member its old address until quorum returns. Nothing is wiped or lost.
     BringBack,
-    /// The most advanced member goes on alone, and the others are emptied and join it.
+    /// All members are emptied, and etcd is restored from the copy of the most advanced.
     Rebuild,
 }
 
@@ -67,7 +69,7 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
     let joins = |node: &Node| match way {
         Way::Mend => symptoms.contains(&Symptom::Stray { node: node.name.clone() }),
         Way::BringBack => false,
-        Way::Rebuild => node.is_control_plane() && node.id != diagnosis.best.id,
+        Way::Rebuild => node.is_control_plane(),
     };
     check_fences(&mut plan, inventory, diagnosis.absent().map(|(name, _)| name).collect(), consent);
     check_wipes(&mut plan, inventory.nodes.iter().filter(|node| joins(node)), consent);
@@ -176,7 +178,6 @@ fn work(
     let (best, others): (Vec<_>, Vec<_>) =
         control_planes.partition(|target| target.node.id == diagnosis.best.id);
     let best = *best.first().ok_or(Finding::NoData)?;
-    let node = || best.name().clone();
     match way {
         Way::Mend => {
             mend::draft(&mut draft, inventory, diagnosis, symptoms);
@@ -186,19 +187,15 @@ fn work(
         Way::BringBack => {
             bring_back(&mut draft, diagnosis, others.into_iter().chain([best]).collect())?
         }
+        // Not by etcd's force-new-cluster flag: that drops log entries whose commit had not reached
+        // the disk, though the member has applied them, so the joiners would end with other data.
         Way::Rebuild => {
-            // Two of them could regain quorum, beside the cluster that is about to begin.
-            let parked = each(&others, |node| Step::Boot { node, config: Edition::Parked });
-            draft.phase_at_once("Stop the other members", MANY, parked);
-            // The flag acts at every start, so it is gone again before anyone joins.
-            let forced = [Step::Boot { node: node(), config: Edition::Forced }, Step::Gate];
-            let unforced = [Step::Restart { node: node(), config: Edition::Moved }, Step::Gate];
-            draft
-                .phase("Rebuild from the most advanced member", forced.into_iter().chain(unforced));
-            draft.phase("Grow etcd", each(&others, |node| Step::Join { node }));
+            restore::rebuild(&mut draft, inventory, all, best.name(), Options::default())?;
         }
     }
-    Workers::of(all, Options::default()).finish(&mut draft);
+    if way != Way::Rebuild {
+        Workers::of(all, Options::default()).finish(&mut draft);
+    }
     common::close(&mut draft, all);
     let successor = |(member, node): (&Member, &Node)| {
         Some((*member.peers.iter().find(|old| !node.holds(**old))?, node.address))
@@ -207,7 +204,8 @@ fn work(
     draft.phase("Follow the nodes", (!moved.is_empty()).then_some(Step::UpdateTalosconfig));
     let mut work = draft.finish(Purpose::Rescue, inventory, all, best)?;
     work.runbook.moved = moved;
-    work.runbook.lineage.survivor = diagnosis.member_of(best.node).map(|member| member.id);
+    work.runbook.lineage.survivor =
+        diagnosis.member_of(best.node).map(|member| member.id).filter(|_| way != Way::Rebuild);
     Ok(work)
 }
 

@@ -71,12 +71,28 @@ fn choose_first(
     Ok(name)
 }
 
-fn work<'t>(
-    inventory: &'t Inventory,
-    all: &'t [Target<'_>],
-    name: &NodeName,
+fn work(
+    inventory: &Inventory,
+    all: &[Target<'_>],
+    first: &NodeName,
     options: Options,
 ) -> Result<Work, Box<Finding>> {
+    let mut draft = Draft::default();
+    let first = rebuild(&mut draft, inventory, all, first, options)?;
+    common::close(&mut draft, all);
+    let mut work = draft.finish(Purpose::Restore, inventory, all, first)?;
+    work.runbook.lineage = Lineage::default();
+    Ok(work)
+}
+
+/// Builds a new etcd from the newest copy in the state, beginning on the named node.
+pub(super) fn rebuild<'t, 'a>(
+    draft: &mut Draft,
+    inventory: &'t Inventory,
+    all: &'t [Target<'a>],
+    name: &NodeName,
+    options: Options,
+) -> Result<&'t Target<'a>, Box<Finding>> {
     let control_planes: Vec<_> =
         all.iter().filter(|target| target.node.is_control_plane()).collect();
     let (first, others): (Vec<_>, Vec<_>) =
@@ -85,21 +101,20 @@ fn work<'t>(
     let mut turns = Turns::new(inventory, all, options.spare);
     let workers = Workers::of(all, options).except(|worker| turns.involves(worker));
 
-    let mut draft = Draft::default();
-    common::open(&mut draft, all);
-    workers.stage(&mut draft);
+    common::open(draft, all);
+    workers.stage(draft);
     draft.phase_at_once(
         "Empty the old members",
         MANY,
         each(&control_planes, |node| Step::Empty { node }),
     );
     draft.phase("Your turn", common::operator(all, first, None));
-    let room = turns.clear_the_way_for(first, &mut draft)?;
+    let room = turns.clear_the_way_for(first, draft)?;
     draft.phase("Make room", room);
     draft.phase("Restore etcd", [Step::Recover { node: name.clone() }, Step::Gate]);
-    let joins = turns.in_order(&others, &mut draft)?;
+    let joins = turns.in_order(&others, draft)?;
     draft.phase("Grow etcd", joins);
-    workers.finish(&mut draft);
+    workers.finish(draft);
     // Revisions start again from the snapshot's, so a watcher would wait for ones that never come.
     let unbooted: Vec<_> = workers.all().filter(|worker| !worker.needs_reboot).collect();
     draft.phase_at_once(
@@ -107,9 +122,5 @@ fn work<'t>(
         MANY,
         each(&unbooted, |node| Step::RestartKubelet { node }),
     );
-    common::close(&mut draft, all);
-
-    let mut work = draft.finish(Purpose::Restore, inventory, all, first)?;
-    work.runbook.lineage = Lineage::default();
-    Ok(work)
+    Ok(first)
 }

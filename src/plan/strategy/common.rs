@@ -1,7 +1,10 @@
 //! The stretches of runbook that every strategy has.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use crate::cluster::{Address, NodeName, Origin};
-use crate::config;
+use crate::config::{self, Settings};
 use crate::net::Host;
 use crate::plan::draft::Draft;
 use crate::plan::survivor::Endpoint;
@@ -53,13 +56,24 @@ pub fn bridge(target: &Target<'_>, options: Options) -> Vec<Step> {
         Step::Configure { node: node(), config: Edition::Pinned },
         Step::Try { node: node(), config: Edition::Bridged, via },
     ];
+    let is_near = |address: IpAddr| target.renumbered.iter().any(|(_, new)| new.contains(&address));
+    // Only a control plane forwards calls, which is how a node is made to call anything.
+    let gateways = |settings: &Settings| -> BTreeSet<_> {
+        settings
+            .links
+            .iter()
+            .flat_map(|link| &link.routes)
+            .filter_map(|route| route.gateway)
+            .collect()
+    };
+    let new_gateways = &gateways(target.after()) - &gateways(target.before());
+    let reachable = new_gateways
+        .into_iter()
+        .filter(|gateway| is_there && target.node.is_control_plane() && is_near(*gateway));
+    steps.extend(reachable.map(|gateway| Step::CheckGateway { node: node(), gateway }));
     // Servers further away would be asked through the old gateway, which proves nothing.
     let servers = &target.after().ntp;
-    let is_next_door = |server: &Host| {
-        server
-            .address()
-            .is_some_and(|address| target.renumbered.iter().any(|(_, new)| new.contains(&address)))
-    };
+    let is_next_door = |server: &Host| server.address().is_some_and(is_near);
     if is_there
         && *servers != target.before().ntp
         && !servers.is_empty()
@@ -84,10 +98,10 @@ pub fn bridge_all(draft: &mut Draft, targets: &[&Target<'_>], options: Options) 
         MANY,
         only(|step| matches!(step, Step::Try { .. })),
     );
-    draft.phase(
-        "Check the clock's source",
-        only(|step| matches!(step, Step::CheckTime { .. })).take(1),
-    );
+    // They share a network, so one of them asks for all.
+    let first = targets.first().map(|target| target.name());
+    let checks = only(|step| matches!(step, Step::CheckGateway { .. } | Step::CheckTime { .. }));
+    draft.phase("Check the new network", checks.filter(|step| step.node() == first));
 }
 
 /// Powers the machines off, `first` last of all, and hands over to the operator.

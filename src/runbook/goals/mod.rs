@@ -71,6 +71,10 @@ impl<'a> Situation<'a> {
             Step::Configure { node, config } => self.in_force(node, *config),
             Step::Stage { node, config } => self.saved(node, *config),
             Step::Try { node, config, via } => self.tried(node, *config, *via),
+            Step::CheckGateway { node, gateway } => self
+                .once(Action::CheckGateway { node: node.clone(), gateway: *gateway }, || {
+                    self.up(node)
+                }),
             Step::CheckTime { node, servers } => self
                 .once(Action::CheckTime { node: node.clone(), servers: servers.clone() }, || {
                     self.up(node)

@@ -93,6 +93,11 @@ pub fn unknown_version() -> Case {
     either(running(6), running(7))
 }
 
+pub fn leave_may_strand() -> Case {
+    let running = |minor| site().seen("cp2", |node| node.version = Version::v1(minor));
+    either(running(8), running(10))
+}
+
 pub fn disk_space() -> Case {
     let free =
         |megabytes: u64| site().with(|site| site.inventory.free_bytes = Some(megabytes << 20));

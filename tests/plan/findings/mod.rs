@@ -65,6 +65,7 @@ cases! {
     PossibleTry => cluster::possible_try,
     Omni => cluster::omni,
     UnknownVersion => cluster::unknown_version,
+    LeaveMayStrand => cluster::leave_may_strand,
     DiskSpace => cluster::disk_space,
     WorkersUncertain => cluster::workers_uncertain,
     NoDirectEtcd => cluster::no_direct_etcd,
