@@ -88,7 +88,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 let promote = async {
                     etcd::Member::connect(&client(through).await?).await?.promote(*member).await
                 };
-                promote.await.map_err(|error| Failure::transient(error).advising(STUCK_LEARNER))?;
+                promote.await.map_err(Failure::transient)?;
             }
             Action::Reboot { node } => client(node).await?.reboot().await?,
             Action::ShutDown { node } => client(node).await?.shut_down().await?,
@@ -127,9 +127,6 @@ impl Driver<Runbook> for TalosDriver<'_> {
         Ok(())
     }
 }
-
-const STUCK_LEARNER: &str = "Talos has no call that promotes a learner. Open port 2379 to this computer and run \
-    `reip resume`; or run `reip resume --allow-wipe`, which erases /var on the learner and lets it join anew.";
 
 impl<'a> TalosDriver<'a> {
     pub fn new(

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 pub use finding::{Finding, Severity, Unsuited};
-pub use outlook::{Choice, Outage, Outlook};
+pub use outlook::{Choice, Outage, Outlook, boots};
 pub use strategy::Strategy;
 pub use target::{Pin, Target};
 pub use uses::{Use, Uses};

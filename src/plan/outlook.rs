@@ -1,5 +1,7 @@
 //! What a list of steps will cost.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{Finding, Options, Strategy, Target, strategy};
@@ -46,7 +48,7 @@ impl Outlook {
             _ => Outage::None,
         };
         Self {
-            reboots: steps().filter(|step| step.reboots()).count(),
+            reboots: boots(steps()),
             fewest_copies,
             outage: steps().map(outage).max().unwrap_or(Outage::None),
             first_reboot: steps()
@@ -54,6 +56,20 @@ impl Outlook {
                 .map(|index| index + 1),
         }
     }
+}
+
+/// A carried node that rejoins boots twice: parked, and then to join.
+pub fn boots<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
+    let mut carried = BTreeSet::new();
+    let cost = |step: &'a Step| match step {
+        Step::ShutDown { node } => {
+            carried.insert(node);
+            0
+        }
+        Step::Join { node } if carried.contains(node) => 2,
+        _ => step.reboots().into(),
+    };
+    steps.map(cost).sum()
 }
 
 /// How one strategy would do on this cluster.

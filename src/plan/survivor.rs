@@ -70,9 +70,11 @@ impl<'t, 'a> Roles<'t, 'a> {
         let others = all
             .iter()
             .filter(|target| target.node.is_control_plane() && target.name() != survivor.name());
-        let (mut staying, leaving): (Vec<_>, _) =
+        let (mut staying, mut leaving): (Vec<_>, Vec<_>) =
             others.partition(|target| survivor.is_member_in_place() && target.is_member_in_place());
         staying.insert(0, survivor);
+        // A join that is under way fails badly if a member leaves meanwhile, so it is settled first.
+        leaving.sort_by_key(|target| target.is_member);
         Self { survivor, staying, leaving }
     }
 

@@ -174,7 +174,7 @@ impl<'a> NodeRow<'a> {
             } else {
                 "stays"
             }),
-            reboots: steps.iter().filter(|step| step.reboots()).count(),
+            reboots: crate::plan::boots(steps.iter().copied()),
             changes: &target.changes,
             pins: &target.pins,
             diff: config::diff(&target.node.config, &target.config),

@@ -66,7 +66,8 @@ impl job::Obstacle for Obstacle {
         match self {
             Self::Silent { node, is_survivor: true, .. } => format!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
-                 run `reip resume`. If it is lost, keep it off and run `reip restore --fenced {node}`."
+                 run `reip resume`. If it is lost, keep it off and run `reip restore --fenced {node}`; \
+                 or, if the others still have quorum, `reip rescue --fenced {node}`, which loses nothing."
             ),
             Self::Silent { node, .. } => format!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
@@ -101,7 +102,11 @@ impl job::Obstacle for Obstacle {
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
                  reach each other on port 2380, then run `reip resume`."
             ),
-            Self::Behind { .. } | Self::PeerUrl { .. } | Self::Learner { .. } => {
+            Self::Learner { .. } => "Check that the members reach each other on port 2380, without NAT. Talos has no call that \
+                 promotes a learner, so open port 2379 to this computer and run `reip resume`; or run `reip resume \
+                 --allow-wipe`, which erases /var on the learner and lets it join anew."
+                .into(),
+            Self::Behind { .. } | Self::PeerUrl { .. } => {
                 "Check that the members reach each other on port 2380, without NAT, then run `reip resume`.".into()
             }
             Self::Joining { node, note } => format!(

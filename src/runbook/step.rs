@@ -65,7 +65,7 @@ pub enum Step {
         node: NodeName,
         config: Edition,
     },
-    /// The node is off, and will boot on its new addresses.
+    /// The node is off, and will boot on its new addresses; parked, if it has left etcd.
     ShutDown {
         node: NodeName,
     },
@@ -146,7 +146,7 @@ impl Step {
         }
     }
 
-    /// Whether it costs its node a boot. A machine that is carried counts once, when it is back.
+    /// Whether it costs its node a boot. That of a carried machine counts when it is back.
     pub fn reboots(&self) -> bool {
         matches!(
             self,
@@ -196,7 +196,9 @@ impl fmt::Display for Step {
                 write!(f, "{node}: reboot out of the way, giving up its address")
             }
             Self::Boot { node, config } => write!(f, "{node}: boot with its {config} config"),
-            Self::ShutDown { node } => write!(f, "{node}: stage its moved config and shut down"),
+            Self::ShutDown { node } => {
+                write!(f, "{node}: stage its config for the new network and shut down")
+            }
             Self::Operator { tasks } => write!(f, "you: {}", Task::sentence(tasks)),
             Self::Gate => f.write_str("wait until etcd is healthy and lists only new peer URLs"),
             Self::Join { node } => write!(f, "{node}: boot on its new address and rejoin etcd"),

@@ -94,6 +94,6 @@ pub fn swap(faults: u8) -> Scenario {
 
 #[test]
 fn rollback_from_every_checkpoint() {
-    let proof = holds("rollback", Scenario { rolls_back: true, ..Scenario::new(3, 0) });
+    let proof = holds("rollback", Scenario { rolls_back: true, ..Scenario::new(3, 1) });
     assert!(proof.plans > 1);
 }

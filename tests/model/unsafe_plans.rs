@@ -84,7 +84,8 @@ fn an_init_node_that_is_not_demoted_founds_a_cluster() {
 fn forcing_a_new_cluster_beside_live_members_splits_it() {
     let scenario = spoilt_plan(0, |work| {
         let moved = &work.configs[&(name_of(0), Edition::Moved)];
-        let forced = moved.with_etcd_flag("force-new-cluster", "true").unwrap();
+        let forced =
+            moved.patched(r#"cluster: {etcd: {extraArgs: {force-new-cluster: "true"}}}"#).unwrap();
         replace_config(work, 0, Edition::Moved, forced);
         instead(work, vec![boot(0)]);
     });

@@ -1,8 +1,13 @@
 //! Bringing control planes back into etcd.
 
+use std::time::Duration;
+
 use super::{GRACE, Goal, Situation, act, wait};
 use crate::cluster::{Member, NodeName, Service};
 use crate::runbook::{Action, Edition, Obstacle};
+
+/// How long a learner keeps trying. Each control plane that has left can cost it 45 seconds.
+const SELF_PROMOTION: Duration = Duration::from_secs(10 * 60);
 
 impl Situation<'_> {
     pub(super) fn joined(&self, node: &NodeName) -> Goal {
@@ -60,10 +65,15 @@ impl Situation<'_> {
         wait(Obstacle::Learner { member: learner.id })
     }
 
-    /// Without port 2379 a learner cannot be promoted, only replaced.
+    /// Without port 2379 a learner can only be waited for, or replaced once Talos has given up.
     pub(super) fn promote(&self, learner: &Member) -> Goal {
         let promote = Action::Promote { member: learner.id, through: self.book.survivor.clone() };
-        let is_in_vain = self.memory.recently_sent(&promote) > 2 && self.consent.wipe;
-        if is_in_vain { self.remove(learner) } else { act(promote) }
+        if self.memory.recently_sent(&promote) < 3 {
+            return act(promote);
+        }
+        if self.consent.wipe && (self.memory.handed_over || self.memory.waited >= SELF_PROMOTION) {
+            return self.remove(learner);
+        }
+        wait(Obstacle::Learner { member: learner.id })
     }
 }

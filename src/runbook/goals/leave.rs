@@ -21,7 +21,7 @@ impl Situation<'_> {
         }
         match self.member(node)? {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
-            Some(_) if self.is_held_back(node, live) => self.released(node, live),
+            Some(voter) if self.is_held_back(node, live) => self.released(node, live, voter),
             Some(voter) => self.left(node, live, voter),
             None if live.etcd.has_data => self.cleared(node),
             // It is about to join. Letting it finish and leave again is cleaner than cutting in.
@@ -81,7 +81,11 @@ impl Situation<'_> {
     }
 
     /// A voter that got in just as it was called off must run again before it can leave.
-    fn released(&self, node: &NodeName, live: &Live) -> Goal {
+    fn released(&self, node: &NodeName, live: &Live, voter: &Member) -> Goal {
+        if voter.peers.is_disjoint(&live.addresses) {
+            // From where it is now, it could not reach the others.
+            return self.remove(voter);
+        }
         let has_moved = self.machine(node)?.is(live.running, &[Edition::MovedParked]);
         self.saved(node, if has_moved { Edition::Moved } else { Edition::Demoted })?;
         act(Action::Reboot { node: node.clone() })

@@ -91,7 +91,10 @@ impl<'a> Situation<'a> {
                 self.booted(node, Edition::Moved)
             }
             Step::Restart { node, config } => self.restarted(node, *config),
-            Step::Boot { node, config } => self.booted(node, *config),
+            Step::Boot { node, config } => {
+                self.finds_trustd(node, *config)?;
+                self.booted(node, *config)
+            }
             Step::ShutDown { node } => self.shut_down(node),
             Step::Operator { .. } if self.memory.handed_over => Ok(()),
             Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),

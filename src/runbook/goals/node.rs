@@ -104,6 +104,14 @@ impl<'a> Situation<'a> {
         act(reboot)
     }
 
+    /// A worker that boots with no control plane to sign its certificate never starts its API.
+    pub(super) fn finds_trustd(&self, node: &NodeName, config: Edition) -> Goal {
+        if self.machine(node)?.is_control_plane() || self.has_booted(node, config)? {
+            return Ok(());
+        }
+        self.up(&self.book.survivor).map(drop)
+    }
+
     pub(super) fn has_clock(&self, node: &NodeName) -> Goal {
         if self.up(node)?.time_synced {
             Ok(())

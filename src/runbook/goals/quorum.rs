@@ -84,7 +84,10 @@ impl<'a> Situation<'a> {
         for member in members {
             match self.owner(member) {
                 // One that never started blocks every joiner, and Talos does not clean it up.
-                _ if member.is_learner && member.name.is_none() && self.memory.waited >= GRACE => {
+                None if member.is_learner
+                    && member.name.is_none()
+                    && self.memory.waited >= GRACE =>
+                {
                     self.remove(member)?
                 }
                 Some(node) if member.is_learner => self.promoted(node, member)?,
@@ -124,7 +127,10 @@ impl<'a> Situation<'a> {
 
     pub(super) fn restarted(&self, node: &NodeName, config: Edition) -> Goal {
         // A member that is not serving adds nothing to the quorum, so it may go at any time.
-        if !self.has_booted(node, config)? && self.up(node)?.etcd.status.is_some() {
+        let etcd = &self.up(node)?.etcd;
+        let may_count =
+            etcd.status.is_some() || etcd.is_serving() || etcd.service == Service::Healthy;
+        if !self.has_booted(node, config)? && may_count {
             self.whole()?;
             self.follower(node)?;
         }

@@ -30,7 +30,8 @@ impl Situation<'_> {
             return act(Action::Reboot { node: node.clone() });
         }
         self.has_clock(node)?;
-        if etcd.service != Service::Preparing {
+        // It may pull etcd's image for minutes before it restores, and a second call would cancel that.
+        if etcd.service != Service::Preparing || self.memory.recently_acknowledged(&bootstrap) > 0 {
             return self.unhealthy(node);
         }
         let upload = Action::Upload { node: node.clone() };

@@ -64,7 +64,9 @@ impl Book {
             Action::Confirm { node, config, via } => {
                 (node, Call::Confirm(of(node, config), Addresses::of([*via])))
             }
-            Action::CheckTime { node, .. } | Action::RestartKubelet { node } => (node, Call::Ping),
+            Action::CheckGateway { node, .. }
+            | Action::CheckTime { node, .. }
+            | Action::RestartKubelet { node } => (node, Call::Ping),
             Action::Forfeit { node } => (node, Call::Forfeit),
             Action::Leave { node } => (node, Call::Leave),
             Action::Remove { member, through } => (through, Call::Remove(member_index(*member))),

@@ -197,6 +197,9 @@ impl Track {
 /// memory something new must be added here.
 fn remember(memory: &mut Memory<Ref<Judgement>>, action: Ref<Judgement>, acknowledged: bool) {
     let (recent, earlier) = (&mut memory.recent, &mut memory.earlier);
+    if acknowledged && matches!(action.action(), Action::Bootstrap { .. }) {
+        recent.push(Attempt { action, acknowledged });
+    }
     let (attempts, up_to, acknowledged) = match action.action() {
         // Whether it was sent, or how often.
         Action::ShutDown { .. } | Action::Bootstrap { .. } => (earlier, 1, false),
