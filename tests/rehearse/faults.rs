@@ -39,7 +39,7 @@ fn what_the_operator_must_mend() {
     ];
     rehearse("three-nodes", &faults, &["--", IMPATIENT])
         .passes(faults.len())
-        .shows("no NTP server answers on the new network")
+        .shows("nothing on the new network has the gateway's address")
         .shows("Make room beside the state file")
         .shows("Check that cp1 is on")
         .shows("of waiting for cp3 to find etcd");
