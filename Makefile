@@ -17,7 +17,7 @@ bench: tools
 ## Rehearse 100 times under seeded random faults. SOAK takes flags, such as `--seed 101 --runs 20`.
 soak: tools
 	rm -rf target/soak
-	cargo run --locked --quiet -- lab soak --keep target/soak $(SOAK)
+	cargo run --locked --quiet --release -- lab soak --keep target/soak $(SOAK)
 
 lint: demo-tools
 	cargo fmt --check

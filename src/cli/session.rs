@@ -91,12 +91,15 @@ pub async fn execute(
     let reporter = Reporter::new(common.json);
     let report = |progress| reporter.progress(&progress);
     let driver = TalosDriver::new(store, talosconfig, &report);
-    let outcome =
+    let mut outcome =
         Executor { store, driver: &driver, report: &report, interrupt, timeout: limits.timeout }
             .run()
             .await;
 
     let view = driver.fleet.look_at_all().await;
+    if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
+        obstacle.reconsider(&view);
+    }
     let status = StatusReport::new(&store.state(), &store.folder(), &view).without_reason();
     let Err(halt) = outcome else {
         reporter.emit(&json!({ "event": "finished", "status": status }));

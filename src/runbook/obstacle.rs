@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::{Edition, Task};
-use crate::cluster::{MemberId, NodeName};
+use crate::cluster::{MemberId, NodeName, Sight, View};
 use crate::job;
 use crate::text::list;
 
@@ -13,6 +13,9 @@ use crate::text::list;
 pub enum Obstacle {
     #[error("{node} to answer at {} ({error})", .at.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" or "))]
     Silent { node: NodeName, at: BTreeSet<IpAddr>, error: String, is_survivor: bool },
+    /// The survivor is silent, but the other members carry on without it.
+    #[error("{node} to answer")]
+    Outlived { node: NodeName },
     #[error("{node} to go down")]
     GoingDown { node: NodeName },
     #[error("{node} to take the address {address}")]
@@ -61,17 +64,32 @@ pub enum Obstacle {
     Unplanned { node: NodeName, edition: Edition },
 }
 
+impl Obstacle {
+    /// A step looks only at the nodes that it needs. With all in view, there may be better advice.
+    pub fn reconsider(&mut self, view: &View) {
+        let has_quorum = view.values().filter_map(Sight::live).any(|live| live.etcd.is_serving());
+        if let Self::Silent { node, is_survivor: true, .. } = self
+            && has_quorum
+        {
+            *self = Self::Outlived { node: node.clone() };
+        }
+    }
+}
+
 impl job::Obstacle for Obstacle {
     fn advice(&self) -> String {
         match self {
             Self::Silent { node, is_survivor: true, .. } => format!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
-                 run `reip resume`. If it is lost, keep it off and run `reip restore --fenced {node}`; \
-                 or, if the others still have quorum, `reip rescue --fenced {node}`, which loses nothing."
+                 run `reip resume`. If it is lost, keep it off and run `reip restore --fenced {node}`."
             ),
             Self::Silent { node, .. } => format!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
                  run `reip resume`. If it is lost, keep it off and run `reip resume --fenced {node}`."
+            ),
+            Self::Outlived { node } => format!(
+                "Check that {node} is on and cabled, then run `reip resume`. If it is lost, keep it off and run `reip \
+                 rescue --fenced {node}`, which loses nothing, since the other members have quorum."
             ),
             Self::GoingDown { node } => {
                 format!("Look at the console of {node}, and power-cycle it if it hangs. Then run `reip resume`.")

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpStream;
 use tonic::service::Interceptor;
@@ -60,6 +61,7 @@ impl Client {
         let dial = async {
             let socket = TcpStream::connect((target.host.to_string(), target.port)).await?;
             socket.set_nodelay(true)?;
+            notice_death(&socket)?;
             let address = socket.peer_addr()?.ip();
             let mut stream = credentials.0.connect(name, socket).await?;
             // Under TLS 1.3 the server judges our certificate after the handshake. Its verdict is
@@ -120,4 +122,15 @@ impl Client {
         }
         result
     }
+}
+
+/// A Leave may rightly take minutes, and is never cancelled. TCP's own probes tell a node that is
+/// busy from one that has died, within a minute.
+fn notice_death(socket: &TcpStream) -> io::Result<()> {
+    let (socket, pause) = (SockRef::from(socket), Duration::from_secs(10));
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(6 * pause))?;
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(5),
+    )
 }
