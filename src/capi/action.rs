@@ -1,0 +1,193 @@
+//! Everything that reip does to a management cluster. It never deletes a machine or a claim.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Ranges;
+use super::changes::{TemplateCopy, Zone, offspring};
+use super::inventory::{Owner, PAUSED, PIN, provider};
+use crate::job::{self, Weight};
+use crate::kube::{Id, Object};
+use crate::text::{count, list};
+
+/// The value of a pause annotation that is reip's to remove.
+pub const OUR_PAUSE: &str = "reip";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "kebab-case")]
+pub enum Action {
+    Pause {
+        pool: Id,
+    },
+    Unpause {
+        pool: Id,
+    },
+    Pin {
+        addresses: Vec<Id>,
+    },
+    Unpin {
+        addresses: Vec<Id>,
+    },
+    /// `object` is the pool, or what it is derived from.
+    SetAddresses {
+        object: Id,
+        pool: Id,
+        addresses: Ranges,
+    },
+    Create {
+        object: Object,
+    },
+    Copy(TemplateCopy),
+    Delete {
+        object: Id,
+    },
+    AddZone(Zone),
+    RemoveZone(Zone),
+    /// `seen` are the events from before, which prove nothing about this change.
+    SetNameservers {
+        object: Id,
+        servers: Vec<IpAddr>,
+        seen: BTreeSet<String>,
+    },
+    /// `machines` are those that the owner has at this moment: names by UID.
+    Roll {
+        owner: Id,
+        template: String,
+        after: Option<Timestamp>,
+        machines: BTreeMap<String, String>,
+    },
+    /// Only writes down that a rollout has come further, so that its timeout starts again.
+    Replaced {
+        machines: Vec<String>,
+        left: usize,
+    },
+}
+
+impl job::Action for Action {
+    fn weight(&self) -> Weight {
+        match self {
+            Self::Replaced { .. } => Weight::Reading,
+            Self::Delete { .. } | Self::Roll { .. } | Self::Unpin { .. } => Weight::Grave,
+            _ => Weight::Changing,
+        }
+    }
+}
+
+impl Action {
+    /// The objects that it reads, and then edits, copies or deletes.
+    pub fn subjects(&self) -> &[Id] {
+        match self {
+            Self::Create { .. } | Self::Replaced { .. } => &[],
+            Self::Pin { addresses } | Self::Unpin { addresses } => addresses,
+            Self::Pause { pool: id }
+            | Self::Unpause { pool: id }
+            | Self::SetAddresses { object: id, .. }
+            | Self::Copy(TemplateCopy { original: id, .. })
+            | Self::Delete { object: id }
+            | Self::AddZone(Zone { cluster: id, .. })
+            | Self::RemoveZone(Zone { cluster: id, .. })
+            | Self::SetNameservers { object: id, .. }
+            | Self::Roll { owner: id, .. } => std::slice::from_ref(id),
+        }
+    }
+
+    /// What a subject, as just read, becomes. `None` if it is no longer fit for this action.
+    pub fn applied_to(&self, subject: &Object) -> Option<Object> {
+        let mut object = subject.clone();
+        let pause = format!("/metadata/annotations/{}", PAUSED.replace('/', "~1"));
+        let is_ours = subject.annotation(PAUSED).is_none_or(|by| by == OUR_PAUSE);
+        match self {
+            Self::Pause { .. } | Self::Unpause { .. } if !is_ours => return None,
+            Self::Pause { .. } => object.set(&pause, OUR_PAUSE)?,
+            Self::Unpause { .. } => object.set(&pause, Value::Null)?,
+            Self::Pin { .. } | Self::Unpin { .. } => {
+                let ours = matches!(self, Self::Pin { .. }).then(|| PIN.into());
+                replace_item(&mut object, "/metadata/finalizers", |name| name == PIN, ours)?;
+            }
+            Self::SetAddresses { object: id, pool, addresses } => {
+                let place =
+                    if id == pool { "/spec".into() } else { provider::range_of(subject, pool)? };
+                object.set(&format!("{place}/addresses"), json!(addresses))?;
+            }
+            Self::Copy(copy) => {
+                object = offspring(subject, &copy.id.name);
+                copy.settings
+                    .iter()
+                    .try_for_each(|(pointer, value)| object.set(pointer, value.clone()))?;
+            }
+            Self::AddZone(zone) | Self::RemoveZone(zone) => {
+                let ours = matches!(self, Self::AddZone(_)).then(|| zone.config.clone());
+                replace_item(
+                    &mut object,
+                    provider::ZONES,
+                    |entry| entry["zone"] == zone.name,
+                    ours,
+                )?;
+            }
+            Self::SetNameservers { servers, .. } => {
+                object.set(provider::nameservers_field(subject)?, json!(servers))?;
+            }
+            Self::Roll { template, after, .. } => {
+                let fields = Owner::read(subject)?.fields;
+                object.set(&format!("{}/name", fields.template), template.as_str())?;
+                if let Some(after) = after {
+                    object.set(fields.roll_after?, after.to_string())?;
+                }
+            }
+            Self::Create { .. } | Self::Delete { .. } | Self::Replaced { .. } => {}
+        }
+        Some(object)
+    }
+}
+
+/// Drops what matches from a list, adds `new`, and removes the list if that leaves it empty.
+fn replace_item(
+    object: &mut Object,
+    list: &str,
+    matches: impl Fn(&Value) -> bool,
+    new: Option<Value>,
+) -> Option<()> {
+    let items: Vec<_> =
+        object.items(list).iter().filter(|item| !matches(item)).cloned().chain(new).collect();
+    object.set(list, Some(items).filter(|items| !items.is_empty()))
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pause { pool } => write!(f, "pausing {pool}"),
+            Self::Unpause { pool } => write!(f, "unpausing {pool}"),
+            Self::Pin { addresses } => {
+                write!(f, "reserving {} against reuse", count(addresses.len(), "address"))
+            }
+            Self::Unpin { addresses } => {
+                write!(f, "releasing {}", count(addresses.len(), "reserved address"))
+            }
+            Self::SetAddresses { object, addresses, .. } => {
+                write!(f, "setting the addresses of {object} to {addresses}")
+            }
+            Self::Create { object } => write!(f, "creating {}", object.id()),
+            Self::Copy(copy) => write!(f, "creating {}", copy.id),
+            Self::Delete { object } => write!(f, "deleting {object}"),
+            Self::AddZone(zone) => write!(f, "adding zone {} to {}", zone.name, zone.cluster),
+            Self::RemoveZone(zone) => {
+                write!(f, "removing zone {} from {}", zone.name, zone.cluster)
+            }
+            Self::SetNameservers { object, .. } => write!(f, "setting the DNS servers of {object}"),
+            Self::Roll { owner, template, after: None, .. } => {
+                write!(f, "pointing {owner} at {template}")
+            }
+            Self::Roll { owner, after: Some(after), .. } => {
+                write!(f, "having {owner} replace machines made before {after}")
+            }
+            Self::Replaced { machines, left } => {
+                write!(f, "replaced {}; {left} to go", list(machines))
+            }
+        }
+    }
+}

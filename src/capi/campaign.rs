@@ -1,0 +1,292 @@
+//! The job: changes put in order, forwards or back.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::changes::{
+    Changes, ClusterChange, PoolMove, Replacement, TemplateCopy, Vacated, Way, Zone,
+};
+use super::{Action, Obstacle, Ranges};
+use crate::job::{Job, Phase};
+use crate::kube::{Id, Object};
+use crate::state::Run;
+use crate::text::list;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Campaign {
+    pub purpose: Purpose,
+    /// Those of the move, in a rollback too.
+    pub changes: Changes,
+    phases: Vec<Phase<Step>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    Move,
+    Rollback,
+}
+
+impl Job for Campaign {
+    const KIND: &str = "cluster-api";
+
+    type Step = Step;
+    type Action = Action;
+    type Obstacle = Obstacle;
+
+    fn phases(&self) -> &[Phase<Step>] {
+        &self.phases
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "kebab-case")]
+pub enum Step {
+    /// The pool gives out only `range`, though it still holds addresses outside it.
+    Redirect {
+        pool: Id,
+        range: Ranges,
+    },
+    /// The pool lists only `range`.
+    Narrow {
+        pool: Id,
+        range: Ranges,
+    },
+    CreatePool {
+        pool: Object,
+    },
+    DeletePool {
+        pool: Id,
+    },
+    AddZone(Zone),
+    RemoveZone(Zone),
+    Nameservers {
+        cluster: Id,
+        object: Id,
+        servers: Vec<IpAddr>,
+    },
+    CopyTemplate(TemplateCopy),
+    DeleteTemplate {
+        template: Id,
+    },
+    Roll(Roll),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roll {
+    pub owner: Id,
+    /// The names of its template before and after. They may be the same.
+    pub from: String,
+    pub to: String,
+    pub vacated: Vec<Vacated>,
+    /// If set, every machine is replaced whatever its addresses, except those with these UIDs.
+    pub all_but: Option<BTreeSet<String>>,
+    pub health: Health,
+}
+
+/// When an owner must be healthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    BeforeAndAfter,
+    /// A rollback is the way out of a rollout that is stuck.
+    After,
+    /// Nor does a rollback wait for an owner that neither it nor the move has touched.
+    IfRolled,
+}
+
+impl Campaign {
+    pub fn forward(changes: Changes) -> Self {
+        let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
+            Way::SamePool => {
+                Some(Step::Redirect { pool: moved.pool.clone(), range: moved.to.addresses.clone() })
+            }
+            Way::NewPool { new, .. } => Some(Step::CreatePool { pool: new.clone() }),
+            Way::Zone { .. } => None,
+        });
+        let zones = changes.zones.iter().cloned().map(Step::AddZone);
+        let clusters = changes.clusters.iter().map(|change| {
+            let owners = change.owners.iter().flat_map(|owner| {
+                let roll = Roll {
+                    owner: owner.owner.clone(),
+                    from: owner.template.name.clone(),
+                    to: new_template(owner),
+                    vacated: changes.pools.iter().map(PoolMove::vacated).collect(),
+                    all_but: change.dns.as_ref().map(|_| BTreeSet::new()),
+                    health: Health::BeforeAndAfter,
+                };
+                owner.copy.clone().map(Step::CopyTemplate).into_iter().chain([Step::Roll(roll)])
+            });
+            let dns = change.dns.as_ref().map(|dns| nameservers(change, &dns.object, &dns.to));
+            phase(&change.cluster, dns.into_iter().chain(owners))
+        });
+        let free = changes.pools.iter().filter_map(|moved| match &moved.way {
+            Way::SamePool => {
+                Some(Step::Narrow { pool: moved.pool.clone(), range: moved.to.addresses.clone() })
+            }
+            Way::NewPool { retired: Some(old), .. } => Some(Step::DeletePool { pool: old.id() }),
+            _ => None,
+        });
+        let phases = in_order(
+            phase("Open the new addresses", prepare.chain(zones)),
+            clusters,
+            phase("Free the old addresses", free),
+        );
+        Self { purpose: Purpose::Move, phases, changes }
+    }
+
+    /// Undoes a move from wherever it stands. A step whose counterpart never ran is done at once.
+    pub fn back(moved: &Run<Self>) -> Self {
+        let changes = moved.plan.changes.clone();
+        let steps = || (1..).zip(moved.plan.steps());
+        let begun: Vec<_> = steps()
+            .filter(|(number, _)| !moved.memory(*number).earlier.is_empty())
+            .map(|(_, step)| step)
+            .collect();
+
+        let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
+            Way::SamePool => Some(Step::Redirect {
+                pool: moved.pool.clone(),
+                range: moved.from.addresses.clone(),
+            }),
+            Way::NewPool { retired: Some(old), .. } => Some(Step::CreatePool { pool: old.clone() }),
+            _ => None,
+        });
+        let clusters = changes.clusters.iter().map(|change| {
+            let dns = change
+                .dns
+                .as_ref()
+                .filter(|dns| begun.contains(&&nameservers(change, &dns.object, &dns.to)));
+            let owners = change.owners.iter().flat_map(|owner| {
+                let was_rolled = begun
+                    .iter()
+                    .any(|step| matches!(step, Step::Roll(roll) if roll.owner == owner.owner));
+                let roll = Roll {
+                    owner: owner.owner.clone(),
+                    from: new_template(owner),
+                    to: owner.template.name.clone(),
+                    vacated: changes.pools.iter().map(PoolMove::vacated_by_rollback).collect(),
+                    all_but: dns.map(|_| owner.machines.clone()),
+                    health: if was_rolled { Health::After } else { Health::IfRolled },
+                };
+                let copy = owner
+                    .copy
+                    .as_ref()
+                    .map(|copy| Step::DeleteTemplate { template: copy.id.clone() });
+                std::iter::once(Step::Roll(roll)).chain(copy)
+            });
+            let dns = dns.map(|dns| nameservers(change, &dns.object, &dns.from));
+            phase(&change.cluster, dns.into_iter().chain(owners))
+        });
+        let zones = changes.zones.iter().cloned().map(Step::RemoveZone);
+        let free = changes.pools.iter().map(|moved| match &moved.way {
+            Way::SamePool => {
+                Step::Narrow { pool: moved.pool.clone(), range: moved.from.addresses.clone() }
+            }
+            _ => Step::DeletePool { pool: moved.destination() },
+        });
+        let phases = in_order(
+            phase("Open the old addresses", prepare),
+            clusters,
+            phase("Free the new addresses", zones.chain(free)),
+        );
+        Self { purpose: Purpose::Rollback, phases, changes }
+    }
+}
+
+fn new_template(owner: &Replacement) -> String {
+    owner.copy.as_ref().map_or(&owner.template, |copy| &copy.id).name.clone()
+}
+
+fn nameservers(change: &ClusterChange, object: &Id, servers: &[IpAddr]) -> Step {
+    Step::Nameservers {
+        cluster: change.cluster.clone(),
+        object: object.clone(),
+        servers: servers.into(),
+    }
+}
+
+/// One step at a time, and the first failure ends the run.
+fn phase(title: impl ToString, steps: impl Iterator<Item = Step>) -> Phase<Step> {
+    Phase { title: title.to_string(), at_once: 1, failures: 0, steps: steps.collect() }
+}
+
+fn in_order(
+    first: Phase<Step>,
+    clusters: impl Iterator<Item = Phase<Step>>,
+    last: Phase<Step>,
+) -> Vec<Phase<Step>> {
+    [first]
+        .into_iter()
+        .chain(clusters)
+        .chain([last])
+        .filter(|phase| !phase.steps.is_empty())
+        .collect()
+}
+
+impl Step {
+    /// The one namespace that matters to this step, if there is one.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::CreatePool { pool } => pool.text("/metadata/namespace"),
+            Self::Redirect { pool: id, .. }
+            | Self::Narrow { pool: id, .. }
+            | Self::DeletePool { pool: id }
+            | Self::AddZone(Zone { cluster: id, .. })
+            | Self::RemoveZone(Zone { cluster: id, .. })
+            | Self::Nameservers { object: id, .. }
+            | Self::CopyTemplate(TemplateCopy { id, .. })
+            | Self::DeleteTemplate { template: id }
+            | Self::Roll(Roll { owner: id, .. }) => id.namespace.as_deref(),
+        }
+    }
+
+    /// What must still hold when the run is over.
+    pub fn claim(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Redirect { .. } | Self::CopyTemplate(_) => return None,
+            Self::Narrow { .. } => "the pool lists only its range, and every address is inside it",
+            Self::CreatePool { .. } => "the pool exists",
+            Self::DeletePool { .. } => "the pool is gone",
+            Self::AddZone(_) => "the zone has its pools",
+            Self::RemoveZone(_) => "the zone is gone",
+            Self::Nameservers { .. } => "the cluster lists its DNS servers",
+            Self::DeleteTemplate { .. } => "the template's copy is gone",
+            Self::Roll(_) => "no machine is left to replace",
+        })
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Redirect { pool, range } => write!(f, "Make {pool} give out only {range}"),
+            Self::Narrow { pool, range } => write!(f, "Drop all but {range} from {pool}"),
+            Self::CreatePool { pool } => write!(f, "Create {}", pool.id()),
+            Self::DeletePool { pool: id } | Self::DeleteTemplate { template: id } => {
+                write!(f, "Delete {id}")
+            }
+            Self::AddZone(zone) => write!(f, "Add zone {} to {}", zone.name, zone.cluster),
+            Self::RemoveZone(zone) => write!(f, "Remove zone {} from {}", zone.name, zone.cluster),
+            Self::Nameservers { object, servers, .. } => {
+                write!(f, "Set the DNS servers of {object} to {}", list(servers))
+            }
+            Self::CopyTemplate(copy) => write!(f, "Copy {} to {}", copy.original, copy.id.name),
+            Self::Roll(Roll { owner, health: Health::BeforeAndAfter, .. }) => {
+                write!(f, "Replace the machines of {owner}")
+            }
+            Self::Roll(Roll { owner, .. }) => {
+                write!(f, "Take back the machines of {owner} that moved")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::Move { "move" } else { "rollback" })
+    }
+}

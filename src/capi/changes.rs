@@ -1,0 +1,152 @@
+//! What a plan changes, with all that is needed to change it back.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Ranges;
+use super::inventory::{Address, Layout};
+use crate::kube::{Id, Object};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changes {
+    pub pools: Vec<PoolMove>,
+    pub zones: Vec<Zone>,
+    /// In the order in which they are worked on.
+    pub clusters: Vec<ClusterChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolMove {
+    pub pool: Id,
+    pub from: Layout,
+    pub to: Layout,
+    pub way: Way,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "kebab-case")]
+pub enum Way {
+    SamePool,
+    /// `retired` is the old pool, if nobody will be left in it and it is to be deleted.
+    NewPool {
+        new: Object,
+        retired: Option<Object>,
+    },
+    /// Proxmox makes the new pool, from a [`Zone`].
+    Zone {
+        new: Id,
+    },
+}
+
+impl PoolMove {
+    /// The pool that machines have their addresses from afterwards.
+    pub fn destination(&self) -> Id {
+        match &self.way {
+            Way::SamePool => self.pool.clone(),
+            Way::NewPool { new, .. } => new.id(),
+            Way::Zone { new } => new.clone(),
+        }
+    }
+
+    pub fn vacated(&self) -> Vacated {
+        self.leaving(self.pool.clone(), &self.to)
+    }
+
+    pub fn vacated_by_rollback(&self) -> Vacated {
+        self.leaving(self.destination(), &self.from)
+    }
+
+    fn leaving(&self, pool: Id, goal: &Layout) -> Vacated {
+        let except =
+            if self.way == Way::SamePool { goal.addresses.clone() } else { Ranges::default() };
+        Vacated { pool, except }
+    }
+}
+
+/// Addresses that machines must give up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vacated {
+    pub pool: Id,
+    pub except: Ranges,
+}
+
+impl Vacated {
+    pub fn includes(&self, address: &Address) -> bool {
+        address.pool == self.pool && !self.except.contains(address.ip)
+    }
+}
+
+/// A deployment zone of a ProxmoxCluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Zone {
+    pub cluster: Id,
+    pub name: String,
+    /// Its entry in the cluster's list.
+    pub config: Value,
+    pub pools: Vec<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterChange {
+    pub cluster: Id,
+    pub dns: Option<DnsChange>,
+    /// Control plane first.
+    pub owners: Vec<Replacement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DnsChange {
+    /// The provider's object for the cluster.
+    pub object: Id,
+    pub from: Vec<IpAddr>,
+    pub to: Vec<IpAddr>,
+}
+
+/// One owner's machines are replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub owner: Id,
+    /// The template that it has now.
+    pub template: Id,
+    pub copy: Option<TemplateCopy>,
+    /// The UIDs of the machines that it has now.
+    pub machines: BTreeSet<String>,
+}
+
+/// Templates cannot be edited, so a change is a copy under a new name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TemplateCopy {
+    pub original: Id,
+    pub id: Id,
+    /// What differs, by JSON pointer.
+    pub settings: Vec<(String, Value)>,
+}
+
+/// What it takes to make an object again under `name`: its labels and spec, and no history.
+pub fn blueprint(object: &Object, name: &str) -> Object {
+    let mut copy = Object(Value::Null);
+    for pointer in ["/kind", "/metadata/namespace", "/metadata/labels", "/spec"] {
+        object.0.pointer(pointer).and_then(|value| copy.set(pointer, value.clone()));
+    }
+    copy.set("/metadata/name", name);
+    copy
+}
+
+/// A [`blueprint`] for something new. A GitOps tool would prune it if it had the labels by which
+/// that tool knows its own.
+pub fn offspring(object: &Object, name: &str) -> Object {
+    let mut copy = blueprint(object, name);
+    if let Some(Value::Object(labels)) = copy.0.pointer_mut("/metadata/labels") {
+        labels.retain(|key, _| !is_gitops_mark(key));
+    }
+    copy
+}
+
+pub fn is_gitops_mark(key: &str) -> bool {
+    ["fluxcd.io/", "argocd.argoproj.io/", "app.kubernetes.io/instance", "meta.helm.sh/"]
+        .iter()
+        .any(|mark| key.contains(mark))
+}

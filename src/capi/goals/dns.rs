@@ -1,0 +1,67 @@
+//! Changing a cluster's DNS servers, with evidence that new machines will get them.
+
+use std::net::IpAddr;
+
+use super::{Goal, Memory, Trust, Verdict, existing, sent, unpaused};
+use crate::capi::inventory::{Inventory, provider};
+use crate::capi::{Action, Obstacle};
+use crate::kube::{Id, Object};
+
+pub fn set(
+    inventory: &Inventory,
+    cluster: &Id,
+    id: &Id,
+    servers: &[IpAddr],
+    memory: &Memory,
+    trust: &Trust,
+) -> Goal {
+    let object = existing(inventory.object(id), id)?;
+    // Reasons are title-cased on their way into an event.
+    let events = |reason: &'static str| {
+        inventory.of_kind("Event").filter(move |event| {
+            event.text("/involvedObject/uid") == Some(object.uid())
+                && event.text("/reason").is_some_and(|said| said.eq_ignore_ascii_case(reason))
+        })
+    };
+    let (successes, failures) = (events("SuccessfulUpdateSubnet"), events("FailedUpdateSubnet"));
+
+    if provider::nameservers(object).as_deref() != Some(servers) {
+        unpaused(inventory, [cluster, id])?;
+        let seen = successes.chain(failures).map(occurrence).collect();
+        return Ok(Verdict::Act(Action::SetNameservers {
+            object: id.clone(),
+            servers: servers.into(),
+            seen,
+        }));
+    }
+    // Proxmox reads the field itself whenever it makes a machine.
+    if id.kind != "OpenStackCluster" || trust.confirmed.contains(cluster) {
+        return Ok(Verdict::Done);
+    }
+    let seen = sent(memory).rev().find_map(|action| match action {
+        Action::SetNameservers { seen, .. } => Some(seen),
+        _ => None,
+    });
+    let is_new = |event: &&Object| seen.is_some_and(|seen| !seen.contains(&occurrence(event)));
+    if successes.filter(is_new).count() > 0 {
+        return Ok(Verdict::Done);
+    }
+    // After the operator has had a turn, a provider that failed gets time to try again.
+    let (has_waited, is_resumed) =
+        (memory.waited >= trust.patience, memory.handed_over && memory.recent.is_empty());
+    Ok(match failures.filter(is_new).last() {
+        Some(event) if has_waited || !is_resumed => Verdict::Blocked(Obstacle::SubnetFailed {
+            object: id.clone(),
+            message: event.text("/message").unwrap_or_default().replace(char::is_control, " "),
+        }),
+        None if has_waited || is_resumed => {
+            Verdict::Ask(Obstacle::Unconfirmed { cluster: cluster.clone() })
+        }
+        _ => Verdict::Wait(Obstacle::NoEvent(id.clone())),
+    })
+}
+
+/// An event that happens again is the same object at a later version. No clock is compared.
+fn occurrence(event: &Object) -> String {
+    format!("{}@{}", event.uid(), event.text("/metadata/resourceVersion").unwrap_or_default())
+}

@@ -1,0 +1,61 @@
+//! For each step: given the management cluster and what was tried, what is to be done?
+
+mod dns;
+mod objects;
+mod pool;
+mod roll;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::inventory::Inventory;
+use super::{Action, Obstacle, Step};
+use crate::job;
+use crate::kube::Id;
+
+type Verdict = job::Verdict<Action, Obstacle>;
+type Memory = job::Memory<Action>;
+
+/// What stands in for the event that an OpenStack subnet was updated.
+#[derive(Clone, Debug, Default)]
+pub struct Trust {
+    /// Clusters whose subnet the operator has looked at.
+    pub confirmed: BTreeSet<Id>,
+    /// How long to wait for the event before asking the operator to look.
+    pub patience: Duration,
+}
+
+pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust) -> Verdict {
+    let verdict = match step {
+        Step::Redirect { pool, range } => pool::redirect(inventory, pool, range),
+        Step::Narrow { pool, range } => pool::narrow(inventory, pool, range),
+        Step::CreatePool { pool } => Ok(objects::create_pool(inventory, pool)),
+        Step::DeletePool { pool } => Ok(objects::delete(inventory, pool, inventory.user_of(pool))),
+        Step::AddZone(zone) => objects::add_zone(inventory, zone),
+        Step::RemoveZone(zone) => objects::remove_zone(inventory, zone),
+        Step::CopyTemplate(copy) => Ok(objects::copy_template(inventory, copy)),
+        Step::DeleteTemplate { template } => Ok(objects::delete_template(inventory, template)),
+        Step::Nameservers { cluster, object, servers } => {
+            dns::set(inventory, cluster, object, servers, memory, trust)
+        }
+        Step::Roll(roll) => roll::roll(inventory, roll, memory),
+    };
+    verdict.unwrap_or_else(|obstacle| Verdict::Blocked(*obstacle))
+}
+
+/// An error blocks the step.
+type Goal<T = Verdict> = Result<T, Box<Obstacle>>;
+
+fn existing<T>(found: Option<T>, id: &Id) -> Goal<T> {
+    found.ok_or_else(|| Obstacle::Missing(id.clone()).into())
+}
+
+fn unpaused<'a>(inventory: &Inventory, ids: impl IntoIterator<Item = &'a Id>) -> Goal<()> {
+    let paused = ids.into_iter().find(|id| inventory.is_paused(id));
+    paused.map_or(Ok(()), |id| Err(Obstacle::Paused(id.clone()).into()))
+}
+
+/// Everything sent in this step, oldest first, whether or not it arrived.
+fn sent(memory: &Memory) -> impl DoubleEndedIterator<Item = &Action> {
+    memory.earlier.iter().chain(&memory.recent).map(|attempt| &attempt.action)
+}

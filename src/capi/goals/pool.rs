@@ -1,0 +1,94 @@
+//! Moving a pool to another range of its subnet.
+//!
+//! The webhook denies dropping or excluding an address that is in use, and the allocator gives out
+//! the lowest free one, so a freed address would go straight to the next machine. Old addresses
+//! are therefore pinned by a finalizer, which keeps them in use until all can be dropped together.
+//! The pool is paused whenever it lists an old address that is not pinned.
+
+use super::{Goal, Verdict, existing};
+use crate::capi::action::OUR_PAUSE;
+use crate::capi::inventory::{Address, Inventory, Pool, provider};
+use crate::capi::{Action, Obstacle, Ranges};
+use crate::kube::Id;
+
+pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges) -> Goal {
+    let pool = ours_to_edit(inventory, pool)?;
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        inventory.addresses_in(&pool.id).partition(|address| range.contains(address.ip));
+    let wanted = match outside.is_empty() {
+        true => range.clone(),
+        false => range.with(&outside.iter().map(|address| address.ip).collect()),
+    };
+    let loose: Vec<_> = outside.into_iter().filter(|address| !address.is_pinned).collect();
+    // Only a rollback finds these: the move pinned them, and now they are wanted again.
+    let needless: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
+
+    let work = if let Some(going) = loose.iter().find(|address| address.is_deleting) {
+        Some(Verdict::Wait(Obstacle::Lingering(going.id.clone())))
+    } else if !loose.is_empty() {
+        Some(Verdict::Act(Action::Pin { addresses: ids(&loose) }))
+    } else {
+        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&needless) });
+        listing(inventory, pool, wanted).or_else(|| (!needless.is_empty()).then(unpin))
+    };
+    Ok(while_paused(pool, work))
+}
+
+pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
+    let pool = ours_to_edit(inventory, id)?;
+    let outside: Vec<_> =
+        inventory.addresses_in(id).filter(|address| !range.contains(address.ip)).collect();
+    let user =
+        outside.iter().find_map(|address| address.machine.as_ref().or(address.claim.as_ref()));
+    if let Some(user) = user {
+        // A paused pool releases nothing, so it must be in working order while this lasts.
+        return Ok(match redirect(inventory, id, range)? {
+            Verdict::Done => {
+                Verdict::Wait(Obstacle::InUse { object: id.clone(), user: user.clone() })
+            }
+            repair => repair,
+        });
+    }
+    let pinned: Vec<_> = inventory.addresses_in(id).filter(|address| address.is_pinned).collect();
+    let work = match outside.first() {
+        _ if !pinned.is_empty() => Some(Verdict::Act(Action::Unpin { addresses: ids(&pinned) })),
+        Some(going) => Some(Verdict::Wait(Obstacle::Lingering(going.id.clone()))),
+        None => listing(inventory, pool, range.clone()),
+    };
+    Ok(while_paused(pool, work))
+}
+
+fn ours_to_edit<'a>(inventory: &'a Inventory, id: &Id) -> Goal<&'a Pool> {
+    let pool = existing(inventory.pool(id), id)?;
+    match pool.paused_by.as_deref() {
+        None | Some(OUR_PAUSE) => Ok(pool),
+        Some(_) => Err(Obstacle::Paused(id.clone()).into()),
+    }
+}
+
+fn while_paused(pool: &Pool, work: Option<Verdict>) -> Verdict {
+    match (work, pool.paused_by.is_some()) {
+        (Some(_), false) => Verdict::Act(Action::Pause { pool: pool.id.clone() }),
+        (Some(work), true) => work,
+        (None, true) => Verdict::Act(Action::Unpause { pool: pool.id.clone() }),
+        (None, false) => Verdict::Done,
+    }
+}
+
+/// What it takes for the pool to list these addresses, and for its source to agree.
+fn listing(inventory: &Inventory, pool: &Pool, addresses: Ranges) -> Option<Verdict> {
+    let source = pool.source.as_ref().and_then(|source| inventory.object(source));
+    let in_source = source.and_then(|source| {
+        source.get::<Ranges>(&format!("{}/addresses", provider::range_of(source, &pool.id)?))
+    });
+    let (object, id) = (pool.source.as_ref().unwrap_or(&pool.id).clone(), pool.id.clone());
+    if *in_source.as_ref().unwrap_or(&pool.layout.addresses) != addresses {
+        return Some(Verdict::Act(Action::SetAddresses { object, pool: id, addresses }));
+    }
+    (pool.layout.addresses != addresses)
+        .then_some(Verdict::Wait(Obstacle::Underived { pool: id, cluster: object }))
+}
+
+fn ids(addresses: &[&Address]) -> Vec<Id> {
+    addresses.iter().map(|address| address.id.clone()).collect()
+}

@@ -1,0 +1,135 @@
+//! Having one owner replace its machines, each of them once.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use super::{Goal, Memory, Verdict, existing, sent, unpaused};
+use crate::capi::campaign::{Health, Roll};
+use crate::capi::inventory::{Address, Inventory, Machine, Owner};
+use crate::capi::{Action, Obstacle};
+
+pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
+    let owner = existing(inventory.owner(&roll.owner), &roll.owner)?;
+    if ![&roll.from, &roll.to].contains(&&owner.template.name) {
+        return Err(Obstacle::Altered(owner.id.clone()).into());
+    }
+    let begun = sent(memory).find_map(|action| match action {
+        Action::Roll { machines, .. } => Some(machines),
+        _ => None,
+    });
+    let rollout = Rollout { inventory, roll, owner, begun };
+    let unsettled =
+        owner.unsettled(inventory).map(|why| Obstacle::Unsettled { owner: owner.id.clone(), why });
+    let left: Vec<_> = rollout
+        .machines()
+        .filter(|machine| rollout.must_go(machine) || rollout.is_outdated(machine))
+        .collect();
+
+    let trigger = rollout.trigger()?;
+    if trigger.is_some() || !left.is_empty() {
+        unpaused(inventory, [&owner.cluster, &owner.id])?;
+    }
+    if let Some(action) = trigger {
+        let must_be_healthy = roll.health == Health::BeforeAndAfter && begun.is_none();
+        return Ok(unsettled
+            .filter(|_| must_be_healthy)
+            .map_or(Verdict::Act(action), Verdict::Wait));
+    }
+    let machines = rollout.newly_gone(memory);
+    if !machines.is_empty() {
+        return Ok(Verdict::Act(Action::Replaced { machines, left: left.len() }));
+    }
+    let is_watched = roll.health != Health::IfRolled || begun.is_some() || !left.is_empty();
+    let unreplaced = left.first().map(|machine| Obstacle::Unreplaced {
+        owner: owner.id.clone(),
+        machine: machine.id.name.clone(),
+    });
+    Ok(unsettled.filter(|_| is_watched).or(unreplaced).map_or(Verdict::Done, Verdict::Wait))
+}
+
+struct Rollout<'a> {
+    inventory: &'a Inventory,
+    roll: &'a Roll,
+    owner: &'a Owner,
+    /// The machines that there were when this step first acted: names by UID.
+    begun: Option<&'a BTreeMap<String, String>>,
+}
+
+impl Rollout<'_> {
+    fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.inventory.machines_of(&self.owner.id)
+    }
+
+    fn is_from_before(&self, machine: &Machine) -> bool {
+        self.begun.is_none_or(|begun| begun.contains_key(&machine.uid))
+    }
+
+    fn vacated_address<'a>(&'a self, machine: &'a Machine) -> Option<&'a Address> {
+        let is_vacated =
+            |address: &&Address| self.roll.vacated.iter().any(|it| it.includes(address));
+        self.inventory.addresses_of(&machine.id).find(is_vacated)
+    }
+
+    /// In reip's eyes.
+    fn must_go(&self, machine: &Machine) -> bool {
+        let is_included =
+            self.roll.all_but.as_ref().is_some_and(|spared| !spared.contains(&machine.uid));
+        (is_included && self.is_from_before(machine)) || self.vacated_address(machine).is_some()
+    }
+
+    /// In its owner's eyes.
+    fn is_outdated(&self, machine: &Machine) -> bool {
+        machine.is_deleting
+            || machine.template.as_ref().is_some_and(|made_from| *made_from != self.roll.to)
+            || self.owner.roll_after.is_some_and(|after| machine.created < after)
+    }
+
+    /// What makes the owner agree with reip, unless it does.
+    fn trigger(&self) -> Goal<Option<Action>> {
+        let action = |after| Action::Roll {
+            owner: self.owner.id.clone(),
+            template: self.roll.to.clone(),
+            after,
+            machines: self
+                .machines()
+                .map(|machine| (machine.uid.clone(), machine.id.name.clone()))
+                .collect(),
+        };
+        if self.owner.template.name != self.roll.to {
+            return Ok(Some(action(None)));
+        }
+        let overlooked =
+            self.machines().filter(|machine| self.must_go(machine) && !self.is_outdated(machine));
+        let Some(newest) = overlooked.max_by_key(|machine| machine.created) else {
+            return Ok(None);
+        };
+        let machine = newest.id.clone();
+        // Rolling again would only make more such machines.
+        if let Some(address) = self.vacated_address(newest).filter(|_| !self.is_from_before(newest))
+        {
+            return Err(Obstacle::Strayed { machine, address: address.ip }.into());
+        }
+        // The earliest time that catches them all. It comes from the server's clock, and is the
+        // same however often it is worked out.
+        match (
+            self.owner.fields.roll_after,
+            newest.created.checked_add(SignedDuration::from_secs(1)),
+        ) {
+            (Some(_), Ok(after)) => Ok(Some(action(Some(after)))),
+            _ => Err(Obstacle::Overlooked(machine).into()),
+        }
+    }
+
+    fn newly_gone(&self, memory: &Memory) -> Vec<String> {
+        let is_noted = |name: &String| {
+            sent(memory).any(|action| matches!(action, Action::Replaced { machines, .. } if machines.contains(name)))
+        };
+        let is_gone = |uid: &String| self.machines().all(|machine| machine.uid != *uid);
+        let before = self.begun.into_iter().flatten();
+        before
+            .filter(|(uid, name)| is_gone(uid) && !is_noted(name))
+            .map(|(_, name)| name.clone())
+            .collect()
+    }
+}

@@ -1,0 +1,197 @@
+//! Machines, and the objects that replace them, at each of their API versions.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Inventory, Objects, ancestor};
+use crate::kube::{Id, Object};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnerKind {
+    Deployment,
+    Kubeadm,
+    Talos,
+}
+
+/// Where a kind keeps its fields at one version.
+#[derive(Clone, Copy, Debug)]
+pub struct Fields {
+    kind: OwnerKind,
+    pub template: &'static str,
+    /// Talos's control plane cannot be told to roll; it needs a template under a new name.
+    pub roll_after: Option<&'static str>,
+    strategy: &'static str,
+    counters: &'static [&'static str],
+}
+
+impl Fields {
+    fn of(object: &Object) -> Option<Self> {
+        use OwnerKind::{Deployment, Kubeadm, Talos};
+        let (roll_after, counters): (_, &[_]) = match object.version() {
+            "v1beta1" => {
+                (Some("/spec/rolloutAfter"), &["replicas", "readyReplicas", "updatedReplicas"])
+            }
+            "v1beta2" => (
+                Some("/spec/rollout/after"),
+                &["replicas", "readyReplicas", "availableReplicas", "upToDateReplicas"],
+            ),
+            _ => (None, &["replicas", "readyReplicas"]),
+        };
+        let deployed = "/spec/template/spec/infrastructureRef";
+        let (kind, template, strategy) = match (object.kind(), object.version()) {
+            ("MachineDeployment", "v1beta1") => (Deployment, deployed, "/spec/strategy"),
+            ("MachineDeployment", "v1beta2") => (Deployment, deployed, "/spec/rollout/strategy"),
+            ("KubeadmControlPlane", "v1beta1") => {
+                (Kubeadm, "/spec/machineTemplate/infrastructureRef", "/spec/rolloutStrategy")
+            }
+            ("KubeadmControlPlane", "v1beta2") => {
+                (Kubeadm, "/spec/machineTemplate/spec/infrastructureRef", "/spec/rollout/strategy")
+            }
+            ("TalosControlPlane", "v1alpha3") => {
+                (Talos, "/spec/infrastructureTemplate", "/spec/rolloutStrategy")
+            }
+            _ => return None,
+        };
+        Some(Self { kind, template, roll_after, strategy, counters })
+    }
+}
+
+/// A MachineDeployment or a control plane.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub id: Id,
+    pub kind: OwnerKind,
+    pub cluster: Id,
+    pub template: Id,
+    pub replicas: usize,
+    /// How many machines a rollout adds before it removes one.
+    pub surge: usize,
+    pub rolls_by_itself: bool,
+    /// Machines made before this time are replaced once it has passed.
+    pub roll_after: Option<Timestamp>,
+    pub fields: Fields,
+    /// What its own status says against it.
+    complaint: Option<Unsettled>,
+}
+
+/// Why an owner is not healthy and at rest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unsettled {
+    #[error("machine {0} has no node")]
+    NoNode(String),
+    #[error("machine {0} is being deleted")]
+    Deleting(String),
+    #[error("it has {found} machines instead of {wanted}")]
+    Machines { found: usize, wanted: usize },
+    #[error("its controller has not seen its latest change")]
+    Unobserved,
+    #[error("status.{counter} is {found} instead of {wanted}")]
+    Counter { counter: &'static str, found: usize, wanted: usize },
+    #[error("its etcd is not healthy")]
+    Etcd,
+}
+
+impl Owner {
+    pub fn read(object: &Object) -> Option<Self> {
+        let (id, fields) = (object.id(), Fields::of(object)?);
+        let cluster = object.owners().find(|owner| owner.kind == "Cluster").or_else(|| {
+            let name = object.text("/spec/clusterName");
+            Some(id.sibling("Cluster", name.or(object.label("cluster.x-k8s.io/cluster-name"))?))
+        })?;
+        let replicas = object.get("/spec/replicas").unwrap_or(1);
+        let strategy = |field: &str| object.0.pointer(&format!("{}/{field}", fields.strategy));
+        Some(Self {
+            kind: fields.kind,
+            cluster,
+            template: object.reference(fields.template)?,
+            replicas,
+            surge: strategy("rollingUpdate/maxSurge")
+                .and_then(|surge| share(surge, replicas))
+                .unwrap_or(1),
+            rolls_by_itself: strategy("type").is_none_or(|kind| kind != "OnDelete"),
+            roll_after: fields.roll_after.and_then(|pointer| object.get(pointer)),
+            complaint: complaint(object, fields, replicas),
+            fields,
+            id,
+        })
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.kind != OwnerKind::Deployment
+    }
+
+    /// Counters can be stale, so the machines themselves are asked first.
+    pub fn unsettled(&self, inventory: &Inventory) -> Option<Unsettled> {
+        let machines = || inventory.machines_of(&self.id);
+        let (found, wanted) = (machines().count(), self.replicas);
+        let trouble = |machine: &Machine| match machine {
+            Machine { is_deleting: true, .. } => Some(Unsettled::Deleting(machine.id.name.clone())),
+            Machine { has_node: false, .. } => Some(Unsettled::NoNode(machine.id.name.clone())),
+            _ => None,
+        };
+        let miscount = (found != wanted).then_some(Unsettled::Machines { found, wanted });
+        machines().find_map(trouble).or(miscount).or_else(|| self.complaint.clone())
+    }
+}
+
+/// A number, or a percentage that rounds up.
+fn share(value: &Value, of: usize) -> Option<usize> {
+    match value.as_str() {
+        Some(text) => {
+            Some(text.strip_suffix('%')?.parse::<usize>().ok()?.checked_mul(of)?.div_ceil(100))
+        }
+        None => value.as_u64()?.try_into().ok(),
+    }
+}
+
+fn complaint(object: &Object, fields: Fields, wanted: usize) -> Option<Unsettled> {
+    if object.get::<u64>("/status/observedGeneration") != object.get("/metadata/generation") {
+        return Some(Unsettled::Unobserved);
+    }
+    let miscount = fields.counters.iter().find_map(|counter| {
+        let found = object.get(&format!("/status/{counter}")).unwrap_or(0);
+        (found != wanted).then_some(Unsettled::Counter { counter, found, wanted })
+    });
+    let says_healthy = |condition: &Value| {
+        condition["type"] == "EtcdClusterHealthyCondition" && condition["status"] == "True"
+    };
+    let etcd_is_healthy = object.items("/status/conditions").iter().any(says_healthy);
+    miscount.or((fields.kind == OwnerKind::Talos && !etcd_is_healthy).then_some(Unsettled::Etcd))
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub id: Id,
+    pub uid: String,
+    pub cluster: Id,
+    /// Not always one that reip can roll.
+    pub owner: Option<Id>,
+    pub created: Timestamp,
+    pub is_deleting: bool,
+    pub has_node: bool,
+    /// The name of the template that it was made from, if that is on record.
+    pub template: Option<String>,
+}
+
+impl Machine {
+    pub(super) fn read(object: &Object, objects: &Objects) -> Option<Self> {
+        let id = Some(object.id()).filter(|id| id.kind == "Machine")?;
+        let infrastructure =
+            object.reference("/spec/infrastructureRef").and_then(|id| objects.get(&id));
+        let origin =
+            infrastructure.and_then(|it| it.annotation("cluster.x-k8s.io/cloned-from-name"));
+        let direct = || object.owners().find(|owner| owner.kind != "Cluster");
+        Some(Self {
+            uid: object.uid().into(),
+            cluster: id.sibling("Cluster", object.text("/spec/clusterName")?),
+            owner: ancestor(object, "MachineDeployment", objects).or_else(direct),
+            created: object.created(),
+            is_deleting: object.is_deleting(),
+            has_node: object.text("/status/nodeRef/name").is_some(),
+            template: origin.map(Into::into),
+            id,
+        })
+    }
+}

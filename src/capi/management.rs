@@ -1,0 +1,250 @@
+//! Reading and writing a management cluster.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::bail;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+
+use super::inventory::Inventory;
+use super::plan::Finding;
+use super::{Action, Campaign, Obstacle, Step, Trust, goals};
+use crate::job::{Attempt, Job, Memory, Verdict};
+use crate::kube::{Client, Error, Filter, Id, Object, Resource, Write};
+use crate::run::{Driver, Failure};
+use crate::state::Run;
+use crate::verify::{Check, Outcome};
+
+const GROUPS: [&str; 4] = ["", "controlplane.", "infrastructure.", "ipam."];
+/// Controllers keep writing status, so losing a race to one is no reason to report anything.
+const RACES: usize = 5;
+/// A look lists a dozen kinds, and the API server has other clients.
+const REST: Duration = Duration::from_millis(300);
+
+/// The versions of a kind that reip understands. `None` for a kind that it has no use for; empty
+/// for a provider's kind of which it reads only what all have in common.
+fn known_versions(resource: &Resource) -> Option<&'static [&'static str]> {
+    let is_infrastructure = resource.api_version.starts_with("infrastructure.");
+    Some(match resource.kind.as_str() {
+        "Cluster" | "Machine" | "MachineSet" | "MachineDeployment" | "KubeadmControlPlane" => {
+            &["v1beta2", "v1beta1"]
+        }
+        "IPAddress" | "IPAddressClaim" => &["v1beta2", "v1beta1", "v1alpha1"],
+        "InClusterIPPool" | "GlobalInClusterIPPool" => &["v1alpha2"],
+        "TalosControlPlane" => &["v1alpha3"],
+        "ProxmoxCluster" | "ProxmoxMachineTemplate" => &["v1alpha2", "v1alpha1"],
+        "OpenStackCluster" => &["v1beta2", "v1beta1", "v1alpha7", "v1alpha6", "v1alpha5"],
+        kind if is_infrastructure
+            && ["Machine", "MachineTemplate", "VM"].iter().any(|end| kind.ends_with(end)) =>
+        {
+            &[]
+        }
+        _ => return None,
+    })
+}
+
+#[derive(Debug)]
+pub struct Management {
+    client: Client,
+    resources: BTreeMap<String, Resource>,
+}
+
+impl Management {
+    pub async fn discover(client: Client) -> anyhow::Result<Self> {
+        let groups =
+            GROUPS.map(async |group| client.resources(&format!("{group}cluster.x-k8s.io")).await);
+        let served = try_join_all(groups).await?.concat();
+        let mut resources = BTreeMap::new();
+        for resource in &served {
+            let Some(known) = known_versions(resource) else { continue };
+            let offered = || served.iter().filter(|other| other.kind == resource.kind);
+            let at = |version: &&str| {
+                offered().find(|it| it.api_version.rsplit('/').next() == Some(version))
+            };
+            let best = if known.is_empty() { offered().next() } else { known.iter().find_map(at) };
+            let Some(best) = best else {
+                bail!(
+                    "{} is served as {}, and this reip knows only {}",
+                    resource.kind,
+                    resource.api_version,
+                    known.join(", ")
+                );
+            };
+            resources.insert(best.kind.clone(), best.clone());
+        }
+        if !resources.contains_key("Machine") {
+            bail!(
+                "this cluster has no Cluster API. Choose the management cluster with --kubeconfig or --context"
+            );
+        }
+        Ok(Self { client, resources })
+    }
+
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        Ok(Inventory::new(self.objects(None).await?, Timestamp::now()))
+    }
+
+    pub async fn clusters_labelled(&self, labels: &str) -> Result<BTreeSet<Id>, Error> {
+        let clusters = self
+            .client
+            .list(self.resource("Cluster")?, Filter { labels, ..Filter::default() })
+            .await?;
+        Ok(clusters.iter().map(Object::id).collect())
+    }
+
+    async fn objects(&self, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
+        let filter = Filter { namespace, ..Filter::default() };
+        let lists = self.resources.values().map(|resource| self.client.list(resource, filter));
+        Ok(try_join_all(lists).await?.into_iter().flatten().collect())
+    }
+
+    async fn look(&self, step: &Step) -> Result<Inventory, Error> {
+        let mut objects = self.objects(step.namespace()).await?;
+        if let Step::Nameservers { object, .. } = step {
+            let fields =
+                &format!("involvedObject.kind={},involvedObject.name={}", object.kind, object.name);
+            let filter = Filter { namespace: step.namespace(), fields, ..Filter::default() };
+            objects
+                .extend(self.client.list(&Resource::core("Event", "events", true), filter).await?);
+        }
+        Ok(Inventory::new(objects, Timestamp::now()))
+    }
+
+    /// Lets schemas, webhooks and roles object now to what would be made or edited later. Only so
+    /// can an old provider be told from a new one that serves the same API version.
+    pub async fn dry_run(
+        &self,
+        campaign: &Campaign,
+        inventory: &Inventory,
+    ) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::new();
+        for step in campaign.steps() {
+            let verdict = goals::decide(step, inventory, &Memory::default(), &Trust::default());
+            let Verdict::Act(action) = verdict else { continue };
+            match (self.send(&action, Write::DryRun).await, action) {
+                (Ok(()), _) => {}
+                (Err(Error::Denied(why)), Action::SetNameservers { object, .. })
+                    if object.kind == "OpenStackCluster" && why.contains("admission webhook") =>
+                {
+                    findings.push(Finding::OldProvider { object, why });
+                }
+                (Err(Error::Denied(why)), action) => {
+                    findings.push(Finding::Denied { action: action.to_string(), why })
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Asks every lasting goal of a run again.
+    pub async fn verify(&self, run: &Run<Campaign>) -> Result<Vec<Check>, Error> {
+        let inventory = self.inventory().await?;
+        // Events expire, so the evidence was to be had only at the time.
+        let confirmed =
+            run.plan.changes.clusters.iter().map(|change| change.cluster.clone()).collect();
+        let trust = Trust { confirmed, ..Trust::default() };
+        let check = |(number, step): (usize, &Step)| {
+            let mut memory = run.memory(number);
+            let mut verdict = goals::decide(step, &inventory, &memory, &trust);
+            // Machines may have been replaced since, for reasons of their own.
+            if let Verdict::Act(action @ Action::Replaced { .. }) = verdict {
+                memory.earlier.push(Attempt { action, acknowledged: true });
+                verdict = goals::decide(step, &inventory, &memory, &trust);
+            }
+            let (outcome, detail) = match verdict {
+                Verdict::Done => (Outcome::Passed, step.to_string()),
+                Verdict::Act(action) => {
+                    (Outcome::Failed, format!("{step}: next would be {action}"))
+                }
+                Verdict::Wait(why) => (Outcome::Failed, format!("{step}: waiting for {why}")),
+                Verdict::Ask(why) | Verdict::Blocked(why) => {
+                    (Outcome::Failed, format!("{step}: {why}"))
+                }
+            };
+            Some(Check { claim: step.claim()?, outcome, detail })
+        };
+        Ok((1..).zip(run.plan.steps()).filter_map(check).collect())
+    }
+
+    async fn send(&self, action: &Action, write: Write) -> Result<(), Error> {
+        if let Action::Create { object } = action {
+            return self.client.create(self.resource(object.kind())?, object.clone(), write).await;
+        }
+        for id in action.subjects() {
+            let mut outcome = self.send_for(id, action, write).await;
+            for _ in 0..RACES {
+                if matches!(outcome, Err(Error::Conflict(_))) {
+                    outcome = self.send_for(id, action, write).await;
+                }
+            }
+            outcome?;
+        }
+        Ok(())
+    }
+
+    async fn send_for(&self, id: &Id, action: &Action, write: Write) -> Result<(), Error> {
+        let resource = self.resource(&id.kind)?;
+        let old = self.client.get(resource, id).await?;
+        let new =
+            action.applied_to(&old).ok_or_else(|| Error::Conflict(format!("{id} has changed")))?;
+        match action {
+            Action::Delete { .. } if write == Write::DryRun => Ok(()),
+            Action::Delete { .. } => self.client.delete(resource, &old).await,
+            Action::Copy(_) => self.client.create(resource, new, write).await,
+            _ => self.client.update(resource, &old, &new, write).await,
+        }
+    }
+
+    fn resource(&self, kind: &str) -> Result<&Resource, Error> {
+        self.resources
+            .get(kind)
+            .ok_or_else(|| Error::Denied(format!("the management cluster has no kind {kind}")))
+    }
+}
+
+#[derive(Debug)]
+pub struct CapiDriver<'a> {
+    management: &'a Management,
+    trust: Trust,
+    is_waiting: Cell<bool>,
+}
+
+impl<'a> CapiDriver<'a> {
+    pub fn new(management: &'a Management, trust: Trust) -> Self {
+        Self { management, trust, is_waiting: Cell::new(false) }
+    }
+}
+
+impl Driver<Campaign> for CapiDriver<'_> {
+    async fn decide(&self, step: &Step, memory: &Memory<Action>) -> Verdict<Action, Obstacle> {
+        if self.is_waiting.get() {
+            tokio::time::sleep(REST).await;
+        }
+        let verdict = match self.management.look(step).await {
+            Ok(inventory) => goals::decide(step, &inventory, memory, &self.trust),
+            Err(error) if error.is_transient() => Verdict::Wait(Obstacle::Unreachable(error)),
+            Err(error) => Verdict::Blocked(Obstacle::Refused(error)),
+        };
+        self.is_waiting.set(matches!(verdict, Verdict::Wait(_)));
+        verdict
+    }
+
+    async fn perform(&self, action: &Action) -> Result<(), Failure> {
+        // The pool's webhook judges from a cache that may lag, and addresses come and go.
+        let may_be_overtaken = matches!(
+            action,
+            Action::SetAddresses { .. }
+                | Action::Delete { .. }
+                | Action::Pin { .. }
+                | Action::Unpin { .. }
+        );
+        self.management.send(action, Write::Real).await.map_err(|error| match error {
+            Error::Denied(_) | Error::NotFound(_) if may_be_overtaken => Failure::transient(error),
+            _ if error.is_transient() => Failure::transient(error),
+            _ => Failure::fatal(error),
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Why a step is not done, and what the operator can do about it.
+
+use std::net::IpAddr;
+
+use super::inventory::Unsettled;
+use crate::job;
+use crate::kube::{self, Id};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    // What is waited for.
+    #[error("the management cluster ({0})")]
+    Unreachable(kube::Error),
+    #[error("{0} to disappear")]
+    Lingering(Id),
+    #[error("the Proxmox provider to bring {pool} in line with {cluster}")]
+    Underived { pool: Id, cluster: Id },
+    #[error("{user} to let go of {object}")]
+    InUse { object: Id, user: Id },
+    #[error("{owner} to be healthy: {why}")]
+    Unsettled { owner: Id, why: Unsettled },
+    #[error("{owner} to replace machine {machine}")]
+    Unreplaced { owner: Id, machine: String },
+    #[error("an event that says the subnet of {0} was updated")]
+    NoEvent(Id),
+
+    // What stops a run.
+    #[error("the management cluster refuses: {0}")]
+    Refused(kube::Error),
+    #[error("{0} no longer exists")]
+    Missing(Id),
+    #[error("{0} was paused by someone else")]
+    Paused(Id),
+    #[error("{0} is not what the plan expects: someone else has made or changed it")]
+    Altered(Id),
+    #[error("the new {machine} has {address}, an address that was to be given up")]
+    Strayed { machine: Id, address: IpAddr },
+    #[error("{0} must be replaced, and its control plane sees no reason to")]
+    Overlooked(Id),
+    #[error("the provider could not update the subnet of {object}: {message}")]
+    SubnetFailed { object: Id, message: String },
+    #[error("nothing shows that the subnet of {cluster} has the DNS servers")]
+    Unconfirmed { cluster: Id },
+}
+
+impl job::Obstacle for Obstacle {
+    fn advice(&self) -> String {
+        let mend = match self {
+            Self::Unreachable(_) => "Check the way to the management cluster".into(),
+            Self::Refused(_) => "Check the kubeconfig's credentials and their role".into(),
+            Self::Lingering(id) => format!("See which finalizer holds {id}"),
+            Self::Underived { .. } => "Read the Proxmox provider's log".into(),
+            Self::InUse { user, .. } => format!("Replace or remove {user}"),
+            Self::Unsettled { owner, .. } | Self::Unreplaced { owner, .. } => format!(
+                "Cluster API goes on trying. Find the cause with `clusterctl describe cluster` in namespace {} and mend it",
+                owner.namespace.as_deref().unwrap_or_default()
+            ),
+            Self::NoEvent(_) => "Read the OpenStack provider's log".into(),
+            Self::SubnetFailed { .. } => {
+                "No machine has been given the change. Mend the cause; the provider retries by itself".into()
+            }
+            Self::Missing(id) | Self::Altered(id) => format!("Put {id} back as it was, and suspend any GitOps tool that manages it"),
+            Self::Paused(id) => format!("Find out why, and unpause {id}"),
+            Self::Strayed { machine, .. } => {
+                format!("Find out who changed the pool or ignored the template, and delete {machine}")
+            }
+            Self::Overlooked(machine) => format!("Delete {machine} once etcd is healthy"),
+            Self::Unconfirmed { cluster } => {
+                return format!(
+                    "Machines made now could get the wrong servers. Look with `openstack subnet show`, and if the \
+                     servers are there run `reip resume --dns-confirmed {}`.",
+                    cluster.path()
+                );
+            }
+        };
+        format!("{mend}, then run `reip resume`; or go back with `reip rollback`.")
+    }
+}

@@ -1,0 +1,165 @@
+//! What preflight has to say: each finding with its reason, and its mend.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::capi::Ranges;
+use crate::capi::inventory::Unsettled;
+use crate::kube::Id;
+use crate::plan::Severity;
+use crate::text::count;
+
+/// Displays as its reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Finding {
+    // The objects as they are.
+    #[error("{object} is managed by a ClusterClass, which would revert the change")]
+    ClusterClass { object: Id },
+    #[error("{object} is being deleted")]
+    Deleting { object: Id },
+    #[error("{object} is paused")]
+    Paused { object: Id },
+    #[error("{owner} is unhealthy or in a rollout: {why}")]
+    Unhealthy { owner: Id, why: Unsettled },
+    #[error("{owner} has the strategy OnDelete, and replaces no machine by itself")]
+    OnDelete { owner: Id },
+    #[error("{owner} has fewer than 3 machines and may not add one while it rolls")]
+    NoSurge { owner: Id },
+    #[error("{owner} has a rollout scheduled for {at}")]
+    RollScheduled { owner: Id, at: Timestamp },
+    #[error("{machine} has no record of its template, so its control plane would never replace it")]
+    Untraced { machine: Id },
+    #[error("{owner} names {template}, which does not exist")]
+    NoTemplate { owner: Id, template: Id },
+    #[error("{action} would be denied: {why}")]
+    Denied { action: String, why: String },
+
+    // Addresses.
+    #[error("{range} has {usable} usable addresses, and {pool} needs {}: {users} in use and {surge} for the surge of a rollout", .users + .surge)]
+    TooFewAddresses { pool: Id, range: Ranges, usable: usize, users: usize, surge: usize },
+    #[error("{addresses} of {pool} has no place in the new side of {pair}")]
+    DoesNotFit { pool: Id, addresses: Ranges, pair: String },
+    #[error("{pool} would have {addresses}, which is not within one subnet of its prefix length")]
+    NotOneSubnet { pool: Id, addresses: Ranges, subnet: IpNet },
+    #[error("the gateway of {pool}, {gateway}, has no counterpart in {subnet}")]
+    NoGateway { pool: Id, gateway: IpAddr, subnet: IpNet },
+    #[error(
+        "the range meant for the machines of {pool} shares {shared} with {other}, so two machines could get one address"
+    )]
+    Overlap { pool: Id, other: Id, shared: Ranges },
+    #[error(
+        "{address} belongs to {holder}, which no MachineDeployment or known control plane replaces"
+    )]
+    Unmovable { address: IpAddr, holder: Id },
+    #[error("{cluster} has addresses of {pool} too, and was not chosen")]
+    NotChosen { pool: Id, cluster: Id },
+    #[error("{template} does not name {pool}, so reip cannot point it at another")]
+    PoolNotNamed { template: Id, pool: Id },
+    #[error("{owner} would move to a zone and there lose its addresses from {range}")]
+    HalfAZone { owner: Id, range: Ranges },
+
+    // The control plane endpoint.
+    #[error("the new range holds {endpoint}, the endpoint of {cluster}")]
+    EndpointInRange { cluster: Id, endpoint: IpAddr },
+    #[error(
+        "the mapping moves {endpoint}, the endpoint of {cluster}, and Cluster API cannot change an endpoint"
+    )]
+    EndpointMoves { cluster: Id, endpoint: IpAddr },
+    #[error(
+        "{endpoint}, the endpoint of {cluster}, is the address of a machine that would be replaced"
+    )]
+    EndpointIsMachine { cluster: Id, endpoint: IpAddr },
+    #[error(
+        "the control plane of {cluster} would leave the subnet of its endpoint {endpoint}, and could not announce it"
+    )]
+    EndpointLeftBehind { cluster: Id, endpoint: IpAddr },
+
+    // DNS and other settings.
+    #[error("the mapping changes DNS servers, and no cluster was chosen")]
+    NoClusterChosen,
+    #[error("DNS servers belong to a whole cluster, and --only chooses a part")]
+    DnsForSome,
+    #[error(
+        "{cluster} has no DNS servers that reip can set: it is neither on Proxmox nor on a subnet that the OpenStack provider manages"
+    )]
+    NoDnsField { cluster: Id },
+    #[error("the provider of {object} is too old to change DNS servers: {why}")]
+    OldProvider { object: Id, why: String },
+    #[error("the mapping sets `{setting}`, which does not apply to Cluster API")]
+    Unsupported { setting: &'static str },
+
+    // No reason to refuse.
+    #[error("{object} seems to be managed by a GitOps tool, which may revert the change")]
+    GitOps { object: Id },
+    #[error(
+        "an autoscaler may add machines to {owner}, and capacity was checked for those it has now"
+    )]
+    Autoscaled { owner: Id },
+    #[error("{machine} keeps the old DNS servers, since nothing that reip knows replaces it")]
+    KeepsOldDns { machine: Id },
+    #[error("what is stored on the disks of {} is lost with them", count(*.machines, "replaced machine"))]
+    LocalData { machines: usize },
+    #[error("{cluster} lists these DNS servers already, so its machines are not replaced")]
+    DnsAlreadySet { cluster: Id },
+}
+
+impl Finding {
+    pub fn severity(&self) -> Severity {
+        match self {
+            Self::GitOps { .. }
+            | Self::Autoscaled { .. }
+            | Self::KeepsOldDns { .. }
+            | Self::LocalData { .. } => Severity::Warning,
+            Self::DnsAlreadySet { .. } => Severity::Note,
+            _ => Severity::Blocker,
+        }
+    }
+
+    pub fn mend(&self) -> String {
+        match self {
+            Self::NotOneSubnet { subnet, .. } => return format!("Choose a range within one subnet, or give the new prefix length: add `{subnet}: NEW_SUBNET`."),
+            Self::NoGateway { gateway, .. } => return format!("Add `{gateway}: NEW_GATEWAY` to the mapping."),
+            Self::DoesNotFit { addresses: range, .. } | Self::HalfAZone { range, .. } => {
+                return format!("Give that range a pair of its own: add `{range}: FIRST-LAST`.");
+            }
+            Self::EndpointMoves { endpoint, .. } => return format!("Add `{endpoint}: keep` to the mapping."),
+            Self::ClusterClass { .. } => "Change the ClusterClass or the cluster's variables instead.",
+            Self::Deleting { .. } => "Wait until it is gone.",
+            Self::Paused { .. } => "Find out who paused it, and unpause it.",
+            Self::Unhealthy { .. } => "Wait for it, or mend it; `clusterctl describe cluster` shows more.",
+            Self::OnDelete { .. } => "Set its strategy to RollingUpdate for the move.",
+            Self::NoSurge { .. } => "Set its maxSurge to 1.",
+            Self::RollScheduled { .. } => "Wait for that rollout, or remove the time.",
+            Self::Untraced { .. } => "Annotate its infrastructure machine with cluster.x-k8s.io/cloned-from-name and cloned-from-groupkind.",
+            Self::NoTemplate { .. } => "Put the template back.",
+            Self::Denied { .. } => "Check the kubeconfig's role. A pool on the default device needs the Proxmox provider v0.7 or later.",
+            Self::TooFewAddresses { .. } => "Choose a larger range, or lower maxSurge.",
+            Self::Overlap { .. } => "Choose addresses that no pool lists, or shrink the other pool first.",
+            Self::Unmovable { .. } => "Remove it first, or keep its address inside the new range.",
+            Self::NotChosen { .. } => "Choose that cluster too, or give some machines a range of their own with --only.",
+            Self::PoolNotNamed { .. } => "Roll out the template's last change first, or stay within the pool's subnet.",
+            Self::EndpointInRange { .. } => "Choose a range without it.",
+            Self::EndpointIsMachine { .. } => "This cluster needs an endpoint that outlives its machines first.",
+            Self::EndpointLeftBehind { .. } => "If it is a load balancer that will reach the new subnet, pass --external-endpoint.",
+            Self::NoClusterChosen => "Pass --cluster NAME, --selector LABELS or --all.",
+            Self::DnsForSome => "Change the DNS servers in a run of their own.",
+            Self::NoDnsField { .. } => "Leave it out with --cluster or --selector, and set the servers where its network is managed.",
+            Self::OldProvider { .. } => {
+                "Upgrade the OpenStack provider to v0.12.6 or later. Or leave this cluster out, run `openstack subnet set \
+                 --no-dns-nameservers --dns-nameserver ADDRESS SUBNET`, and roll its machines yourself. Do not disable the \
+                 webhook: that provider would still not update the subnet."
+            }
+            Self::Unsupported { .. } => "Remove it from the mapping.",
+            Self::GitOps { .. } => "Suspend it for the move, and commit the result before resuming it.",
+            Self::Autoscaled { .. } => "Leave room in the range, or stop the autoscaler for the move.",
+            Self::KeepsOldDns { .. } => "Replace it yourself before the old servers go.",
+            Self::LocalData { .. } => "Move local volumes off them first.",
+            Self::DnsAlreadySet { .. } => "If they were made before that change, roll them yourself.",
+        }
+        .into()
+    }
+}

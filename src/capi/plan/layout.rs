@@ -1,0 +1,79 @@
+//! What a mapping makes of a pool's ranges, prefix length and gateway.
+
+use ipnet::IpNet;
+
+use super::Finding;
+use crate::capi::Ranges;
+use crate::capi::inventory::{Layout, Pool};
+use crate::mapping::{Mapping, New, Value};
+
+/// `None` for a pool that stays as it is.
+pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Option<Layout> {
+    let (old, id) = (&pool.layout, || pool.id.clone());
+    let misfit = |(first, last)| mapping.misfit(Value::Range(first, last));
+    if let Some(pair) = old.addresses.spans().find_map(misfit) {
+        findings.push(Finding::DoesNotFit {
+            pool: id(),
+            addresses: old.addresses.clone(),
+            pair: pair.to_string(),
+        });
+        return None;
+    }
+    let addresses = moved(&old.addresses, mapping);
+    let interface = IpNet::new(old.addresses.first()?, old.prefix).ok()?;
+    // A range pair says nothing of the prefix length; a subnet pair around it does.
+    let around =
+        mapping.pair_for(Value::Subnet(interface.trunc())).and_then(|pair| match pair.new {
+            New::Subnet(new) if pair.old == Value::Subnet(interface.trunc()) => Some(new),
+            _ => None,
+        });
+    let around = around.filter(|new| Ranges::from(*new).covers(&addresses));
+    let mut new = Layout {
+        prefix: around.map_or(old.prefix, |new| new.prefix_len()),
+        addresses,
+        ..old.clone()
+    };
+    let subnet = new.subnet()?;
+    new.gateway =
+        old.gateway.map(|gateway| mapping.address(gateway).map_or(gateway, |moved| moved.to));
+    if new == *old {
+        return None;
+    }
+    if !Ranges::from(subnet).covers(&new.addresses) {
+        findings.push(Finding::NotOneSubnet {
+            pool: id(),
+            addresses: new.addresses.clone(),
+            subnet: interface.trunc(),
+        });
+    }
+    if old.subnet() != Some(subnet) {
+        let excluded = old.excluded_addresses.with(&moved(&old.excluded_addresses, mapping));
+        new.excluded_addresses = excluded.shared_with(&new.addresses);
+        if let Some((gateway, _)) =
+            old.gateway.zip(new.gateway).filter(|(_, new)| !subnet.contains(new))
+        {
+            findings.push(Finding::NoGateway { pool: id(), gateway, subnet });
+        }
+    }
+    Some(new)
+}
+
+/// A range moves with the pair that covers it. Failing that, pairs inside it move their part.
+fn moved(ranges: &Ranges, mapping: &Mapping) -> Ranges {
+    let of = |value: Value| Ranges::between(value.extent().first, value.extent().last);
+    let (mut staying, mut arriving) = (Ranges::default(), Ranges::default());
+    for (first, last) in ranges.spans() {
+        if let Some(moved) = mapping.range(first, last) {
+            arriving = arriving.with(&Ranges::between(moved.to.0, moved.to.1));
+            continue;
+        }
+        let whole = Ranges::between(first, last);
+        let mut rest = whole.clone();
+        for pair in mapping.pairs().iter().filter(|pair| whole.covers(&of(pair.old))) {
+            rest = rest.without(&of(pair.old));
+            arriving = arriving.with(&of(pair.target()));
+        }
+        staying = staying.with(&rest);
+    }
+    staying.with(&arriving)
+}

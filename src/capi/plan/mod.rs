@@ -1,0 +1,80 @@
+//! From a mapping and an inventory to changes and findings.
+
+mod clusters;
+mod finding;
+mod layout;
+mod pools;
+mod preflight;
+
+use std::collections::BTreeSet;
+
+pub use finding::Finding;
+pub use preflight::before_rollback;
+
+use super::Campaign;
+use super::changes::Changes;
+use super::inventory::Inventory;
+use crate::cluster::Digest;
+use crate::kube::{Id, Object};
+use crate::mapping::Mapping;
+use crate::plan::Severity;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub inventory: &'a Inventory,
+    pub mapping: &'a Mapping,
+    /// The clusters that may change, if the operator chose any.
+    pub clusters: Option<&'a BTreeSet<Id>>,
+    /// If not empty, only these owners move, and all others stay in their pools.
+    pub only: &'a BTreeSet<Id>,
+    /// The control plane endpoint is a load balancer, and no address that machines announce.
+    pub external_endpoint: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub findings: Vec<Finding>,
+    pub campaign: Campaign,
+}
+
+impl Plan {
+    pub fn blockers(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.severity() == Severity::Blocker).count()
+    }
+}
+
+pub fn plan(request: Request<'_>) -> Plan {
+    let mut findings = Vec::new();
+    let (pools, zones) = pools::moves(request, &mut findings);
+    let mut changes = Changes { pools, zones, clusters: Vec::new() };
+    changes.clusters = clusters::changes(request, &changes, &mut findings);
+    preflight::check(request, &changes, &mut findings);
+
+    let mut distinct = Vec::new();
+    for finding in findings {
+        if !distinct.contains(&finding) {
+            distinct.push(finding);
+        }
+    }
+    Plan { findings: distinct, campaign: Campaign::forward(changes) }
+}
+
+impl Request<'_> {
+    fn includes(&self, cluster: &Id) -> bool {
+        self.clusters.is_none_or(|chosen| chosen.contains(cluster))
+    }
+
+    /// A name for what takes an object's place: the same in `plan` and in `apply`, no longer after
+    /// a second move than after the first, and short enough to be a label.
+    fn successor(&self, object: &Object, user: &str) -> String {
+        const MARK: &str = "-reip-";
+        let name = object.id().name;
+        let stem: String =
+            name.rsplit_once(MARK).map_or(&*name, |(stem, _)| stem).chars().take(51).collect();
+        let digest = Digest::of(format!("{}{}{user}", self.mapping.canonical(), object.uid()));
+        format!("{}{MARK}{:.6}", stem.trim_end_matches('.'), digest.short())
+    }
+}
+
+#[cfg(test)]
+mod tests;
