@@ -1,11 +1,13 @@
 //! Moves a running Talos cluster to new IP addresses.
 
+pub mod capi;
 pub mod cli;
 pub mod cluster;
 pub mod config;
 pub mod drive;
 pub mod etcd;
 pub mod job;
+pub mod kube;
 #[cfg(target_os = "linux")]
 pub mod lab;
 pub mod mapping;

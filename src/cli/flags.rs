@@ -9,6 +9,7 @@ use anyhow::anyhow;
 use super::Stop;
 use crate::cluster::{Inventory, NodeName};
 use crate::job::Consent;
+use crate::kube;
 use crate::plan::Options;
 use crate::survey::Seeds;
 use crate::talos::{Talosconfig, Target};
@@ -36,7 +37,11 @@ pub struct Common {
     #[arg(long, value_name = "FILE", help_heading = "Connection")]
     talosconfig: Option<PathBuf>,
 
-    /// The context in the talosconfig
+    /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The context in the talosconfig or, for Cluster API, in the kubeconfig
     #[arg(long, value_name = "NAME", help_heading = "Connection")]
     context: Option<String>,
 
@@ -53,6 +58,11 @@ impl Common {
     pub fn talosconfig(&self) -> Result<Talosconfig, Stop> {
         Talosconfig::load(self.talosconfig.as_deref(), self.context.as_deref())
             .map_err(Stop::refused)
+    }
+
+    pub async fn kubernetes(&self) -> Result<kube::Client, Stop> {
+        let client = kube::Client::new(self.kubeconfig.as_deref(), self.context.as_deref());
+        client.await.map_err(Stop::refused)
     }
 
     pub fn seeds(&self, talosconfig: &Talosconfig) -> Seeds {

@@ -61,7 +61,9 @@ enum Command {
 pub fn run(args: Args) -> Outcome {
     match args.command {
         Command::Run { scenario, command } => {
-            let scenario = Scenario::load(&scenario).map_err(Stop::refused)?;
+            if lab::capi::Scenario::find(&scenario).map_err(Stop::refused)?.is_none() {
+                Scenario::load(&scenario).map_err(Stop::refused)?;
+            }
             lab::run(&scenario, &command, None).map(ExitCode::from).map_err(Stop::refused)
         }
         Command::Write { output, command } => write(output.as_deref(), &command),

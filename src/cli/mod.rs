@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod apply;
+mod capi;
 mod exit;
 mod fallback;
 mod flags;
@@ -60,6 +61,7 @@ enum Command {
     Rescue(rescue::Args),
     Rewrite(rewrite::Args),
     Scan(scan::Args),
+    Capi(capi::Args),
     #[cfg(target_os = "linux")]
     Rehearse(rehearse::Args),
     #[cfg(target_os = "linux")]
@@ -85,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Rescue(args) => rescue::run(args),
         Command::Rewrite(args) => rewrite::run(args),
         Command::Scan(args) => scan::run(args),
+        Command::Capi(args) => capi::run(args),
         #[cfg(target_os = "linux")]
         Command::Rehearse(args) => rehearse::run(args),
         #[cfg(target_os = "linux")]

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Outcome {
             again.iter().position(|arg| arg == "--").unwrap_or(again.len()),
             "--inside".into(),
         );
-        let status = lab::run(&scenario, &again, args.keep.as_deref());
+        let status = lab::run(&scenario.source, &again, args.keep.as_deref());
         return status.map(ExitCode::from).map_err(Stop::refused);
     }
 

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use super::fallback::Fallback;
 use super::flags::{Common, Limits};
-use super::{Outcome, Stop, plan, runtime, session};
+use super::{Outcome, Stop, capi, plan, runtime, session};
 use crate::job::Consent;
 use crate::plan::Finding;
 use crate::runbook::Runbook;
@@ -24,10 +24,17 @@ pub struct Args {
 
     #[command(flatten)]
     fallback: Fallback,
+
+    /// This OpenStack cluster's subnet has the new DNS servers, though no event says so
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    dns_confirmed: Vec<String>,
 }
 
-pub fn run(Args { common, limits, fallback }: Args) -> Outcome {
+pub fn run(Args { common, limits, fallback, dns_confirmed }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
+        if capi::stateful::applies(&common) {
+            return capi::stateful::resume(&common, &limits, &dns_confirmed).await;
+        }
         let (store, talosconfig) = session::open(&common).await?;
         let state = store.state().clone();
         let run = format!("the {} of cluster {}", state.run.plan.purpose, state.cluster.name);

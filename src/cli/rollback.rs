@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 
 use super::flags::{Common, Limits, Pace};
-use super::{Outcome, Stop, plan, recovery, runtime, session};
+use super::{Outcome, Stop, capi, plan, recovery, runtime, session};
 use crate::job::Job;
 use crate::plan::{Options, recovery::rollback};
 use crate::runbook::{Edition, Purpose, Runbook, Step, Task};
@@ -28,6 +28,9 @@ pub struct Args {
 
 pub fn run(Args { carry, pace, common, limits }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
+        if capi::stateful::applies(&common) {
+            return capi::stateful::rollback(&common, &limits).await;
+        }
         let store = Store::<Runbook>::open(&common.state).map_err(Stop::refused)?;
         let (state, talosconfig) = (store.state().clone(), common.talosconfig()?);
         let Some(moved) = state.runs().find(|run| run.plan.purpose == Purpose::Move) else {

@@ -1,17 +1,20 @@
 //! Opening a state against its cluster, and running it to an end that the operator understands.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
 use futures::StreamExt;
+use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{Common, Limits};
 use super::{Outcome, Status, Stop, print, runtime};
 use crate::cluster::Cluster;
 use crate::drive::TalosDriver;
+use crate::job::Job;
 use crate::report::{Reporter, StatusReport};
 use crate::run::{Executor, Halt};
 use crate::runbook::Runbook;
@@ -101,6 +104,16 @@ pub async fn execute(
         obstacle.reconsider(&view);
     }
     let status = StatusReport::new(&store.state(), &store.folder(), &view).without_reason();
+    conclude(outcome, &status, &reporter, common)
+}
+
+/// Says how a run ended, where the cluster stands and what comes next.
+pub fn conclude<J: Job>(
+    outcome: Result<(), Halt<J>>,
+    status: &(impl Display + Serialize),
+    reporter: &Reporter,
+    common: &Common,
+) -> Outcome {
     let Err(halt) = outcome else {
         reporter.emit(&json!({ "event": "finished", "status": status }));
         if !common.json {

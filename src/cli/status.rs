@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::flags::Common;
-use super::{Outcome, Stop, print, print_json, runtime, session};
+use super::{Outcome, Stop, capi, print, print_json, runtime, session};
 use crate::report::StatusReport;
 use crate::runbook::Runbook;
 use crate::state;
@@ -18,6 +18,9 @@ pub struct Args {
 
 pub fn run(Args { common }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
+        if capi::stateful::applies(&common) {
+            return capi::stateful::status(&common).await;
+        }
         let (state, folder) = state::peek::<Runbook>(&common.state).map_err(Stop::refused)?;
         let talosconfig = common.talosconfig()?;
         let fleet = Fleet::new(&talosconfig.credentials, &state.run.plan);

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use serde_json::json;
 
 use super::flags::Common;
-use super::{Outcome, Stop, print, print_json, runtime, session};
+use super::{Outcome, Stop, capi, print, print_json, runtime, session};
 use crate::survey::Fleet;
 use crate::text::count;
 use crate::verify;
@@ -20,20 +20,26 @@ pub struct Args {
 
 pub fn run(Args { common }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
+        if capi::stateful::applies(&common) {
+            return capi::stateful::verify(&common).await;
+        }
         let (store, talosconfig) = session::open(&common).await?;
         let fleet = Fleet::new(&talosconfig.credentials, &store.state().run.plan);
-        let checks = verify::run(&store, &fleet).await;
-        let failed = checks.iter().filter(|check| check.outcome == verify::Outcome::Failed).count();
-        match common.json {
-            true => print_json(&json!({ "passed": failed == 0, "checks": checks }))?,
-            false => checks.iter().try_for_each(|check| print(format_args!("{check}\n")))?,
-        }
-        match failed {
-            0 => Ok(ExitCode::SUCCESS),
-            _ => Err(Stop::failed(anyhow!(
-                "{} failed. `reip status` shows where the run stands",
-                count(failed, "check")
-            ))),
-        }
+        conclude(&common, &verify::run(&store, &fleet).await)
     })
+}
+
+pub fn conclude(common: &Common, checks: &[verify::Check]) -> Outcome {
+    let failed = checks.iter().filter(|check| check.outcome == verify::Outcome::Failed).count();
+    match common.json {
+        true => print_json(&json!({ "passed": failed == 0, "checks": checks }))?,
+        false => checks.iter().try_for_each(|check| print(format_args!("{check}\n")))?,
+    }
+    match failed {
+        0 => Ok(ExitCode::SUCCESS),
+        _ => Err(Stop::failed(anyhow!(
+            "{} failed. `reip status` shows where the run stands",
+            count(failed, "check")
+        ))),
+    }
 }

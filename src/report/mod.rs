@@ -10,16 +10,17 @@ pub use draft::mapping_draft;
 pub use plan::PlanReport;
 pub use progress::Reporter;
 pub use status::StatusReport;
+pub(crate) use table::table;
 
 use anstyle::{AnsiColor, Style};
 
 use crate::verify::{Check, Outcome};
 
-const BOLD: Style = Style::new().bold();
+pub(crate) const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
-const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
-const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
 impl std::fmt::Display for Check {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::BOLD;
 
-pub(super) fn table<const N: usize>(
+pub(crate) fn table<const N: usize>(
     f: &mut fmt::Formatter<'_>,
     head: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
