@@ -1,0 +1,82 @@
+//! The custom resource definitions: the lab's own, which accept any field, or upstream's.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::objects::{GLOBAL_POOL, Kind, Objects, items};
+use crate::lab::kube::{Api, until};
+use crate::lab::yaml;
+
+/// Names a folder of upstream definitions, each as `GROUP_PLURAL.yaml.gz`.
+const UPSTREAM: &str = "REIP_LAB_CRDS";
+const COLLECTION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+pub async fn install(objects: &Objects) -> Result<()> {
+    let folder = std::env::var_os(UPSTREAM).map(PathBuf::from);
+    let definition = |kind: &Kind| match &folder {
+        // Of an OpenStackMachine, reip reads nothing but the metadata.
+        Some(folder) if kind.name != "OpenStackMachine" => upstream(folder, kind),
+        _ => Ok(own(kind)),
+    };
+    let installs = objects
+        .kinds
+        .iter()
+        .map(async |kind| establish(&objects.api, kind, &definition(kind)?).await);
+    try_join_all(installs).await.map(drop)
+}
+
+fn own(kind: &Kind) -> Value {
+    json!({
+        "metadata": {"name": format!("{}.{}", kind.plural(), kind.group)},
+        "spec": {
+            "group": kind.group,
+            "names": {"kind": kind.name, "plural": kind.plural()},
+            "scope": if kind.name == GLOBAL_POOL { "Cluster" } else { "Namespaced" },
+            "versions": [{
+                "name": kind.version, "served": true, "storage": true, "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+            }],
+        },
+    })
+}
+
+/// With no webhook to convert between versions, only one of them can be kept.
+fn upstream(folder: &Path, kind: &Kind) -> Result<Value> {
+    let path = folder.join(format!("{}_{}.yaml.gz", kind.group, kind.plural()));
+    let unpacked =
+        Command::new("gzip").arg("-dc").arg(&path).output().context("cannot run gzip")?;
+    ensure!(unpacked.status.success(), "{UPSTREAM}: cannot read {}", path.display());
+    let mut definition: Value = yaml::parse(&String::from_utf8(unpacked.stdout)?)?;
+    let version = items(&definition["spec"]["versions"])
+        .iter()
+        .find(|version| version["name"] == kind.version);
+    let mut version =
+        version.with_context(|| format!("{} has no {}", path.display(), kind.version))?.clone();
+    version["storage"] = true.into();
+    definition["spec"]["versions"] = json!([version]);
+    Ok(definition)
+}
+
+async fn establish(api: &Api, kind: &Kind, definition: &Value) -> Result<()> {
+    api.create(COLLECTION, definition).await?;
+    let path = format!("{COLLECTION}/{}.{}", kind.plural(), kind.group);
+    // The server delays every creation of a kind that was established in the last five seconds.
+    let backdate = async || {
+        let mut conditions = api.get(&path).await?["status"]["conditions"].clone();
+        let is_established =
+            |it: &&mut Value| it["type"] == "Established" && it["status"] == "True";
+        let established = conditions.as_array_mut().into_iter().flatten().find(is_established);
+        established.context("not established")?["lastTransitionTime"] =
+            "2020-01-01T00:00:00Z".into();
+        api.patch(&format!("{path}/status"), &json!({"status": {"conditions": conditions}}))
+            .await?;
+        let listed = api.get(&format!("/apis/{}", kind.api_version())).await?;
+        ensure!(items(&listed["resources"]).iter().any(|it| it["kind"] == kind.name), "not listed");
+        api.get(&kind.path("")).await
+    };
+    until(&format!("{} is served", kind.name), async || backdate().await.is_ok()).await
+}

@@ -1,0 +1,80 @@
+//! Stands in for the in-cluster IPAM provider, and for the garbage collector that ends claims.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::objects::{
+    GLOBAL_POOL, Objects, Snapshot, child, controller, is_deleting, name, namespace, text,
+};
+use super::span;
+
+const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
+const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
+pub const RELEASE_ADDRESS: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
+
+/// Those that are being deleted count too.
+pub fn allocated(addresses: &[Value], pool: &Value) -> Vec<IpAddr> {
+    let is_of_pool = |address: &&Value| {
+        let named = &address["spec"]["poolRef"];
+        (&named["kind"], text(&named["name"])) == (&pool["kind"], name(pool))
+            && (pool["kind"] == GLOBAL_POOL || namespace(address) == namespace(pool))
+    };
+    addresses
+        .iter()
+        .filter(is_of_pool)
+        .filter_map(|address| text(&address["spec"]["address"]).parse().ok())
+        .collect()
+}
+
+pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
+    let mut addresses = world.all("IPAddress").to_vec();
+    for claim in world.all("IPAddressClaim") {
+        let owner = controller(claim);
+        if owner.is_object() && world.follow(claim, owner).is_none() && !is_deleting(claim) {
+            objects.delete(claim).await?;
+            continue;
+        }
+        let Some(pool) = world.follow(claim, &claim["spec"]["poolRef"]) else { continue };
+        if world.is_paused(pool) || world.is_paused(claim) {
+            continue;
+        }
+        match (world.find(claim, "IPAddress", name(claim)), is_deleting(claim)) {
+            (Some(address), true) => {
+                objects.set_finalizer(address, PROTECT_ADDRESS, false).await?;
+                objects.delete(address).await?;
+                // Without waiting for the address to go.
+                objects.set_finalizer(claim, RELEASE_ADDRESS, false).await?;
+            }
+            (None, true) => objects.set_finalizer(claim, RELEASE_ADDRESS, false).await?,
+            (Some(_), false) => {
+                objects.set_status(claim, json!({"addressRef": {"name": name(claim)}})).await?
+            }
+            (None, false) => addresses
+                .extend(allocate(objects, claim, pool, &allocated(&addresses, pool)).await?),
+        }
+    }
+    for pool in world.all("InClusterIPPool").iter().chain(world.all(GLOBAL_POOL)) {
+        let is_needed = !is_deleting(pool) || !allocated(&addresses, pool).is_empty();
+        objects.set_finalizer(pool, PROTECT_POOL, is_needed).await?;
+    }
+    Ok(())
+}
+
+/// A claim on an exhausted pool just stays unbound.
+async fn allocate(
+    objects: &Objects,
+    claim: &Value,
+    pool: &Value,
+    used: &[IpAddr],
+) -> Result<Option<Value>> {
+    let Some(address) = span::lowest_free(&pool["spec"], used) else { return Ok(None) };
+    let mut metadata = child(claim, name(claim));
+    metadata["finalizers"] = json!([PROTECT_ADDRESS]);
+    let spec = json!({
+        "address": address, "prefix": pool["spec"]["prefix"], "gateway": pool["spec"]["gateway"],
+        "poolRef": claim["spec"]["poolRef"], "claimRef": {"name": name(claim)},
+    });
+    objects.create("IPAddress", metadata, spec).await.map(Some)
+}

@@ -1,0 +1,128 @@
+//! Stands in for the Proxmox provider: pools derived from a cluster, and a machine's claims.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::ipam::RELEASE_ADDRESS;
+use super::objects::{IPAM, Objects, Snapshot, child, items, name, text};
+
+/// The field of a range, the word in its pool's name, and the field that records that pool.
+const FAMILIES: [(&str, &str, &str); 2] =
+    [("ipv4Config", "v4", "inClusterIPPoolRefV4"), ("ipv6Config", "v6", "inClusterIPPoolRefV6")];
+
+fn has_zones(object: &Value) -> bool {
+    text(&object["apiVersion"]).ends_with("v1alpha2")
+}
+
+pub async fn clusters(objects: &Objects, world: &Snapshot) -> Result<()> {
+    for cluster in world.all("ProxmoxCluster").iter().filter(|cluster| !world.is_paused(cluster)) {
+        let mut recorded = items(&cluster["status"]["inClusterZoneRef"]).to_vec();
+        for place in [&cluster["spec"]].into_iter().chain(items(&cluster["spec"]["zoneConfig"])) {
+            let zone = place["zone"].as_str();
+            let mut entry = json!({"zone": zone.unwrap_or("default")});
+            let blank = entry.clone();
+            for (config, family, field) in
+                FAMILIES.into_iter().filter(|(config, ..)| place[config].is_object())
+            {
+                let words: Vec<_> = [Some(name(cluster)), zone, Some(family), Some("icip")]
+                    .into_iter()
+                    .flatten()
+                    .collect();
+                derive(objects, world, cluster, &words.join("-"), &place[config]).await?;
+                entry[field] = json!({"name": words.join("-")});
+            }
+            // The real one, too, records a new zone without its pools at first.
+            match recorded.iter_mut().find(|old| old["zone"] == entry["zone"]) {
+                Some(old) => *old = entry,
+                None => recorded.push(blank),
+            }
+        }
+        if has_zones(cluster) {
+            objects.set_status(cluster, json!({"inClusterZoneRef": recorded})).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whatever else was written into the pool's spec is lost.
+async fn derive(
+    objects: &Objects,
+    world: &Snapshot,
+    cluster: &Value,
+    pool: &str,
+    range: &Value,
+) -> Result<()> {
+    let mut spec = json!({"addresses": range["addresses"], "prefix": range["prefix"], "gateway": range["gateway"]});
+    match world.find(cluster, "InClusterIPPool", pool) {
+        None => objects.create("InClusterIPPool", child(cluster, pool), spec).await.map(drop),
+        Some(pool) if pool["spec"] == spec => Ok(()),
+        Some(pool) => {
+            spec["excludedAddresses"] = Value::Null;
+            objects.patch(pool, json!({"spec": spec})).await
+        }
+    }
+}
+
+/// A machine's addresses, the default device's first, once all of its claims are bound.
+pub async fn addresses(
+    objects: &Objects,
+    world: &Snapshot,
+    cluster: &Value,
+    machine: &Value,
+) -> Result<Option<Vec<String>>> {
+    let Some(pools) = pools(cluster, machine) else { return Ok(None) };
+    let mut bound = Vec::new();
+    for (number, pool) in pools.iter().enumerate() {
+        let claim_name = format!("{}-{number:02}-inet", name(machine));
+        let Some(claim) = world.find(machine, "IPAddressClaim", &claim_name) else {
+            let mut metadata = child(machine, &claim_name);
+            metadata["finalizers"] = json!([RELEASE_ADDRESS]);
+            objects.create("IPAddressClaim", metadata, json!({"poolRef": pool})).await?;
+            continue;
+        };
+        let address = world.find(claim, "IPAddress", text(&claim["status"]["addressRef"]["name"]));
+        bound.extend(address.map(|address| text(&address["spec"]["address"]).to_owned()));
+    }
+    Ok((bound.len() == pools.len()).then_some(bound))
+}
+
+/// `None` while the machine's zone has no pools on record.
+fn pools(cluster: &Value, machine: &Value) -> Option<Vec<Value>> {
+    let network = &machine["spec"]["network"];
+    let local = |pool: &str| json!({"apiGroup": IPAM, "kind": "InClusterIPPool", "name": pool});
+    if has_zones(machine) {
+        let zone = network["zone"].as_str().unwrap_or("default");
+        let entry = items(&cluster["status"]["inClusterZoneRef"])
+            .iter()
+            .find(|entry| entry["zone"] == zone)?;
+        let defaults: Vec<_> = FAMILIES
+            .iter()
+            .filter_map(|(.., field)| entry[field]["name"].as_str())
+            .map(local)
+            .collect();
+        // A pool named on a device adds an address, even on the default device.
+        let named = items(&network["networkDevices"])
+            .iter()
+            .flat_map(|device| items(&device["ipPoolRef"]))
+            .cloned();
+        return (!defaults.is_empty()).then(|| defaults.into_iter().chain(named).collect());
+    }
+    let named = |device: &Value, family: &str| device.get(format!("ip{family}PoolRef")).cloned();
+    let defaults = FAMILIES.iter().filter_map(|(config, family, _)| {
+        let derived = || {
+            cluster["spec"].get(config).map(|_| local(&format!("{}-{family}-icip", name(cluster))))
+        };
+        named(&network["default"], family).or_else(derived)
+    });
+    let additional = items(&network["additionalDevices"])
+        .iter()
+        .flat_map(|device| ["v4", "v6"].map(|family| named(device, family)));
+    Some(defaults.chain(additional.flatten()).collect())
+}
+
+pub fn nameservers<'a>(cluster: &'a Value, machine: &'a Value) -> &'a Value {
+    let network = &machine["spec"]["network"];
+    let device =
+        if has_zones(machine) { &network["networkDevices"][0] } else { &network["default"] };
+    device.get("dnsServers").unwrap_or(&cluster["spec"]["dnsServers"])
+}

@@ -1,0 +1,113 @@
+//! The objects that a user would have applied. The stand-ins make the rest.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::objects::{CLUSTER_LABEL, GLOBAL_POOL, IPAM, Objects, child};
+use super::openstack;
+use super::scenario::{Cluster, ControlPlane, Pool, Provider, Scenario};
+
+pub async fn create(scenario: &Scenario, objects: &Objects) -> Result<()> {
+    let namespaces: BTreeSet<_> =
+        scenario.clusters.iter().map(|cluster| &cluster.namespace).collect();
+    for namespace in namespaces.into_iter().filter(|name| *name != "default") {
+        objects.api.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).await?;
+    }
+    for pool in &scenario.pools {
+        let metadata = json!({"name": pool.name, "namespace": pool.namespace});
+        objects.create(kind_of(pool), metadata, pool.spec.clone()).await?;
+    }
+    for wanted in &scenario.clusters {
+        cluster(scenario, objects, wanted)
+            .await
+            .with_context(|| format!("cluster {}", wanted.name))?;
+    }
+    Ok(())
+}
+
+fn kind_of(pool: &Pool) -> &'static str {
+    if pool.namespace.is_some() { "InClusterIPPool" } else { GLOBAL_POOL }
+}
+
+async fn cluster(scenario: &Scenario, objects: &Objects, wanted: &Cluster) -> Result<()> {
+    let Cluster { name, provider, .. } = wanted;
+    let (site_kind, template_kind) =
+        (format!("{provider:?}Cluster"), format!("{provider:?}MachineTemplate"));
+    let endpoint = json!({"host": wanted.endpoint, "port": 6443});
+    let metadata = json!({"name": name, "namespace": wanted.namespace, "labels": wanted.labels});
+    let spec = json!({"controlPlaneEndpoint": endpoint, "infrastructureRef": objects.reference(&site_kind, name)?});
+    let cluster = objects.create("Cluster", metadata, spec).await?;
+
+    let mut metadata = child(&cluster, name);
+    if wanted.old_provider {
+        metadata["annotations"] = json!({openstack::PROVIDER: "old"});
+    }
+    let mut spec = wanted.spec.as_object().context("`spec` must be a map")?.clone();
+    spec.insert("controlPlaneEndpoint".into(), endpoint);
+    objects.create(&site_kind, metadata, spec.into()).await?;
+
+    // All of a cluster's machines share one template, so that a careless edit would show.
+    let template = json!({"template": {"spec": machine_spec(scenario, wanted)?}});
+    objects.create(&template_kind, child(&cluster, name), template).await?;
+    let template = objects.reference(&template_kind, name)?;
+
+    let (kind, mut spec) = match wanted.control_plane {
+        ControlPlane::Talos(replicas) => {
+            let template = json!({"apiVersion": objects.kind(&template_kind)?.api_version(), "kind": template_kind, "name": name});
+            let config = json!({"controlplane": {"generateType": "controlplane"}});
+            (
+                "TalosControlPlane",
+                json!({"replicas": replicas, "infrastructureTemplate": template, "controlPlaneConfig": config}),
+            )
+        }
+        ControlPlane::Kubeadm(replicas) => {
+            let inner = json!({"infrastructureRef": template});
+            let outer = if objects.is_v1beta2() { json!({"spec": inner}) } else { inner };
+            let config = json!({"format": "cloud-config"});
+            (
+                "KubeadmControlPlane",
+                json!({"replicas": replicas, "machineTemplate": outer, "kubeadmConfigSpec": config}),
+            )
+        }
+    };
+    spec["version"] = "v1.34.3".into();
+    objects.create(kind, child(&cluster, &format!("{name}-cp")), spec).await?;
+
+    for (deployment, replicas) in &wanted.workers {
+        let spec = json!({
+            "clusterName": name, "replicas": replicas, "selector": {"matchLabels": {CLUSTER_LABEL: name}},
+            "template": {"spec": {"clusterName": name, "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": template}},
+        });
+        objects.create("MachineDeployment", child(&cluster, deployment), spec).await?;
+    }
+    Ok(())
+}
+
+fn machine_spec(scenario: &Scenario, cluster: &Cluster) -> Result<Value> {
+    if cluster.provider == Provider::OpenStack {
+        return Ok(json!({"flavor": "medium", "image": {"filter": {"name": "node"}}}));
+    }
+    let reference = |name: &String| {
+        let pool = scenario
+            .pools
+            .iter()
+            .find(|pool| pool.name == *name)
+            .with_context(|| format!("no pool {name}"))?;
+        anyhow::Ok(json!({"apiGroup": IPAM, "kind": kind_of(pool), "name": name}))
+    };
+    let first = json!({"name": "net0", "bridge": "vmbr0"});
+    let network = match (
+        scenario.proxmox.as_str(),
+        cluster.pool.as_ref().map(reference).transpose()?,
+    ) {
+        ("v1alpha1", None) => json!({"default": {"bridge": "vmbr0"}}),
+        ("v1alpha1", Some(pool)) => json!({"default": {"bridge": "vmbr0", "ipv4PoolRef": pool}}),
+        (_, None) => json!({"networkDevices": [first]}),
+        (_, Some(pool)) => {
+            json!({"networkDevices": [first, {"name": "net1", "bridge": "vmbr1", "ipPoolRef": [pool]}]})
+        }
+    };
+    Ok(json!({"sourceNode": "pve1", "templateID": 100, "full": true, "network": network}))
+}
