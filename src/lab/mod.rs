@@ -4,11 +4,13 @@
 //! The lab is reip's opponent. It shares the generated wire types with the rest and nothing else,
 //! so that a mistake in reading a machine config cannot be made on both sides at once.
 
+pub mod capi;
 mod control;
 pub mod fault;
 mod generate;
 mod inside;
 mod intercept;
+mod kube;
 mod net;
 mod pki;
 mod sandbox;

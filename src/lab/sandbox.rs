@@ -24,8 +24,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::{getegid, geteuid};
 
-use super::Scenario;
 use super::world::{self, Files};
+use super::{Scenario, capi};
 
 const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and this system refuses them. \
     On Ubuntu run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, elsewhere \
@@ -35,8 +35,8 @@ const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and thi
 /// Starts a lab, runs `command` in it, ends the lab and returns the command's exit status.
 ///
 /// The running executable must be `reip`. A lab that cannot start says why on stderr and gives 2.
-pub fn run(scenario: &Scenario, command: &[OsString], logs: Option<&Path>) -> Result<u8> {
-    let mut enter = Stage::command(Step::Enter, &scenario.source, command)?;
+pub fn run(scenario: &OsString, command: &[OsString], logs: Option<&Path>) -> Result<u8> {
+    let mut enter = Stage::command(Step::Enter, scenario, command)?;
     enter.envs(logs.map(|logs| (world::LOGS, logs)));
     // Ctrl-C is for the command, which gets it from the terminal. Our copy is discarded.
     let mask = keyboard_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
@@ -71,6 +71,9 @@ impl Stage {
             Step::Init => self.init(),
             Step::World => {
                 ensure_isolated()?;
+                if let Some(management) = capi::Scenario::find(&self.scenario)? {
+                    return capi::serve(&management, &Files::from_env()?).map(|()| 0);
+                }
                 world::serve(Scenario::load(&self.scenario)?, Files::from_env()?).map(|()| 0)
             }
         }

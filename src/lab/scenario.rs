@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use super::fault::Fault;
 use super::{Version, yaml};
 
-static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
+pub(super) static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
 /// A machine's number is the last byte of its MAC address, and faults need a few too.
 pub(super) const MAX_NODES: u8 = 200;
@@ -246,7 +246,8 @@ impl Scenario {
     }
 
     pub fn built_in() -> impl Iterator<Item = &'static str> {
-        BUILT_IN.dirs().filter_map(|dir| dir.path().to_str())
+        let is_talos = |dir: &&Dir| BUILT_IN.contains(dir.path().join("scenario.yaml"));
+        BUILT_IN.dirs().filter(is_talos).filter_map(|dir| dir.path().to_str())
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {

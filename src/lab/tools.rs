@@ -40,6 +40,13 @@ pub async fn load_rules(script: String) -> Result<()> {
     Ok(())
 }
 
+pub fn kube_apiserver() -> Result<PathBuf> {
+    find("kube-apiserver", "--version", "Kubernetes v1.").context(
+        "the lab needs kube-apiserver and found none on PATH or in .tools/bin. In a checkout of \
+         reip, run `make tools`",
+    )
+}
+
 /// A command that takes nothing from the caller's environment, where `ETCD_*` would be settings.
 pub fn command(program: &Path) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(program);

@@ -19,13 +19,18 @@ const SCENARIO: &str = "REIP_TEST_SCENARIO";
 /// `scenario` is a built-in name or an absolute path. If the test fails, its folder is kept.
 #[track_caller]
 pub fn in_lab(scenario: impl AsRef<Path>, body: impl FnOnce(&Lab)) {
+    in_any_lab(scenario, || body(&Lab::current()));
+}
+
+/// [`in_lab`] for a lab of any sort, which `body` knows by its environment.
+#[track_caller]
+pub fn in_any_lab(scenario: impl AsRef<Path>, body: impl FnOnce()) {
     thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
     let call = CALLS.replace(CALLS.get() + 1).to_string();
     match env::var(INSIDE) {
         Ok(wanted) if wanted == call => {
-            let lab = Lab::current();
-            body(&lab);
-            fs::write(lab.logs.join("passed"), "").unwrap();
+            body();
+            fs::write(Path::new(&env::var("REIP_LAB_LOGS").unwrap()).join("passed"), "").unwrap();
         }
         Ok(_another_call) => {}
         Err(_) => run_again(scenario.as_ref(), &call),
@@ -43,6 +48,7 @@ fn run_again(scenario: &Path, call: &str) {
     lab.args(["lab", "run"]).arg(scenario).arg("--").arg(env::current_exe().unwrap());
     lab.args([&test, "--exact", "--nocapture", "--include-ignored"]).current_dir(&work);
     lab.env(INSIDE, call).env(SCENARIO, scenario).env("HOME", home).env("REIP_LAB_LOGS", &logs);
+    lab.envs(env::var_os("REIP_LAB_CRDS").map(|folder| ("REIP_LAB_CRDS", folder)));
     // For snapshot tests.
     lab.env("INSTA_WORKSPACE_ROOT", env!("CARGO_MANIFEST_DIR"));
     lab.envs(env::var_os("INSTA_UPDATE").map(|mode| ("INSTA_UPDATE", mode)));

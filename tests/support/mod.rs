@@ -8,7 +8,7 @@ mod process;
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
-pub use lab::{Hold, Lab, Member, in_lab};
+pub use lab::{Hold, Lab, Member, in_any_lab, in_lab};
 pub use process::{Background, Output, reip, run, spawn, tool};
 
 /// Generous, since many labs may share two cores. Only a failing test waits this long.

@@ -32,12 +32,13 @@ impl Files {
         env::var_os(LOGS).unwrap_or_default().into()
     }
 
-    pub fn env(&self) -> [(&'static str, PathBuf); 8] {
+    pub fn env(&self) -> [(&'static str, PathBuf); 9] {
         [
             (ROOT, self.root.clone()),
             (LOGS, self.logs.clone()),
             ("REIP_LAB_DESK", self.desk()),
             ("TALOSCONFIG", self.talosconfig()),
+            ("KUBECONFIG", self.kubeconfig()),
             ("REIP_MAPPING", self.mapping()),
             ("ETCDCTL_CACERT", self.etcd("ca.crt")),
             ("ETCDCTL_CERT", self.etcd("client.crt")),
@@ -59,6 +60,10 @@ impl Files {
 
     pub fn talosconfig(&self) -> PathBuf {
         self.root.join("talosconfig")
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.root.join("kubeconfig")
     }
 
     pub fn mapping(&self) -> PathBuf {
