@@ -75,6 +75,8 @@ pub struct Node {
     pub peers: BTreeSet<IpAddr>,
     /// The addresses that the kubelet registers.
     pub kubelet: Vec<IpAddr>,
+    /// Its Kubernetes Node says that it is a Machine of Cluster API.
+    pub is_cluster_api: bool,
     pub endpoints: Endpoints,
 }
 

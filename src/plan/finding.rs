@@ -60,6 +60,8 @@ pub enum Finding {
     PossibleTry { node: NodeName },
     #[error("{node} is managed by Omni, which would put its own config back")]
     Omni { node: NodeName },
+    #[error("{node} belongs to Cluster API, which would go on using its old address or replace it")]
+    ClusterApi { node: NodeName },
     #[error("{node} runs Talos {version}; reip knows {} to {}", Version::OLDEST, Version::NEWEST)]
     UnknownVersion { node: NodeName, version: Version },
     #[error("the snapshots need about {} MB beside the state file, and {} MB are free", .needed >> 20, .free >> 20)]

@@ -37,6 +37,7 @@ impl Session {
             time_servers,
             etcd,
             kubelet,
+            registered,
             endpoints,
             (addresses, leases),
             other_routes,
@@ -47,6 +48,7 @@ impl Session {
             client.get(kind::TIME_SERVERS, "timeservers"),
             client.get(kind::ETCD_SPEC, "etcd"),
             client.get(kind::KUBELET_ADDRESSES, "kubelet"),
+            client.list(kind::KUBERNETES_NODE),
             self.endpoints(),
             self.own_addresses(&config),
             self.other_routes(),
@@ -87,6 +89,9 @@ impl Session {
             leases,
             peers: ips(&etcd.unwrap_or_default().advertised),
             kubelet: ips(&kubelet.unwrap_or_default().addresses),
+            is_cluster_api: registered
+                .iter()
+                .any(|node| node.spec.annotations.contains_key("cluster.x-k8s.io/machine")),
             endpoints,
         })
     }

@@ -58,6 +58,7 @@ pub mod kind {
         ETCD_CERTIFICATES: EtcdSecrets = "secrets" / "EtcdSecrets.secrets";
         ENDPOINTS: Endpoints = "controlplane" / "Endpoints.kubernetes";
         KUBELET_ADDRESSES: NodeIps = "k8s" / "NodeIPs.kubernetes";
+        KUBERNETES_NODE: NodeStatus = "k8s" / "NodeStatuses.kubernetes";
     }
 }
 

@@ -130,6 +130,7 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
         ),
         peers: BTreeSet::new(),
         kubelet,
+        is_cluster_api: false,
         endpoints: Endpoints {
             configured: settings.endpoint_address().into_iter().collect(),
             ..Endpoints::default()

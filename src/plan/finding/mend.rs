@@ -58,6 +58,7 @@ impl Finding {
             }
             Self::PossibleTry { .. } => "Make sure that nobody is trying a config now.".into(),
             Self::Omni { .. } => "Change the addresses in Omni.".into(),
+            Self::ClusterApi { .. } => "Run `reip capi plan` against its management cluster.".into(),
             Self::UnknownVersion { .. } => "Upgrade whichever is older, Talos or reip.".into(),
             Self::DiskSpace { .. } => "Make room, or choose another place with --state.".into(),
             Self::WorkersUncertain { .. } => {

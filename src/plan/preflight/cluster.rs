@@ -57,6 +57,9 @@ fn check_node(node: &Node, findings: &mut Vec<Finding>) {
     if !(Version::OLDEST..=Version::NEWEST).contains(&node.version) {
         findings.push(Finding::UnknownVersion { node: name(), version: node.version });
     }
+    if node.is_cluster_api {
+        findings.push(Finding::ClusterApi { node: name() });
+    }
     if settings.omni {
         findings.push(Finding::Omni { node: name() });
     }

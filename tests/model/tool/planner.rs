@@ -189,6 +189,7 @@ fn node(index: usize, showing: &Showing, reached: Addresses, spec: Addresses) ->
         config: config.source.clone(),
         live: showing.live(),
         may_be_trying: false,
+        is_cluster_api: false,
         addresses: config.addresses.list().into_iter().map(address).collect(),
         other_routes: Vec::new(),
         resolvers: Sourced::default(),

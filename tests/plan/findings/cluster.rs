@@ -88,6 +88,10 @@ pub fn omni() -> Case {
     either(argument("siderolink.api"), argument("talos.config"))
 }
 
+pub fn cluster_api() -> Case {
+    either(site().seen("w1", |node| node.is_cluster_api = true), site())
+}
+
 pub fn unknown_version() -> Case {
     let running = |minor| site().seen("w1", |node| node.version = Version::v1(minor));
     either(running(6), running(7))

@@ -64,6 +64,7 @@ cases! {
     PendingConfig => cluster::pending_config,
     PossibleTry => cluster::possible_try,
     Omni => cluster::omni,
+    ClusterApi => cluster::cluster_api,
     UnknownVersion => cluster::unknown_version,
     LeaveMayStrand => cluster::leave_may_strand,
     DiskSpace => cluster::disk_space,

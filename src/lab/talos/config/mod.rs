@@ -47,6 +47,7 @@ pub struct Config {
     pub time: Time,
     pub firewall: Firewall,
     pub node_subnets: Filter,
+    pub node_annotations: BTreeMap<String, String>,
     pub cluster: Cluster,
     pub etcd: Etcd,
 }
@@ -116,6 +117,7 @@ impl Config {
             time: Time::read(&main, &documents)?,
             firewall: Firewall::read(&documents)?,
             node_subnets: Filter::parse(main.get("machine.kubelet.nodeIP.validSubnets")?)?,
+            node_annotations: main.get("machine.nodeAnnotations")?,
             cluster: Cluster::read(&main.at("cluster"))?,
             etcd: Etcd::read(&main.at("cluster.etcd"))?,
             main: tree.clone(),

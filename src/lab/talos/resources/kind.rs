@@ -50,6 +50,7 @@ kinds! {
     ETCD_SECRET: "secrets" "EtcdSecrets.secrets.talos.dev" "EtcdSecret" true;
     ENDPOINT: "controlplane" "Endpoints.kubernetes.talos.dev" "Endpoint" false;
     NODE_IP: "k8s" "NodeIPs.kubernetes.talos.dev" "NodeIP" false;
+    NODE_STATUS: "k8s" "NodeStatuses.kubernetes.talos.dev" "NodeStatus" false;
 }
 
 impl Kind {

@@ -96,6 +96,12 @@ fn cluster(sheet: &mut Sheet, node: &Node, state: &State) {
             sheet.put(kind::ENDPOINT, id, &spec, json!({"addresses": addresses}));
         }
     }
+    // With no Kubernetes here, the config is the only source of a Node's annotations.
+    let annotations = &state.config.value.node_annotations;
+    if !annotations.is_empty() {
+        let spec = NodeStatus { annotations: annotations.clone().into_iter().collect() };
+        sheet.put(kind::NODE_STATUS, "node", &spec, json!({"annotations": annotations}));
+    }
     if !state.node_ips.is_empty() {
         sheet.put(
             kind::NODE_IP,
