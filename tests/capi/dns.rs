@@ -1,0 +1,62 @@
+//! Changing the DNS servers of OpenStack clusters.
+
+use crate::killing::killed_at_every_step;
+use crate::lab::*;
+
+const OLD: &str = "10.0.0.53";
+const NEW: &str = "10.9.0.53 10.9.0.54";
+
+/// Two machines each of alpha, beta and legacy.
+fn nameservers() -> Vec<String> {
+    machines().into_iter().map(|machine| machine.nameservers).collect()
+}
+
+#[test]
+fn clusters_change_one_after_another_and_an_old_provider_is_explained() {
+    in_management_cluster("openstack-dns", || {
+        let original = specs();
+        operate("capi apply MAPPING --yes")
+            .exits(2)
+            .says("Pass --cluster NAME, --selector LABELS or --all");
+        operate("capi apply MAPPING --yes --selector site=east")
+            .exits(2)
+            .says("matches no cluster");
+        operate("capi apply MAPPING --yes --all")
+            .exits(2)
+            .says("the provider of OpenStackCluster legacy/legacy is too old")
+            .says("Upgrade the OpenStack provider to v0.12.6");
+        assert_eq!(specs(), original);
+
+        killed_at_every_step("capi apply MAPPING --selector site=north");
+        assert_eq!(nameservers(), [NEW, NEW, NEW, NEW, OLD, OLD]);
+        assert_eq!(made(), ["alpha-cp", "alpha-web", "beta-cp", "beta-web"]);
+
+        operate("rollback --yes").success();
+        assert_eq!(nameservers(), [OLD; 6]);
+        assert_eq!((specs(), made().len()), (original, 8));
+
+        // No machine is replaced without evidence, and the first failure ends the run.
+        let neutron = |fault| {
+            kubectl(&format!(
+                "annotate -n alpha openstackcluster alpha --overwrite lab.reip/neutron={fault}"
+            ))
+            .success()
+        };
+        neutron("down");
+        operate("capi apply MAPPING --yes --selector site=north")
+            .exits(1)
+            .says("could not update the subnet")
+            .says("503");
+        assert_eq!(
+            get("openstackclusters")[1]["spec"]["managedSubnets"][0]["dnsNameservers"][0],
+            OLD
+        );
+        neutron("mute");
+        crate::support::eventually("the subnet is updated in silence", || subnet_updates() == 5);
+        kubectl("delete events -n alpha --all").success();
+        operate("resume --yes").exits(3).says("reip resume --dns-confirmed alpha/alpha");
+        assert_eq!(made().len(), 8);
+        operate("resume --yes --dns-confirmed alpha/alpha").success();
+        assert_eq!(nameservers(), [NEW, NEW, NEW, NEW, OLD, OLD]);
+    });
+}

@@ -1,0 +1,157 @@
+//! A management cluster as its operator sees it: through kubectl, and never through reip's eyes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Condvar, Mutex};
+use std::{env, fs};
+
+use serde_json::Value;
+
+use crate::support::{Output, in_any_lab, reip, run, tool};
+
+const POOLS: &str = "inclusterippools,globalinclusterippools";
+const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";
+
+/// Runs `body` in a lab, and fails if two machines there ever had one address.
+#[track_caller]
+pub fn in_management_cluster(scenario: &str, body: impl FnOnce()) {
+    let _turn = Turn::take();
+    in_any_lab(scenario, || {
+        body();
+        assert!(!log().contains("CONFLICT"), "{}", log());
+    });
+}
+
+/// An API server takes a whole core to start, so only two run at a time.
+struct Turn;
+
+static RUNNING: (Mutex<u8>, Condvar) = (Mutex::new(0), Condvar::new());
+
+impl Turn {
+    fn take() -> Self {
+        *RUNNING.1.wait_while(RUNNING.0.lock().unwrap(), |running| *running == 2).unwrap() += 1;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *RUNNING.0.lock().unwrap() -= 1;
+        RUNNING.1.notify_one();
+    }
+}
+
+/// Words are split at blanks, and `MAPPING` is the scenario's.
+pub fn words(line: &str) -> Vec<String> {
+    let word = |word| {
+        if word == "MAPPING" { env::var("REIP_MAPPING").unwrap() } else { String::from(word) }
+    };
+    line.split(' ').map(word).collect()
+}
+
+pub fn operate(line: &str) -> Output {
+    run(reip().args(words(line)))
+}
+
+pub fn kubectl(line: &str) -> Output {
+    run(tool("kubectl").args(words(line)))
+}
+
+#[track_caller]
+pub fn patch(object: &str, patch: &Value) -> Output {
+    kubectl(&format!("patch {object} --type=merge -p {patch}"))
+}
+
+#[track_caller]
+pub fn get(kinds: &str) -> Vec<Value> {
+    let list: Value =
+        serde_json::from_str(&kubectl(&format!("get {kinds} -A -o json")).success().stdout)
+            .unwrap();
+    list["items"].as_array().unwrap().clone()
+}
+
+pub fn name(object: &Value) -> String {
+    object["metadata"]["name"].as_str().unwrap().into()
+}
+
+/// Each pool's `spec.addresses`, by its name.
+pub fn pools() -> BTreeMap<String, Value> {
+    get(POOLS).iter().map(|pool| (name(pool), pool["spec"]["addresses"].clone())).collect()
+}
+
+/// What the pools have given out, lowest first.
+pub fn allocated() -> Vec<IpAddr> {
+    let address = |object: &Value| object["spec"]["address"].as_str().unwrap().parse().unwrap();
+    let mut all: Vec<_> = get(ADDRESSES).iter().map(address).collect();
+    all.sort();
+    all
+}
+
+pub fn within(range: &str, address: &IpAddr) -> bool {
+    let (first, last) = range.split_once('-').unwrap();
+    (first.parse::<IpAddr>().unwrap()..=last.parse().unwrap()).contains(address)
+}
+
+/// What a machine booted with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub nameservers: String,
+}
+
+/// Sorted by name.
+pub fn machines() -> Vec<Machine> {
+    let machine = |vm: &Value| {
+        let noted =
+            |key: &str| vm["metadata"]["annotations"][key].as_str().unwrap_or_default().to_owned();
+        let addresses = noted("lab.reip/addresses")
+            .split_whitespace()
+            .map(|one| one.parse().unwrap())
+            .collect();
+        Machine { name: name(vm), addresses, nameservers: noted("lab.reip/nameservers") }
+    };
+    let mut all: Vec<_> = get("proxmoxmachines,openstackmachines").iter().map(machine).collect();
+    all.sort_by_key(|machine| machine.name.clone());
+    all
+}
+
+/// The specs that a rollback must restore. The time of a forced rollout stays behind.
+pub fn specs() -> BTreeMap<String, Value> {
+    let kinds = format!(
+        "{POOLS},proxmoxclusters,openstackclusters,proxmoxmachinetemplates,openstackmachinetemplates,\
+         machinedeployments,kubeadmcontrolplanes,taloscontrolplanes"
+    );
+    let spec = |object: &Value| {
+        let mut spec = object["spec"].as_object().unwrap().clone();
+        spec.retain(|key, _| key != "rolloutAfter" && key != "rollout");
+        (format!("{} {}", object["kind"], name(object)), spec.into())
+    };
+    get(&kinds).iter().map(spec).collect()
+}
+
+#[track_caller]
+pub fn assert_no_pause_or_finalizer_is_left() {
+    for object in get(&format!("{POOLS},{ADDRESSES}")) {
+        let metadata = &object["metadata"];
+        assert!(metadata["annotations"]["cluster.x-k8s.io/paused"].is_null(), "{metadata}");
+        assert!(metadata["deletionTimestamp"].is_null(), "{metadata}");
+        assert!(!metadata["finalizers"].to_string().contains("reip"), "{metadata}");
+    }
+}
+
+fn log() -> String {
+    fs::read_to_string(Path::new(&env::var("REIP_LAB_LOGS").unwrap()).join("lab.log")).unwrap()
+}
+
+/// For each machine made since the lab was ready, in order, the name of its owner.
+pub fn made() -> Vec<String> {
+    let log = log();
+    let since_ready = log.split_once("lab: ready").unwrap().1.lines();
+    since_ready.filter_map(|line| Some(line.split_once(": made for ")?.1.into())).collect()
+}
+
+pub fn subnet_updates() -> usize {
+    log().matches("subnet has DNS servers").count()
+}
