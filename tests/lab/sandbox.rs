@@ -12,7 +12,9 @@ use crate::support::{eventually, in_lab, reip, run, spawn};
 
 fn shell_in_lab(folder: &Path, script: &str) -> Command {
     let mut lab = reip();
-    lab.args(["lab", "run", "single-node", "--", "sh", "-c", script]).current_dir(folder);
+    // Tests that were started in the background ignore Ctrl-C, and a shell cannot undo that.
+    lab.args(["lab", "run", "single-node", "--", "env", "--default-signal=INT"]);
+    lab.args(["sh", "-c", script]).current_dir(folder);
     lab.env("TMPDIR", folder).env("HOME", folder);
     lab
 }

@@ -1,42 +1,29 @@
-//! Every built-in scenario starts healthy, from configs that Talos would accept.
+//! The built-in scenarios. Each is also started, and its configs validated, by a test that moves it.
 
 use reip::lab::Scenario;
 
 use crate::support::in_lab;
 
-// In three parts, so that they can run side by side.
 #[test]
-fn first_third() {
-    start_every_third(0);
+fn every_built_in_loads_and_says_what_it_is_about() {
+    assert!(Scenario::built_in().any(|name| name == "three-nodes"));
+    for name in Scenario::built_in() {
+        assert!(!Scenario::load(name).unwrap().about.is_empty(), "{name}");
+    }
 }
 
 #[test]
-fn second_third() {
-    start_every_third(1);
-}
-
-#[test]
-fn last_third() {
-    start_every_third(2);
-}
-
-fn start_every_third(from: usize) {
-    let is_healthy = |name: &&str| Scenario::load(name).unwrap().mishap.is_none();
-    for name in Scenario::built_in().filter(is_healthy).skip(from).step_by(3) {
-        in_lab(name, |lab| {
-            assert_eq!(lab.configs().len(), lab.scenario.nodes.len());
-            lab.validate_configs();
-            for address in lab.scenario.nodes.iter().flat_map(|node| &node.addresses) {
-                lab.talosctl_at(
-                    &address.addr().to_string(),
-                    &["get", "machinestatus", "-o", "yaml"],
-                )
+fn a_lab_starts_healthy_from_configs_that_talos_accepts() {
+    in_lab("vip", |lab| {
+        assert_eq!(lab.configs().len(), lab.scenario.nodes.len());
+        lab.validate_configs();
+        for address in lab.scenario.nodes.iter().flat_map(|node| &node.addresses) {
+            lab.talosctl_at(&address.addr().to_string(), &["get", "machinestatus", "-o", "yaml"])
                 .says("stage: running")
                 .says("ready: true");
-            }
-            let members = lab.members("192.168.1.101");
-            assert_eq!(members.len(), lab.scenario.control_planes().count());
-            assert!(members.iter().all(|member| !member.is_learner));
-        });
-    }
+        }
+        let members = lab.members("192.168.1.101");
+        assert_eq!(members.len(), lab.scenario.control_planes().count());
+        assert!(members.iter().all(|member| !member.is_learner));
+    });
 }
