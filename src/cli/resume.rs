@@ -44,7 +44,13 @@ pub fn run(Args { common, limits, fallback, dns_confirmed }: Args) -> Outcome {
         session::check_folder(&store).map_err(Stop::refused)?;
         let consent = consent(&state, &limits, &talosconfig).await?;
         common.confirm(&format!("Resume {run} at step {number}, \"{step}\"?"))?;
-        store.update(|state| state.consent = consent).map_err(Stop::refused)?;
+        let adopt = |state: &mut State<Runbook>| {
+            if session::survivor_is_replaceable(state) {
+                state.run.plan.pass_over(&consent.fenced);
+            }
+            state.consent = consent;
+        };
+        store.update(adopt).map_err(Stop::refused)?;
         fallback.execute(&store, &talosconfig, &common, &limits).await
     })
 }

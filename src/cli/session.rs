@@ -17,7 +17,7 @@ use crate::drive::TalosDriver;
 use crate::job::Job;
 use crate::report::{Reporter, StatusReport};
 use crate::run::{Executor, Halt};
-use crate::runbook::Runbook;
+use crate::runbook::{Runbook, Step};
 use crate::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::survey::Session;
@@ -101,7 +101,7 @@ pub async fn execute(
 
     let view = driver.fleet.look_at_all().await;
     if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
-        obstacle.reconsider(&view);
+        obstacle.reconsider(&view, survivor_is_replaceable(&store.state()));
     }
     let status = StatusReport::new(&store.state(), &store.folder(), &view).without_reason();
     conclude(outcome, &status, &reporter, common)
@@ -149,4 +149,13 @@ pub fn check_folder(store: &Store<Runbook>) -> Result<(), StoreError> {
     snapshots
         .find(|path| Snapshot::open(path).is_err())
         .map_or(Ok(()), |path| Err(StoreError::Incomplete(path)))
+}
+
+/// Where no member leaves, any of them can be the one whose list counts, once it has given its
+/// snapshot.
+pub fn survivor_is_replaceable(state: &State<Runbook>) -> bool {
+    let depends_on_it = |step: &Step| {
+        matches!(step, Step::Join { .. } | Step::RebootAlone { .. } | Step::Recover { .. })
+    };
+    state.baselines().next().is_some() && !state.run.plan.steps().any(depends_on_it)
 }

@@ -6,7 +6,7 @@ mod machine;
 mod obstacle;
 mod step;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -64,6 +64,15 @@ pub struct Lineage {
 }
 
 impl Runbook {
+    /// Makes another member the survivor, if that is among the lost.
+    pub fn pass_over(&mut self, lost: &BTreeSet<NodeName>) {
+        let heir =
+            self.control_planes().map(|(node, _)| node).find(|node| !lost.contains(node)).cloned();
+        if let Some(heir) = heir.filter(|_| lost.contains(&self.survivor)) {
+            (self.survivor, self.lineage.survivor) = (heir, None);
+        }
+    }
+
     pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine)> {
         self.machines.iter().filter(|(_, machine)| machine.is_control_plane())
     }

@@ -66,12 +66,16 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// A step looks only at the nodes that it needs. With all in view, there may be better advice.
-    pub fn reconsider(&mut self, view: &View) {
+    pub fn reconsider(&mut self, view: &View, survivor_is_replaceable: bool) {
         let has_quorum = view.values().filter_map(Sight::live).any(|live| live.etcd.is_serving());
-        if let Self::Silent { node, is_survivor: true, .. } = self
-            && has_quorum
-        {
-            *self = Self::Outlived { node: node.clone() };
+        match self {
+            Self::Silent { is_survivor, .. } if has_quorum && survivor_is_replaceable => {
+                *is_survivor = false
+            }
+            Self::Silent { node, is_survivor: true, .. } if has_quorum => {
+                *self = Self::Outlived { node: node.clone() }
+            }
+            _ => {}
         }
     }
 }
@@ -89,7 +93,8 @@ impl job::Obstacle for Obstacle {
             ),
             Self::Outlived { node } => format!(
                 "Check that {node} is on and cabled, then run `reip resume`. If it is lost, keep it off and run `reip \
-                 rescue --fenced {node}`, which loses nothing, since the other members have quorum."
+                 rescue --fenced {node}`, which loses nothing, since the other members have quorum. That ends \
+                 this run with the nodes where they are; plan the move anew, without {node}."
             ),
             Self::GoingDown { node } => {
                 format!("Look at the console of {node}, and power-cycle it if it hangs. Then run `reip resume`.")

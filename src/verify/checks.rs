@@ -82,7 +82,6 @@ impl Case<'_> {
             );
         }
         match (was.survivor, member) {
-            (None, _) => (Outcome::Unproven, "a restore makes it a new one".into()),
             (Some(was), now) if now != Some(was) => {
                 (Outcome::Failed, format!("{node} was member {was} and is {}", list(now)))
             }
@@ -90,6 +89,10 @@ impl Case<'_> {
                 (Outcome::Passed, format!("cluster ID {}", list(clusters)))
             }
             (Some(id), _) => (Outcome::Passed, format!("{node} is still member {id}")),
+            (None, _) => (
+                Outcome::Unproven,
+                "it was rebuilt, or the member that could show it is lost".into(),
+            ),
         }
     }
 

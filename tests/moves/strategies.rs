@@ -141,3 +141,26 @@ fn failing_workers_stop_the_rest_at_the_budget() {
         unattended(lab, &["resume"]).success();
     });
 }
+
+#[test]
+fn together_goes_on_without_the_member_that_gave_the_snapshot() {
+    in_lab("vip", |lab| {
+        let hold = lab.hold(&["before", "--call", "Reboot"]);
+        let mut reip = lab.spawn_reip(&[&lab.mapping, "--yes", "--strategy", "together"]);
+        hold.wait_on(&mut reip).unwrap();
+        reip.kill();
+        let snapshot = calls(lab).into_iter().next().unwrap();
+        let lost = snapshot.strip_suffix(" EtcdSnapshot").unwrap();
+        lab.world(&["power", "off", lost]);
+
+        unattended(lab, &["resume", "--fenced", lost]).success();
+        let members = lab.members("192.168.10.100");
+        assert_eq!(members.len(), 2);
+        assert!(
+            members
+                .iter()
+                .all(|member| member.name != lost && member.peer_urls[0].contains("192.168.10."))
+        );
+        lab.talosctl_at("192.168.10.11", &["version"]).success();
+    });
+}
