@@ -5,7 +5,9 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use futures::StreamExt;
+use tokio::sync::Semaphore;
 
 use super::Session;
 use super::node::NodeError;
@@ -23,14 +25,14 @@ pub(super) async fn visit(
     targets: &[Target],
 ) -> Result<(Node, Session), NodeError> {
     let session = first_open(credentials, targets.iter().cloned()).await?;
-    let node = session.node().await?;
+    let node = read(&session).await?;
     if node.holds(node.address) {
         return Ok((node, session));
     }
     // That was a VIP or a load balancer, neither of which stays with one node through a move.
     let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
     let session = first_open(credentials, own.map(Target::from)).await?;
-    Ok((session.node().await?, session))
+    Ok((read(&session).await?, session))
 }
 
 /// Reads a worker whose port is closed to this computer, through a control plane.
@@ -40,8 +42,7 @@ pub(super) async fn visit_through(
 ) -> Option<(Node, Session)> {
     for address in addresses {
         if let Ok(session) = Session::over(control_plane.forwarding_to(address)).await {
-            let node = session
-                .node()
+            let node = read(&session)
                 .await
                 .ok()
                 .filter(|node| !node.is_control_plane() && node.holds(address))?;
@@ -49,6 +50,16 @@ pub(super) async fn visit_through(
         }
     }
     None
+}
+
+/// Reading a node takes some twenty calls. Many nodes at once would make them miss their deadline
+/// on a slow link, and a plan should not be refused for one slow answer.
+async fn read(session: &Session) -> Result<Node, NodeError> {
+    static TURNS: Semaphore = Semaphore::const_new(8);
+    let _turn = TURNS.acquire().await;
+    let is_slow =
+        |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
+    (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await
 }
 
 async fn first_open(

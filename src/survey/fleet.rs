@@ -15,7 +15,7 @@ use crate::runbook::{Machine, Runbook};
 use crate::talos::{Client, Credentials, Error};
 
 const REDIAL: Duration = Duration::from_millis(100);
-const AT_ONCE: usize = 64;
+const AT_ONCE: usize = 32;
 
 #[derive(Debug)]
 pub struct Fleet {

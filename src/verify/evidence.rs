@@ -26,6 +26,10 @@ pub(super) struct Evidence {
 pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Evidence {
     let mut view = fleet.look_at_all().await;
     view.retain(|node, _| !store.state().consent.fenced.contains(node));
+    // One slow answer must not fail the run.
+    for (node, sight) in view.iter_mut().filter(|(_, sight)| sight.live().is_none()).take(8) {
+        *sight = fleet.look(node).await;
+    }
 
     let direct = book.control_planes().map(|(node, _)| async move {
         let mut member = etcd::Member::connect(&fleet.client(node).await.ok()?).await.ok()?;
