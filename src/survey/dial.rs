@@ -14,8 +14,9 @@ use super::node::NodeError;
 use crate::cluster::{Node, TALOS_PORT};
 use crate::talos::{self, Client, Credentials, Target};
 
-/// Within the default limit on open files, also on macOS.
-pub(super) const AT_ONCE: usize = 100;
+/// More handshakes than this at once begin to miss their deadline on a busy computer.
+pub(super) const AT_ONCE: usize = 24;
+const KNOCKS_AT_ONCE: usize = 100;
 /// For addresses that should be vacant, where silence is the expected answer.
 const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
 
@@ -68,7 +69,9 @@ async fn first_open(
 ) -> Result<Session, talos::Error> {
     let mut first_error = None;
     for target in targets {
-        match Session::open(credentials, &target).await {
+        let open = || Session::open(credentials, &target);
+        let is_slow = |error: &talos::Error| matches!(error, talos::Error::Timeout { .. });
+        match open.retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await {
             Ok(session) => return Ok(session),
             Err(error) => drop(first_error.get_or_insert(error)),
         }
@@ -92,7 +95,7 @@ pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     };
     futures::stream::iter(addresses)
         .map(knock)
-        .buffer_unordered(AT_ONCE)
+        .buffer_unordered(KNOCKS_AT_ONCE)
         .filter_map(std::future::ready)
         .collect()
         .await

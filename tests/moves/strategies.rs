@@ -87,10 +87,22 @@ fn a_swap_goes_through_the_spare_address_and_not_twice() {
     });
 }
 
+/// The scenario `many-workers` with fewer of them. The benchmark runs it at its full size.
+fn with_workers(count: usize) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = include_str!("../../scenarios/many-workers/scenario.yaml");
+    let mapping = include_str!("../../scenarios/many-workers/mapping.yaml");
+    let scenario = scenario.replace("count: 100", &format!("count: {count}"));
+    std::fs::write(folder.path().join("scenario.yaml"), scenario).unwrap();
+    std::fs::write(folder.path().join("mapping.yaml"), mapping).unwrap();
+    folder
+}
+
 /// With this many nodes, the lab's own audit is the witness.
 #[test]
-fn a_hundred_workers_move_in_batches() {
-    run(reip().args(["rehearse", "--scenario", "many-workers"])).success();
+fn many_workers_move_in_batches() {
+    let folder = with_workers(30);
+    run(reip().args(["rehearse", "--scenario"]).arg(folder.path())).success();
 }
 
 #[test]
@@ -102,16 +114,7 @@ fn workers_are_reached_through_a_control_plane() {
 
 #[test]
 fn failing_workers_stop_the_rest_at_the_budget() {
-    let folder = tempfile::tempdir().unwrap();
-    let scenario = include_str!("../../scenarios/many-workers/scenario.yaml")
-        .replace("count: 100", "count: 5");
-    std::fs::write(folder.path().join("scenario.yaml"), scenario).unwrap();
-    std::fs::write(
-        folder.path().join("mapping.yaml"),
-        include_str!("../../scenarios/many-workers/mapping.yaml"),
-    )
-    .unwrap();
-    in_lab(folder.path(), |lab| {
+    in_lab(with_workers(5).path(), |lab| {
         let hold = lab.hold(&["before", "--node", "w1", "--call", "Reboot"]);
         let mut reip = lab.spawn_reip(&[
             &lab.mapping,
