@@ -69,7 +69,7 @@ pub fn strategies() -> Result<()> {
 pub fn workers() -> Result<()> {
     let [scenario, mapping] = MANY_WORKERS;
     let counts = [10, 100];
-    let results = contest(5, &counts, |count| {
+    let results = contest(1, &counts, |count| {
         let scenario = scenario.replace("count: 100", &format!("count: {count}"));
         trial(&scenario, mapping, "true", &format!("{APPLY} --parallel {count}"))
     })?;
