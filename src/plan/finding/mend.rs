@@ -106,7 +106,7 @@ impl Finding {
             Self::Split { .. } => "reip will not choose between them. Save each with `talosctl etcd snapshot`, decide which \
                  holds the real data, and run `reip restore --snapshot FILE --allow-wipe` with that one."
                 .into(),
-            Self::NotAboutAddresses => "Bring the other members back or mend the network between them. If a majority is lost \
+            Self::NotAboutAddresses => "It may only be electing a leader, so run this again first. Then bring the other members back or mend the network between them. If a majority is lost \
                  for good, run `reip rescue --rebuild`."
                 .into(),
             Self::Loses { .. } => "If a member with newer data is alive, `reip rescue` loses less. After the restore, restart \
