@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::settings::Setting;
 use super::yaml::{Node, Path, Yaml};
-use super::{ConfigError, MachineConfig, MachineType};
+use super::{ConfigError, MachineConfig, MachineType, Settings};
 use crate::net::{Host, Url};
 
 type Edited = Result<MachineConfig, ConfigError>;
@@ -79,12 +79,48 @@ impl MachineConfig {
         self.edited(|yaml| {
             for address in addresses {
                 let list = yaml.ensure_v1alpha1()?.at("machine.certSANs");
-                if !yaml.get(&list).each().any(|san: IpAddr| san == *address) {
-                    yaml.push(&list, &Node::string(address))?;
-                }
+                include(yaml, &list, *address)?;
             }
             Ok(())
         })
+    }
+
+    /// Adds addresses to the certificate of the Kubernetes API.
+    pub fn with_api_server_sans(&self, addresses: &[IpAddr]) -> Edited {
+        self.edited(|yaml| {
+            let list = Setting::API_SERVER_SANS.home(yaml)?;
+            addresses.iter().try_for_each(|address| include(yaml, &list, *address))
+        })
+    }
+
+    /// Takes over another config's pod and service ranges, and the address of its cluster DNS.
+    pub fn with_ranges_of(&self, other: &Self) -> Edited {
+        let Settings { pod_subnets, service_subnets, .. } = other.settings();
+        self.with_ranges(pod_subnets, service_subnets)?.edited(|yaml| {
+            let stated = [Setting::CLUSTER_DNS, Setting::KUBELET_DNS].into_iter();
+            stated.filter(|setting| setting.read(&other.yaml).is_set()).try_for_each(|setting| {
+                let servers = setting.read(&other.yaml).each::<IpAddr>();
+                setting.write(yaml, &Node::strings(servers))
+            })
+        })
+    }
+
+    pub(super) fn with_ranges(&self, pods: &[IpNet], services: &[IpNet]) -> Edited {
+        self.edited(|yaml| {
+            if self.settings.pod_subnets != pods {
+                Setting::PODS.write(yaml, &Node::strings(pods))?;
+            }
+            if self.settings.service_subnets != services {
+                Setting::SERVICES.write(yaml, &Node::strings(services))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The same settings under another digest.
+    pub fn with_comment(&self, comment: &str) -> Edited {
+        let end = if self.text().ends_with('\n') { "" } else { "\n" };
+        Self::parse(format!("{}{end}# {comment}\n", self.text()))
     }
 
     pub fn with_nameservers(&self, servers: &[IpAddr]) -> Edited {
@@ -139,6 +175,11 @@ impl MachineConfig {
             Ok(())
         })
     }
+}
+
+fn include(yaml: &mut Yaml, list: &Path, address: IpAddr) -> Result<(), ConfigError> {
+    let is_there = yaml.get(list).each().any(|listed: IpAddr| listed == address);
+    if is_there { Ok(()) } else { yaml.push(list, &Node::string(address)) }
 }
 
 fn single_hosts(addresses: &[IpAddr]) -> Node {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::Serialize;
 
 use super::collisions::{self, Use};
@@ -175,7 +176,7 @@ impl Survey {
 /// The node's addresses, VIPs and gateways, which are sure to move with their subnet.
 fn own_addresses(config: &MachineConfig) -> HashSet<IpAddr> {
     let of_link = |link: &super::Link| {
-        let addresses = link.addresses.iter().map(ipnet::IpNet::addr);
+        let addresses = link.addresses.iter().map(IpNet::addr);
         let gateways = link.routes.iter().filter_map(|route| route.gateway);
         addresses.chain(gateways).chain(link.vips.iter().copied()).collect::<Vec<_>>()
     };
@@ -215,6 +216,23 @@ impl Rewrite {
             let new = std::slice::from_ref(new);
             self.note(Role::Endpoint, &Setting::ENDPOINT, old.endpoint.as_slice(), new);
         }
+        // A range that the config leaves to Talos's default has no text to rewrite.
+        let mut unstated = |role, setting: &Setting, ranges: &[IpNet]| {
+            if !original.is_complete() || !setting.read(&original.yaml).items().is_empty() {
+                return None;
+            }
+            let moved = |range: &IpNet| Some(mapping.subnet(*range)?.to);
+            let new: Vec<_> = ranges.iter().map(moved).collect::<Option<_>>()?;
+            self.note(role, setting, ranges, &new);
+            Some(new)
+        };
+        let pods = unstated(Role::PodRange, &Setting::PODS, &old.pod_subnets);
+        let services = unstated(Role::ServiceRange, &Setting::SERVICES, &old.service_subnets);
+        let now = self.config.settings();
+        self.config = self.config.with_ranges(
+            pods.as_ref().unwrap_or(&now.pod_subnets),
+            services.as_ref().unwrap_or(&now.service_subnets),
+        )?;
         Ok(())
     }
 

@@ -30,9 +30,13 @@ impl MachineType {
 pub struct Settings {
     pub machine_type: Option<MachineType>,
     pub endpoint: Option<Url>,
+    /// Where a control plane's own API server listens.
+    pub api_port: u16,
     pub hostname: Option<String>,
     pub links: Vec<Link>,
     pub nameservers: Vec<IpAddr>,
+    /// CoreDNS asks Talos's resolver, so no pod needs to know the servers.
+    pub forwards_pod_dns: bool,
     pub ntp: Vec<Host>,
     pub host_entries: Vec<(IpAddr, Vec<String>)>,
     pub etcd_advertised: Filter,
@@ -45,6 +49,10 @@ pub struct Settings {
     pub kubelet_node_ips: Vec<IpAddr>,
     pub pod_subnets: Vec<IpNet>,
     pub service_subnets: Vec<IpNet>,
+    /// The prefix length of a node's share of the IPv4 and of the IPv6 pod range.
+    pub node_prefixes: (u8, u8),
+    /// Flags of the control plane that override those ranges.
+    pub range_flags: BTreeSet<&'static str>,
     /// Which of its addresses KubeSpan announces. Empty if that is all of them, or if it is off.
     pub kubespan_endpoints: Filter,
     pub blackholes: Vec<IpNet>,
@@ -75,6 +83,17 @@ impl Setting {
     pub const NTP: Self = setting("TimeSyncConfig", "ntp.servers", "machine.time.servers");
     pub const API_SERVER_FLAGS: Self =
         setting("KubeAPIServerConfig", "extraArgs", "cluster.apiServer.extraArgs");
+    pub const API_SERVER_SANS: Self =
+        setting("KubeAPIServerConfig", "certExtraSANs", "cluster.apiServer.certSANs");
+    const API_PORT: Self =
+        setting("KubeAPIServerConfig", "apiPort", "cluster.controlPlane.localAPIServerPort");
+    const CONTROLLER_FLAGS: Self =
+        setting("KubeControllerManagerConfig", "extraArgs", "cluster.controllerManager.extraArgs");
+    const HOST_DNS: Self = setting("ResolverConfig", "hostDNS", "machine.features.hostDNS");
+    pub const CLUSTER_DNS: Self =
+        setting("KubeletConfig", "clusterDNS", "machine.kubelet.clusterDNS");
+    pub const KUBELET_DNS: Self =
+        setting("KubeletConfig", "config.clusterDNS", "machine.kubelet.extraConfig.clusterDNS");
     pub const KUBELET_SUBNETS: Self =
         setting("KubeNodeConfig", "nodeIP.validSubnets", "machine.kubelet.nodeIP.validSubnets");
     const KUBELET_FLAGS: Self = setting("KubeletConfig", "extraArgs", "machine.kubelet.extraArgs");
@@ -84,8 +103,8 @@ impl Setting {
         "filters.endpoints",
         "machine.network.kubespan.filters.endpoints",
     );
-    const PODS: Self = setting("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets");
-    const SERVICES: Self =
+    pub const PODS: Self = setting("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets");
+    pub const SERVICES: Self =
         setting("KubeNetworkConfig", "serviceSubnets", "cluster.network.serviceSubnets");
 
     pub fn read<'a>(&self, yaml: &'a Yaml) -> &'a Node {
@@ -128,6 +147,22 @@ impl Settings {
         };
         let node_ips = texts(Setting::KUBELET_FLAGS.read(yaml).at("node-ip"));
         let mut kernel_arguments = texts(machine.at("install.extraKernelArgs"));
+        let controller_flags = Setting::CONTROLLER_FLAGS.read(yaml);
+        let node_prefix = |family: &str, default| {
+            let flag = |name: &str| controller_flags.at(name).parsed();
+            (flag(&format!("node-cidr-mask-size-ip{family}")))
+                .or_else(|| flag("node-cidr-mask-size"))
+                .or_else(|| {
+                    let network = yaml.root(Setting::PODS.kind);
+                    network.at(&format!("nodeCIDRMaskSizeIP{family}")).parsed()
+                })
+                .unwrap_or(default)
+        };
+        let is_flag = |flag: &&str| {
+            let flags = [controller_flags, Setting::API_SERVER_FLAGS.read(yaml)];
+            flags.iter().any(|flags| flags.at(flag).is_set())
+        };
+        let host_dns = Setting::HOST_DNS.read(yaml);
         Self {
             machine_type: match machine.at("type").text() {
                 Some("init") => Some(MachineType::Init),
@@ -136,6 +171,11 @@ impl Settings {
                 _ => None,
             },
             endpoint: Setting::ENDPOINT.read(yaml).parsed(),
+            api_port: Setting::API_PORT
+                .read(yaml)
+                .parsed()
+                .filter(|port| *port > 0)
+                .unwrap_or(6443),
             hostname: Setting::HOSTNAME
                 .read(yaml)
                 .parsed()
@@ -144,6 +184,8 @@ impl Settings {
             nameservers: (Setting::NAMESERVERS.read(yaml).items().iter())
                 .filter_map(|server| server.field("address").unwrap_or(server).parsed())
                 .collect(),
+            forwards_pod_dns: host_dns.at("enabled").is_true()
+                && host_dns.at("forwardKubeDNSToHost").is_true(),
             ntp: Setting::NTP.read(yaml).each().collect(),
             host_entries: host_entries(yaml),
             etcd_advertised: (texts(etcd.at("advertisedSubnets")).chain(texts(etcd.at("subnet"))))
@@ -156,6 +198,10 @@ impl Settings {
                 .collect(),
             pod_subnets: ranges(Setting::PODS, DEFAULT_PODS),
             service_subnets: ranges(Setting::SERVICES, DEFAULT_SERVICES),
+            node_prefixes: (node_prefix("v4", 24), node_prefix("v6", 64)),
+            range_flags: (["cluster-cidr", "service-cluster-ip-range"].into_iter())
+                .filter(is_flag)
+                .collect(),
             kubespan_endpoints: match Setting::KUBESPAN.read(yaml).is_true() {
                 true => texts(Setting::KUBESPAN_ENDPOINTS.read(yaml)).collect(),
                 false => Filter::default(),

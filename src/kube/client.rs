@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ::kube::config::{Config, KubeConfigOptions, Kubeconfig};
-use futures::future::try_join_all;
+use futures::{Stream, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ impl Resource {
         format!("/{root}/{}{}/{}", self.api_version, scope.unwrap_or_default(), self.plural)
     }
 
-    fn item(&self, id: &Id) -> String {
+    pub(super) fn item(&self, id: &Id) -> String {
         format!("{}/{}", self.collection(id.namespace.as_deref()), id.name)
     }
 }
@@ -59,7 +59,7 @@ pub enum Write {
 
 impl Write {
     /// Without strict validation, a field that the server does not know is dropped in silence.
-    fn query(self) -> [(&'static str, &'static str); 3] {
+    pub(super) fn query(self) -> [(&'static str, &'static str); 3] {
         let dry_run = if self == Self::DryRun { "All" } else { "" };
         [("fieldManager", "reip"), ("fieldValidation", "Strict"), ("dryRun", dry_run)]
     }
@@ -82,7 +82,10 @@ impl Client {
     pub async fn new(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
         let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
         let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
-        let mut config = Config::from_custom_kubeconfig(file, &options).await?;
+        Self::over(Config::from_custom_kubeconfig(file, &options).await?)
+    }
+
+    pub(super) fn over(mut config: Config) -> Result<Self, Error> {
         if config.accept_invalid_certs {
             return Err(Error::Config(
                 "it sets insecure-skip-tls-verify, and reip always verifies TLS".into(),
@@ -95,35 +98,15 @@ impl Client {
         Ok(Self { inner: config.try_into()?, server })
     }
 
+    /// The host that it talks to.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     /// A cluster has no ID of its own; that of `kube-system` customarily stands for it.
     pub async fn cluster(&self) -> Result<Cluster, Error> {
         let system = self.read("/api/v1/namespaces/kube-system", &[]).await?;
         Ok(Cluster { id: system.uid().into(), name: self.server.clone() })
-    }
-
-    /// Every kind of a group at every version, preferred versions first. A group's preferred
-    /// version need not have all of its kinds.
-    pub async fn resources(&self, group: &str) -> Result<Vec<Resource>, Error> {
-        let versions = match self.read(&format!("/apis/{group}"), &[]).await {
-            Err(Error::NotFound(_)) => return Ok(Vec::new()),
-            other => other?,
-        };
-        let versions = versions.items("/versions").iter();
-        let lists = versions.filter_map(|version| version["groupVersion"].as_str()).map(
-            async |api_version| {
-                let list = self.read(&format!("/apis/{api_version}"), &[]).await?;
-                let resource = |entry: &Value| {
-                    Some(Resource {
-                        api_version: api_version.into(),
-                        kind: entry["kind"].as_str()?.into(),
-                        plural: entry["name"].as_str().filter(|name| !name.contains('/'))?.into(),
-                        namespaced: entry["namespaced"].as_bool()?,
-                    })
-                };
-                Ok::<Vec<_>, Error>(list.items("/resources").iter().filter_map(resource).collect())
-            },
-        );
-        Ok(try_join_all(lists).await?.concat())
     }
 
     pub async fn list(
@@ -131,9 +114,18 @@ impl Client {
         resource: &Resource,
         filter: Filter<'_>,
     ) -> Result<Vec<Object>, Error> {
-        let (path, mut objects, mut next) =
-            (resource.collection(filter.namespace), Vec::new(), String::new());
-        loop {
+        self.pages(resource, filter).try_concat().await
+    }
+
+    /// A list, one page at a time, so that no more than that need be in memory.
+    pub fn pages<'a>(
+        &'a self,
+        resource: &'a Resource,
+        filter: Filter<'a>,
+    ) -> impl Stream<Item = Result<Vec<Object>, Error>> + 'a {
+        stream::try_unfold(Some(String::new()), move |next| async move {
+            let Some(next) = next else { return Ok(None) };
+            let path = resource.collection(filter.namespace);
             let query = [
                 ("limit", PAGE),
                 ("labelSelector", filter.labels),
@@ -141,24 +133,32 @@ impl Client {
                 ("continue", &next),
             ];
             let mut page = self.read(&path, &query).await?;
-            let Some(Value::Array(items)) = page.0.get_mut("items").map(Value::take) else {
-                return Err(Error::Garbled(format!("{path} is no list")));
+            let items = match page.0.get_mut("items").map(Value::take) {
+                Some(Value::Array(items)) => items,
+                Some(Value::Null) => Vec::new(),
+                _ => return Err(Error::Garbled(format!("{path} is no list"))),
             };
-            objects.extend(items.into_iter().map(|item| {
+            let objects = items.into_iter().map(|item| {
                 // Lists of built-in kinds leave it out.
                 let mut object = Object(item);
                 object.set("/kind", resource.kind.as_str());
                 object
-            }));
-            next = page.get("/metadata/continue").unwrap_or_default();
-            if next.is_empty() {
-                return Ok(objects);
-            }
-        }
+            });
+            let next = page.get("/metadata/continue").filter(|next: &String| !next.is_empty());
+            Ok(Some((objects.collect(), next)))
+        })
     }
 
     pub async fn get(&self, resource: &Resource, id: &Id) -> Result<Object, Error> {
         self.read(&resource.item(id), &[]).await
+    }
+
+    /// Like [`Self::get`], where the object need not exist.
+    pub async fn find(&self, resource: &Resource, id: &Id) -> Result<Option<Object>, Error> {
+        match self.get(resource, id).await {
+            Err(Error::NotFound(_)) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     pub async fn create(
@@ -190,11 +190,11 @@ impl Client {
         self.send(Method::DELETE, &resource.item(&object.id()), &[], Some(&options)).await.map(drop)
     }
 
-    async fn read(&self, path: &str, query: &[(&str, &str)]) -> Result<Object, Error> {
+    pub(super) async fn read(&self, path: &str, query: &[(&str, &str)]) -> Result<Object, Error> {
         self.send(Method::GET, path, query, None).await
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         method: Method,
         path: &str,

@@ -3,6 +3,7 @@
 mod dial;
 mod discover;
 mod fleet;
+pub mod kubernetes;
 mod node;
 mod salvage;
 mod session;

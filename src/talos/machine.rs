@@ -242,9 +242,24 @@ impl Client {
         Ok(self.machine().read(pb::ReadRequest { path: path.to_owned() }).await?.into_inner())
     }
 
+    /// A kubeconfig for the cluster's administrator. Only a control plane has one to give.
+    pub async fn kubeconfig(&self) -> Result<String, Error> {
+        let stream = async { Ok(self.machine().kubeconfig(Nothing {}).await?.into_inner()) };
+        let archive = self.gather("Kubeconfig", stream).await?;
+        first_file(&archive).ok_or(Error::Garbled { call: "Kubeconfig" })
+    }
+
     async fn read_small(&self, path: &str) -> Result<Vec<u8>, Error> {
+        self.gather("Read", self.open(path)).await
+    }
+
+    async fn gather(
+        &self,
+        call: &'static str,
+        stream: impl Future<Output = tonic::Result<Streaming<Data>>>,
+    ) -> Result<Vec<u8>, Error> {
         let whole = async {
-            let (mut stream, mut bytes) = (self.open(path).await?, Vec::new());
+            let (mut stream, mut bytes) = (stream.await?, Vec::new());
             while let Some(piece) = stream.message().await?
                 && bytes.len() < MESSAGE_LIMIT
             {
@@ -252,7 +267,7 @@ impl Client {
             }
             Ok(bytes)
         };
-        self.call("Read", READ_DEADLINE, whole).await
+        self.call(call, READ_DEADLINE, whole).await
     }
 
     /// The deadline is for each piece, since no limit suits every database size.
@@ -268,6 +283,13 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// Talos leaves out the padding and the end of the tar, so nothing past the file is read.
+fn first_file(tar_gz: &[u8]) -> Option<String> {
+    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(tar_gz));
+    let file = archive.entries().ok()?.next()?.ok()?;
+    std::io::read_to_string(file.take(MESSAGE_LIMIT as u64)).ok()
 }
 
 fn apply_request(config: &MachineConfig, mode: ApplyMode) -> pb::ApplyRequest {

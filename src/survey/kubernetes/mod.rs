@@ -1,0 +1,5 @@
+//! Reading Kubernetes, with credentials that Talos gives out.
+
+mod dial;
+
+pub use dial::connect;
