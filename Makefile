@@ -25,7 +25,7 @@ lint: demo-tools
 
 ## Fetch what the build, the lab and the tests need into .tools/bin.
 tools: demo-tools
-	@scripts/tools talosctl nft kube-apiserver kubectl
+	@scripts/tools talosctl nft kube-apiserver kube-controller-manager kubectl
 
 demo-tools:
 	@scripts/tools protoc etcd etcdctl

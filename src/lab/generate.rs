@@ -26,7 +26,7 @@ const COMMENTS: &[(&str, &str)] = &[
 pub struct Secrets {
     talos: Pair,
     pub etcd: Pair,
-    kubernetes: Pair,
+    pub kubernetes: Pair,
     aggregator: Pair,
     service_account: Key,
     machine_token: String,
