@@ -1,6 +1,7 @@
 //! What a command in the lab can ask of the outside world, and how it asks.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -34,6 +35,8 @@ pub enum Request {
         #[arg(value_name = "ADDRESS/N")]
         address: IpNet,
     },
+    /// Make a name lead to an address, from the next lookup on
+    Resolve { name: String, address: IpAddr },
     /// Hold the next changing call until its client disconnects
     ///
     /// Prints `armed`, waits for the call, prints its node and method, and exits.

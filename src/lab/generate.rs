@@ -3,13 +3,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::pki::{Key, Pair, Purpose, base64, random};
 use super::scenario::{Naming, Node, Role, Scenario, Site, Source};
-use super::yaml;
+use super::{twin, yaml};
 
 const CLUSTER: &str = "lab";
 
@@ -58,6 +58,32 @@ impl Secrets {
             secretbox: base64(random::<32>()?),
         })
     }
+
+    /// By its place in a machine config, and as it is written there.
+    pub fn named(&self, name: &str) -> Result<String> {
+        let authority = |place| match place {
+            "machine.ca" => Some(&self.talos),
+            "cluster.ca" => Some(&self.kubernetes),
+            "cluster.aggregatorCA" => Some(&self.aggregator),
+            "cluster.etcd.ca" => Some(&self.etcd),
+            _ => None,
+        };
+        let half = name.rsplit_once('.').and_then(|(place, half)| Some((authority(place)?, half)));
+        Ok(match (name, half) {
+            (_, Some((pair, "crt"))) => base64(&pair.crt),
+            (_, Some((pair, "key"))) => base64(&pair.key.0),
+            ("machine.token", _) => self.machine_token.clone(),
+            ("cluster.token", _) => self.cluster_token.clone(),
+            ("cluster.id", _) => self.cluster_id.clone(),
+            ("cluster.secret", _) => self.cluster_secret.clone(),
+            ("cluster.serviceAccount.key", _) => base64(&self.service_account.0),
+            ("cluster.secretboxEncryptionSecret" | "cluster.aescbcEncryptionSecret", _) => {
+                self.secretbox.clone()
+            }
+            ("random", _) => base64(random::<32>()?),
+            _ => bail!("the lab has no secret for `LAB({name})`; `LAB(random)` fits anywhere"),
+        })
+    }
 }
 
 pub fn talosconfig(scenario: &Scenario, secrets: &Secrets) -> Result<String> {
@@ -74,6 +100,9 @@ pub fn talosconfig(scenario: &Scenario, secrets: &Secrets) -> Result<String> {
 }
 
 pub fn machine_config(scenario: &Scenario, node: &Node, secrets: &Secrets) -> Result<String> {
+    if let Some(file) = &node.machine_config {
+        return twin::machine_config(scenario, file, secrets);
+    }
     let mut main = base(scenario, node, secrets)?;
     let mut documents = Vec::new();
     let additions = &scenario.config;

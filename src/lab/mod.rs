@@ -17,9 +17,10 @@ mod sandbox;
 pub mod scenario;
 mod talos;
 mod tools;
+pub mod twin;
 mod witness;
 mod world;
-mod yaml;
+pub(crate) mod yaml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

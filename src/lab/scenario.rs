@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::fault::Fault;
+use super::twin::{Nic, Outside};
 use super::{Version, yaml};
 
 pub(super) static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
@@ -49,10 +50,14 @@ pub struct Scenario {
     pub routed: bool,
     #[serde(default)]
     pub access: Access,
+    #[serde(default)]
+    pub outside: Outside,
     pub nodes: Vec<Node>,
     /// How many keys etcd holds at the start.
     #[serde(default)]
     pub keys: u64,
+    /// A snapshot that etcd starts from.
+    pub snapshot: Option<PathBuf>,
     #[serde(default)]
     pub config: Additions,
     /// What was done to the cluster before the operator arrives.
@@ -67,6 +72,9 @@ pub struct Scenario {
     pub flags: Vec<String>,
     #[serde(default)]
     pub expect: Expected,
+    /// What was guessed about the real cluster that this stands for. A verdict repeats it.
+    #[serde(default)]
+    pub assumes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -79,6 +87,9 @@ pub struct Network {
     pub operator: Option<IpAddr>,
     #[serde(default)]
     pub site: Site,
+    /// What DHCP, the boot loader or the platform names here, if not the gateway.
+    pub nameservers: Option<Vec<IpAddr>>,
+    pub ntp: Option<Vec<String>>,
 }
 
 /// What the operator can connect to.
@@ -89,6 +100,8 @@ pub enum Access {
     Everything,
     /// Port 50000 of the control planes, and nothing else.
     ControlPlaneApi,
+    /// Port 50000 of every node, and nothing else.
+    TalosApi,
 }
 
 /// Each site has one wire. Everything starts at the old one.
@@ -114,6 +127,11 @@ pub struct Node {
     pub hostname: Naming,
     #[serde(default)]
     pub config: Vec<Addition>,
+    /// A file with its whole config, in place of a generated one.
+    pub machine_config: Option<PathBuf>,
+    /// `eth0` alone, if empty. An address from outside the config is on the first.
+    #[serde(default)]
+    pub ports: Vec<Nic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -134,6 +152,8 @@ impl Node {
             source: Source::default(),
             hostname: Naming::default(),
             config: Vec::new(),
+            machine_config: None,
+            ports: Vec::new(),
         }
     }
 }

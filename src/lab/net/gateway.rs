@@ -1,5 +1,6 @@
 //! Routers. Each serves NTP and DNS, and stands in for the internet behind it.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tokio::net::UdpSocket;
 
 use super::stack::sysctl;
 use super::{Device, Namespace, Port, Switch};
-use crate::lab::scenario::Network;
+use crate::lab::scenario::{Network, Scenario};
 
 /// What every public name resolves to. It is reserved for documentation.
 pub const INTERNET: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 1));
@@ -27,11 +28,23 @@ pub enum Service {
 }
 
 /// Starts one router for `networks`, which share a site. It forwards between them.
-pub async fn start(switch: &Switch, port: Port, networks: Vec<Network>) -> Result<Namespace> {
+pub async fn start(
+    switch: &Switch,
+    port: Port,
+    networks: Vec<Network>,
+    scenario: &Scenario,
+) -> Result<Namespace> {
     let namespace = Namespace::new("router").await?;
     switch.plug(port, &namespace.stack).await?;
     switch.patch(port, networks.first().map(|network| network.site)).await?;
     let stack = namespace.stack.clone();
+    let around = |ip: &IpAddr, all: &[Network]| all.iter().any(|net| net.subnet.contains(ip));
+    let is_here = |net: &&Network| networks.iter().any(|own| own.site == net.site);
+    let site = Vec::from_iter(scenario.networks.iter().filter(is_here).cloned());
+    let more = scenario.outside.addresses().chain(PUBLIC_RESOLVERS).chain([INTERNET]);
+    let mut more: BTreeSet<_> =
+        more.filter(|ip| around(ip, &networks) || !around(ip, &site)).collect();
+    let balancers = scenario.outside.balancers.clone();
     let setup = async move {
         if networks.len() > 1 {
             sysctl("ipv4/ip_forward", "1");
@@ -41,13 +54,19 @@ pub async fn start(switch: &Switch, port: Port, networks: Vec<Network>) -> Resul
             sysctl("ipv4/conf/eth0/send_redirects", "0");
         }
         stack.connect().await?;
-        for Network { subnet, gateway, .. } in networks {
-            stack.add_address(Device::Wire, IpNet::new(gateway, subnet.prefix_len())?).await?;
-            serve(gateway).await?;
+        for Network { subnet, gateway, .. } in &networks {
+            stack.add_address(Device::Wire, IpNet::new(*gateway, subnet.prefix_len())?).await?;
+            more.insert(*gateway);
         }
-        for address in PUBLIC_RESOLVERS.into_iter().chain([INTERNET]) {
-            stack.add_address(Device::Loopback, address.into()).await?;
-            serve(address).await?;
+        for address in &more {
+            let device = if around(address, &networks) { Device::Wire } else { Device::Loopback };
+            if networks.iter().all(|network| network.gateway != *address) {
+                stack.add_address(device, (*address).into()).await?;
+            }
+            serve(*address).await?;
+        }
+        for balancer in balancers.into_iter().filter(|it| more.contains(&it.at.ip())) {
+            balancer.start().await?;
         }
         anyhow::Ok(())
     };

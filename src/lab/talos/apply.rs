@@ -36,7 +36,7 @@ async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
     if node.version().minor >= 13 && node.read(|state| state.is_going_down()) {
         return Err(Status::failed_precondition("node is rebooting"));
     }
-    let config = Config::parse(&request.data, node.version(), node.machine.port.mac());
+    let config = Config::parse(&request.data, node.version(), &node.machine.nics);
     let config = Arc::new(config.map_err(|error| Status::invalid_argument(format!("{error:#}")))?);
     if config.firewall.is_active() {
         tools::nft().map_err(|error| Status::internal(error.to_string()))?;

@@ -67,6 +67,10 @@ impl Hands {
                 *lock(&machine.reserved) = vec![address];
                 Ok(())
             }
+            Request::Resolve { name, address } => {
+                lock(&self.world.names).insert(name, address);
+                Ok(())
+            }
             Request::Hold { point, call, node } => self.hold(point, call, node).await,
             Request::Fault(fault) => self.saboteur.arm(fault).await,
             Request::Mend => {

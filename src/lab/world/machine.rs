@@ -16,6 +16,7 @@ use crate::lab::lock;
 use crate::lab::net::{Namespace, Port};
 use crate::lab::scenario::{self, Site};
 use crate::lab::talos::{self, Config, Console, Ending, Founders, Provided};
+use crate::lab::twin::Nic;
 
 /// From power to kernel, before scaling.
 const FIRMWARE: Duration = Duration::from_secs(6);
@@ -25,6 +26,7 @@ const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
 pub struct Machine {
     pub spec: scenario::Node,
     pub port: Port,
+    pub nics: Vec<Nic>,
     pub identity: String,
     /// Holds the machine's `var` and `system`.
     pub disk: PathBuf,
@@ -54,14 +56,21 @@ struct Cable {
 impl Machine {
     pub fn new(world: &World, number: u8, spec: &scenario::Node, config: &str) -> Result<Self> {
         let port = Port::Machine(number);
-        let config = Config::parse(config.as_bytes(), world.scenario.talos, port.mac())?;
+        let nics = Nic::all(&spec.ports, port.mac());
+        let config = Config::parse(config.as_bytes(), world.scenario.talos, &nics)?;
+        let mut reserved = spec.addresses.clone();
+        if spec.machine_config.is_some() {
+            reserved
+                .retain(|net| config.links.all.iter().all(|link| !link.addresses.contains(net)));
+        }
         Ok(Self {
             spec: spec.clone(),
             port,
+            nics,
             identity: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
             disk: world.files.disks().join(&spec.name),
             saved: Mutex::new(Some(Arc::new(config))),
-            reserved: Mutex::new(spec.addresses.clone()),
+            reserved: Mutex::new(reserved),
             halting: AtomicBool::new(false),
             settled: watch::Sender::new(false),
             console: watch::Sender::new(None),

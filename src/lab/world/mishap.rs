@@ -41,7 +41,7 @@ pub async fn befall(world: &Arc<World>, machines: &[Arc<Machine>], mishap: &Mish
     try_join_all(moved.iter().map(async |(machine, node)| {
         let text = generate::machine_config(&after, node, &world.secrets)?;
         world.journal.keep_config(&node.name, "mishap", text.as_bytes());
-        let config = Config::parse(text.as_bytes(), after.talos, machine.port.mac())?;
+        let config = Config::parse(text.as_bytes(), after.talos, &machine.nics)?;
         machine.next_console(None).await?.readdress(Arc::new(config)).await;
         anyhow::Ok(())
     }))

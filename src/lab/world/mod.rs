@@ -9,7 +9,9 @@ mod mishap;
 mod saboteur;
 mod stranger;
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -31,6 +33,7 @@ use super::pki::{Key, Purpose};
 use super::scenario::{Access, Scenario, Site};
 use super::talos::{Directory, Founders};
 use super::tools::{self, Tools};
+use super::twin;
 use super::witness::Witness;
 
 /// Seconds on an idle machine, but many labs may be starting at once.
@@ -45,6 +48,8 @@ pub struct World {
     pub interceptor: Arc<Interceptor>,
     pub directory: Directory,
     pub witness: Arc<Witness>,
+    /// What DNS says.
+    pub names: Mutex<BTreeMap<String, IpAddr>>,
     claims: Claims,
     secrets: Secrets,
     files: Files,
@@ -62,6 +67,7 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
         let secrets = Secrets::new()?;
         let world = Arc::new(World {
             witness: Arc::new(Witness::new(&secrets.etcd)?),
+            names: Mutex::new(scenario.outside.names.clone()),
             claims: Claims::default(),
             secrets,
             tools: Tools::find()?,
@@ -140,11 +146,14 @@ impl World {
         if self.scenario.access == Access::Everything {
             return Vec::new();
         }
+        let has_api = |machine: &Machine| {
+            self.scenario.access == Access::TalosApi || machine.spec.role.runs_etcd()
+        };
         let shut = |from| {
             machines.iter().map(move |machine| Barrier::Shut {
                 from,
                 to: machine.port,
-                except: machine.spec.role.runs_etcd().then_some(TALOS_API),
+                except: has_api(machine).then_some(TALOS_API),
             })
         };
         self.scenario.operator_addresses().flat_map(shut).collect()
@@ -160,7 +169,8 @@ impl World {
         };
         let mut routers = Vec::new();
         for (number, group) in (1..=u8::MAX).zip(groups) {
-            routers.push(gateway::start(&self.switch, Port::Router(number), group).await?);
+            let port = Port::Router(number);
+            routers.push(gateway::start(&self.switch, port, group, &self.scenario).await?);
         }
         for network in &self.scenario.networks {
             let fixtures = [("gateway", Some(network.gateway)), ("operator", network.operator)];
@@ -194,6 +204,7 @@ impl World {
         let client = secrets.etcd.issue(Purpose::Client("operator"), Key::ecdsa()?)?;
         fs::write(self.files.talosconfig(), generate::talosconfig(&self.scenario, secrets)?)?;
         fs::write(self.files.mapping(), &self.scenario.mapping)?;
+        twin::place_patches(&self.scenario, &self.files.mapping(), secrets)?;
         fs::write(self.files.etcd("ca.crt"), &secrets.etcd.crt)?;
         fs::write(self.files.etcd("client.crt"), &client.crt)?;
         fs::write(self.files.etcd("client.key"), client.key.standard()?)?;

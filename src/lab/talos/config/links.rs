@@ -1,16 +1,17 @@
 //! Links, from `machine.network.interfaces` and from documents. Both forms add up.
 //!
-//! A machine has one port, `eth0`. Bonds, bridges and VLANs that rest on it are other names for it.
+//! A machine has one cable. Its ports, and the bonds, bridges and VLANs on those, are names for it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
 use super::field::{Field, net_or_address};
-use crate::lab::net::{Device, Mac, Route};
+use crate::lab::net::{Device, Route};
+use crate::lab::twin::Nic;
 
-const PORT: &str = Device::Wire.name();
 /// A VLAN on a bridge on a bond on the port.
 const DEEPEST_STACK: usize = 4;
 
@@ -29,23 +30,27 @@ pub struct Link {
 pub struct Links {
     pub all: Vec<Link>,
     pub vips: Vec<(String, IpAddr)>,
-    pub alias: Option<String>,
+    /// The port that each alias stands for.
+    pub aliases: BTreeMap<String, String>,
+    pub ports: Vec<Nic>,
     /// One document about any link turns default DHCP off on all of them.
     has_documents: bool,
 }
 
 impl Links {
-    pub fn read(main: &Field, documents: &[(String, Field)], mac: Mac) -> Result<Self> {
-        let mut links = Self::default();
+    pub fn read(main: &Field, documents: &[(String, Field)], nics: &[Nic]) -> Result<Self> {
+        let mut links = Self { ports: nics.into(), ..Self::default() };
         for (_, alias) in documents.iter().filter(|(kind, _)| kind == "LinkAliasConfig") {
             // The expression is not evaluated: it matches unless it names another MAC address.
             let selector = alias.require::<String>("selector.match")?.to_lowercase();
-            if selector.matches(':').count() < 5 || selector.contains(&mac.to_string()) {
-                links.alias = Some(alias.require("name")?);
+            let fits =
+                |nic: &&Nic| selector.matches(':').count() < 5 || selector.contains(&nic.mac);
+            if let Some(nic) = nics.iter().find(fits) {
+                links.aliases.insert(alias.require("name")?, nic.name.clone());
             }
         }
         for interface in main.items("machine.network.interfaces")? {
-            links.read_interface(&interface, mac)?;
+            links.read_interface(&interface)?;
         }
         for (kind, document) in documents {
             links.read_document(kind, document)?;
@@ -65,30 +70,37 @@ impl Links {
         }
     }
 
+    /// Where an address from outside the config goes.
+    pub fn first_port(&self) -> &str {
+        self.ports.first().map_or(Device::Wire.name(), |nic| &nic.name)
+    }
+
     pub fn default_dhcp(&self) -> bool {
+        let port = self.first_port();
         let mentions_port =
-            |link: &Link| link.name == PORT || link.lower.iter().any(|name| name == PORT);
+            |link: &Link| link.name == port || link.lower.iter().any(|name| name == port);
         !self.has_documents && !self.all.iter().any(mentions_port)
     }
 
     fn rests_on_port(&self, name: &str, depth: usize) -> bool {
         let mut lower =
             self.all.iter().filter(|link| link.name == name).flat_map(|link| &link.lower);
-        name == PORT || (depth > 0 && lower.any(|name| self.rests_on_port(name, depth - 1)))
+        self.ports.iter().any(|nic| nic.name == name)
+            || (depth > 0 && lower.any(|name| self.rests_on_port(name, depth - 1)))
     }
 
     fn resolve(&self, name: String) -> String {
-        if self.alias.as_ref() == Some(&name) { PORT.into() } else { name }
+        self.aliases.get(&name).cloned().unwrap_or(name)
     }
 
-    fn read_interface(&mut self, interface: &Field, mac: Mac) -> Result<()> {
+    fn read_interface(&mut self, interface: &Field) -> Result<()> {
         let (name, selector) = (interface.optional("interface")?, interface.at("deviceSelector"));
         ensure!(
             name.is_some() != selector.is_set(),
             "{}: either `interface` or `deviceSelector` must be set, and not both",
             interface.path
         );
-        let Some(name) = name.or(selects(&selector, mac)?.then(|| PORT.into())) else {
+        let Some(name) = name.or(selected(&selector, &self.ports)?) else {
             return Ok(());
         };
         let mut link = Link { name: self.resolve(name), ..Link::default() };
@@ -102,7 +114,7 @@ impl Links {
                 link.kind = kind;
                 link.lower = section.get("interfaces")?;
                 for selector in section.items("deviceSelectors")? {
-                    link.lower.extend(selects(&selector, mac)?.then(|| PORT.into()));
+                    link.lower.extend(selected(&selector, &self.ports)?);
                 }
             }
         }
@@ -198,16 +210,17 @@ fn route(item: &Field, destination: &str) -> Result<Route> {
     })
 }
 
-/// The port has no bus, driver or PCI ID to tell it apart by, so only its MAC address is compared.
-fn selects(selector: &Field, mac: Mac) -> Result<bool> {
-    let mac = mac.to_string();
-    let fits = |key| {
-        let pattern = selector.optional::<String>(key)?.map(|pattern| pattern.to_lowercase());
-        anyhow::Ok(pattern.is_none_or(|pattern| match pattern.split_once('*') {
+/// A port has no bus, driver or PCI ID to tell it apart by, so only its MAC address is compared.
+fn selected(selector: &Field, ports: &[Nic]) -> Result<Option<String>> {
+    let patterns: [Option<String>; 2] =
+        [selector.optional("hardwareAddr")?, selector.optional("permanentAddr")?];
+    let fits = |Nic { mac, .. }: &&Nic| {
+        let mut patterns = patterns.iter().flatten().map(|pattern| pattern.to_lowercase());
+        patterns.all(|pattern| match pattern.split_once('*') {
             Some((start, end)) => mac.starts_with(start) && mac.ends_with(end),
-            None => pattern == mac,
-        }))
+            None => pattern == *mac,
+        })
     };
-    let physical = selector.optional("physical")? != Some(false);
-    Ok(selector.is_set() && physical && fits("hardwareAddr")? && fits("permanentAddr")?)
+    let selects = selector.is_set() && selector.optional("physical")? != Some(false);
+    Ok(ports.iter().find(fits).filter(|_| selects).map(|nic| nic.name.clone()))
 }

@@ -22,9 +22,9 @@ pub use firewall::Firewall;
 pub use links::Links;
 
 use super::Version;
-use crate::lab::net::Mac;
 use crate::lab::pki::Pair;
 use crate::lab::scenario::Role;
+use crate::lab::twin::Nic;
 use crate::lab::yaml;
 
 /// What may differ in the main document without a reboot, besides `debug` and `cluster`.
@@ -94,8 +94,8 @@ impl fmt::Debug for Config {
 }
 
 impl Config {
-    /// `mac` is the machine's, for device selectors.
-    pub fn parse(bytes: &[u8], version: Version, mac: Mac) -> Result<Self> {
+    /// `nics` are the machine's, for link names and device selectors.
+    pub fn parse(bytes: &[u8], version: Version, nics: &[Nic]) -> Result<Self> {
         let text = String::from_utf8(bytes.to_vec())?;
         let (tree, others) = schema::check(yaml::documents(&text)?, version)?;
         let main = Field::root(&tree);
@@ -112,7 +112,7 @@ impl Config {
             authority: Pair::from_config(main.at("machine.ca").value).context("machine.ca")?,
             rbac: version.minor >= 12 || main.get("machine.features.rbac")?,
             cert_sans: main.get("machine.certSANs")?,
-            links: Links::read(&main, &documents, mac)?,
+            links: Links::read(&main, &documents, nics)?,
             names: Names::read(&main, &documents)?,
             time: Time::read(&main, &documents)?,
             firewall: Firewall::read(&documents)?,

@@ -101,6 +101,11 @@ async fn prepare(node: &Node, how: Start) -> Result<(Vec<String>, Option<u64>)> 
     if let (Start::Recover { skip_hash_check }, Role::ControlPlane) = (&how, config.role) {
         restore(node, &spec, *skip_hash_check).await?;
     }
+    if let (Start::Founding(Founders(members)), Some(file)) = (&how, &node.world.scenario.snapshot)
+    {
+        let snapshot = Path::new(&node.world.scenario.source).join(file);
+        unpack(node, &spec, &snapshot, members, false).await?;
+    }
     let mut learner = None;
     let cluster = match how {
         _ if has_data(node) => Cluster::Stored,
@@ -128,15 +133,28 @@ async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> 
         snapshot.exists(),
         "error verifying snapshot: stat {RECOVERY_SNAPSHOT}: no such file or directory"
     );
+    unpack(node, spec, &snapshot, &spec.as_cluster(), skip_hash_check).await?;
+    node.report(tell_witness(node, &snapshot).await);
+    Ok(std::fs::remove_file(snapshot)?)
+}
+
+/// Makes a snapshot the data of one of `members`.
+async fn unpack(
+    node: &Node,
+    spec: &Spec,
+    snapshot: &Path,
+    members: &str,
+    skip_hash_check: bool,
+) -> Result<()> {
     let mut etcdctl = tools::command(&node.world.tools.etcdctl);
     etcdctl
         .args(["snapshot", "restore"])
-        .arg(&snapshot)
+        .arg(snapshot)
         .arg("--data-dir")
         .arg(node.path(DATA))
         .args([
             format!("--name={}", spec.name),
-            format!("--initial-cluster={}", spec.as_cluster()),
+            format!("--initial-cluster={members}"),
             format!("--initial-advertise-peer-urls={}", spec.peer_urls().join(",")),
             format!("--skip-hash-check={skip_hash_check}"),
             "--initial-cluster-token=".into(),
@@ -148,8 +166,7 @@ async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> 
         "error recovering from the snapshot: {}",
         complaint.lines().last().unwrap_or_default()
     );
-    node.report(tell_witness(node, &snapshot).await);
-    Ok(std::fs::remove_file(snapshot)?)
+    Ok(())
 }
 
 async fn tell_witness(node: &Node, snapshot: &Path) -> Result<()> {

@@ -7,19 +7,18 @@ use ipnet::IpNet;
 
 use crate::lab::net::gateway::PUBLIC_RESOLVERS;
 use crate::lab::net::{Device, Route};
-use crate::lab::scenario::{self, Naming, Scenario, Site, Source};
+use crate::lab::scenario::{self, Naming, Network, Scenario, Site, Source};
 use crate::lab::talos::Config;
 use crate::proto::resources::Layer;
-
-const PORT: &str = Device::Wire.name();
 
 /// What DHCP, the kernel command line or the platform gives a machine for one boot.
 #[derive(Clone, Debug)]
 pub struct Provided {
     source: Source,
     addresses: Vec<IpNet>,
-    /// Also the DNS and NTP servers.
     gateways: Vec<IpAddr>,
+    nameservers: Vec<IpAddr>,
+    ntp: Vec<String>,
     hostname: Option<String>,
     stable_hostname: String,
 }
@@ -34,15 +33,23 @@ impl Provided {
     ) -> Self {
         // A DHCP server answers only on its own wire. The other two do not know where they are.
         let site = if node.source == Source::Dhcp { site } else { Site::Old };
-        let served = |net: &IpNet| Some((*net, scenario.network_of(net.addr(), site)?.gateway));
-        let (addresses, gateways) = reserved.iter().filter_map(served).unzip();
+        let served = |net: &IpNet| Some((*net, scenario.network_of(net.addr(), site)?));
+        let (addresses, networks): (_, Vec<_>) = reserved.iter().filter_map(served).unzip();
+        let dns = |net: &&Network| net.nameservers.clone().unwrap_or(vec![net.gateway]);
+        let ntp = |net: &&Network| net.ntp.clone().unwrap_or(vec![net.gateway.to_string()]);
         let part = |skip| identity.chars().skip(skip).take(3).collect::<String>().to_lowercase();
         Self {
             source: node.source,
             addresses,
-            gateways,
+            gateways: networks.iter().map(|network| network.gateway).collect(),
+            nameservers: networks.iter().flat_map(dns).collect(),
+            ntp: networks.iter().flat_map(ntp).collect(),
             hostname: (node.hostname == Naming::Name).then(|| node.name.clone()),
-            stable_hostname: format!("talos-{}-{}", part(0), part(3)),
+            stable_hostname: match node.machine_config {
+                // It stands for a real machine, whose identity gave it this name.
+                Some(_) => node.name.clone(),
+                None => format!("talos-{}-{}", part(0), part(3)),
+            },
         }
     }
 }
@@ -171,13 +178,14 @@ impl Layers {
     }
 
     fn add_provided(&mut self, config: &Config, provided: &Provided) {
+        let port = config.links.first_port();
         let fixed = match provided.source {
             Source::Cmdline => Some(Layer::Cmdline),
             Source::Platform => Some(Layer::Platform),
             _ => None,
         };
         if let Some(layer) = fixed {
-            self.take(config, provided, &layer.into(), PORT);
+            self.take(config, provided, &layer.into(), port);
         }
         let asked = config
             .links
@@ -186,7 +194,7 @@ impl Layers {
             .filter(|link| link.dhcp)
             .map(|link| (Layer::Configuration, &*link.name));
         let implied =
-            (fixed.is_none() && config.links.default_dhcp()).then_some((Layer::Default, PORT));
+            (fixed.is_none() && config.links.default_dhcp()).then_some((Layer::Default, port));
         for (layer, link) in asked.chain(implied) {
             let client = on(config, link, Operator::Dhcp4);
             if provided.source == Source::Dhcp && client.device == Some(Device::Wire) {
@@ -202,7 +210,7 @@ impl Layers {
     }
 
     fn take(&mut self, config: &Config, provided: &Provided, origin: &Origin, link: &str) {
-        if provided.addresses.is_empty() {
+        if provided.addresses.is_empty() && provided.source == Source::Dhcp {
             return;
         }
         self.addresses
@@ -214,9 +222,12 @@ impl Layers {
                 .map(|ip| origin.asks(on(config, link, Route::default_via(*ip)))),
         );
         self.hostnames.extend(provided.hostname.clone().map(|name| origin.asks(name)));
-        self.resolvers.push(origin.asks(provided.gateways.clone()));
-        self.time_servers
-            .push(origin.asks(provided.gateways.iter().map(IpAddr::to_string).collect()));
+        if !provided.nameservers.is_empty() {
+            self.resolvers.push(origin.asks(provided.nameservers.clone()));
+        }
+        if !provided.ntp.is_empty() {
+            self.time_servers.push(origin.asks(provided.ntp.clone()));
+        }
     }
 
     fn add_vips(&mut self, config: &Config, won: &BTreeSet<IpAddr>) {

@@ -15,7 +15,7 @@ use super::config::Firewall;
 use super::{Node, State};
 use crate::lab::net::gateway::{self, INTERNET, Service};
 use crate::lab::net::{Claim, Device, Stack};
-use crate::lab::tools;
+use crate::lab::{lock, tools};
 
 pub async fn control(node: Node, stack: Stack) {
     let inputs = |state: &State| (state.config.updates, state.vips.clone());
@@ -73,8 +73,8 @@ fn claim(node: &Node, network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
     Claim { fixed_at: node.machine.fixed_at, own, shared: vips.clone() }
 }
 
-/// An address, a hosts entry or the node's own name; any other name is somewhere on the internet,
-/// provided that a resolver answers.
+/// An address, a hosts entry or the node's own name; any other name is where the scenario says or
+/// somewhere on the internet, provided that a resolver answers.
 pub async fn resolve(node: &Node, host: &str) -> Result<IpAddr> {
     let (known, resolvers) = node.read(|state| {
         let is_own = state.network.hostname().is_some_and(|(name, _)| name == host);
@@ -86,7 +86,7 @@ pub async fn resolve(node: &Node, host: &str) -> Result<IpAddr> {
     }
     for resolver in resolvers {
         if gateway::ask(resolver, Service::Dns).await.is_ok() {
-            return Ok(INTERNET);
+            return Ok(lock(&node.world.names).get(host).copied().unwrap_or(INTERNET));
         }
     }
     anyhow::bail!("lookup {host} on 127.0.0.53:53: server misbehaving")

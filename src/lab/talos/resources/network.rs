@@ -64,15 +64,19 @@ fn links(sheet: &mut Sheet, node: &Node, state: &State) {
     let (links, mac) = (&state.config.value.links, node.machine.port.mac());
     let made =
         links.all.iter().filter(|link| !link.kind.is_empty()).map(|link| (&*link.name, link.kind));
-    let built_in = [Device::Loopback, Device::Wire].map(|device| (device.name(), ""));
-    for (index, (name, kind)) in (1..).zip(built_in.into_iter().chain(made)) {
-        let (is_port, device) = (name == Device::Wire.name(), links.device(name));
+    let ports = links.ports.iter().map(|nic| &*nic.name);
+    let built_in = [Device::Loopback.name()].into_iter().chain(ports).map(|name| (name, ""));
+    for (index, (name, kind)) in (1..).zip(built_in.chain(made)) {
+        let (port, device) = (links.ports.iter().find(|nic| nic.name == name), links.device(name));
+        let own = port.and_then(|nic| hex::decode(nic.mac.replace(':', "")).ok());
+        let shared = if device == Some(Device::Wire) { mac.0.into() } else { vec![0; 6] };
+        let alias = links.aliases.iter().find(|(_, port)| *port == name);
         let spec = LinkStatus {
             index,
             r#type: if name == Device::Loopback.name() { LOOPBACK } else { ETHERNET },
-            hardware_address: if device == Some(Device::Wire) { mac.0.into() } else { vec![0; 6] },
-            permanent_address: if is_port { mac.0.into() } else { Vec::new() },
-            alias: links.alias.clone().filter(|_| is_port).unwrap_or_default(),
+            hardware_address: own.clone().unwrap_or(shared),
+            permanent_address: own.unwrap_or_default(),
+            alias: alias.map(|(alias, _)| alias.clone()).unwrap_or_default(),
             mtu: 1500,
             kind: kind.into(),
             carrier: device.is_some(),
