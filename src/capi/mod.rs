@@ -11,13 +11,12 @@ pub mod inventory;
 mod management;
 mod obstacle;
 pub mod plan;
-mod ranges;
 mod report;
 
+pub use crate::cluster::Ranges;
 pub use action::Action;
 pub use campaign::{Campaign, Purpose, Step};
 pub use goals::Trust;
 pub use management::{CapiDriver, Management};
 pub use obstacle::Obstacle;
-pub use ranges::Ranges;
 pub use report::{PlanReport, StatusReport};

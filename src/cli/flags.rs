@@ -39,7 +39,7 @@ pub struct Common {
 
     /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE", help_heading = "Connection")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
 
     /// The context in the talosconfig or, for Cluster API, in the kubeconfig
     #[arg(long, value_name = "NAME", help_heading = "Connection")]

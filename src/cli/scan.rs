@@ -1,95 +1,170 @@
 //! `reip scan`.
 
+use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use serde::Serialize;
 
-use super::{Outcome, Status, Stop, load, print};
-use crate::scan::{self, Event, Leftover, Matcher};
+use super::flags::Common;
+use super::{Outcome, Status, Stop, load, print, runtime};
+use crate::kube;
+use crate::scan::{self, Event, Leftover, Matcher, cluster};
+use crate::survey::{kubernetes, survey};
+use crate::text::count;
 
-/// List the old addresses that are left in files and their names
+/// List the old addresses that are left in files or, with no path, in the cluster
 ///
-/// Exits with 1 if there are any: the next apply from those files would undo the move.
+/// Exits with 1 if there are any: the next apply from such files would undo the move.
 #[derive(Debug, clap::Args)]
+#[command(
+    mut_args = fit_to_scan,
+    after_help = "Examples:\n  reip scan mapping.yaml\n  reip scan mapping.yaml ~/cluster-repo"
+)]
 pub struct Args {
     /// The mapping file
     mapping: PathBuf,
-    /// Files and folders to search; in folders, .gitignore applies
-    #[arg(value_name = "PATH", required = true)]
+    /// Files and folders to search instead of the cluster; in folders, .gitignore applies
+    #[arg(value_name = "PATH", conflicts_with = "kubeconfig")]
     paths: Vec<PathBuf>,
-    /// Print a JSON array
-    #[arg(long)]
-    json: bool,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+fn fit_to_scan(arg: clap::Arg) -> clap::Arg {
+    match arg.get_id().as_str() {
+        "state" | "yes" => arg.hide(true),
+        "json" => arg.help("Print a JSON array"),
+        "kubeconfig" => arg.help("The kubeconfig [default: one that Talos gives out]"),
+        "context" => arg.help("The context in the talosconfig, or in --kubeconfig"),
+        _ => arg,
+    }
 }
 
 pub fn run(args: Args) -> Outcome {
     let mapping = load::mapping(&args.mapping)?;
+    let matcher = Matcher::new(&mapping);
+    if args.paths.is_empty() {
+        runtime::block_on(args.common.verbose, in_cluster(&matcher, &args.common))
+    } else {
+        in_files(&matcher, &args)
+    }
+}
+
+fn in_files(matcher: &Matcher, args: &Args) -> Outcome {
     for path in &args.paths {
         let context = || format!("cannot read {}", path.display());
         path.metadata().with_context(context).map_err(Stop::refused)?;
     }
-    let matcher = Matcher::new(&mapping);
-    let (mut found, mut files, mut unreadable) = (0, 0, 0);
-    // Results are printed as they come, since there may be more than memory holds.
-    let mut printed = print(if args.json { "[" } else { "" });
+    let mut listing = Listing::begin(args.common.json);
     for root in &args.paths {
-        scan::scan(&matcher, root, &args.mapping, |event| match event {
+        scan::scan(matcher, root, &args.mapping, |event| match event {
             Event::Leftover { path, line, leftover } => {
-                let entry = match (args.json, found) {
-                    (false, _) => as_text(path, line, leftover),
-                    (true, 0) => format!("\n  {}", as_json(path, line, leftover)),
-                    (true, _) => format!(",\n  {}", as_json(path, line, leftover)),
-                };
-                found += 1;
-                if printed.is_ok() {
-                    printed = print(entry);
-                }
+                listing.add(&InFile::new(path, line, leftover));
             }
-            Event::Scanned => files += 1,
-            Event::Unreadable(error) => {
-                unreadable += 1;
-                tell(&format!("warning: {error}"));
-            }
+            Event::Scanned => listing.scanned += 1,
+            Event::Unreadable(error) => listing.miss(&error),
         });
     }
-    printed?;
-    if args.json {
-        print(if found == 0 { "]\n" } else { "\n]\n" })?;
+    let (files, missed) = (count(listing.scanned, "file"), count(listing.missed, "path"));
+    listing.end(&files, &missed)
+}
+
+async fn in_cluster(matcher: &Matcher<'_>, common: &Common) -> Outcome {
+    let client = connect(common).await?;
+    let mut listing = Listing::begin(common.json);
+    cluster::scan(&client, matcher, |event| match event {
+        cluster::Event::Hit(hit) => listing.add(&hit),
+        cluster::Event::Scanned => listing.scanned += 1,
+        cluster::Event::Unread(unread) => listing.miss(&unread),
+        cluster::Event::Pool(_) | cluster::Event::Monitor(_) => {}
+    })
+    .await;
+    let objects = format!("{} at {}", count(listing.scanned, "object"), client.server());
+    listing.end(&objects, "some kinds")
+}
+
+/// `$KUBECONFIG` does not count: it may well lead to another cluster than the talosconfig does.
+async fn connect(common: &Common) -> Result<kube::Client, Stop> {
+    if common.kubeconfig.is_some() {
+        return common.kubernetes().await;
     }
-    tell(&format!("Found {} in {}.", count(found, "leftover"), count(files, "file")));
-    match (unreadable, found) {
-        (0, 0) => Ok(ExitCode::SUCCESS),
-        (0, _) => Ok(Status::Failed.into()),
-        _ => {
-            let paths = count(unreadable, "path");
-            Err(Stop::refused(anyhow!("the scan is incomplete: {paths} could not be read")))
+    let through_talos = async {
+        let talosconfig = common.talosconfig().map_err(|stop| stop.cause)?;
+        let survey = survey(&talosconfig.credentials, &common.seeds(&talosconfig), None).await?;
+        anyhow::Ok(kubernetes::connect(&survey).await?)
+    };
+    let context = "with no PATH and no --kubeconfig, the cluster is reached through Talos";
+    through_talos.await.context(context).map_err(Stop::refused)
+}
+
+#[derive(Serialize)]
+struct InFile {
+    path: String,
+    line: Option<u64>,
+    #[serde(flatten)]
+    leftover: Leftover,
+}
+
+impl InFile {
+    fn new(path: &Path, line: Option<u64>, leftover: Leftover) -> Self {
+        Self { path: path.to_string_lossy().into(), line, leftover }
+    }
+}
+
+impl fmt::Display for InFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.line.map_or(" in the name".to_owned(), |line| line.to_string());
+        write!(f, "{}:{place}: {}", self.path.replace(char::is_control, "?"), self.leftover)
+    }
+}
+
+/// Prints results as they come, since there may be more than memory holds.
+struct Listing {
+    as_json: bool,
+    printed: Result<(), Stop>,
+    found: u64,
+    scanned: u64,
+    missed: u64,
+}
+
+impl Listing {
+    fn begin(as_json: bool) -> Self {
+        let printed = print(if as_json { "[" } else { "" });
+        Self { as_json, printed, found: 0, scanned: 0, missed: 0 }
+    }
+
+    fn add(&mut self, entry: &(impl fmt::Display + Serialize)) {
+        let comma = if self.found == 0 { "" } else { "," };
+        self.found += 1;
+        if self.printed.is_ok() {
+            self.printed = match self.as_json {
+                true => print(format!("{comma}\n  {}", serde_json::json!(entry))),
+                false => print(format!("{entry}\n")),
+            };
         }
     }
-}
 
-/// Never the line itself, which may hold a secret.
-fn as_text(path: &Path, line: Option<u64>, Leftover { old, new, also_new }: Leftover) -> String {
-    let path = path.to_string_lossy().replace(char::is_control, "?");
-    let place = line.map_or(" in the name".to_owned(), |line| line.to_string());
-    let fate = new.map_or("has no room in the new range".to_owned(), |new| format!("-> {new}"));
-    let doubt = if also_new { " (unless it is the new value of something else)" } else { "" };
-    format!("{path}:{place}: {old} {fate}{doubt}\n")
-}
+    fn miss(&mut self, why: &impl fmt::Display) {
+        self.missed += 1;
+        tell(&format!("warning: {why}"));
+    }
 
-fn as_json(path: &Path, line: Option<u64>, leftover: Leftover) -> serde_json::Value {
-    serde_json::json!({
-        "path": path.to_string_lossy(),
-        "line": line,
-        "old": leftover.old.to_string(),
-        "new": leftover.new.map(|new| new.to_string()),
-        "also_new": leftover.also_new,
-    })
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    fn end(self, scanned: &str, missed: &str) -> Outcome {
+        self.printed?;
+        if self.as_json {
+            print(if self.found == 0 { "]\n" } else { "\n]\n" })?;
+        }
+        tell(&format!("Found {} in {scanned}.", count(self.found, "leftover")));
+        match (self.missed, self.found) {
+            (0, 0) => Ok(ExitCode::SUCCESS),
+            (0, _) => Ok(Status::Failed.into()),
+            _ => Err(Stop::refused(anyhow!("the scan is incomplete: {missed} could not be read"))),
+        }
+    }
 }
 
 fn tell(message: &str) {

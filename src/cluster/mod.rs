@@ -5,12 +5,16 @@
 
 mod ids;
 mod inventory;
+mod leftovers;
+mod ranges;
 mod view;
 
 pub use ids::{BootId, ClusterId, Digest, MemberId, NodeId, NodeName, Version};
 pub use inventory::{
     Address, Alarm, Cluster, Endpoints, Inventory, Lease, Missing, Node, Origin, Route, Sourced,
 };
+pub use leftovers::{BalancerPool, Hit, Leftovers, Monitor, Spot, Unread};
+pub use ranges::Ranges;
 pub use view::{Etcd, Live, Member, RaftStatus, Service, Sight, Stage, View};
 
 pub const TALOS_PORT: u16 = 50000;

@@ -1,7 +1,10 @@
 //! Which values count as left over.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::ops::Range;
+
+use serde::{Serialize, Serializer};
 
 use super::dashed;
 use crate::mapping::{Mapping, Value, text};
@@ -16,6 +19,28 @@ pub struct Leftover {
     pub new: Option<Value>,
     /// Something else moves onto this value, as in a swap, so it may be up to date already.
     pub also_new: bool,
+}
+
+/// Never the text around it, which may hold a secret.
+impl fmt::Display for Leftover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.new {
+            Some(new) => write!(f, "{} -> {new}", self.old)?,
+            None => write!(f, "{} has no room in the new range", self.old)?,
+        }
+        f.write_str(if self.also_new {
+            " (unless it is the new value of something else)"
+        } else {
+            ""
+        })
+    }
+}
+
+impl Serialize for Leftover {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (old, new) = (self.old.to_string(), self.new.map(|new| new.to_string()));
+        serde_json::json!({"old": old, "new": new, "also_new": self.also_new}).serialize(serializer)
+    }
 }
 
 #[derive(Debug)]
