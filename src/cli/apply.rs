@@ -25,24 +25,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let common = &args.plan.common;
-    runtime::block_on(common.verbose, async {
-        if let Some(node) = args.limits.fenced.first() {
-            return Err(Stop::refused(anyhow!(
-                "--fenced {node}: a move begins only with every node present"
-            )));
-        }
-        let input = Input::gather(&args.plan).await?;
-        let (plan, cluster) = (input.plan().await, &input.survey.inventory.cluster);
-        plan::show(common, cluster, &plan)?;
-        plan::refuse_blocked(&plan)?;
-        let Some(work) = plan.work else { return plan::nothing_to_do(common, plan::AS_MAPPED) };
-        common.confirm(&format!("Move cluster {}?", cluster.name))?;
+    args.plan.report.on(|| runtime::block_on(args.plan.common.verbose, apply(&args)))
+}
 
-        let consent = args.limits.added_to(Consent::default());
-        let state =
-            State::new(cluster.clone(), input.record.clone(), consent, work.runbook.clone());
-        let store = Store::create(&common.state, state, work.configs()).map_err(Stop::refused)?;
-        args.fallback.execute(&store, &input.talosconfig, common, &args.limits).await
-    })
+async fn apply(args: &Args) -> Outcome {
+    let common = &args.plan.common;
+    if let Some(node) = args.limits.fenced.first() {
+        return Err(Stop::refused(anyhow!(
+            "--fenced {node}: a move begins only with every node present"
+        )));
+    }
+    let input = Input::gather(&args.plan).await?;
+    let (plan, cluster) = (input.plan().await, &input.survey.inventory.cluster);
+    plan::show(common, cluster, &plan)?;
+    plan::refuse_blocked(&plan)?;
+    let Some(work) = plan.work else { return plan::nothing_to_do(common, plan::AS_MAPPED) };
+    common.confirm(&format!("Move cluster {}?", cluster.name))?;
+
+    let consent = args.limits.added_to(Consent::default());
+    let state = State::new(cluster.clone(), input.record.clone(), consent, work.runbook.clone());
+    let store = Store::create(&common.state, state, work.configs()).map_err(Stop::refused)?;
+    args.fallback.execute(&store, &input.talosconfig, common, &args.limits).await
 }

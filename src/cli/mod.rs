@@ -13,6 +13,7 @@ mod plan;
 mod recovery;
 #[cfg(target_os = "linux")]
 mod rehearse;
+mod report;
 mod rescue;
 mod restore;
 mod resume;

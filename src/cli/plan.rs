@@ -10,6 +10,7 @@ use futures::StreamExt;
 use serde::Serialize;
 
 use super::flags::{Common, Pace};
+use super::report::Report;
 use super::{Outcome, Stop, load, print, print_json, runtime};
 use crate::cluster::{Cluster, Digest, Node};
 use crate::mapping::Mapping;
@@ -46,26 +47,24 @@ pub struct Args {
     pace: Pace,
 
     #[command(flatten)]
+    pub report: Report,
+
+    #[command(flatten)]
     pub common: Common,
 }
 
 pub fn run(args: Args) -> Outcome {
-    runtime::block_on(args.common.verbose, async {
-        let input = Input::gather(&args).await?;
-        let plan = input.plan().await;
-        let report = PlanReport::new(&input.survey.inventory.cluster, &plan);
-        if args.common.json {
-            print_json(&report)?
-        } else {
-            print(&report)?
-        }
-        refuse_blocked(&plan)?;
-        if plan.work.is_none() {
-            nothing_to_do(&args.common, AS_MAPPED)
-        } else {
-            Ok(ExitCode::SUCCESS)
-        }
-    })
+    args.report.on(|| runtime::block_on(args.common.verbose, only_plan(&args)))
+}
+
+async fn only_plan(args: &Args) -> Outcome {
+    let input = Input::gather(args).await?;
+    let plan = input.plan().await;
+    let report = PlanReport::new(&input.survey.inventory.cluster, &plan);
+    if args.common.json { print_json(&report) } else { print(&report) }?;
+    Reporter::new(false).emit(&Planned { report });
+    refuse_blocked(&plan)?;
+    if plan.work.is_none() { nothing_to_do(&args.common, AS_MAPPED) } else { Ok(ExitCode::SUCCESS) }
 }
 
 pub const AS_MAPPED: &str = "the cluster is as the mapping says";
@@ -80,10 +79,11 @@ struct Planned<'a> {
 /// Shows the plan of a command that goes on to run it. As JSON, it is the first of the events.
 pub fn show(common: &Common, cluster: &Cluster, plan: &Plan<'_>) -> Result<(), Stop> {
     let report = PlanReport::new(cluster, plan);
+    tracing::debug!("\n{}", anstream::adapter::strip_str(&report.to_string()));
     if !common.json {
-        return print(report);
+        print(&report)?;
     }
-    Reporter::new(true).emit(&Planned { report });
+    Reporter::new(common.json).emit(&Planned { report });
     Ok(())
 }
 

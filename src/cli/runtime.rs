@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -12,8 +12,34 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::{Outcome, Stop};
+use crate::report::{screen, transcript};
 
-static LOG_FILE: OnceLock<File> = OnceLock::new();
+static LOG: Mutex<Log> = Mutex::new(Log::Pending(Vec::new()));
+
+enum Log {
+    /// A command that changes nothing leaves no file behind.
+    Pending(Vec<u8>),
+    Open(File),
+}
+
+fn log() -> MutexGuard<'static, Log> {
+    LOG.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut *log() {
+            Log::Pending(pending) => pending.write(bytes),
+            Log::Open(file) => file.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 pub fn block_on(verbosity: u8, command: impl Future<Output = Outcome>) -> Outcome {
     // Only reip's own events: those of the libraries below may show what is on the wire.
@@ -22,26 +48,38 @@ pub fn block_on(verbosity: u8, command: impl Future<Output = Outcome>) -> Outcom
         .get(usize::from(verbosity))
         .copied()
         .unwrap_or(LevelFilter::TRACE);
-    let to_file =
-        || LOG_FILE.get().map_or(Box::new(io::sink()) as Box<dyn Write>, |file| Box::new(file));
+    if verbosity > 0 {
+        screen::keep_still();
+    }
     let layer = || tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
     let both = layer()
         .with_writer(io::stderr)
         .with_filter(only(level))
-        .and_then(layer().with_writer(to_file).with_filter(only(LevelFilter::DEBUG)));
+        .and_then(layer().with_writer(|| LogWriter).with_filter(only(LevelFilter::DEBUG)));
     let _ = tracing_subscriber::registry().with(both).try_init();
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    tracing::debug!(?arguments, "reip {}", env!("CARGO_PKG_VERSION"));
 
     let runtime = tokio::runtime::Runtime::new().map_err(Stop::refused)?;
     let outcome = runtime.block_on(command);
+    if let Err(stop) = &outcome {
+        tracing::debug!("error: {}", anstream::adapter::strip_str(&format!("{:#}", stop.cause)));
+    }
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
-/// From now on, also logs into the state's folder. A run does not depend on its log.
+/// Keeps the log and the events in the state's folder. A run depends on neither.
 pub fn log_into(folder: &Path) {
-    if let Ok(file) = OpenOptions::new().create(true).append(true).open(folder.join("reip.log")) {
-        let _ = LOG_FILE.set(file);
+    transcript::keep_in(folder);
+    let mut log = log();
+    if let Log::Pending(pending) = &*log
+        && let Ok(mut file) =
+            OpenOptions::new().create(true).append(true).open(folder.join("reip.log"))
+    {
+        let _ = file.write_all(pending);
+        *log = Log::Open(file);
     }
 }
 
@@ -53,9 +91,8 @@ pub fn interrupt() -> io::Result<CancellationToken> {
         tokio::spawn(async move {
             while signals.recv().await.is_some() {
                 token.cancel();
-                let _ = writeln!(
-                    io::stderr(),
-                    "\nStopping at the next safe point. A call under way is never cut off."
+                screen::say(
+                    "\nStopping at the next safe point. A call under way is never cut off.",
                 );
             }
         });

@@ -114,6 +114,8 @@ pub fn conclude<J: Job>(
     reporter: &Reporter,
     common: &Common,
 ) -> Outcome {
+    reporter.end();
+    tracing::debug!("\n{}", anstream::adapter::strip_str(&status.to_string()));
     let Err(halt) = outcome else {
         reporter.emit(&json!({ "event": "finished", "status": status }));
         if !common.json {
@@ -129,7 +131,7 @@ pub fn conclude<J: Job>(
     if common.state != Path::new("reip-state.json") {
         advice += &format!(" Pass --state {} again.", common.state.display());
     }
-    tracing::debug!("stopped: {halt}");
+    tracing::debug!("stopped: {halt}. {advice}");
     reporter.emit(&json!({ "event": "stopped", "exit": exit as u8, "reason": halt.to_string(), "advice": advice, "status": status }));
     const BOLD: anstyle::Style = anstyle::Style::new().bold();
     let _ = writeln!(

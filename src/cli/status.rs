@@ -2,9 +2,12 @@
 
 use std::process::ExitCode;
 
+use serde_json::json;
+
 use super::flags::Common;
+use super::report::Report;
 use super::{Outcome, Stop, capi, print, print_json, runtime, session};
-use crate::report::StatusReport;
+use crate::report::{Reporter, StatusReport};
 use crate::runbook::Runbook;
 use crate::state;
 use crate::survey::Fleet;
@@ -14,27 +17,33 @@ use crate::survey::Fleet;
 pub struct Args {
     #[command(flatten)]
     common: Common,
+
+    #[command(flatten)]
+    report: Report,
 }
 
-pub fn run(Args { common }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
-        if capi::stateful::applies(&common) {
-            return capi::stateful::status(&common).await;
-        }
-        let (state, folder) = state::peek::<Runbook>(&common.state).map_err(Stop::refused)?;
-        let talosconfig = common.talosconfig()?;
-        let fleet = Fleet::new(&talosconfig.credentials, &state.run.plan);
-        let (bound, view) =
-            tokio::join!(session::bind(&common, &talosconfig, &state), fleet.look_at_all());
-        bound?;
-        let report = StatusReport::new(&state, &folder, &view);
-        match (common.json, state.run.is_finished()) {
-            (true, _) => print_json(&report)?,
-            (false, true) => print(&report)?,
-            (false, false) => print(format_args!(
-                "{report}Next: `reip resume`, unless a reip is still running; or `reip rollback`.\n"
-            ))?,
-        }
-        Ok(ExitCode::SUCCESS)
-    })
+pub fn run(Args { common, report }: Args) -> Outcome {
+    report.on_run(&common.state, || runtime::block_on(common.verbose, status(&common)))
+}
+
+async fn status(common: &Common) -> Outcome {
+    if capi::stateful::applies(common) {
+        return capi::stateful::status(common).await;
+    }
+    let (state, folder) = state::peek::<Runbook>(&common.state).map_err(Stop::refused)?;
+    let talosconfig = common.talosconfig()?;
+    let fleet = Fleet::new(&talosconfig.credentials, &state.run.plan);
+    let (bound, view) =
+        tokio::join!(session::bind(common, &talosconfig, &state), fleet.look_at_all());
+    bound?;
+    let report = StatusReport::new(&state, &folder, &view);
+    Reporter::new(false).emit(&json!({ "event": "status", "status": report }));
+    match (common.json, state.run.is_finished()) {
+        (true, _) => print_json(&report)?,
+        (false, true) => print(&report)?,
+        (false, false) => print(format_args!(
+            "{report}Next: `reip resume`, unless a reip is still running; or `reip rollback`.\n"
+        ))?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -59,6 +59,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 Decision::Look(node) => {
                     let sight = self.fleet.look(&node).await;
                     tracing::trace!(%node, ?sight);
+                    Progress::voters(&sight).into_iter().for_each(self.report);
                     view.insert(node, sight);
                 }
             }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Finding, Options, Strategy, Target, strategy};
 use crate::cluster::{Inventory, NodeName};
 use crate::job::Phase;
 use crate::runbook::Step;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outlook {
     pub reboots: usize,
     /// The fewest members that hold the data at any time.
@@ -20,7 +20,9 @@ pub struct Outlook {
 }
 
 /// How long etcd, and with it the Kubernetes API, takes no writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outage {
     #[error("none")]
@@ -55,6 +57,14 @@ impl Outlook {
                 .position(|step| step.reboots() || matches!(step, Step::ShutDown { .. }))
                 .map(|index| index + 1),
         }
+    }
+
+    /// How a move can be taken back.
+    pub fn undo(&self) -> String {
+        let limit = self.first_reboot.map_or(String::new(), |step| {
+            format!("; from step {step} on, a node that does not come back needs a console")
+        });
+        format!("`reip rollback` works at any point{limit}")
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::editions::{Widening, without_leases};
 use super::{Finding, Request};
@@ -44,7 +44,7 @@ pub struct Target<'a> {
 }
 
 /// A change to a config that the mapping's pairs do not spell out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "value", rename_all = "kebab-case")]
 pub enum Pin {
     Hostname(String),

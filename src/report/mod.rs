@@ -1,14 +1,20 @@
 //! How plans, progress and states read to a person, and to a program.
 
+mod document;
 mod draft;
 mod plan;
 mod progress;
+mod record;
+pub mod screen;
 mod status;
 mod table;
+pub mod transcript;
 
+pub use document::{Document, Format, SIGNATURE};
 pub use draft::mapping_draft;
 pub use plan::PlanReport;
 pub use progress::Reporter;
+pub use record::{Gap, Record, Rehearsal};
 pub use status::StatusReport;
 pub(crate) use table::table;
 

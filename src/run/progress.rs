@@ -1,6 +1,10 @@
 //! What the executor tells whoever is watching. With `--json` these are the lines of output.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
+
+use crate::cluster::{NodeName, Sight};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -32,6 +36,10 @@ pub enum Progress {
         obstacle: String,
         seconds: u64,
     },
+    /// What a member has just listed.
+    Voters {
+        voters: BTreeSet<NodeName>,
+    },
     Note {
         text: String,
     },
@@ -43,4 +51,15 @@ pub enum Progress {
         step: usize,
         reason: String,
     },
+}
+
+impl Progress {
+    /// `None` unless the node serves with quorum.
+    pub fn voters(sight: &Sight) -> Option<Self> {
+        let members = sight.live()?.etcd.members.as_ref()?;
+        let voters = members.iter().filter(|member| !member.is_learner).map(|member| {
+            member.name.clone().unwrap_or_else(|| member.id.to_string().as_str().into())
+        });
+        Some(Self::Voters { voters: voters.collect() })
+    }
 }

@@ -3,7 +3,7 @@
 mod checks;
 mod evidence;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::runbook::Runbook;
 use crate::state::Store;
@@ -16,7 +16,7 @@ pub struct Check {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Passed,

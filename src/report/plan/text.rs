@@ -151,10 +151,7 @@ impl PlanReport<'_> {
             line("Data", &format!("never on fewer than {copies}, and in a snapshot"))?;
         }
         if self.purpose == Purpose::Move {
-            let limit = outlook.first_reboot.map_or(String::new(), |step| {
-                format!("; from step {step} on, a node that does not come back needs a console")
-            });
-            line("Undo", &format!("`reip rollback` works at any point{limit}"))?;
+            line("Undo", &outlook.undo())?;
         }
         self.manual.iter().try_for_each(|task| line("By hand", task))
     }

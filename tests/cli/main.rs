@@ -1,0 +1,12 @@
+//! What a person meets: reports, the terminal, the help and the manual.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[cfg(target_os = "linux")]
+mod moving;
+mod reports;
+#[allow(dead_code)]
+#[path = "../plan/site.rs"]
+mod site;
+#[path = "../support/mod.rs"]
+mod support;
