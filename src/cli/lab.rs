@@ -14,6 +14,10 @@ use crate::rehearse::soak;
 
 /// Run a throwaway cluster: real etcd and networking, emulated Talos
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  \
+    reip lab run three-nodes -- bash    # a shell beside a cluster; in that shell:\n  \
+    reip lab power off cp2\n  \
+    reip lab write -- reip apply $REIP_MAPPING")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

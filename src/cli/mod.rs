@@ -11,6 +11,7 @@ mod lab;
 pub mod load;
 mod plan;
 mod recovery;
+mod reference;
 #[cfg(target_os = "linux")]
 mod rehearse;
 mod report;
@@ -29,7 +30,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use exit::{Outcome, Status, Stop, print, print_json};
@@ -41,9 +42,11 @@ pub use exit::{Outcome, Status, Stop, print, print_json};
     version,
     override_usage = "reip <COMMAND> [OPTIONS]\n       reip <MAPPING> [OPTIONS]"
 )]
-#[command(
-    after_help = "Exit status: 0 done, 1 failed (state saved), 2 refused (nothing changed), 3 waiting for you"
-)]
+#[command(after_help = "Examples:\n  \
+    reip init --to 192.168.10.0/24 > mapping.yaml\n  \
+    reip plan mapping.yaml\n  \
+    reip apply mapping.yaml --report move.html\n\n\
+    Exit status: 0 done, 1 failed (state saved), 2 refused (nothing changed), 3 waiting for you")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -67,6 +70,15 @@ enum Command {
     Rehearse(rehearse::Args),
     #[cfg(target_os = "linux")]
     Lab(lab::Args),
+    /// Needs Linux
+    #[cfg(not(target_os = "linux"))]
+    #[command(alias = "lab")]
+    Rehearse {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        _arguments: Vec<OsString>,
+    },
+    #[command(flatten)]
+    Reference(reference::Command),
 }
 
 /// Commands start their own runtime: the lab must enter its namespaces before any thread exists.
@@ -93,8 +105,23 @@ pub fn main() -> ExitCode {
         Command::Rehearse(args) => rehearse::run(args),
         #[cfg(target_os = "linux")]
         Command::Lab(args) => lab::run(args),
+        #[cfg(not(target_os = "linux"))]
+        Command::Rehearse { .. } => {
+            Err(Stop::refused(anyhow::anyhow!("the lab needs Linux, for its network namespaces")))
+        }
+        Command::Reference(command) => reference::run(command),
     };
     outcome.unwrap_or_else(Stop::report)
+}
+
+/// Every command and flag, with its help.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+/// Whether reip would take a command line. Nothing is run.
+pub fn check_arguments(args: Vec<OsString>) -> Result<(), clap::Error> {
+    parse(args).map(drop)
 }
 
 /// Besides the usual order, takes flags before the command, as talosctl does, and a mapping with

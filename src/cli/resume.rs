@@ -16,6 +16,10 @@ use crate::text::list;
 
 /// Go on with the run in the state file, from wherever it stopped
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  \
+    reip resume\n  \
+    reip resume --report move.html\n  \
+    reip resume --fenced cp3    # cp3 is switched off for good")]
 pub struct Args {
     #[command(flatten)]
     common: Common,

@@ -11,6 +11,7 @@ use crate::state::{Run, Store};
 
 /// Take the nodes back to their original addresses and configs, keeping what was written meanwhile
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  reip rollback\n  reip rollback --carry")]
 pub struct Args {
     /// The machines must be moved back by hand [default: if they were carried here]
     #[arg(long)]

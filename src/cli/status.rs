@@ -14,6 +14,7 @@ use crate::survey::Fleet;
 
 /// Show where the run and the cluster stand; works while another reip is running
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  reip status\n  reip status --report move.md")]
 pub struct Args {
     #[command(flatten)]
     common: Common,

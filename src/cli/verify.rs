@@ -13,6 +13,7 @@ use crate::verify;
 
 /// Prove that the cluster is where the run was to take it, and that no key is lost
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  reip verify\n  reip verify --json")]
 pub struct Args {
     #[command(flatten)]
     common: Common,

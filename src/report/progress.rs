@@ -67,6 +67,7 @@ impl Reporter {
         self.emit(progress);
         if screen::is_live() {
             self.animate(progress);
+            screen::show(self.under_way.borrow().values());
         }
         let Some(line) = line(progress) else { return tracing::debug!(?progress) };
         tracing::debug!("{}", anstream::adapter::strip_str(line.trim_start()));

@@ -8,6 +8,7 @@ use anstream::{AutoStream, ColorChoice};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 const TICK: Duration = Duration::from_millis(125);
+const MOST_LINES: usize = 10;
 
 /// Hidden unless stderr is a terminal that can move its cursor.
 static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -31,18 +32,24 @@ pub fn say(line: &str) {
     };
 }
 
-/// A line that shows its own age, and vanishes when dropped.
+/// A line that counts its own age, and vanishes when dropped. It is hidden until it is shown.
 pub(super) fn moving_line(label: String) -> ProgressBar {
     let template = match has_colour() {
         true => "    {spinner:.cyan} {prefix:.bold} {elapsed:>3.cyan}  {wide_msg}",
         false => "    {spinner} {prefix} {elapsed:>3}  {wide_msg}",
     };
     let style = ProgressStyle::with_template(template);
-    let line = LIVE.add(ProgressBar::hidden()).with_finish(ProgressFinish::AndClear);
-    let line = line.with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-    line.set_prefix(label);
-    line.enable_steady_tick(TICK);
-    line
+    ProgressBar::hidden()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        .with_prefix(label)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows as many of the lines as leave room for the rest of the screen.
+pub(super) fn show<'a>(lines: impl Iterator<Item = &'a ProgressBar>) {
+    for line in lines.take(MOST_LINES).filter(|line| line.is_hidden()) {
+        LIVE.add(line.clone()).enable_steady_tick(TICK);
+    }
 }
 
 fn has_colour() -> bool {

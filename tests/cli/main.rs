@@ -3,8 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[cfg(target_os = "linux")]
+mod manual;
+#[cfg(target_os = "linux")]
 mod moving;
 mod reports;
+mod schema;
 #[allow(dead_code)]
 #[path = "../plan/site.rs"]
 mod site;

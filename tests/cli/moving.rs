@@ -1,10 +1,10 @@
-//! The reports, events and log of a move in the lab.
+//! The reports, events, log and terminal of a move in the lab.
 
 use std::fs;
 
 use serde_json::Value;
 
-use crate::support::in_lab;
+use crate::support::{in_lab, run, tool};
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap()
@@ -72,5 +72,28 @@ fn a_move_in_two_sittings_has_one_report_and_no_secret_in_it() {
         {
             assert!(!all.contains(&value[..value.len().min(80)]), "{key} is shown");
         }
+    });
+}
+
+#[test]
+fn a_terminal_gets_moving_lines_and_no_color_takes_only_their_colour() {
+    in_lab("single-node", |_| {
+        let on_terminal = |arguments: &str, no_color: &str| {
+            let command = format!("stty rows 40 cols 120; \"$REIP\" {arguments}");
+            let mut script = tool("script");
+            script.args(["--quiet", "--return", "--command", &command, "/dev/null"]);
+            script.env("REIP", env!("CARGO_BIN_EXE_reip")).env("SHELL", "/bin/sh");
+            run(script.env("TERM", "xterm").env("NO_COLOR", no_color)).success().stdout
+        };
+        let is_coloured = |screen: &str| {
+            let is_number = |c: char| c.is_ascii_digit() || c == ';';
+            let mut codes = screen.split("\x1b[").skip(1);
+            codes.any(|code| code.trim_start_matches(is_number).starts_with('m'))
+        };
+        assert!(is_coloured(&on_terminal("plan $REIP_MAPPING", "")));
+
+        let screen = on_terminal("apply $REIP_MAPPING --yes --timeout 150s", "1");
+        assert_has(&screen, &["] cp1 ", "s  waiting for cp1 ", "\x1b[2K", ": finished"]);
+        assert!(!is_coloured(&screen), "{screen:?}");
     });
 }

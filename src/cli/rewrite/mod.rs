@@ -21,6 +21,9 @@ const NOTE: (Style, &str) = (BOLD, "note");
 
 /// Print machine configs or patches as they will be after the move; needs no cluster
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  \
+    reip rewrite mapping.yaml cp1.yaml --diff\n  \
+    reip rewrite mapping.yaml patches/*.yaml --in-place")]
 pub struct Args {
     /// The file of old and new addresses
     mapping: PathBuf,
