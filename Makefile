@@ -1,10 +1,14 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test bench soak lint tools demo-tools
+.PHONY: demo install test bench soak lint audit check-install tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
 	cargo run --locked --quiet -- rehearse --scenario three-nodes
+
+## Put reip into ~/.cargo/bin.
+install: demo-tools
+	cargo install --locked --path .
 
 ## Run every test. Lab tests mostly wait, so more of them run at once than there are cores.
 test: tools
@@ -22,6 +26,15 @@ soak: tools
 lint: demo-tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
+
+## Check the dependencies against RustSec's advisories, which this downloads, and deny.toml.
+audit:
+	@scripts/tools cargo-deny
+	cargo-deny --locked check
+
+## Install from a git URL and from a package archive, and rehearse with each. INSTALL takes flags.
+check-install: demo-tools
+	scripts/check-install $(INSTALL)
 
 ## Fetch what the build, the lab and the tests need into .tools/bin.
 tools: demo-tools
