@@ -11,6 +11,7 @@ mod generate;
 mod inside;
 mod intercept;
 mod kube;
+mod kubernetes;
 mod net;
 mod pki;
 mod sandbox;

@@ -75,6 +75,11 @@ pub struct Pair {
 pub enum Purpose<'a> {
     /// A client, whose organisation is its Talos role.
     Client(&'a str),
+    /// A client of Kubernetes.
+    User {
+        name: &'a str,
+        group: &'a str,
+    },
     Server(&'a [String]),
     Peer(&'a [String]),
 }
@@ -95,6 +100,11 @@ impl Pair {
         let (mut params, usages) = match purpose {
             Purpose::Client(role) => {
                 (params(DnType::OrganizationName, role, &[], 365)?, vec![ClientAuth])
+            }
+            Purpose::User { name, group } => {
+                let mut params = params(DnType::OrganizationName, group, &[], 365)?;
+                params.distinguished_name.push(DnType::CommonName, name);
+                (params, vec![ClientAuth])
             }
             Purpose::Server(names) => (host(names, 1)?, vec![ServerAuth]),
             Purpose::Peer(names) => (host(names, 365)?, vec![ServerAuth, ClientAuth]),

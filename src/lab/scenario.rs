@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::fault::Fault;
@@ -60,6 +60,9 @@ pub struct Scenario {
     pub snapshot: Option<PathBuf>,
     #[serde(default)]
     pub config: Additions,
+    /// If present, even with nothing under it, the nodes run Kubernetes.
+    #[serde(default, deserialize_with = "present")]
+    pub kubernetes: Option<Kubernetes>,
     /// What was done to the cluster before the operator arrives.
     pub mishap: Option<Mishap>,
     #[serde(default)]
@@ -90,6 +93,13 @@ pub struct Network {
     /// What DHCP, the boot loader or the platform names here, if not the gateway.
     pub nameservers: Option<Vec<IpAddr>>,
     pub ntp: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Kubernetes {
+    /// Created in this order at the start. Their pods must come to run.
+    pub objects: Vec<Value>,
 }
 
 /// What the operator can connect to.
@@ -390,6 +400,10 @@ fn advance(net: IpNet, steps: u8) -> Option<IpNet> {
         IpAddr::V6(ip) => IpAddr::V6(ip.to_bits().checked_add(steps.into())?.into()),
     };
     IpNet::new(address, net.prefix_len()).ok().filter(|_| net.contains(&address))
+}
+
+fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Kubernetes>, D::Error> {
+    Ok(Some(Option::deserialize(from)?.unwrap_or_default()))
 }
 
 fn default_time_scale() -> NonZeroU32 {

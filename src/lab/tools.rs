@@ -41,10 +41,20 @@ pub async fn load_rules(script: String) -> Result<()> {
 }
 
 pub fn kube_apiserver() -> Result<PathBuf> {
-    find("kube-apiserver", "--version", "Kubernetes v1.").context(
-        "the lab needs kube-apiserver and found none on PATH or in .tools/bin. In a checkout of \
-         reip, run `make tools`",
-    )
+    of_kubernetes("kube-apiserver")
+}
+
+pub fn kube_controller_manager() -> Result<PathBuf> {
+    of_kubernetes("kube-controller-manager")
+}
+
+fn of_kubernetes(name: &str) -> Result<PathBuf> {
+    find(name, "--version", "Kubernetes v1.").with_context(|| {
+        format!(
+            "the lab needs {name} and found none on PATH or in .tools/bin. In a checkout of reip, \
+             run `make tools`"
+        )
+    })
 }
 
 /// A command that takes nothing from the caller's environment, where `ETCD_*` would be settings.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tokio::process::Child;
 
-pub use api::Api;
+pub use api::{Api, Credential, status, unless_refused};
 
 use super::pki::{self, Key, Pair, Purpose};
 use super::tools::{self, Tools};

@@ -11,9 +11,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Node, ServiceId, State, api, network};
-use crate::lab::lock;
 use crate::lab::net::gateway::{self, Service};
 use crate::lab::scenario::Role;
+use crate::lab::{kubernetes, lock};
 
 const API_SERVER_PORT: u16 = 6443;
 const API_SERVER_START: Duration = Duration::from_secs(15);
@@ -58,6 +58,9 @@ async fn watch_api_servers(node: &Node, host: String, port: u16) {
         }
     };
     node.update(|state| state.endpoint = Some(endpoint));
+    if node.kubernetes().is_some() {
+        return kubernetes::watch_api_servers(node).await;
+    }
     loop {
         if let Ok(listed) = ask_api_server(endpoint, port).await
             && node.read(|state| state.api_servers != listed)
@@ -82,8 +85,8 @@ pub async fn ask_api_server(host: IpAddr, port: u16) -> Result<Vec<IpAddr>> {
     tokio::time::timeout(PATIENCE, ask).await?
 }
 
-/// Stands in for kube-apiserver while the local etcd is healthy. It answers one question: which
-/// API servers share that etcd cluster.
+/// Stands in for kube-apiserver, in a lab without one, while the local etcd is healthy. It answers
+/// one question: which API servers share that etcd cluster.
 pub async fn api_server(node: Node) {
     let cluster = |state: &State| {
         state.member.filter(|_| state.runs(ServiceId::Kubelet)).map(|member| member.cluster)

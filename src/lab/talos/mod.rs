@@ -22,19 +22,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use config::Config;
+pub use config::{Args, CONTROL_PLANE, Config, NodeMarks, Proxy};
 pub use console::Console;
 pub use directory::Directory;
 pub use etcd::Founders;
 pub use network::layers::Provided;
-use node::Node;
+pub use network::resolve;
+pub use node::Node;
 pub use sequence::Ending;
-use state::{ServiceId, ServiceState, Stage, State};
+pub use state::{ServiceId, State};
+use state::{ServiceState, Stage};
 pub use version::Version;
 
-use super::lock;
 use super::net::Stack;
 use super::world::{Machine, World};
+use super::{kubernetes, lock};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(70 * 60);
 
@@ -78,10 +80,14 @@ pub async fn boot(
         });
         tokio::spawn(certificates::trustd(node.clone()));
         tokio::spawn(certificates::for_etcd(node.clone()));
-        tokio::spawn(directory::api_server(node.clone()));
         tokio::spawn(network::vip::control(node.clone()));
         tokio::spawn(etcd::advertise(node.clone()));
         etcd::start(&node, founders.map_or(etcd::Start::Ordinary, etcd::Start::Founding));
+    }
+    match node.kubernetes() {
+        Some(programs) => kubernetes::start(&node, programs),
+        None if config.role.runs_etcd() => drop(tokio::spawn(directory::api_server(node.clone()))),
+        None => {}
     }
     tokio::spawn(finish_booting(node.clone()));
 
@@ -92,7 +98,7 @@ pub async fn boot(
     }
 }
 
-/// No kubelet runs; the service only waits for what the real one needs.
+/// The service only waits for what the real one needs.
 async fn kubelet(node: Node) {
     node.until(|state| state.time_synced && !state.node_ips.is_empty()).await;
     node.update(|state| state.set_running(ServiceId::Kubelet));

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::resources::{self, Store};
 use super::{Config, Ending, Provided, State, Version};
 use crate::lab::intercept::Passage;
+use crate::lab::kubernetes::Programs;
 use crate::lab::world::{Machine, World};
 use crate::lab::{Call, lock};
 
@@ -76,6 +77,11 @@ impl Node {
 
     pub fn version(&self) -> Version {
         self.world.scenario.talos
+    }
+
+    /// Present if this node runs Kubernetes, which a stranger never does.
+    pub fn kubernetes(&self) -> Option<&Programs> {
+        self.world.kubernetes.as_ref().filter(|_| self.machine.fixed_at.is_none())
     }
 
     /// Changes the state, publishes the resources that follow from it and wakes whoever waits.

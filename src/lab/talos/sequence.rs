@@ -9,13 +9,14 @@ use tonic::Status;
 
 use super::node::uuid;
 use super::{Node, Stage, State, apply, directory, etcd};
-use crate::lab::lock;
+use crate::lab::{kubernetes, lock};
 use crate::proto::machine::reset_request::Mode;
 use crate::proto::machine::sequence_event::{Action, Failure};
 use crate::proto::machine::{ResetRequest, SequenceEvent, TaskEvent};
 
 /// The API still answers, under the old boot ID, while pods stop.
 const STOPPING_PODS: Duration = Duration::from_secs(3);
+const GRACEFUL_SHUTDOWN: Duration = Duration::from_secs(30);
 const LAST_WORDS: Duration = Duration::from_millis(50);
 const DRAIN: Duration = Duration::from_secs(60);
 
@@ -167,14 +168,20 @@ fn announce(node: &Node, sequence: &str, action: Action, error: Option<Failure>,
     node.update(|state| state.emit("SequenceEvent", &event, actor));
 }
 
-/// There are no pods to evict, but an API server must answer.
+/// No pod is evicted, but an API server must answer.
 async fn drain(node: &Node) -> Result<()> {
     let port = node.config().cluster.endpoint_port;
     let reach = async {
         loop {
-            for host in node.read(State::endpoints) {
-                if directory::ask_api_server(host, port).await.is_ok() {
+            if node.kubernetes().is_some() {
+                if kubernetes::api_servers(node).await.is_ok() {
                     return;
+                }
+            } else {
+                for host in node.read(State::endpoints) {
+                    if directory::ask_api_server(host, port).await.is_ok() {
+                        return;
+                    }
                 }
             }
             node.pause(Duration::from_secs(5)).await;
@@ -185,6 +192,9 @@ async fn drain(node: &Node) -> Result<()> {
 
 async fn stop_everything(node: &Node, actor: &str) {
     node.pause(STOPPING_PODS).await;
+    if node.kubernetes().is_some() {
+        node.within(GRACEFUL_SHUTDOWN, node.until(|state| state.kubernetes.has_ended_pods)).await;
+    }
     let task = TaskEvent { name: "stopAllServices".into(), stopped: false };
     node.update(|state| state.emit("TaskEvent", &task, actor));
     etcd::stop(node).await;

@@ -13,6 +13,7 @@ use super::Config;
 use super::directory::Affiliate;
 use super::etcd::{self, Membership};
 use super::network::layers::Layers;
+use crate::lab::kubernetes;
 use crate::lab::pki::Pair;
 use crate::proto::machine::service::Transition;
 pub use crate::proto::machine::service_state_event::Action as ServiceState;
@@ -46,6 +47,7 @@ pub struct State {
     pub endpoint: Option<IpAddr>,
     pub api_servers: Vec<IpAddr>,
     pub discovered: Vec<Affiliate>,
+    pub kubernetes: kubernetes::Known,
 }
 
 /// A value that counts how often it was set, even to the same thing.
@@ -104,6 +106,7 @@ impl State {
             endpoint: None,
             api_servers: Vec::new(),
             discovered: Vec::new(),
+            kubernetes: kubernetes::Known::default(),
         }
     }
 

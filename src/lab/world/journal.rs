@@ -41,7 +41,11 @@ impl Journal {
     }
 
     pub fn etcd_log(&self, node: &str) -> PathBuf {
-        self.folder.join(format!("{node}-etcd.log"))
+        self.log_of(node, "etcd")
+    }
+
+    pub fn log_of(&self, node: &str, program: &str) -> PathBuf {
+        self.folder.join(format!("{node}-{program}.log"))
     }
 
     pub fn tail(&self) -> String {

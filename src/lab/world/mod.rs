@@ -27,9 +27,10 @@ use saboteur::Saboteur;
 use super::SEED_SIZE;
 use super::generate::{self, Secrets};
 use super::intercept::Interceptor;
+use super::kubernetes::{self, Programs};
 use super::lock;
 use super::net::{Barrier, Claim, Claims, Device, Namespace, Port, Route, Stack, Switch, gateway};
-use super::pki::{Key, Purpose};
+use super::pki::{Key, Pair, Purpose};
 use super::scenario::{Access, Scenario, Site};
 use super::talos::{Directory, Founders};
 use super::tools::{self, Tools};
@@ -44,6 +45,8 @@ const TALOS_API: u16 = 50000;
 pub struct World {
     pub scenario: Scenario,
     pub tools: Tools,
+    /// Present if the scenario has Kubernetes.
+    pub kubernetes: Option<Programs>,
     pub journal: Journal,
     pub interceptor: Arc<Interceptor>,
     pub directory: Directory,
@@ -71,6 +74,7 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
             claims: Claims::default(),
             secrets,
             tools: Tools::find()?,
+            kubernetes: scenario.kubernetes.as_ref().map(|_| Programs::find()).transpose()?,
             journal: Journal::open(&files.logs)?,
             interceptor: Arc::default(),
             directory: Directory::default(),
@@ -84,6 +88,7 @@ pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
         let _routers = world.build_networks().await?;
         let machines = world.build_machines()?;
         world.found_cluster(&machines).await?;
+        world.furnish_kubernetes(&machines).await?;
         world.witness.seed(world.scenario.keys, SEED_SIZE).await?;
         world.raise(&world.standing_barriers(&machines)).await?;
         if let Some(mishap) = &world.scenario.mishap {
@@ -109,6 +114,10 @@ impl World {
     /// How long one of Talos's waits takes here.
     pub fn scaled(&self, wait: Duration) -> Duration {
         wait / self.scenario.time_scale.get()
+    }
+
+    pub fn kubernetes_authority(&self) -> &Pair {
+        &self.secrets.kubernetes
     }
 
     /// Records what a machine holds now, and any clash that comes of it.
@@ -219,6 +228,14 @@ impl World {
             Ok(Arc::new(machine))
         };
         (1..=u8::MAX).zip(&self.scenario.nodes).map(build).collect()
+    }
+
+    async fn furnish_kubernetes(&self, machines: &[Arc<Machine>]) -> Result<()> {
+        let Some(wanted) = &self.scenario.kubernetes else { return Ok(()) };
+        let mut configs = machines.iter().filter_map(|machine| lock(&machine.saved).clone());
+        let config = configs.find(|config| config.role.runs_etcd()).context("no control plane")?;
+        fs::write(self.files.kubeconfig(), kubernetes::admin_kubeconfig(&config)?)?;
+        kubernetes::furnish(&self.scenario, &config, &wanted.objects).await
     }
 
     async fn found_cluster(self: &Arc<Self>, machines: &[Arc<Machine>]) -> Result<()> {

@@ -1,8 +1,10 @@
 //! The files and logs that a node lets a client read.
 
-use std::fs;
 use std::path::{Component, Path};
+use std::{fs, io};
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use futures::{Stream, StreamExt, stream};
 use tonic::Status;
 use tonic::codegen::BoxStream;
@@ -45,6 +47,17 @@ pub fn log(node: &Node, request: &LogsRequest) -> Result<Vec<u8>, Status> {
     let skipped =
         usize::try_from(request.tail_lines).map_or(0, |tail| lines.len().saturating_sub(tail));
     Ok(lines.into_iter().skip(skipped).flatten().copied().collect())
+}
+
+/// One file as a `.tar.gz`.
+pub fn archive(name: &str, content: &[u8]) -> io::Result<Vec<u8>> {
+    let mut header = tar::Header::new_ustar();
+    header.set_size(content.len() as u64);
+    header.set_mode(0o600);
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    archive.append_data(&mut header, name, content)?;
+    // Talos never closes the archive, so the two empty blocks that should end it are missing.
+    std::mem::replace(archive.get_mut(), GzEncoder::new(Vec::new(), Compression::none())).finish()
 }
 
 pub fn in_pieces(blobs: impl Stream<Item = Vec<u8>> + Send + 'static) -> BoxStream<Data> {

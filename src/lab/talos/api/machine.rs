@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::files;
 use crate::lab::talos::etcd::{self, NoMemberId, Start};
 use crate::lab::talos::{Node, ServiceId, State, apply, network, sequence};
-use crate::lab::{Call, Point};
+use crate::lab::{Call, Point, kubernetes};
 use crate::proto::common::Data;
 use crate::proto::machine::machine_service_server::MachineService;
 use crate::proto::machine::*;
@@ -42,6 +42,14 @@ impl MachineService for Node {
             self,
             &request.get_ref().path,
         )?]))))
+    }
+
+    async fn kubeconfig(&self, _: Request<Nothing>) -> Reply<BoxStream<Data>> {
+        control_plane_only(self, "kubeconfig")?;
+        self.kubernetes().ok_or_else(|| Status::unimplemented("this lab runs no Kubernetes"))?;
+        let text = kubernetes::admin_kubeconfig(&self.config()).map_err(failed)?;
+        let bytes = files::archive("kubeconfig", text.as_bytes())?;
+        Ok(Response::new(stream::iter([Ok(Data { metadata: None, bytes })]).boxed()))
     }
 
     async fn logs(&self, request: Request<LogsRequest>) -> Reply<BoxStream<Data>> {
@@ -294,6 +302,9 @@ fn control_service(
     });
     let (id, runs) =
         found.ok_or_else(|| Status::unknown(format!("service {name:?} not defined")))?;
+    if id == ServiceId::Kubelet && runs_after.is_none() {
+        node.update(|state| state.kubernetes.kubelet_restarts += 1);
+    }
     if runs_after == Some(runs) || (id == ServiceId::Kubelet && verb != "stop") {
         text(format!("Service {name:?}: {verb} done"))
     } else {

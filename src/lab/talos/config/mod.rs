@@ -3,6 +3,7 @@
 mod field;
 mod filter;
 mod firewall;
+mod kubernetes;
 mod links;
 mod schema;
 
@@ -19,6 +20,8 @@ use tonic::transport::Uri;
 use field::Field;
 pub use filter::Filter;
 pub use firewall::Firewall;
+pub use kubernetes::{Args, CONTROL_PLANE, NodeMarks, Proxy};
+use kubernetes::{Homes, Kubernetes};
 pub use links::Links;
 
 use super::Version;
@@ -47,8 +50,8 @@ pub struct Config {
     pub time: Time,
     pub firewall: Firewall,
     pub node_subnets: Filter,
-    pub node_annotations: BTreeMap<String, String>,
     pub cluster: Cluster,
+    pub kubernetes: Kubernetes,
     pub etcd: Etcd,
 }
 
@@ -59,6 +62,9 @@ pub struct Names {
     pub servers: Vec<IpAddr>,
     pub search_domains: Vec<String>,
     pub hosts: BTreeMap<String, IpAddr>,
+    /// Whether the node asks its own caching resolver, and whether its pods do.
+    pub host_dns: bool,
+    pub forwards_pods: bool,
 }
 
 #[derive(Debug, Default)]
@@ -72,6 +78,8 @@ pub struct Time {
 pub struct Cluster {
     pub id: String,
     pub name: String,
+    /// As written, which is how tokens name it.
+    pub endpoint: String,
     pub endpoint_host: String,
     pub endpoint_port: u16,
     pub pod_subnets: Vec<IpNet>,
@@ -106,8 +114,12 @@ impl Config {
                 (kind.to_owned(), Field { value, path: kind.to_owned() })
             })
             .collect();
+        let (role, homes): (Role, _) =
+            (main.require("machine.type")?, Homes::new(&main, &documents)?);
+        let cluster = Cluster::read(&main.at("cluster"), homes)?;
+        let node = homes.either("KubeNodeConfig", "machine.kubelet");
         let config = Self {
-            role: main.require("machine.type")?,
+            role,
             token: main.get("machine.token")?,
             authority: Pair::from_config(main.at("machine.ca").value).context("machine.ca")?,
             rbac: version.minor >= 12 || main.get("machine.features.rbac")?,
@@ -116,9 +128,9 @@ impl Config {
             names: Names::read(&main, &documents)?,
             time: Time::read(&main, &documents)?,
             firewall: Firewall::read(&documents)?,
-            node_subnets: Filter::parse(main.get("machine.kubelet.nodeIP.validSubnets")?)?,
-            node_annotations: main.get("machine.nodeAnnotations")?,
-            cluster: Cluster::read(&main.at("cluster"))?,
+            node_subnets: Filter::parse(node.get("nodeIP.validSubnets")?)?,
+            kubernetes: Kubernetes::read(homes, &cluster.endpoint, role.runs_etcd())?,
+            cluster,
             etcd: Etcd::read(&main.at("cluster.etcd"))?,
             main: tree.clone(),
             text,
@@ -165,8 +177,9 @@ impl Names {
             // Anything else validates and is dropped.
             servers: servers.iter().filter_map(|server| server.parse().ok()).collect(),
             search_domains: network.get("searchDomains")?,
-            hosts: BTreeMap::new(),
+            ..Self::default()
         };
+        names.read_host_dns(&main.at("machine.features.hostDNS"))?;
         for entry in network.items("extraHostEntries")? {
             names.add_host(entry.require("ip")?, entry.get("aliases")?);
         }
@@ -185,6 +198,7 @@ impl Names {
                         !searches,
                         ".machine.network.searchDomains is already set in v1alpha1 config"
                     );
+                    names.read_host_dns(&document.at("hostDNS"))?;
                     names.servers = document.each("nameservers", "address")?;
                     names.search_domains = document.get("searchDomains.domains")?;
                 }
@@ -206,6 +220,14 @@ impl Names {
             }
         }
         Ok(names)
+    }
+
+    fn read_host_dns(&mut self, section: &Field) -> Result<()> {
+        if section.is_set() {
+            self.host_dns = section.get("enabled")?;
+            self.forwards_pods = self.host_dns && section.get("forwardKubeDNSToHost")?;
+        }
+        Ok(())
     }
 
     fn add_host(&mut self, address: IpAddr, names: Vec<String>) {
@@ -238,24 +260,28 @@ impl Time {
 }
 
 impl Cluster {
-    fn read(cluster: &Field) -> Result<Self> {
-        let endpoint: Uri = cluster.require::<String>("controlPlane.endpoint")?.parse()?;
+    fn read(cluster: &Field, homes: Homes) -> Result<Self> {
+        let url: String =
+            homes.either("KubeClusterConfig", "cluster.controlPlane").require("endpoint")?;
+        let (endpoint, network) =
+            (url.parse::<Uri>()?, homes.either("KubeNetworkConfig", "cluster.network"));
         let host = endpoint.host().filter(|_| endpoint.scheme().is_some());
         let subnets = |key, default: &str| {
             let subnets =
-                cluster.optional::<Vec<String>>(key)?.unwrap_or_else(|| vec![default.into()]);
+                network.optional::<Vec<String>>(key)?.unwrap_or_else(|| vec![default.into()]);
             anyhow::Ok(subnets.iter().filter_map(|subnet| subnet.parse().ok()).collect())
         };
         Ok(Self {
             id: cluster.get("id")?,
-            name: cluster.get("clusterName")?,
+            name: homes.either("KubeClusterConfig", "cluster").get("clusterName")?,
+            endpoint: url.clone(),
             endpoint_host: host
                 .context("invalid controlplane endpoint")?
                 .trim_matches(['[', ']'])
                 .into(),
             endpoint_port: endpoint.port_u16().unwrap_or(443),
-            pod_subnets: subnets("network.podSubnets", "10.244.0.0/16")?,
-            service_subnets: subnets("network.serviceSubnets", "10.96.0.0/12")?,
+            pod_subnets: subnets("podSubnets", "10.244.0.0/16")?,
+            service_subnets: subnets("serviceSubnets", "10.96.0.0/12")?,
             discovery: cluster.get("discovery.enabled")?
                 && !cluster.get::<bool>("discovery.registries.service.disabled")?,
         })

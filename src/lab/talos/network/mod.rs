@@ -1,21 +1,21 @@
 //! Makes the node's namespace agree with its config: addresses, routes and firewall.
 
+mod dns;
 pub mod layers;
 pub mod time;
 pub mod vip;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
 
-use anyhow::Result;
-
+pub use dns::resolve;
 use layers::{Layers, OnLink, Spec};
 
 use super::config::Firewall;
 use super::{Node, State};
-use crate::lab::net::gateway::{self, INTERNET, Service};
 use crate::lab::net::{Claim, Device, Stack};
-use crate::lab::{lock, tools};
+use crate::lab::tools;
 
 pub async fn control(node: Node, stack: Stack) {
     let inputs = |state: &State| (state.config.updates, state.vips.clone());
@@ -73,21 +73,11 @@ fn claim(node: &Node, network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
     Claim { fixed_at: node.machine.fixed_at, own, shared: vips.clone() }
 }
 
-/// An address, a hosts entry or the node's own name; any other name is where the scenario says or
-/// somewhere on the internet, provided that a resolver answers.
-pub async fn resolve(node: &Node, host: &str) -> Result<IpAddr> {
-    let (known, resolvers) = node.read(|state| {
-        let is_own = state.network.hostname().is_some_and(|(name, _)| name == host);
-        let own = state.network.default_address.filter(|_| is_own).map(|net| net.addr());
-        (state.config.value.names.hosts.get(host).copied().or(own), state.network.name_servers())
-    });
-    if let Some(address) = host.parse().ok().or(known) {
-        return Ok(address);
+/// Why a datagram got no answer.
+fn in_words_of_go(at: SocketAddr, error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::ConnectionRefused => format!("read udp {at}: read: connection refused"),
+        ErrorKind::NetworkUnreachable => format!("dial udp {at}: connect: network is unreachable"),
+        _ => format!("read udp {at}: i/o timeout"),
     }
-    for resolver in resolvers {
-        if gateway::ask(resolver, Service::Dns).await.is_ok() {
-            return Ok(lock(&node.world.names).get(host).copied().unwrap_or(INTERNET));
-        }
-    }
-    anyhow::bail!("lookup {host} on 127.0.0.53:53: server misbehaving")
 }

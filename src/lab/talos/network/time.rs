@@ -1,7 +1,6 @@
 //! Time sync, which etcd, trustd and the kubelet wait for. The clock is the host's; what is real
 //! is the need for a path to the server.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -39,9 +38,7 @@ async fn any_answers(node: &Node) -> bool {
 pub async fn query(node: &Node, server: &str) -> Result<()> {
     let host = super::resolve(node, server).await?;
     let at = SocketAddr::new(host, Service::Ntp as u16);
-    gateway::ask(host, Service::Ntp).await.map_err(|error| match error.kind() {
-        ErrorKind::ConnectionRefused => anyhow!("read udp {at}: read: connection refused"),
-        ErrorKind::NetworkUnreachable => anyhow!("dial udp {at}: connect: network is unreachable"),
-        _ => anyhow!("read udp {at}: i/o timeout"),
-    })
+    gateway::ask(host, Service::Ntp)
+        .await
+        .map_err(|error| anyhow!(super::in_words_of_go(at, &error)))
 }

@@ -16,9 +16,12 @@ const SHORTEST_SESSION: Duration = Duration::from_secs(5);
 pub async fn control(node: Node) {
     let wanted = |state: &State| {
         let vips = state.config.value.links.vips.iter().map(|(_, vip)| *vip);
-        vips.filter(|_| state.runs(ServiceId::Etcd) && !state.is_going_down()).collect::<Vec<_>>()
+        let vips = vips.filter(|_| state.runs(ServiceId::Etcd) && !state.is_going_down());
+        // The holder also resigns when its API server's pod goes away.
+        (vips.collect::<Vec<_>>(), state.kubernetes.api_server_changes)
     };
-    node.follow(wanted, |vips| join_all(vips.into_iter().map(|vip| compete(&node, vip)))).await;
+    node.follow(wanted, |(vips, _)| join_all(vips.into_iter().map(|vip| compete(&node, vip))))
+        .await;
 }
 
 async fn compete(node: &Node, vip: IpAddr) {

@@ -49,6 +49,7 @@ kinds! {
     ETCD_ROOT_SECRET: "secrets" "EtcdRootSecrets.secrets.talos.dev" "EtcdRootSecret" true;
     ETCD_SECRET: "secrets" "EtcdSecrets.secrets.talos.dev" "EtcdSecret" true;
     ENDPOINT: "controlplane" "Endpoints.kubernetes.talos.dev" "Endpoint" false;
+    MANIFEST: "controlplane" "Manifests.kubernetes.talos.dev" "Manifest" false;
     NODE_IP: "k8s" "NodeIPs.kubernetes.talos.dev" "NodeIP" false;
     NODE_STATUS: "k8s" "NodeStatuses.kubernetes.talos.dev" "NodeStatus" false;
 }

@@ -1,6 +1,7 @@
 //! The resources that follow from a node's state.
 
 mod kind;
+mod manifests;
 mod network;
 mod store;
 
@@ -33,6 +34,7 @@ pub fn derive(node: &Node, state: &State) -> Sheet {
     machine(&mut sheet, node, state);
     cluster(&mut sheet, node, state);
     etcd(&mut sheet, state);
+    manifests::put(&mut sheet, &state.kubernetes.manifests);
     network::statuses(&mut sheet, node, state);
     network::specs(&mut sheet, &state.network);
     sheet
@@ -96,11 +98,14 @@ fn cluster(sheet: &mut Sheet, node: &Node, state: &State) {
             sheet.put(kind::ENDPOINT, id, &spec, json!({"addresses": addresses}));
         }
     }
-    // With no Kubernetes here, the config is the only source of a Node's annotations.
-    let annotations = &state.config.value.node_annotations;
-    if !annotations.is_empty() {
+    // In a lab without Kubernetes, the config is the only source of a Node's annotations.
+    let configured = &state.config.value.kubernetes.node.annotations;
+    let imagined =
+        (node.kubernetes().is_none() && !configured.is_empty()).then_some(("node", configured));
+    let real = state.kubernetes.node.as_ref().map(|(name, annotations)| (&**name, annotations));
+    if let Some((name, annotations)) = real.or(imagined) {
         let spec = NodeStatus { annotations: annotations.clone().into_iter().collect() };
-        sheet.put(kind::NODE_STATUS, "node", &spec, json!({"annotations": annotations}));
+        sheet.put(kind::NODE_STATUS, name, &spec, json!({"annotations": annotations}));
     }
     if !state.node_ips.is_empty() {
         sheet.put(

@@ -1,0 +1,78 @@
+//! Gives a new cluster the scenario's objects, and waits until all of it runs.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::Loose;
+use super::access::User;
+use crate::lab::kube::{Api, Credential};
+use crate::lab::scenario::Scenario;
+use crate::lab::talos::Config;
+
+/// Seconds on an idle machine, but many labs may be starting at once.
+const LONGEST_WAIT: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(300);
+
+/// `config` is the first control plane's.
+pub async fn furnish(scenario: &Scenario, config: &Config, objects: &[Value]) -> Result<()> {
+    let address = scenario.control_planes().find_map(|node| node.addresses.first());
+    let at =
+        SocketAddr::new(address.context("no control plane")?.addr(), config.kubernetes.api_port);
+    let authority = &config.kubernetes.authority;
+    let admin = Credential::Certificate(User::Admin.certificate(authority)?);
+    let api = Api::at(at, "kubernetes", authority, &admin)?;
+    for object in objects {
+        // Its kind or its service account may take a moment.
+        let created = patiently(|| api.create_if_missing(object)).await;
+        created.with_context(|| {
+            format!("cannot create {} {}", object["kind"].text(), object.name())
+        })?;
+    }
+    let settled = patiently(|| check(&api, scenario.nodes.len())).await;
+    settled.context("the scenario's Kubernetes did not become healthy")
+}
+
+async fn patiently<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
+    let started = tokio::time::Instant::now();
+    loop {
+        match attempt().await {
+            Err(error) if started.elapsed() < LONGEST_WAIT && !is_invalid(&error) => {
+                tokio::time::sleep(POLL).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn is_invalid(error: &anyhow::Error) -> bool {
+    matches!(crate::lab::kube::status(error), Some(400 | 422))
+}
+
+async fn check(api: &Api, machines: usize) -> Result<()> {
+    let nodes = api.get("/api/v1/nodes").await?;
+    let is_up = |node: &&Value| {
+        let is_ailing = |taint: &Value| taint["key"].text().starts_with("node.kubernetes.io/");
+        !node["spec"]["podCIDR"].is_null() && !node["spec"]["taints"].list().iter().any(is_ailing)
+    };
+    let up = nodes["items"].list().iter().filter(is_up).count();
+    ensure!(up == machines, "{up} of {machines} Nodes are ready");
+    for (kind, wanted, ready) in [
+        ("daemonsets", "/status/desiredNumberScheduled", "numberReady"),
+        ("deployments", "/spec/replicas", "readyReplicas"),
+        ("statefulsets", "/spec/replicas", "readyReplicas"),
+    ] {
+        for set in api.get(&format!("/apis/apps/v1/{kind}")).await?["items"].list() {
+            let (status, wanted) = (&set["status"], set.pointer(wanted).and_then(Value::as_u64));
+            let is_seen = status["observedGeneration"] == set["metadata"]["generation"];
+            let is_ready = status[ready].as_u64().unwrap_or(0) == wanted.unwrap_or(0);
+            ensure!(is_seen && is_ready, "{kind}/{} is not ready", set.name());
+        }
+    }
+    for pod in api.get("/api/v1/pods").await?["items"].list() {
+        ensure!(pod["status"]["phase"] == "Running", "the pod {} does not run", pod.name());
+    }
+    Ok(())
+}

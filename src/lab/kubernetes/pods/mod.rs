@@ -1,0 +1,133 @@
+//! What runs on a node. No container does: each pod is a task that gets an address and, for the
+//! few programs that the lab knows, depends on what they depend on.
+//!
+//! Pods outlive a restart of the kubelet, and nothing here outlives a boot.
+
+mod network;
+mod programs;
+mod report;
+mod sandbox;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+pub use report::Report;
+
+use super::Loose;
+use super::control_plane::{Component, StaticPod};
+use crate::lab::kube::Api;
+use crate::lab::lock;
+use crate::lab::talos::Node;
+
+#[derive(Clone, Debug)]
+pub struct Host(Arc<Shared>);
+
+#[derive(Debug)]
+pub struct Shared {
+    pub node: Node,
+    /// The kubelet's connection, through which pods get their tokens and volumes.
+    pub kubelet: watch::Sender<Option<Api>>,
+    /// The kubelet's tokens, by pod.
+    pub tokens: Mutex<BTreeMap<String, String>>,
+    /// Wakes the kubelet.
+    pub changed: Notify,
+    pub network: Mutex<network::Network>,
+    pub static_pods: Mutex<BTreeMap<Component, (StaticPod, Report)>>,
+    /// By UID.
+    running: Mutex<BTreeMap<String, (AbortHandle, Report)>>,
+}
+
+impl Deref for Host {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Host {
+    pub fn new(node: Node) -> Self {
+        Self(Arc::new(Shared {
+            node,
+            kubelet: watch::Sender::new(None),
+            tokens: Mutex::default(),
+            changed: Notify::new(),
+            network: Mutex::default(),
+            static_pods: Mutex::default(),
+            running: Mutex::default(),
+        }))
+    }
+
+    /// Starts the pod unless it runs, and says how it is.
+    pub fn run(&self, pod: &Value) -> Report {
+        let start = || {
+            let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
+            (task.abort_handle(), Report::default())
+        };
+        lock(&self.running).entry(uid(pod).into()).or_insert_with(start).1.clone()
+    }
+
+    pub fn stop_all_but(&self, stays: impl Fn(&str) -> bool) {
+        for (_, (task, _)) in lock(&self.running).extract_if(.., |uid, _| !stays(uid)) {
+            task.abort();
+        }
+    }
+
+    pub fn set_static(&self, pod: &StaticPod, report: &Report) {
+        lock(&self.static_pods).insert(pod.component, (pod.clone(), report.clone()));
+        self.changed.notify_one();
+    }
+
+    pub fn remove_static(&self, component: Component) {
+        lock(&self.static_pods).remove(&component);
+        self.changed.notify_one();
+    }
+
+    fn tell(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
+        if let Some((_, report)) = lock(&self.running).get_mut(uid(pod)) {
+            let before = report.clone();
+            change(report);
+            if *report != before {
+                self.changed.notify_one();
+            }
+        }
+    }
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].text()
+}
+
+/// The kubelet's wait before it starts a container again.
+#[derive(Debug)]
+pub struct BackOff {
+    next: Duration,
+    started: Instant,
+}
+
+impl Default for BackOff {
+    fn default() -> Self {
+        Self { next: Duration::ZERO, started: Instant::now() }
+    }
+}
+
+impl BackOff {
+    const FIRST: Duration = Duration::from_secs(10);
+    const LONGEST: Duration = Duration::from_secs(300);
+
+    pub async fn wait(&mut self, node: &Node) {
+        if self.started.elapsed() > node.world.scaled(2 * Self::LONGEST) {
+            self.next = Duration::ZERO;
+        }
+        node.pause(self.next).await;
+        let next = (2 * self.next).clamp(Self::FIRST, Self::LONGEST);
+        *self = Self { next, started: Instant::now() };
+    }
+}

@@ -1,0 +1,47 @@
+//! KubePrism: a port on each node's loopback that leads to any API server that the node knows of.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::future::select_ok;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::access::Server;
+use crate::lab::talos::{Node, State};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn serve(node: Node) {
+    let port = |state: &State| state.config.value.kubernetes.prism_port;
+    let node = &node;
+    node.follow(port, |port| async move {
+        if let Some(port) = port {
+            node.report(listen(node, port).await);
+        }
+    })
+    .await;
+}
+
+async fn listen(node: &Node, port: u16) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    loop {
+        tokio::spawn(relay(node.clone(), listener.accept().await?.0));
+    }
+}
+
+async fn relay(node: Node, mut client: TcpStream) -> Result<()> {
+    let (config, discovered) =
+        node.read(|state| (state.config(), state.discovered_control_planes()));
+    let port = config.kubernetes.api_port;
+    let local = config.role.runs_etcd().then_some(Ipv4Addr::LOCALHOST.into());
+    let mut upstreams =
+        Vec::from_iter(local.into_iter().chain(discovered).map(|ip| SocketAddr::new(ip, port)));
+    upstreams.extend(Server::endpoint(&config).locate(&node).await.ok());
+    ensure!(!upstreams.is_empty(), "no upstream");
+    let first = select_ok(upstreams.into_iter().map(|at| Box::pin(TcpStream::connect(at))));
+    let (mut upstream, _) = tokio::time::timeout(PATIENCE, first).await??;
+    client.set_nodelay(true).and(upstream.set_nodelay(true))?;
+    tokio::io::copy_bidirectional(&mut client, &mut upstream).await?;
+    Ok(())
+}
