@@ -43,7 +43,7 @@ pub struct Common {
 
     /// The context in the talosconfig or, for Cluster API, in the kubeconfig
     #[arg(long, value_name = "NAME", help_heading = "Connection")]
-    context: Option<String>,
+    pub context: Option<String>,
 
     /// Where to reach the cluster, instead of the context's endpoints
     #[arg(long, short, value_name = "HOSTS", value_delimiter = ',', help_heading = "Connection")]

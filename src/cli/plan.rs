@@ -33,11 +33,11 @@ pub struct Args {
 
     /// How etcd gets to its new addresses
     #[arg(long, value_enum, default_value_t)]
-    strategy: Strategy,
+    pub strategy: Strategy,
 
     /// The machines must be moved by hand: shut them down and wait
     #[arg(long)]
-    carry: bool,
+    pub carry: bool,
 
     /// A free address through which nodes can trade places
     #[arg(long, value_name = "ADDRESS")]
@@ -110,8 +110,8 @@ pub struct Input {
     pub talosconfig: Talosconfig,
     pub survey: Survey,
     pub record: MappingRecord,
-    mapping: Mapping,
-    patches: BTreeMap<String, String>,
+    pub mapping: Mapping,
+    pub patches: BTreeMap<String, String>,
     options: Options,
 }
 
@@ -166,7 +166,7 @@ impl Input {
     }
 }
 
-fn read_patches(
+pub fn read_patches(
     mapping_path: &Path,
     mapping: &Mapping,
 ) -> anyhow::Result<BTreeMap<String, String>> {

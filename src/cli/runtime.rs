@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::{Outcome, Stop};
+use super::Stop;
 use crate::report::{screen, transcript};
 
 static LOG: Mutex<Log> = Mutex::new(Log::Pending(Vec::new()));
@@ -41,7 +41,10 @@ impl Write for LogWriter {
     }
 }
 
-pub fn block_on(verbosity: u8, command: impl Future<Output = Outcome>) -> Outcome {
+pub fn block_on<T>(
+    verbosity: u8,
+    command: impl Future<Output = Result<T, Stop>>,
+) -> Result<T, Stop> {
     // Only reip's own events: those of the libraries below may show what is on the wire.
     let only = |level: LevelFilter| Targets::new().with_target("reip", level);
     let level = [LevelFilter::OFF, LevelFilter::DEBUG]

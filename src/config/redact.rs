@@ -9,7 +9,7 @@ use super::yaml::Yaml;
 use super::{MachineConfig, Role, find};
 
 const HIDDEN_VALUE: &str = "<hidden>";
-const HIDDEN_PART: &str = "…";
+pub const HIDDEN_PART: &str = "…";
 
 /// Keys whose values help to read a diff, and are shown outside of free text.
 const HARMLESS: [&str; 24] = [
@@ -41,7 +41,7 @@ const HARMLESS: [&str; 24] = [
 
 /// How much of a scalar to show, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Show {
+pub enum Show {
     Nothing,
     Addresses,
     /// A URL's scheme, host and port. User, path and query can all carry tokens.
@@ -87,7 +87,7 @@ pub fn redacted(yaml: &Yaml) -> String {
     out
 }
 
-fn show(scalar: &Scalar<'_>, key: &str) -> Show {
+pub fn show(scalar: &Scalar<'_>, key: &str) -> Show {
     let is_word = || !scalar.text.contains([':', '=', '@', ' ', '\n']);
     match scalar.field {
         Field::Secret => Show::Nothing,
@@ -108,7 +108,7 @@ fn show(scalar: &Scalar<'_>, key: &str) -> Show {
 }
 
 /// Copies line breaks and the blanks around each line, and leaves the rest to `write`.
-fn by_line(text: &str, out: &mut String, write: impl Fn(&str, &mut String)) {
+pub fn by_line(text: &str, out: &mut String, write: impl Fn(&str, &mut String)) {
     for line in text.split_inclusive(['\n', '\r']) {
         let (indent, rest) = line.split_at(line.len() - line.trim_start().len());
         let (content, end) = rest.split_at(rest.trim_end().len());
@@ -134,7 +134,7 @@ fn only(line: &str, parts: impl IntoIterator<Item = Range<usize>>, out: &mut Str
     }
 }
 
-fn origin(url: &str) -> Vec<Range<usize>> {
+pub fn origin(url: &str) -> Vec<Range<usize>> {
     let scheme = url.find("://").map_or(0, |scheme| scheme + "://".len());
     let authority = find::authority(url);
     // A stray `/` in a password would make the user look like the host.
@@ -146,7 +146,7 @@ fn origin(url: &str) -> Vec<Range<usize>> {
 }
 
 /// What stands between scalars. A comment may be an old key that someone commented out.
-fn punctuation(line: &str, out: &mut String) {
+pub fn punctuation(line: &str, out: &mut String) {
     let (code, comment) = line.split_once('#').map_or((line, None), |(a, b)| (a, Some(b)));
     let is_mark = |c: char| c.is_whitespace() || "-:,[]{}|>?+<\u{feff}".contains(c);
     for piece in code.split_inclusive(is_mark) {

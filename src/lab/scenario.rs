@@ -80,7 +80,7 @@ pub struct Scenario {
     pub assumes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
     pub subnet: IpNet,
@@ -103,7 +103,7 @@ pub struct Kubernetes {
 }
 
 /// What the operator can connect to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Access {
     #[default]
@@ -115,7 +115,7 @@ pub enum Access {
 }
 
 /// Each site has one wire. Everything starts at the old one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Site {
     #[default]
@@ -144,7 +144,7 @@ pub struct Node {
     pub ports: Vec<Nic>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Init,
@@ -175,7 +175,7 @@ impl Role {
 }
 
 /// Where a node's addresses, gateway, DNS and NTP come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     /// `machine.network`.
@@ -282,6 +282,11 @@ impl Scenario {
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.role.runs_etcd())
+    }
+
+    /// Whether it stands for a real cluster.
+    pub fn is_twin(&self) -> bool {
+        self.nodes.iter().any(|node| node.machine_config.is_some())
     }
 
     pub fn has_new_site(&self) -> bool {

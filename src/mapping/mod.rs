@@ -92,6 +92,11 @@ impl Mapping {
         &self.settings.patches
     }
 
+    pub fn with_patches(mut self, patches: BTreeMap<String, PathBuf>) -> Self {
+        self.settings.patches = patches;
+        self
+    }
+
     pub fn dhcp(&self) -> Dhcp {
         self.settings.dhcp
     }

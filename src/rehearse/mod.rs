@@ -1,33 +1,62 @@
 //! A rehearsal: the real reip against a lab under a steady writer, judged by etcd itself.
 
 mod advice;
+mod chaos;
+pub mod handover;
 mod operator;
 mod process;
+mod round_trip;
 pub mod soak;
+mod text;
+pub mod twin;
 mod verdict;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use operator::Operator;
+pub use process::Step;
+pub use round_trip::RoundTrip;
 pub use verdict::Verdict;
 
 use crate::lab::fault::{Fault, Kind, Strike};
+use crate::lab::scenario::Ending;
 use crate::lab::{self, Request, Scenario};
 
 const SEED_KEYS: u64 = 200;
+/// reip's usual patience, cut as the lab cuts the waits of Talos.
+const TIMEOUT: &str = "--timeout=2m";
 
 /// What one rehearsal adds to its scenario.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Script {
     /// For reip. They win over the scenario's.
     pub flags: Vec<String>,
     pub faults: Vec<Fault>,
     /// Whether the operator rolls back at the first stop that allows it.
     pub goes_back: bool,
+    /// The seed of further faults.
+    pub chaos: Option<u64>,
 }
 
 /// Runs the scenario in the lab that this process is in.
 pub fn run(scenario: &Scenario, script: &Script) -> Result<Verdict> {
+    let (mut scenario, mut script) = (scenario.clone(), script.clone());
+    script.flags = operator::overriding(&scenario.flags, &script.flags);
+    if script.goes_back {
+        scenario.expect.outcome = Ending::RolledBack;
+    }
+    if let Some(seed) = script.chaos {
+        let faults = chaos::draw(seed, &scenario, &script.flags);
+        faults.iter().for_each(|fault| operator::say("chaos", fault));
+        script.faults.extend(faults);
+    }
+    let timeout = script.chaos.map(|_| chaos::TIMEOUT).or(scenario.is_twin().then_some(TIMEOUT));
+    script.flags = operator::overriding(&Vec::from_iter(timeout.map(String::from)), &script.flags);
+    Ok(Verdict { chaos: script.chaos, ..play(&scenario, &script)? })
+}
+
+fn play(scenario: &Scenario, script: &Script) -> Result<Verdict> {
     if scenario.keys == 0 && scenario.mishap.is_none() {
         Request::Seed { keys: SEED_KEYS, size: lab::SEED_SIZE }.ask()?;
     }

@@ -1,6 +1,7 @@
 //! Plays the person at the keyboard: runs reip, reads what it says, and does that.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,14 +23,12 @@ const READING_TIME: Duration = Duration::from_secs(3);
 pub struct Operator<'a> {
     scenario: &'a Scenario,
     script: &'a Script,
-    flags: Vec<String>,
     terminal: Arc<Terminal>,
 }
 
 impl<'a> Operator<'a> {
     pub fn new(scenario: &'a Scenario, script: &'a Script) -> Self {
-        let flags = overriding(&scenario.flags, &script.flags);
-        Self { scenario, script, flags, terminal: Arc::default() }
+        Self { scenario, script, terminal: Arc::default() }
     }
 
     pub fn work(&self) -> Result<Vec<Run>> {
@@ -38,10 +37,10 @@ impl<'a> Operator<'a> {
             [] => vec!["apply".to_owned(), lab::mapping()?.display().to_string()],
             given => given.to_vec(),
         };
-        let (mut runs, mut next) = (Vec::new(), Some([first, self.flags.clone()].concat()));
+        let (mut runs, mut next) = (Vec::new(), Some([first, self.script.flags.clone()].concat()));
         while let Some(command) = next.filter(|_| runs.len() < MOST_RUNS) {
             say("operator", format_args!("reip {}", command.join(" ")));
-            runs.push(self.terminal.run(command)?);
+            runs.push(self.terminal.run(command, &lab::desk()?)?);
             next = self.respond(&runs)?.map(|command| self.with_limits(command));
         }
         Ok(runs)
@@ -102,6 +101,16 @@ impl<'a> Operator<'a> {
                 }
             }
         }
+        let repoint = repointing(asked);
+        if let Some((name, address)) = repoint {
+            let outside = &self.scenario.outside;
+            let now = outside.names.get(name);
+            // A load balancer has the old and the new addresses from the start.
+            if now.is_some_and(|now| outside.balancers.iter().all(|it| it.at.ip() != *now)) {
+                say("operator", format_args!("points {name} at {address}"));
+                Request::Resolve { name: name.into(), address }.ask()?;
+            }
+        }
         if carry {
             say("operator", "carries the machines over, and switches them all on");
             if self.scenario.has_new_site() {
@@ -110,7 +119,7 @@ impl<'a> Operator<'a> {
             let nodes = self.scenario.nodes.iter().map(|node| node.name.clone()).collect();
             Request::Power { state: Power::On, nodes }.ask()?;
         }
-        Ok(leases || carry)
+        Ok(leases || carry || repoint.is_some())
     }
 
     /// Adds those of the first command's flags that every command takes.
@@ -119,9 +128,16 @@ impl<'a> Operator<'a> {
             ["--timeout", "--allow-wipe"].contains(&name(flag))
                 && split(&command).all(|given| name(given) != name(flag))
         };
-        let limits = Vec::from_iter(split(&self.flags).filter(lasts).flatten().cloned());
+        let limits = Vec::from_iter(split(&self.script.flags).filter(lasts).flatten().cloned());
         [command, limits].concat()
     }
+}
+
+/// The cluster endpoint, and where it is to lead.
+fn repointing(asked: &str) -> Option<(&str, IpAddr)> {
+    let (_, task) = asked.split_once("make the cluster endpoint ")?;
+    let (name, rest) = task.split_once(" lead to ")?;
+    Some((name, rest.split(' ').next()?.parse().ok()?))
 }
 
 /// Each flag with its values.
@@ -133,12 +149,12 @@ fn name(flag: &[String]) -> &str {
     flag.first().and_then(|word| word.split('=').next()).unwrap_or_default()
 }
 
-fn overriding(usual: &[String], given: &[String]) -> Vec<String> {
+pub fn overriding(usual: &[String], given: &[String]) -> Vec<String> {
     let kept = split(usual).filter(|flag| split(given).all(|other| name(other) != name(flag)));
     kept.flatten().chain(given).cloned().collect()
 }
 
-fn say(who: &str, what: impl std::fmt::Display) {
+pub fn say(who: &str, what: impl std::fmt::Display) {
     const STYLE: anstyle::Style = anstyle::AnsiColor::Cyan.on_default().bold();
     let line = format!("{STYLE}{who}:{STYLE:#} {what}\n");
     let _ = anstream::stderr().write_all(line.as_bytes());

@@ -1,6 +1,7 @@
 //! One run of reip, as its `--json` events tell it.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -8,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::lab;
+use crate::runbook;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -19,6 +20,26 @@ pub struct Run {
     pub reason: String,
     pub advice: String,
     pub phases: Vec<Phase>,
+    /// Those of its plan, if it made one.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// All that it printed.
+    #[serde(skip)]
+    pub events: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    #[serde(rename = "step")]
+    pub kind: String,
+    pub title: String,
+}
+
+impl From<&runbook::Step> for Step {
+    fn from(step: &runbook::Step) -> Self {
+        let fields = serde_json::to_value(step).unwrap_or_default();
+        Self { kind: fields["step"].as_str().unwrap_or_default().into(), title: step.to_string() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +53,7 @@ pub struct Phase {
 enum Event {
     Plan {
         findings: Vec<Finding>,
+        steps: Vec<Step>,
     },
     Phase {
         title: String,
@@ -57,11 +79,11 @@ pub struct Terminal(Mutex<Option<Child>>);
 
 impl Terminal {
     /// Its progress goes to our stderr.
-    pub fn run(&self, command: Vec<String>) -> Result<Run> {
+    pub fn run(&self, command: Vec<String>, folder: &Path) -> Result<Run> {
         let mut child = Command::new(std::env::current_exe()?)
             .args(&command)
             .args(["--yes", "--json"])
-            .current_dir(lab::desk()?)
+            .current_dir(folder)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -70,8 +92,13 @@ impl Terminal {
         let mut run = Run { command, ..Run::default() };
         let mut starts = vec![("Plan".to_owned(), Instant::now())];
         for line in events.lines() {
-            match serde_json::from_str(&line?).unwrap_or(Event::Other) {
-                Event::Plan { findings } => run.note_blockers(&findings),
+            let line = line?;
+            run.events.extend([&line, "\n"]);
+            match serde_json::from_str(&line).unwrap_or(Event::Other) {
+                Event::Plan { findings, steps } => {
+                    run.note_blockers(&findings);
+                    run.steps = steps;
+                }
                 Event::Phase { title } => starts.push((title, Instant::now())),
                 Event::Stopped { reason, advice } => (run.reason, run.advice) = (reason, advice),
                 Event::Other => {}

@@ -1,18 +1,25 @@
 //! Judges a rehearsal. From reip it takes the exit status and the timing; all else is the lab's word.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
-use anstyle::{AnsiColor, Style};
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Phase, Run};
+use super::process::{Phase, Run, Step};
 use crate::lab::fault::Strike;
 use crate::lab::scenario::Ending;
 use crate::lab::{Audit, Clash, Loss, Scenario, Writes};
 use crate::text::{count, list};
+
+/// What no twin shows.
+const BEYOND_A_TWIN: [&str; 4] = [
+    "Switches and cables: a wrong VLAN, bond or MTU. All links of a twin are one wire.",
+    "Real DNS, NTP, registries and firewalls outside the nodes, and whether a router forwards.",
+    "Boot times, and so the length of the outage. A twin boots in a second.",
+    "Talos itself, which is emulated, and your workloads.",
+];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Verdict {
@@ -31,6 +38,17 @@ pub struct Verdict {
     pub strikes: Vec<Strike>,
     pub phases: Vec<Phase>,
     pub runs: Vec<Run>,
+    /// The longer times in which no member acknowledged a write.
+    pub gaps: Vec<(Timestamp, Timestamp)>,
+    /// The seed of its random faults.
+    pub chaos: Option<u64>,
+    /// What real data etcd started with.
+    pub data: Option<String>,
+    /// Whether it took the steps that the real cluster's plan has, if there is one.
+    pub same_plan: Option<bool>,
+    /// What a twin takes on trust.
+    pub assumed: Vec<String>,
+    pub not_shown: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,6 +85,16 @@ impl Verdict {
             strikes: after.strikes.clone(),
             phases: phases(&runs),
             runs,
+            gaps: after.gaps.clone(),
+            chaos: None,
+            data: None,
+            same_plan: None,
+            assumed: scenario.assumes.clone(),
+            not_shown: BEYOND_A_TWIN
+                .iter()
+                .filter(|_| scenario.is_twin())
+                .map(|&it| it.into())
+                .collect(),
         };
         let dead = super::dead(&after.strikes);
         let mut failures = verdict.surprise().into_iter().chain(verdict.harm()).collect::<Vec<_>>();
@@ -89,6 +117,31 @@ impl Verdict {
         }
         (verdict.passed, verdict.failures) = (failures.is_empty(), failures);
         verdict
+    }
+
+    /// Which node does what depends on who leads etcd, so the steps are counted by kind.
+    pub fn compare_plan(&mut self, real: &[Step]) {
+        let own = self.runs.iter().rfind(|run| run.is("apply")).map_or(&[][..], |run| &run.steps);
+        let beyond = |some: &[Step], others: &[Step]| {
+            let times =
+                |all: &[Step], step: &Step| all.iter().filter(|it| it.kind == step.kind).count();
+            let more = some.iter().filter(|step| times(some, step) > times(others, step));
+            Vec::from_iter(
+                more.filter(|step| !others.contains(step)).map(|step| step.title.clone()),
+            )
+            .join("; ")
+        };
+        let (lacking, extra) = (beyond(real, own), beyond(own, real));
+        self.same_plan = Some(real.len() == own.len() && lacking.is_empty() && extra.is_empty());
+        if !lacking.is_empty() {
+            self.not_shown
+                .insert(0, format!("These steps of the real plan were not rehearsed: {lacking}."));
+        }
+        if !extra.is_empty() {
+            self.assumed.push(format!(
+                "These steps, which only the twin took, make no difference: {extra}."
+            ));
+        }
     }
 
     /// Whether it ended whole, at the new addresses or back at the old, whichever was expected.
@@ -204,45 +257,4 @@ fn phases(runs: &[Run]) -> Vec<Phase> {
         }
     }
     all
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const BOLD: Style = Style::new().bold();
-        let mut row = |label: &str, text: String| writeln!(f, "  {label:20} {text}");
-        row("Outcome", format!("{} (expected: {})", self.outcome, self.expected))?;
-        for strike in &self.strikes {
-            row("Fault", strike.to_string())?;
-        }
-        if self.runs.len() > 1 {
-            row("Commands", list(self.runs.iter().filter_map(|run| run.command.first())))?;
-        }
-        row("Voters", self.voters.len().to_string())?;
-        for Voter { node, addresses, id, id_kept } in &self.voters {
-            let kept = id_kept.map_or("", |kept| if kept { ", kept" } else { ", new" });
-            row(&format!("  {node}"), format!("{}  (member ID {id}{kept})", list(addresses)))?;
-        }
-        row("Writes acknowledged", self.writes.acknowledged.to_string())?;
-        row(
-            "Writes lost",
-            match self.loss {
-                None => "unknown: no member serves".into(),
-                Some(Loss { lost, after_snapshot: 0, .. }) => lost.to_string(),
-                Some(Loss { lost, after_snapshot, .. }) => {
-                    format!("{lost}, of which {after_snapshot} came after the restored snapshot")
-                }
-            },
-        )?;
-        row("Longest gap", format!("{:.2} s", self.writes.longest_gap))?;
-        row("Address clashes", self.clashes.len().to_string())?;
-        row("Time", format!("{:.1} s", self.writes.seconds))?;
-        for Phase { title, seconds } in &self.phases {
-            row(&format!("{seconds:18.1} s"), title.clone())?;
-        }
-        let (colour, word) =
-            if self.passed { (AnsiColor::Green, "passed") } else { (AnsiColor::Red, "FAILED") };
-        let style = colour.on_default().bold();
-        writeln!(f, "\n{BOLD}{}{BOLD:#} {style}{word}{style:#}", self.scenario)?;
-        self.failures.iter().try_for_each(|failure| writeln!(f, "  {failure}"))
-    }
 }

@@ -47,6 +47,7 @@ pub mod kind {
         CLOCK: TimeStatus = "runtime" / "TimeStatuses.v1alpha1";
         NODE_ADDRESSES: NodeAddresses = "network" / "NodeAddresses.net";
         ADDRESS: AddressStatus = "network" / "AddressStatuses.net";
+        LINK: LinkStatus = "network" / "LinkStatuses.net";
         HOSTNAME: HostnameSpec = "network" / "HostnameSpecs.net";
         RESOLVERS: ResolverSpec = "network" / "ResolverSpecs.net";
         TIME_SERVERS: TimeServerSpec = "network" / "TimeServerSpecs.net";

@@ -8,6 +8,8 @@ mod support;
 mod faults;
 mod rescue;
 mod restore;
+mod round_trip;
+mod twin;
 mod verdict;
 
 use reip::lab::Audit;

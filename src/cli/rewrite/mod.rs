@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow};
 use super::{Outcome, Stop, load, print};
 use crate::config::{self, MachineConfig, Rewrite};
 use crate::mapping::Mapping;
-use files::TextFile;
+pub use files::TextFile;
 
 const BOLD: Style = Style::new().bold();
 const WARNING: (Style, &str) = (AnsiColor::Yellow.on_default().bold(), "warning");

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use node::Node;
 pub use path::{Path, Step};
-pub use render::documents as render;
+pub use render::{documents as render, is_literal};
 pub use splice::Splice;
 
 /// A text and the documents in it. Every edit changes the text and parses it again.

@@ -40,6 +40,24 @@ impl Nic {
     }
 }
 
+/// What stands for the secret at a place in a machine config, until a lab fills in its own.
+pub fn blank(place: &str) -> String {
+    const AUTHORITIES: [&str; 4] =
+        ["machine.ca", "cluster.ca", "cluster.aggregatorCA", "cluster.etcd.ca"];
+    const SHARED: [&str; 7] = [
+        "machine.token",
+        "cluster.token",
+        "cluster.id",
+        "cluster.secret",
+        "cluster.serviceAccount.key",
+        "cluster.secretboxEncryptionSecret",
+        "cluster.aescbcEncryptionSecret",
+    ];
+    let holder = place.strip_suffix(".crt").or(place.strip_suffix(".key"));
+    let is_known = SHARED.contains(&place) || holder.is_some_and(|it| AUTHORITIES.contains(&it));
+    format!("LAB({})", if is_known { place } else { "random" })
+}
+
 /// Reads a config or a patch of a scenario, and fills the lab's secrets into its blanks.
 pub(super) fn fill(file: &Path, secrets: &Secrets) -> Result<String> {
     let read = || {

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_client::{Client, GetOptions};
 use futures::future::join_all;
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tonic::transport::Uri;
 
 use super::ledger::Holdings;
-use super::{Loss, PREFIX, Witness, Writes};
+use super::{DEADLINE, Loss, PREFIX, Witness, Writes};
 use crate::lab::fault::Strike;
 use crate::lab::lock;
 use crate::lab::net::{Claims, Clash};
@@ -29,6 +30,9 @@ pub struct Audit {
     /// By node, for each etcd that serves with quorum.
     pub etcd: BTreeMap<String, Seen>,
     pub writes: Writes,
+    /// From when to when the steady writer got no answer: the longest time, and all long ones.
+    #[serde(default)]
+    pub gaps: Vec<(Timestamp, Timestamp)>,
     /// Unknown while no member serves.
     pub loss: Option<Loss>,
     /// Whether a second cluster has ever acknowledged a write.
@@ -67,12 +71,20 @@ impl Witness {
             addresses: claims.of_machines(),
             etcd,
             writes: ledger.writes(),
+            gaps: ledger
+                .gaps(DEADLINE)
+                .map(|(from, to)| (wall_clock(from), wall_clock(to)))
+                .collect(),
             loss: (!held.is_empty()).then(|| ledger.loss(checked, &held)),
             split: ledger.is_split(),
             clashes: claims.clashes(),
             strikes: Vec::new(),
         }
     }
+}
+
+fn wall_clock(then: Instant) -> Timestamp {
+    Timestamp::now() - then.elapsed()
 }
 
 async fn look(client: &mut Client) -> Result<Seen> {

@@ -1,7 +1,7 @@
 //! The writes that etcd acknowledged, and what follows from them. Pure.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -73,15 +73,29 @@ impl Ledger {
     }
 
     pub fn writes(&self) -> Writes {
-        let Some((start, end)) = self.window else { return Writes::default() };
-        let end = end.unwrap_or_else(Instant::now);
-        let times = self.acks.iter().map(|ack| ack.at).filter(|at| (start..=end).contains(at));
-        let gaps = [start].into_iter().chain(times.clone()).zip(times.clone().chain([end]));
+        let moments = self.moments();
+        let lengths = || moments.iter().zip(moments.iter().skip(1)).map(|(from, to)| *to - *from);
         Writes {
-            seconds: (end - start).as_secs_f64(),
-            acknowledged: times.count(),
-            longest_gap: gaps.map(|(from, to)| to - from).max().unwrap_or_default().as_secs_f64(),
+            seconds: lengths().sum::<Duration>().as_secs_f64(),
+            acknowledged: moments.len().saturating_sub(2),
+            longest_gap: lengths().max().unwrap_or_default().as_secs_f64(),
         }
+    }
+
+    /// The silences of at least `length`, or else the longest.
+    pub fn gaps(&self, length: Duration) -> impl Iterator<Item = (Instant, Instant)> {
+        let moments = self.moments();
+        let all = Vec::from_iter(moments.iter().copied().zip(moments.iter().copied().skip(1)));
+        let least = all.iter().map(|(from, to)| *to - *from).max().unwrap_or_default().min(length);
+        all.into_iter().filter(move |(from, to)| *to - *from >= least)
+    }
+
+    /// The start of the steady writer's last run, each ack in it, and its end.
+    fn moments(&self) -> Vec<Instant> {
+        let Some((start, end)) = self.window else { return Vec::new() };
+        let end = end.unwrap_or_else(Instant::now);
+        let acks = self.acks.iter().map(|ack| ack.at).filter(|at| (start..=end).contains(at));
+        [start].into_iter().chain(acks).chain([end]).collect()
     }
 
     /// Looks for the first `checked` acks, which must be older than what the members hold.
@@ -108,8 +122,6 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn write(ledger: &mut Ledger, cluster: u64, revision: i64) {
@@ -129,6 +141,8 @@ mod tests {
             ledger.close(at(10));
             let expected = Writes { seconds: 10.0, acknowledged: times.len(), longest_gap: gap };
             assert_eq!(ledger.writes(), expected);
+            let longest = ledger.gaps(Duration::MAX).map(|(from, to)| (to - from).as_secs_f64());
+            assert_eq!(Vec::from_iter(longest), [gap]);
         }
     }
 

@@ -1,0 +1,88 @@
+//! `reip rehearse MAPPING --on CONTEXT`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Conclusion, Passed};
+use crate::cli::plan::{self, Input};
+use crate::cli::{Status, Stop, runtime};
+use crate::rehearse::RoundTrip;
+use crate::report::{Rehearsal, screen};
+use crate::survey::{Seeds, survey};
+use crate::text::list;
+
+/// Not the usual name, which the real move will want for another cluster.
+const STATE: &str = "reip-rehearsal.json";
+
+pub(super) fn run(passed: &Passed, context: &str) -> Result<Conclusion, Stop> {
+    let mut args: plan::Args = passed.parse()?;
+    args.common.context = Some(context.into());
+    if !passed.has("state") {
+        args.common.state = STATE.into();
+    }
+    let trip = runtime::block_on(args.common.verbose, travel(&args, passed, context))?;
+    passed.show(&trip)?;
+    let status = match trip.runs.last().and_then(|run| run.exit) {
+        _ if trip.passed => ExitCode::SUCCESS,
+        Some(3) => Status::Waiting.into(),
+        _ => Status::Failed.into(),
+    };
+    let rehearsal = Rehearsal {
+        subject: trip.subject(),
+        facts: trip.facts(),
+        failures: trip.failures,
+        limits: trip.not_shown,
+        gaps: None,
+    };
+    let events = trip.runs.into_iter().map(|run| run.events).collect();
+    Ok(Conclusion { status, rehearsal, events })
+}
+
+async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<RoundTrip, Stop> {
+    let common = &args.common;
+    let input = Input::gather(args).await?;
+    let (plan, before) = (input.plan().await, &input.survey.inventory);
+    if !common.json || plan.blockers() > 0 {
+        plan::show(common, &before.cluster, &plan)?;
+    }
+    plan::refuse_blocked(&plan)?;
+    plan.work.as_ref().ok_or_else(super::nothing_to_rehearse)?;
+    let (cluster, nodes) = (&before.cluster.name, &before.nodes);
+    screen::say(&format!(
+        "\nThis is no twin. Context {context} leads to cluster {cluster}, whose machines will really be moved, \
+         and moved back: {}.",
+        list(nodes.iter().map(|node| format!("{} ({})", node.name, node.address)))
+    ));
+    common.confirm(&format!("Move cluster {cluster} there and back?"))?;
+
+    // Ctrl-C reaches the command under way, which stops at a safe point. The verdict comes after.
+    let _outlasting = signal(SignalKind::interrupt()).map_err(Stop::refused)?;
+    let mut binding = vec![
+        format!("--talosconfig={}", input.talosconfig.path.display()),
+        format!("--context={context}"),
+        format!("--state={}", common.state.display()),
+    ];
+    binding.extend(passed.flags(|id| id == "kubeconfig"));
+    let mapping = std::path::absolute(&args.mapping).map_err(Stop::refused)?;
+    if !mapping.is_file() {
+        return Err(Stop::refused(anyhow!("--on reads the mapping twice, so it must be a file")));
+    }
+    let apply = vec!["apply".to_owned(), mapping.display().to_string()];
+    let apply =
+        [apply, passed.moving(), passed.flags(|id| ["endpoints", "nodes"].contains(&id))].concat();
+    let limits = passed.flags(|id| ["timeout", "allow_wipe"].contains(&id));
+    let is_done =
+        || std::io::stdin().is_terminal() && !common.yes && common.confirm("Is that done?").is_ok();
+
+    let mut trip = RoundTrip::new(cluster, context, binding);
+    if trip.travel(apply, &limits, is_done).map_err(Stop::failed)? {
+        let nodes = Vec::from_iter(nodes.iter().map(|node| node.address.into()));
+        let seeds = Seeds { endpoints: nodes.clone(), nodes };
+        let after = survey(&input.talosconfig.credentials, &seeds, None).await;
+        trip.compare(before, &after.context("after the rollback").map_err(Stop::failed)?.inventory);
+    }
+    Ok(trip)
+}

@@ -1,0 +1,213 @@
+//! `reip rehearse MAPPING`: builds the twin, and rehearses on it.
+
+use std::fs;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use tempfile::NamedTempFile;
+
+use super::Conclusion;
+use super::passed::CONNECTION;
+use crate::cli::plan::{self, Input};
+use crate::cli::rewrite::TextFile;
+use crate::cli::{Stop, load, runtime};
+use crate::cluster::Version;
+use crate::config::MachineConfig;
+use crate::job::Job;
+use crate::mapping::Mapping;
+use crate::plan::Strategy;
+use crate::rehearse::Step;
+use crate::rehearse::handover::Inherited;
+use crate::rehearse::twin::{self, Move, Original, Twin};
+use crate::report::screen;
+use crate::survey::{Download, Source, Survey};
+use crate::text::count;
+
+#[derive(Debug, clap::Args)]
+#[group(id = "twin", requires = "mapping", conflicts_with = "scenario")]
+#[command(next_help_heading = "Twin")]
+pub struct Args {
+    /// Start the twin's etcd from a snapshot of the real one
+    #[arg(long, conflicts_with = "from")]
+    with_data: bool,
+
+    /// Ask no cluster: build the twin from this folder, with one machine config for each node
+    #[arg(long, value_name = "DIR", conflicts_with_all = CONNECTION)]
+    from: Option<PathBuf>,
+
+    /// The Talos that those nodes run, such as 1.12 [default: that of their installer image]
+    #[arg(long, value_name = "VERSION", requires = "from", value_parser = version)]
+    talos: Option<Version>,
+
+    /// Also write the twin here, as a scenario without secrets or data
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+
+    /// The new network's true router, to check the mapping against; may be repeated
+    #[arg(long = "gateway", value_name = "ADDRESS")]
+    gateways: Vec<IpAddr>,
+}
+
+/// A twin, and what the real cluster has shown besides.
+struct Built {
+    name: String,
+    twin: Twin,
+    /// Those of the real cluster's plan.
+    steps: Option<Vec<Step>>,
+    /// The snapshot, and a line about it.
+    data: Option<(Inherited, String)>,
+}
+
+pub(super) fn run(args: &super::Args) -> Result<Conclusion, Stop> {
+    let builder =
+        Builder { args: &args.twin, plan: args.apply.parse()?, flags: args.apply.moving() };
+    if let Some(folder) = &args.twin.save {
+        twin::ensure_vacant(folder).context("--save").map_err(Stop::refused)?;
+    }
+    let Built { name, mut twin, steps, data } =
+        runtime::block_on(builder.plan.common.verbose, async {
+            match &args.twin.from {
+                Some(folder) => builder.of_files(folder).await,
+                None => builder.of_cluster().await,
+            }
+        })?;
+    if let Some((snapshot, _)) = &data {
+        twin.start_from(&snapshot.path());
+    }
+    let folder = tempfile::tempdir().map_err(Stop::refused)?;
+    let scenario = twin.save(folder.path()).map_err(Stop::refused)?;
+    screen::say(&format!("Starting a twin of {name}: {}.", count(scenario.nodes.len(), "node")));
+
+    let mut results = args.play(&scenario, Vec::new())?;
+    results.verdict.scenario = format!("a twin of {name}");
+    results.verdict.data = data.map(|(_, line)| line);
+    if let Some(steps) = steps {
+        results.verdict.compare_plan(&steps);
+    }
+    args.conclude(results)
+}
+
+struct Builder<'a> {
+    args: &'a Args,
+    plan: plan::Args,
+    flags: Vec<String>,
+}
+
+impl Builder<'_> {
+    async fn of_cluster(&self) -> Result<Built, Stop> {
+        let input = Input::gather(&self.plan).await?;
+        let (plan, survey) = (input.plan().await, &input.survey);
+        let original = Original::of_cluster(survey).await;
+        let twin = |original: &Original| self.twin(original, &input.mapping, &input.patches);
+        let built = original.and_then(|original| Ok((twin(&original)?, original.name)));
+        if plan.blockers() > 0 {
+            // A refusal may be the very bug to report.
+            if let Err(error) = built.and_then(|(twin, _)| self.save(&twin)) {
+                tracing::debug!("no twin: {error:#}");
+            }
+            plan::show(&self.plan.common, &survey.inventory.cluster, &plan)?;
+            return Err(plan::refuse_blocked(&plan)
+                .err()
+                .unwrap_or_else(super::nothing_to_rehearse));
+        }
+        let work = plan.work.ok_or_else(super::nothing_to_rehearse)?;
+        let (mut twin, name) = built.map_err(Stop::refused)?;
+        self.finish(&mut twin, !self.plan.carry).await.map_err(Stop::refused)?;
+        let data = match self.args.with_data {
+            true => Some(snapshot(survey).await.context("--with-data").map_err(Stop::refused)?),
+            false => None,
+        };
+        Ok(Built { name, twin, steps: Some(work.runbook.steps().map(Step::from).collect()), data })
+    }
+
+    async fn of_files(&self, folder: &Path) -> Result<Built, Stop> {
+        let mapping = load::mapping(&self.plan.mapping)?;
+        let build = async {
+            let patches = plan::read_patches(&self.plan.mapping, &mapping)?;
+            let original = Original::of_files(folder, &configs_in(folder)?, self.args.talos)?;
+            let mut twin = self.twin(&original, &mapping, &patches)?;
+            self.finish(&mut twin, false).await?;
+            anyhow::Ok(Built { name: original.name, twin, steps: None, data: None })
+        };
+        build.await.map_err(Stop::refused)
+    }
+
+    fn twin(
+        &self,
+        original: &Original,
+        mapping: &Mapping,
+        patches: &std::collections::BTreeMap<String, String>,
+    ) -> Result<Twin> {
+        let plan::Args { carry, strategy, .. } = self.plan;
+        let needs_route = strategy == Strategy::Rolling;
+        Twin::of(original, Move { mapping, patches, flags: &self.flags, carry, needs_route })
+    }
+
+    async fn finish(&self, twin: &mut Twin, is_in_sight: bool) -> Result<()> {
+        let trusted = twin.gateways.judge(&self.args.gateways, is_in_sight).await?;
+        twin.assumes.splice(..0, trusted);
+        self.save(twin)
+    }
+
+    fn save(&self, twin: &Twin) -> Result<()> {
+        let Some(folder) = &self.args.save else { return Ok(()) };
+        twin.save(folder)?;
+        screen::say(&format!(
+            "Saved the twin. Run it with `reip rehearse --scenario {}`.",
+            folder.display()
+        ));
+        Ok(())
+    }
+}
+
+/// Patches, mappings and the like often lie beside the configs, and are passed over.
+fn configs_in(folder: &Path) -> Result<Vec<(PathBuf, MachineConfig)>> {
+    let entries = fs::read_dir(folder).and_then(|all| all.map(|it| Ok(it?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    paths.sort();
+    let is_yaml = |path: &PathBuf| {
+        let ending = path.extension().unwrap_or_default();
+        ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+    };
+    let is_hidden = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let mut configs = Vec::new();
+    for path in paths.into_iter().filter(|path| is_yaml(path) && !is_hidden(path)) {
+        let named = || path.display().to_string();
+        let file = TextFile::read(&path).with_context(named)?;
+        match MachineConfig::parse(file.text()) {
+            Ok(config) if config.is_complete() => configs.push((path, config)),
+            // Leaving out a node would make it the twin of another cluster.
+            Err(error) if file.text().contains("v1alpha1") => {
+                return Err(anyhow!(error).context(named()));
+            }
+            _ => {
+                screen::say(&format!("Passing over {}, which is no whole machine config.", named()))
+            }
+        }
+    }
+    Ok(configs)
+}
+
+async fn snapshot(survey: &Survey) -> Result<(Inherited, String)> {
+    let mut serving = survey.inventory.control_planes().filter(|node| node.live.etcd.is_serving());
+    let session =
+        serving.find_map(|node| survey.sessions.get(&node.id)).context("no member serves")?;
+    let Download { file, snapshot, .. } =
+        Download::fetch(&session.client, Source::Snapshot, NamedTempFile::new()?).await?;
+    let line = format!(
+        "{} of the real etcd, at revision {}",
+        count(snapshot.key_count(), "key"),
+        snapshot.revision()
+    );
+    Ok((Inherited::new(file.into_file())?, line))
+}
+
+fn version(text: &str) -> Result<Version, String> {
+    let (oldest, newest) = (Version::OLDEST, Version::NEWEST);
+    let known = text.parse().ok().filter(|version| (oldest..=newest).contains(version));
+    known.ok_or_else(|| format!("expected a version from {oldest} to {newest}"))
+}
