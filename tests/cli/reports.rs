@@ -105,6 +105,25 @@ fn a_timeline_survives_a_kill_a_torn_line_and_a_weekend() {
 }
 
 #[test]
+fn a_move_that_was_rolled_back_does_not_read_as_a_success() {
+    let site = site();
+    let back = planned(&site).replace(r#""purpose":"move""#, r#""purpose":"rollback""#);
+    let phase = |seconds| line(seconds, "phase", json!({"title": "Back up"}));
+    let status = json!({
+        "cluster": site.inventory.cluster, "purpose": "rollback", "finished": true,
+        "steps": 9, "steps_done": 9, "nodes": [], "quorum": true, "copies": ["cp1"],
+    });
+    let end = line(3, "finished", json!({"status": status}));
+    let events = [planned(&site), phase(1), back, phase(2), end];
+    let expected =
+        ["| 0:00.0 | 0.00 s | **Back up** |", "| 0:01.0 | 1.0 s | **Back up (rollback)** |"];
+    assert_eq!(timeline(&events, None), expected);
+    let page = rendered(&events, None, Format::Html);
+    assert!(page.contains(r#"doubtful">A rollback took over"#), "{page}");
+    assert_eq!(page.matches("Planned steps").count(), 1);
+}
+
+#[test]
 fn gaps_are_drawn_only_where_they_were_measured() {
     let events =
         [line(10, "phase", json!({"title": "Move"})), line(20, "note", json!({"text": "the end"}))];

@@ -74,7 +74,13 @@ impl Record {
     }
 
     fn add(&mut self, Line { at, event }: Line) {
-        self.history.add(at, &event);
+        if matches!(event, Event::Phase { .. })
+            && let Some(plan) = self.proposed.take()
+        {
+            self.begun.push(plan);
+            self.checks.clear();
+        }
+        self.history.add(at, &event, self.sequel());
         match event {
             Event::Plan(plan) => {
                 // A state's folder serves one move after another.
@@ -83,13 +89,7 @@ impl Record {
                 }
                 (self.proposed, self.halt) = (Some(*plan), None);
             }
-            Event::Phase { .. } => {
-                (self.status, self.halt) = (None, None);
-                if let Some(plan) = self.proposed.take() {
-                    self.begun.push(plan);
-                    self.checks.clear();
-                }
-            }
+            Event::Phase { .. } => (self.status, self.halt) = (None, None),
             Event::Check(check) => {
                 self.checks.retain(|earlier| earlier.claim != check.claim);
                 self.checks.push(check);
@@ -115,13 +115,23 @@ impl Record {
         blocks.extend(first.into_iter().flat_map(Plan::overview));
         blocks.extend(self.results());
         blocks.extend(self.history.blocks(rehearsal.and_then(|own| own.gaps.as_deref())));
-        blocks.extend(first.into_iter().flat_map(Plan::details));
+        // The timeline has every step of a plan that was carried out.
+        let is_finished = self.status.as_ref().is_some_and(|(_, status)| status.finished);
+        let done = self.begun.last().filter(|_| is_finished);
+        let details =
+            |plan: &Plan| plan.details(!done.is_some_and(|done| std::ptr::eq(done, plan)));
+        blocks.extend(first.into_iter().flat_map(details));
         for plan in plans {
             blocks.push(Block::Heading(format!("Then: a {}", plan.purpose)));
             blocks.push(Block::Paragraph("The sections below are the plan for that.".into()));
-            blocks.extend(plan.overview().into_iter().chain(plan.details()));
+            blocks.extend(plan.overview().into_iter().chain(details(plan)));
         }
         Document { title: self.title(rehearsal), result: self.result(rehearsal), blocks }
+    }
+
+    /// What has taken over from the first plan, if anything has.
+    fn sequel(&self) -> Option<Purpose> {
+        self.begun.iter().skip(1).next_back().map(|plan| plan.purpose)
     }
 
     fn plans(&self) -> impl Iterator<Item = &Plan> {

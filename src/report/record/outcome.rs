@@ -36,18 +36,23 @@ impl Record {
 
     fn ending(&self) -> Text {
         let Some((_, status)) = &self.status else {
+            let refused = Tone::Bad.of("Refused. Nothing was changed.");
             return match &self.proposed {
                 _ if self.has_begun() => Tone::Bad.of("Unfinished."),
-                Some(plan) if plan.ready && self.error.is_none() => match plan.steps.len() {
-                    0 => Tone::Good.of("Nothing to do."),
-                    _ => Tone::Good.of("Ready. Nothing has been changed."),
-                },
-                _ => Tone::Bad.of("Refused. Nothing was changed."),
+                _ if self.error.is_some() => refused,
+                Some(plan) if !plan.ready => refused,
+                Some(plan) if !plan.steps.is_empty() => {
+                    Tone::Good.of("Ready. Nothing has been changed.")
+                }
+                _ => Tone::Good.of("Nothing to do."),
             };
         };
         let Status { purpose, steps, steps_done, finished, .. } = status;
         let progress = format!("{steps_done} of the {purpose}'s {steps} steps done.");
         match &self.halt {
+            _ if *finished && self.sequel().is_some() => {
+                Tone::Doubtful.of(format!("A {purpose} took over, and is finished."))
+            }
             _ if *finished => Tone::Good.of(format!("The {purpose} is finished.")),
             Some(halt) if halt.is_operators_turn => {
                 Tone::Doubtful.of(format!("Waiting for the operator, with {progress}"))

@@ -32,9 +32,9 @@ impl Plan {
         sections.into_iter().flatten().collect()
     }
 
-    pub(super) fn details(&self) -> Vec<Block> {
+    pub(super) fn details(&self, with_steps: bool) -> Vec<Block> {
         let is_feasible = self.ready || self.purpose != Purpose::Move;
-        let steps = self.steps.iter().filter(|_| is_feasible).map(PlannedStep::row);
+        let steps = self.steps.iter().filter(|_| with_steps && is_feasible).map(PlannedStep::row);
         let sections = [
             section(
                 "What the plan expects",

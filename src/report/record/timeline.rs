@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Gap;
 use super::events::Event;
 use crate::report::document::{Block, Lane, Span, Text, Timeline, Tone, length};
+use crate::runbook::Purpose;
 use crate::text::{count, list};
 
 /// After a longer pause between two commands, a new timeline begins.
@@ -41,7 +42,8 @@ impl History {
         self.stretches.is_empty()
     }
 
-    pub fn add(&mut self, at: Timestamp, event: &Event) {
+    /// `sequel` is named in its phases, whose titles are much the same as a move's.
+    pub fn add(&mut self, at: Timestamp, event: &Event, sequel: Option<Purpose>) {
         match event {
             Event::Plan(_) | Event::Status { .. } => return,
             // Whatever a killed reip left open ended with its last event.
@@ -67,7 +69,10 @@ impl History {
             spans.len() - 1
         };
         match event {
-            Event::Phase { title } => self.phase = Some(begin(Lane::Phase, title.into())),
+            Event::Phase { title } => {
+                let label = sequel.map_or(title.clone(), |sequel| format!("{title} ({sequel})"));
+                self.phase = Some(begin(Lane::Phase, label.into()));
+            }
             Event::Voters { voters } => {
                 let label = format!("{}: {}", count(voters.len(), "voter"), list(voters));
                 // Each command reports the first list that it sees.
