@@ -6,6 +6,7 @@
 mod support;
 
 mod etcd;
+mod kubernetes;
 mod network;
 mod sandbox;
 mod scenarios;

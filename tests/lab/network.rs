@@ -150,3 +150,30 @@ nodes:
         assert!(!lab.answers("192.168.1.107"));
     });
 }
+
+#[test]
+fn resolvers_and_time_servers_follow_a_tried_config_and_come_back() {
+    in_lab("single-node", |lab| {
+        let look_up = || lab.talosctl(&["time", "--check", "proof.invalid"]).exits(1);
+        let shown = |kind| lab.talosctl(&["get", kind, "-o", "yaml"]).success().stdout;
+        let both_are = |server: &str| {
+            ["resolvers", "timeservers"]
+                .iter()
+                .all(|kind| shown(kind).contains(&format!("- {server}\n")))
+        };
+        look_up().says("lookup proof.invalid on 127.0.0.53:53: no such host");
+
+        let config = lab.config(CP1);
+        let silent = config.replace("- 192.168.1.1\n", "- 192.168.1.9\n");
+        lab.apply(CP1, &silent, &["--mode=try", "--timeout=10m"]).success();
+        eventually("the silent servers are in effect", || both_are("192.168.1.9"));
+        look_up().says("lookup proof.invalid on 127.0.0.53:53: server misbehaving");
+        lab.talosctl(&["time", "--check", "192.168.1.9"]).exits(1).says("i/o timeout");
+
+        lab.apply(CP1, &config, &[]).success();
+        lab.apply(CP1, &silent, &["--mode=try", "--timeout=1s"]).success();
+        lab.wait_until_logged("rolling back");
+        eventually("the old servers are back", || both_are("192.168.1.1"));
+        look_up().says("no such host");
+    });
+}

@@ -153,6 +153,11 @@ impl Lab {
         self.talosctl(&[&["-e", address, "-n", address], args].concat())
     }
 
+    /// With the lab's admin kubeconfig, which names the endpoint that the cluster started with.
+    pub fn kubectl(&self, args: &[&str]) -> Output {
+        run(tool("kubectl").args(args))
+    }
+
     pub fn etcdctl(&self, address: &str, args: &[&str]) -> Output {
         let endpoint = SocketAddr::new(address.parse::<IpAddr>().unwrap(), 2379);
         run(tool("etcdctl").arg(format!("--endpoints=https://{endpoint}")).args(args))

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::Loose;
 use super::access::{Server, User, insist};
+use crate::lab::kube::Api;
 use crate::lab::talos::{Node, State};
 
 pub const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
 pub async fn watch_api_servers(node: &Node) {
-    let watch = |api: crate::lab::kube::Api| async move {
+    let watch = |api: Api| async move {
         let path = format!("{SLICES}?fieldSelector=metadata.name%3Dkubernetes");
         api.watch(&path, |slices| {
             let listed = Vec::from_iter(slices.values().flat_map(addresses));

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Loose;
 use super::access::User;
-use crate::lab::kube::{Api, Credential};
+use crate::lab::kube::{Api, Credential, status};
 use crate::lab::scenario::Scenario;
 use crate::lab::talos::Config;
 
@@ -24,6 +24,9 @@ pub async fn furnish(scenario: &Scenario, config: &Config, objects: &[Value]) ->
     let authority = &config.kubernetes.authority;
     let admin = Credential::Certificate(User::Admin.certificate(authority)?);
     let api = Api::at(at, "kubernetes", authority, &admin)?;
+    // First, or all pods would land on the first Node to be ready.
+    let joined = patiently(|| check_nodes(&api, scenario.nodes.len())).await;
+    joined.context("the scenario's Kubernetes did not become healthy")?;
     for object in objects {
         // Its kind or its service account may take a moment.
         let created = patiently(|| api.create_if_missing(object)).await;
@@ -31,8 +34,8 @@ pub async fn furnish(scenario: &Scenario, config: &Config, objects: &[Value]) ->
             format!("cannot create {} {}", object["kind"].text(), object.name())
         })?;
     }
-    let settled = patiently(|| check(&api, scenario.nodes.len())).await;
-    settled.context("the scenario's Kubernetes did not become healthy")
+    let settled = patiently(|| check_workloads(&api)).await;
+    settled.context("the scenario's pods did not come to run")
 }
 
 async fn patiently<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
@@ -48,10 +51,10 @@ async fn patiently<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> R
 }
 
 fn is_invalid(error: &anyhow::Error) -> bool {
-    matches!(crate::lab::kube::status(error), Some(400 | 422))
+    matches!(status(error), Some(400 | 422))
 }
 
-async fn check(api: &Api, machines: usize) -> Result<()> {
+async fn check_nodes(api: &Api, machines: usize) -> Result<()> {
     let nodes = api.get("/api/v1/nodes").await?;
     let is_up = |node: &&Value| {
         let is_ailing = |taint: &Value| taint["key"].text().starts_with("node.kubernetes.io/");
@@ -59,6 +62,10 @@ async fn check(api: &Api, machines: usize) -> Result<()> {
     };
     let up = nodes["items"].list().iter().filter(is_up).count();
     ensure!(up == machines, "{up} of {machines} Nodes are ready");
+    Ok(())
+}
+
+async fn check_workloads(api: &Api) -> Result<()> {
     for (kind, wanted, ready) in [
         ("daemonsets", "/status/desiredNumberScheduled", "numberReady"),
         ("deployments", "/spec/replicas", "readyReplicas"),

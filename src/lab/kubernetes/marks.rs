@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::Loose;
 use super::access::insist;
 use super::endpoints::as_talos;
+use super::pods::pod_ranges;
 use crate::lab::kube::{Api, unless_refused};
 use crate::lab::talos::{Node, NodeMarks, State};
 
@@ -48,8 +49,14 @@ fn publish(node: &Node, object: Option<&Value>) {
         let annotations = serde_json::from_value(object["metadata"]["annotations"].clone());
         (object.name().to_owned(), annotations.unwrap_or_default())
     });
-    if node.read(|state| state.kubernetes.node != known) {
-        node.update(|state| state.kubernetes.node = known);
+    let talos = node.version();
+    let ranges = object.filter(|_| (talos.minor, talos.patch) >= (12, 4)).map(pod_ranges);
+    let ranges = ranges.unwrap_or_default();
+    if node.read(|state| state.kubernetes.node != known || state.kubernetes.pod_ranges != ranges) {
+        node.update(|state| {
+            (state.kubernetes.node, state.kubernetes.pod_ranges) = (known, ranges);
+            state.choose_addresses();
+        });
     }
 }
 

@@ -23,6 +23,7 @@ pub use control_plane::Programs;
 pub use endpoints::{api_servers, watch_api_servers};
 pub use founding::furnish;
 pub use manifests::Manifest;
+pub use pods::Link;
 
 use super::talos::Node;
 
@@ -31,7 +32,12 @@ use super::talos::Node;
 pub struct Known {
     /// The name and the annotations of its Node.
     pub node: Option<(String, BTreeMap<String, String>)>,
+    /// Its Node's pod ranges, which Talos looks at from 1.12.4.
+    pub pod_ranges: Vec<IpNet>,
+    /// The CNI's links, which Talos sees like any other.
+    pub links: Vec<Link>,
     pub manifests: Vec<Manifest>,
+    pub has_applied_manifests: bool,
     /// How often the API server's pod was replaced.
     pub api_server_changes: u64,
     /// How often someone had the kubelet restarted.

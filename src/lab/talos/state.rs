@@ -118,10 +118,25 @@ impl State {
         self.network.hostname().map_or("(none)", |(name, _)| name).into()
     }
 
+    /// The node's addresses and the CNI's, in order.
+    pub fn held(&self) -> Vec<IpNet> {
+        let mut held = self.network.held();
+        held.extend(self.kubernetes.links.iter().flat_map(|link| &link.addresses));
+        held.sort_by_key(|net| (net.addr(), net.prefix_len()));
+        held
+    }
+
+    /// Talos hides such an address from etcd, the kubelet, discovery and certificates.
+    pub fn hides(&self, address: IpAddr) -> bool {
+        let cluster = &self.config.value.cluster;
+        let ranges = [&cluster.pod_subnets, &cluster.service_subnets, &self.kubernetes.pod_ranges];
+        ranges.into_iter().flatten().any(|range| range.contains(&address))
+    }
+
     /// Addresses that Kubernetes's ranges do not hide, in order.
     pub fn candidates(&self) -> Vec<IpAddr> {
-        let mut held: Vec<_> = self.network.held().iter().map(IpNet::addr).collect();
-        held.retain(|address| !self.config.value.cluster.owns(*address));
+        let mut held: Vec<_> = self.held().iter().map(IpNet::addr).collect();
+        held.retain(|address| !self.hides(*address));
         held.dedup();
         held
     }
@@ -130,11 +145,7 @@ impl State {
     pub fn own_names(&self) -> Vec<String> {
         let full = self.network.hostnames.last().map(|spec| spec.value.clone());
         let mut names: Vec<_> = full.into_iter().chain([self.hostname()]).collect();
-        let addresses = self
-            .accumulated
-            .iter()
-            .map(IpNet::addr)
-            .filter(|ip| !self.config.value.cluster.owns(*ip));
+        let addresses = self.accumulated.iter().map(IpNet::addr).filter(|ip| !self.hides(*ip));
         names.extend(addresses.map(|address| address.to_string()));
         names.dedup();
         names
@@ -151,10 +162,15 @@ impl State {
         control_planes.flat_map(|member| member.addresses.clone()).collect()
     }
 
-    /// Takes note of what is now in the kernel. Where a filter matches nothing, the last choice stays.
+    /// Takes note of what is now in the kernel.
     pub fn adopt_network(&mut self, network: Layers) {
-        self.accumulated.extend(network.held());
         self.network = network;
+        self.choose_addresses();
+    }
+
+    /// For etcd and for the kubelet. Where a filter matches nothing, the last choice stays.
+    pub fn choose_addresses(&mut self) {
+        self.accumulated.extend(self.held());
         let config = self.config();
         let mut candidates = self.candidates();
         candidates.retain(|address| config.links.vips.iter().all(|(_, vip)| vip != address));

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::Loose;
 use super::access::{Server, User, insist};
 use super::pods::{Host, Report, uid};
-use crate::lab::kube::{Api, unless_refused};
+use crate::lab::kube::{Api, status, unless_refused};
 use crate::lab::lock;
 use crate::lab::talos::{ServiceId, State};
 
@@ -156,7 +156,7 @@ impl Kubelet<'_> {
     /// A refusal is no reason to dial again, and a lost race is not worth a word.
     fn shrug(&self, outcome: Result<Value>) -> Result<()> {
         if let Err(error) = &outcome
-            && matches!(crate::lab::kube::status(error), Some(400 | 403 | 422))
+            && matches!(status(error), Some(400 | 403 | 422))
         {
             self.host.node.log(format_args!("kubelet: {}", error.root_cause()));
         }

@@ -83,6 +83,8 @@ impl Kubelet<'_> {
                 }
                 renewed => renewed?,
             };
+            // What was refused is tried again.
+            self.host.changed.notify_one();
             tokio::time::sleep(RENEWAL).await;
         }
     }

@@ -33,6 +33,7 @@ pub async fn keep(node: Node) {
     let apply = |inputs: Option<(Server, Vec<Manifest>)>| async move {
         let Some((server, manifests)) = inputs else { return };
         insist(node, "manifests", (server, User::Admin), |api| create(node, api, &manifests)).await;
+        node.update(|state| state.kubernetes.has_applied_manifests = true);
     };
     tokio::join!(node.follow(|state| state.config.updates, render), node.follow(inputs, apply));
 }

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+pub use network::{Link, pod_ranges};
 pub use report::Report;
 
 use super::Loose;
@@ -38,7 +39,7 @@ pub struct Shared {
     pub tokens: Mutex<BTreeMap<String, String>>,
     /// Wakes the kubelet.
     pub changed: Notify,
-    pub network: Mutex<network::Network>,
+    network: Mutex<network::Network>,
     pub static_pods: Mutex<BTreeMap<Component, (StaticPod, Report)>>,
     /// By UID.
     running: Mutex<BTreeMap<String, (AbortHandle, Report)>>,
@@ -88,6 +89,19 @@ impl Host {
     pub fn remove_static(&self, component: Component) {
         lock(&self.static_pods).remove(&component);
         self.changed.notify_one();
+    }
+
+    /// Changes the node's network, and lets Talos see what comes of it.
+    fn wire<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
+        let mut network = lock(&self.network);
+        let (outcome, links) = (change(&mut network), network.links());
+        if self.node.read(|state| state.kubernetes.links != links) {
+            self.node.update(|state| {
+                state.kubernetes.links = links;
+                state.choose_addresses();
+            });
+        }
+        outcome
     }
 
     fn tell(&self, pod: &Value, change: impl FnOnce(&mut Report)) {

@@ -16,10 +16,33 @@ pub struct Network {
     pub api_rule: Option<(IpAddr, Vec<SocketAddr>)>,
     /// The first pod sets it, and only a reboot clears it.
     bridge: Vec<IpNet>,
+    has_tunnel: bool,
     attached: u32,
 }
 
+/// A link that Talos reports. It is not in the node's namespace, so its addresses answer nobody.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub addresses: Vec<IpNet>,
+}
+
 impl Network {
+    pub fn start_flannel(&mut self, subnets: Vec<IpNet>) {
+        (self.subnets, self.has_tunnel) = (subnets, true);
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        let tunnel =
+            self.subnets.iter().filter(|_| self.has_tunnel).map(|net| net.network().into());
+        let links = [
+            Link { name: "flannel.1", kind: "vxlan", addresses: tunnel.collect() },
+            Link { name: "cni0", kind: "bridge", addresses: gateways(&self.bridge) },
+        ];
+        links.into_iter().filter(|link| !link.addresses.is_empty()).collect()
+    }
+
     pub fn attach(&mut self) -> Result<Vec<IpAddr>> {
         ensure!(
             !self.subnets.is_empty(),
@@ -28,12 +51,10 @@ impl Network {
         if self.bridge.is_empty() {
             self.bridge = self.subnets.clone();
         }
-        let gateways =
-            self.subnets.iter().map(|net| format!("{}/{}", nth(*net, 1), net.prefix_len()));
         ensure!(
             self.bridge == self.subnets,
             "failed to set bridge addr: \"cni0\" already has an IP address different from {}",
-            commas(gateways)
+            commas(gateways(&self.subnets))
         );
         self.attached += 1;
         let next = |net: &IpNet| {
@@ -42,6 +63,10 @@ impl Network {
         };
         Ok(self.bridge.iter().map(next).collect())
     }
+}
+
+fn gateways(subnets: &[IpNet]) -> Vec<IpNet> {
+    subnets.iter().filter_map(|net| IpNet::new(nth(*net, 1), net.prefix_len()).ok()).collect()
 }
 
 pub fn pod_ranges(node: &Value) -> Vec<IpNet> {

@@ -86,7 +86,7 @@ async fn flannel(container: &Container<'_>) -> Result<()> {
     });
     api.patch(&format!("{path}/status"), &json!({"metadata": {"annotations": annotations}}))
         .await?;
-    lock(&container.host.network).subnets = ranges;
+    container.host.wire(|network| network.start_flannel(ranges));
 
     let path = &path;
     let check = |api: Api| async move { api.get(path).await.map(drop) };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::network::pod_ranges;
+use super::network::{Network, pod_ranges};
 use super::{BackOff, Host, programs, uid};
 use crate::lab::kube::{Api, Credential};
 use crate::lab::kubernetes::access::Server;
@@ -62,7 +62,7 @@ async fn attach(host: &Host, pod: &Value) -> Result<Vec<IpAddr>> {
         let node = kubelet(host)?.get(&node_path(pod)).await?;
         lock(&host.network).subnets = pod_ranges(&node);
     }
-    lock(&host.network).attach()
+    host.wire(Network::attach)
 }
 
 /// The pod's `resolv.conf`.

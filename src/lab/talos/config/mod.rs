@@ -286,11 +286,6 @@ impl Cluster {
                 && !cluster.get::<bool>("discovery.registries.service.disabled")?,
         })
     }
-
-    /// Talos hides such an address from etcd, the kubelet, discovery and certificates.
-    pub fn owns(&self, address: IpAddr) -> bool {
-        self.pod_subnets.iter().chain(&self.service_subnets).any(|net| net.contains(&address))
-    }
 }
 
 impl Etcd {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::kind::{self, Kind, PER_LAYER};
 use super::{Sheet, ip, ips, prefix, word};
+use crate::lab::kubernetes;
 use crate::lab::net::Device;
 use crate::lab::talos::network::layers::{Layers, Operator, Origin, Spec, is_global};
 use crate::lab::talos::{Node, State};
@@ -15,6 +16,7 @@ use crate::proto::resources::*;
 const SCOPE_HOST: u32 = 254;
 const ETHERNET: u32 = 1;
 const LOOPBACK: u32 = 772;
+const FIRST_CNI_LINK: u32 = 100;
 
 pub fn statuses(sheet: &mut Sheet, node: &Node, state: &State) {
     let (config, network) = (&state.config.value, &state.network);
@@ -25,9 +27,9 @@ pub fn statuses(sheet: &mut Sheet, node: &Node, state: &State) {
     addresses("default", Vec::from_iter(network.default_address));
     let accumulated = Vec::from_iter(state.accumulated.iter().copied());
     for (id, nets) in
-        [("current", network.held()), ("routed", network.held()), ("accumulative", accumulated)]
+        [("current", state.held()), ("routed", state.held()), ("accumulative", accumulated)]
     {
-        let (inside, outside) = nets.iter().partition(|net| config.cluster.owns(net.addr()));
+        let (inside, outside) = nets.iter().partition(|net| state.hides(net.addr()));
         addresses(&format!("{id}-only-k8s"), inside);
         addresses(&format!("{id}-no-k8s"), outside);
         addresses(id, nets);
@@ -40,6 +42,7 @@ pub fn statuses(sheet: &mut Sheet, node: &Node, state: &State) {
         sheet.put(kind::ADDRESS_STATUS, &format!("{}/{}", on.link, on.item), &spec, shown);
     }
     links(sheet, node, state);
+    cni(sheet, &state.kubernetes.links);
 
     if let Some((hostname, domain)) = network.hostname() {
         let spec = HostnameStatus { hostname: hostname.into(), domain: domain.into() };
@@ -87,6 +90,31 @@ fn links(sheet: &mut Sheet, node: &Node, state: &State) {
             &spec,
             json!({"index": index, "kind": kind, "linkState": spec.carrier}),
         );
+    }
+}
+
+fn cni(sheet: &mut Sheet, links: &[kubernetes::Link]) {
+    for (index, link) in (FIRST_CNI_LINK..).zip(links) {
+        let (name, kind) = (link.name, link.kind);
+        let spec = LinkStatus {
+            index,
+            r#type: ETHERNET,
+            mtu: 1450,
+            kind: kind.into(),
+            carrier: true,
+            ..LinkStatus::default()
+        };
+        sheet.put(
+            kind::LINK_STATUS,
+            name,
+            &spec,
+            json!({"index": index, "kind": kind, "linkState": true}),
+        );
+        for net in &link.addresses {
+            let spec = AddressStatus { address: Some(prefix(*net)), link: name.into(), scope: 0 };
+            let shown = json!({"address": net, "linkName": name});
+            sheet.put(kind::ADDRESS_STATUS, &format!("{name}/{net}"), &spec, shown);
+        }
     }
 }
 
