@@ -98,6 +98,11 @@ impl<A: PartialEq> Memory<A> {
         self.earlier.iter().chain(&self.recent)
     }
 
+    /// Oldest first.
+    pub fn sent(&self) -> impl Iterator<Item = &A> {
+        self.all().map(|attempt| &attempt.action)
+    }
+
     pub fn ever_sent(&self, action: &A) -> bool {
         self.all().any(|attempt| attempt.action == *action)
     }

@@ -30,6 +30,19 @@ pub fn floor(log: &str) -> f64 {
     spans.into_iter().fold((0.0, 0.0), merge).0
 }
 
+/// The seconds from an etcd's last start until it stood for election. `None` if it never did.
+pub fn election(log: &str) -> Option<f64> {
+    let time = |line: &str| {
+        let entry: serde_json::Value = serde_json::from_str(line).ok()?;
+        entry["ts"].as_str()?.parse::<jiff::Timestamp>().ok()
+    };
+    let last_start = log.rfind("starting an etcd server")?;
+    let mut lines = log.get(last_start..)?.lines();
+    let started = time(lines.find(|line| line.contains("became follower"))?)?;
+    let stood = time(lines.find(|line| line.contains("starting a new election"))?)?;
+    Some(stood.duration_since(started).as_secs_f64())
+}
+
 fn entry(line: &str) -> Option<(f64, &str, &str)> {
     let (at, rest) = line.trim_start().split_once(' ')?;
     let (node, what) = rest.split_once(": ")?;

@@ -63,6 +63,12 @@ pub fn strategies() -> Result<()> {
             if trials.iter().all(|trial| trial.kept_member_ids) { "kept" } else { "new" },
         );
     }
+    println!("\n| | Gaps, s | Without etcd's election timer, s |\n|---|---|---|");
+    for (way, trials) in ways.iter().zip(&results).take(2) {
+        let gaps: Vec<_> = trials.iter().map(|trial| format!("{:.2}", trial.longest_gap)).collect();
+        let rest = median(trials, |trial| trial.longest_gap - trial.election);
+        println!("| {way} | {} | {rest:.2} |", gaps.join(", "));
+    }
     Ok(())
 }
 

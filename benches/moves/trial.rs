@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Value, json};
 
-use crate::floor::floor;
+use crate::floor::{election, floor};
 
 /// The first argument with which this program, inside a lab, measures a command.
 pub const METER: &str = "meter";
@@ -22,6 +22,8 @@ pub struct Trial {
     pub seconds: f64,
     pub floor: f64,
     pub longest_gap: f64,
+    /// How much of it etcd spent waiting for its election timer, which is random.
+    pub election: f64,
     pub lost: u64,
     pub kept_member_ids: bool,
     pub peak_megabytes: f64,
@@ -95,6 +97,7 @@ pub fn trial(scenario: &str, mapping: &str, prelude: &str, command: &str) -> Res
         seconds: number(&run["seconds"])?,
         floor: floor(&fs::read_to_string(path("logs/lab.log"))?),
         longest_gap: number(&after["writes"]["longest_gap"])?,
+        election: election(&fs::read_to_string(path("logs/cp1-etcd.log"))?).unwrap_or_default(),
         lost: after["loss"]["lost"].as_u64().context("the audit lacks the loss")?,
         kept_member_ids: ids(&before) == ids(&after),
         peak_megabytes: number(&run["kilobytes"])? / 1024.0,

@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::env;
 use std::io::{BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -65,6 +66,15 @@ impl Common {
         client.await.map_err(Stop::refused)
     }
 
+    /// The files that kubectl would read.
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+            (Some(file), _) => vec![file.clone()],
+            (None, Some(list)) => env::split_paths(&list).filter(|file| file.is_file()).collect(),
+            (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        }
+    }
+
     pub fn seeds(&self, talosconfig: &Talosconfig) -> Seeds {
         let either = |given: &[Target], usual: &[Target]| {
             if given.is_empty() { usual } else { given }.to_vec()
@@ -128,7 +138,7 @@ impl Limits {
     }
 }
 
-/// How fast the workers move.
+/// How fast the nodes move.
 #[derive(Debug, clap::Args)]
 pub struct Pace {
     /// How many workers may reboot at once, after the first has moved
@@ -138,11 +148,20 @@ pub struct Pace {
     /// How many of those may fail before no further one is begun
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_failures: usize,
+
+    /// Reboot nodes without evicting their pods first
+    #[arg(long)]
+    no_drain: bool,
 }
 
 impl Pace {
     pub fn options(&self, rest: Options) -> Options {
-        Options { parallel: self.parallel.into(), failures: self.max_failures, ..rest }
+        Options {
+            parallel: self.parallel.into(),
+            failures: self.max_failures,
+            drain: !self.no_drain,
+            ..rest
+        }
     }
 }
 

@@ -17,8 +17,9 @@ use crate::mapping::Mapping;
 use crate::plan::{self, Finding, Options, Plan, Request, Strategy};
 use crate::report::{PlanReport, Reporter};
 use crate::runbook::{Edition, Purpose, Runbook};
+use crate::scan;
 use crate::state::{self, MappingRecord, State, StoreError};
-use crate::survey::{Survey, answering, survey};
+use crate::survey::{Survey, answering, kubernetes, survey};
 use crate::talos::Talosconfig;
 use crate::text::count;
 
@@ -42,6 +43,10 @@ pub struct Args {
     /// A free address through which nodes can trade places
     #[arg(long, value_name = "ADDRESS")]
     spare: Option<IpAddr>,
+
+    /// Go ahead although Ceph monitors get new addresses
+    #[arg(long)]
+    move_ceph_monitors: bool,
 
     #[command(flatten)]
     pace: Pace,
@@ -144,10 +149,12 @@ impl Input {
                     (Mapping::from_addresses([]).map_err(Stop::refused)?, BTreeMap::new());
             }
         }
+        search_kubernetes(&mut survey, &mapping).await;
         let options = args.pace.options(Options {
             strategy: args.strategy,
             carry: args.carry,
             spare: args.spare,
+            move_ceph_monitors: args.move_ceph_monitors,
             ..Options::default()
         });
         Ok(Self { talosconfig, survey, record, mapping, patches, options })
@@ -163,6 +170,19 @@ impl Input {
         });
         plan.add(dry_runs(&self.survey, &plan).await);
         plan
+    }
+}
+
+async fn search_kubernetes(survey: &mut Survey, mapping: &Mapping) {
+    if survey.inventory.kubernetes.is_err() || mapping.pairs().is_empty() {
+        return;
+    }
+    match (kubernetes::connect(survey).await, &mut survey.inventory.kubernetes) {
+        (Ok(client), Ok(found)) => {
+            found.leftovers = scan::cluster::leftovers(&client, mapping).await
+        }
+        (Err(error), found) => *found = Err(error.to_string()),
+        (Ok(_), Err(_)) => {}
     }
 }
 

@@ -93,7 +93,8 @@ pub async fn execute(
     let interrupt = runtime::interrupt().map_err(Stop::failed)?;
     let reporter = Reporter::new(common.json);
     let report = |progress| reporter.progress(&progress);
-    let driver = TalosDriver::new(store, talosconfig, &report);
+    let mut driver = TalosDriver::new(store, talosconfig, &report);
+    driver.kubeconfigs = common.kubeconfigs();
     let mut outcome =
         Executor { store, driver: &driver, report: &report, interrupt, timeout: limits.timeout }
             .run()

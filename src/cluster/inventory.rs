@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::kubernetes::Kubernetes;
 use super::{ClusterId, Live, Member, MemberId, NodeId, NodeName, Version};
 use crate::config::{MachineConfig, MachineType};
 use crate::net::Host;
@@ -29,6 +30,8 @@ pub struct Inventory {
     pub etcd_id: Option<MemberId>,
     /// Free space beside the state file.
     pub free_bytes: Option<u64>,
+    /// Or why it does not answer.
+    pub kubernetes: Result<Kubernetes, String>,
 }
 
 impl Inventory {

@@ -5,6 +5,7 @@
 
 mod ids;
 mod inventory;
+pub mod kubernetes;
 mod leftovers;
 mod ranges;
 mod view;

@@ -53,6 +53,7 @@ pub struct Settings {
     pub node_prefixes: (u8, u8),
     /// Flags of the control plane that override those ranges.
     pub range_flags: BTreeSet<&'static str>,
+    pub flannel_arguments: Vec<String>,
     /// Which of its addresses KubeSpan announces. Empty if that is all of them, or if it is off.
     pub kubespan_endpoints: Filter,
     pub blackholes: Vec<IpNet>,
@@ -89,6 +90,8 @@ impl Setting {
         setting("KubeAPIServerConfig", "apiPort", "cluster.controlPlane.localAPIServerPort");
     const CONTROLLER_FLAGS: Self =
         setting("KubeControllerManagerConfig", "extraArgs", "cluster.controllerManager.extraArgs");
+    const FLANNEL_FLAGS: Self =
+        setting("KubeFlannelCNIConfig", "extraArgs", "cluster.network.cni.flannel.extraArgs");
     const HOST_DNS: Self = setting("ResolverConfig", "hostDNS", "machine.features.hostDNS");
     pub const CLUSTER_DNS: Self =
         setting("KubeletConfig", "clusterDNS", "machine.kubelet.clusterDNS");
@@ -202,6 +205,7 @@ impl Settings {
             range_flags: (["cluster-cidr", "service-cluster-ip-range"].into_iter())
                 .filter(is_flag)
                 .collect(),
+            flannel_arguments: Setting::FLANNEL_FLAGS.read(yaml).each().collect(),
             kubespan_endpoints: match Setting::KUBESPAN.read(yaml).is_true() {
                 true => texts(Setting::KUBESPAN_ENDPOINTS.read(yaml)).collect(),
                 false => Filter::default(),

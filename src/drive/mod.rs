@@ -1,6 +1,9 @@
 //! Connects a runbook to a real cluster: takes the looks that its steps ask for, and makes the
 //! calls that they decide on.
 
+mod backup;
+mod kubernetes;
+mod probes;
 mod talosconfig;
 
 use std::fs::File;
@@ -14,15 +17,17 @@ use backon::{ConstantBuilder, Retryable};
 use crate::cluster::{ETCD_PEER_PORT, NodeName, View};
 use crate::config::MachineConfig;
 use crate::job::{Consent, Memory, Verdict};
-use crate::net::Host;
 use crate::run::{Driver, Failure, Progress};
-use crate::runbook::{Action, Decision, Edition, Machine, Obstacle, Runbook, Situation, Step};
+use crate::runbook::kubernetes::Readings;
+use crate::runbook::{
+    Action, Decision, Edition, Machine, Obstacle, Runbook, Servers, Situation, Step,
+};
 use crate::snapshot::Snapshot;
 use crate::state::Store;
 use crate::survey::{Download, DownloadError, Fleet, Source};
 use crate::talos::{self, ApplyMode, Client, Talosconfig, kind};
 use crate::text::{count, list};
-use crate::{etcd, verify};
+use crate::{etcd, kube, verify};
 
 /// Talos replies to an apply before its controllers have changed routes and firewall.
 const TAKE_EFFECT: Duration = Duration::from_millis(500);
@@ -30,6 +35,8 @@ const TAKE_EFFECT: Duration = Duration::from_millis(500);
 pub struct TalosDriver<'a> {
     store: &'a Store<Runbook>,
     talosconfig: &'a Talosconfig,
+    /// The operator's, which follow the cluster.
+    pub kubeconfigs: Vec<PathBuf>,
     report: &'a dyn Fn(Progress),
     book: Runbook,
     consent: Consent,
@@ -48,11 +55,18 @@ impl From<talos::Error> for Failure {
     }
 }
 
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        if error.is_transient() { Self::transient(error) } else { Self::fatal(error) }
+    }
+}
+
 impl Driver<Runbook> for TalosDriver<'_> {
     async fn decide(&self, step: &Step, memory: &Memory<Action>) -> Verdict<Action, Obstacle> {
-        let mut view = View::new();
+        let (mut view, mut readings) = (View::new(), Readings::default());
+        let Self { book, consent, .. } = self;
         loop {
-            match (Situation { book: &self.book, consent: &self.consent, memory, view: &view })
+            match (Situation { book, consent, memory, view: &view, readings: &readings })
                 .decide(step)
             {
                 Decision::Verdict(verdict) => return verdict,
@@ -61,6 +75,10 @@ impl Driver<Runbook> for TalosDriver<'_> {
                     tracing::trace!(%node, ?sight);
                     Progress::voters(&sight).into_iter().for_each(self.report);
                     view.insert(node, sight);
+                }
+                Decision::Read(query) => {
+                    let outcome = self.read(query, &mut readings).await;
+                    readings.silence = outcome.err().map(|error| format!("{error:#}"));
                 }
             }
         }
@@ -75,10 +93,17 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::Try { node, config } => self.apply(node, *config, ApplyMode::Try).await?,
             Action::Confirm { node, config, via } => self.confirm(node, *config, *via).await?,
             Action::CheckGateway { node, gateway } => {
-                check_gateway(&client(node).await?, *gateway).await?
+                probes::gateway(&client(node).await?, *gateway).await?
             }
             Action::CheckTime { node, servers } => {
-                check_time(&client(node).await?, servers).await?
+                probes::time(&client(node).await?, servers).await?
+            }
+            Action::Prove { node, servers } => {
+                let (client, tried) = (client(node).await?, self.config(node, Edition::Moved)?);
+                match servers {
+                    Servers::Dns => probes::resolvers(&client, tried.settings()).await?,
+                    Servers::Ntp => probes::time_servers(&client, tried.settings()).await?,
+                }
             }
             Action::Forfeit { node } => client(node).await?.forfeit_leadership().await?,
             Action::Leave { node } => client(node).await?.leave_etcd().await?,
@@ -124,6 +149,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
                     text: talosconfig::update(self.talosconfig, &self.book.moved, started),
                 });
             }
+            Action::Kubernetes(change) => self.change(change).await?,
         }
         Ok(())
     }
@@ -137,7 +163,7 @@ impl<'a> TalosDriver<'a> {
     ) -> Self {
         let (book, consent) = (store.state().run.plan.clone(), store.state().consent.clone());
         let fleet = Fleet::new(&talosconfig.credentials, &book);
-        Self { store, talosconfig, report, book, consent, fleet }
+        Self { store, talosconfig, kubeconfigs: Vec::new(), report, book, consent, fleet }
     }
 
     fn machine(&self, node: &NodeName) -> Result<&Machine, Failure> {
@@ -236,45 +262,24 @@ impl<'a> TalosDriver<'a> {
     }
 
     async fn verify(&self) -> Result<(), Failure> {
-        let checks = verify::run(self.store, &self.fleet).await;
-        for check in &checks {
+        let mut checks = verify::nodes(self.store, &self.fleet).await;
+        // With no chore to come, this is the place to say what goes unchecked.
+        if self.book.kubernetes.is_none() {
+            checks.extend(verify::kubernetes::run(self.store, &self.fleet).await);
+        }
+        self.judge(&checks).map_err(|untrue| {
+            Failure::fatal(untrue).advising("Run `reip resume` to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run `reip rescue --dry-run`.")
+        })
+    }
+
+    /// Reports the checks, and fails with those that do.
+    fn judge(&self, checks: &[verify::Check]) -> anyhow::Result<()> {
+        for check in checks {
             (self.report)(Progress::Check(check.clone()));
         }
-        let failed: Vec<_> =
-            checks.iter().filter(|check| check.outcome == verify::Outcome::Failed).collect();
-        if failed.is_empty() {
-            return Ok(());
-        }
-        let failure =
-            Failure::fatal(anyhow!("not true: {}", list(failed.iter().map(|check| check.claim))));
-        Err(failure.advising("Run `reip resume` to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run `reip rescue --dry-run`."))
+        let failed = checks.iter().filter(|check| check.outcome == verify::Outcome::Failed);
+        let claims: Vec<_> = failed.map(|check| check.claim).collect();
+        anyhow::ensure!(claims.is_empty(), "not true: {}", list(claims));
+        Ok(())
     }
-}
-
-/// A router may refuse or drop the call. Only a failure to find it on the link shows that it is
-/// not there.
-async fn check_gateway(client: &Client, gateway: IpAddr) -> Result<(), Failure> {
-    match client.forwarding_to(gateway).version().await {
-        Err(error) if error.to_string().to_lowercase().contains("no route to host") => {
-            Err(Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(
-                "Bring the gateway up and run `reip resume`; or, if its address is wrong, run `reip rollback` and correct the mapping.",
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
-async fn check_time(client: &Client, servers: &[Host]) -> Result<(), Failure> {
-    let mut errors = Vec::new();
-    for server in servers {
-        match client.check_time(server).await {
-            Ok(()) => return Ok(()),
-            Err(error) if error.is_answer() => errors.push(format!("{server}: {error}")),
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Err(Failure::fatal(anyhow!("no NTP server answers on the new network ({})", list(errors))).advising(
-        "Without the time, etcd would not start after the reboot. Bring the server up and run `reip resume`; or, if \
-         its address or the gateway's is wrong, run `reip rollback` and correct the mapping.",
-    ))
 }

@@ -186,8 +186,17 @@ impl Client {
 
     /// Deletes this very object, and not a later one of the same name.
     pub async fn delete(&self, resource: &Resource, object: &Object) -> Result<(), Error> {
-        let options = json!({"preconditions": {"uid": object.uid()}});
-        self.send(Method::DELETE, &resource.item(&object.id()), &[], Some(&options)).await.map(drop)
+        self.delete_instance(resource, &object.id(), object.uid()).await
+    }
+
+    pub async fn delete_instance(
+        &self,
+        resource: &Resource,
+        id: &Id,
+        uid: &str,
+    ) -> Result<(), Error> {
+        let options = json!({"preconditions": {"uid": uid}});
+        self.send(Method::DELETE, &resource.item(id), &[], Some(&options)).await.map(drop)
     }
 
     pub(super) async fn read(&self, path: &str, query: &[(&str, &str)]) -> Result<Object, Error> {

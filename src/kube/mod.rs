@@ -5,8 +5,13 @@ mod credentials;
 mod discovery;
 mod error;
 mod object;
+mod subresources;
 
 pub use client::{Client, Filter, Resource, Write};
 pub use credentials::Credentials;
 pub use error::Error;
 pub use object::{Id, Object};
+pub use subresources::Token;
+
+/// Where an API server listens, unless its config says otherwise.
+pub const PORT: u16 = 6443;

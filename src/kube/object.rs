@@ -118,6 +118,13 @@ impl Object {
         Some(())
     }
 
+    /// Takes keys out of the map at `pointer`.
+    pub fn remove<'k>(&mut self, pointer: &str, keys: impl IntoIterator<Item = &'k str>) {
+        if let Some(map) = self.0.pointer_mut(pointer).and_then(Value::as_object_mut) {
+            keys.into_iter().for_each(|key| drop(map.shift_remove(key)));
+        }
+    }
+
     /// The merge patch that turns this into `wanted`, and fails if the object has changed since.
     pub(super) fn patch_to(&self, wanted: &Self) -> Self {
         let mut patch = Self(difference(&self.0, &wanted.0));

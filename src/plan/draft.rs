@@ -7,6 +7,7 @@ use super::{Finding, Target, Work};
 use crate::cluster::{Digest, Inventory, NodeName};
 use crate::config::{ConfigError, MachineConfig};
 use crate::job::Phase;
+use crate::runbook::kubernetes::Chore;
 use crate::runbook::{Edition, Lineage, Machine, Purpose, Runbook, Step, Volume};
 
 #[derive(Debug, Default)]
@@ -42,6 +43,19 @@ impl Draft {
                 steps,
             });
         }
+    }
+
+    /// Adds steps for Kubernetes, which are left out again if it is down.
+    pub fn chores(&mut self, title: &str, chores: impl IntoIterator<Item = Chore>) {
+        self.phase(title, chores.into_iter().map(Step::Kubernetes));
+    }
+
+    pub fn extend(&mut self, phases: Vec<Phase<Step>>) {
+        self.phases.extend(phases);
+    }
+
+    pub fn into_phases(self) -> Vec<Phase<Step>> {
+        self.phases
     }
 
     /// Lets that many steps of the latest phase fail before it begins no more.
@@ -103,6 +117,7 @@ impl Draft {
             },
             machines,
             moved: targets.iter().flat_map(moved).collect(),
+            kubernetes: None,
             phases: self.phases,
         };
         Ok(Work { runbook, configs })
@@ -118,6 +133,7 @@ fn editions(step: &Step) -> Vec<Edition> {
         | Step::Stage { config, .. }
         | Step::Restart { config, .. }
         | Step::Boot { config, .. } => vec![*config],
+        Step::Canary { .. } => vec![Opened, Moved],
         Step::Advertise { .. } => vec![Advertising],
         Step::RebootAlone { .. } | Step::ShutDown { .. } => vec![Moved],
         Step::Leave { .. } | Step::Join { .. } | Step::Empty { .. } | Step::Recover { .. } => {

@@ -7,10 +7,12 @@ use std::sync::{Arc, OnceLock};
 use ipnet::IpNet;
 
 use super::Target;
+use crate::cluster::kubernetes::KubeService;
 use crate::cluster::{Address, Node, Origin};
 use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
 use crate::mapping::Mapping;
 use crate::runbook::Edition;
+use crate::runbook::kubernetes::Renumbering;
 
 /// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
@@ -93,6 +95,17 @@ impl Target<'_> {
                 let new_peers = Vec::from_iter(self.peers());
                 let both = Vec::from_iter(self.peers().union(&self.node.peers).copied());
                 self.edition(Edition::Bridged)?.with_etcd_advertising(&new_peers, &both)
+            }
+            Edition::Switched => {
+                // Pods go on dialling the API's old address until they restart.
+                let old = &self.before().service_subnets;
+                let is_kept = !self.node.is_control_plane() || *old == self.after().service_subnets;
+                let sans = Renumbering::hosts(old, KubeService::API_HOST);
+                // Pinned, since Talos would no longer hide the old range's addresses from etcd.
+                let config = self.edition(Edition::Pinned)?.with_ranges_of(&self.config)?;
+                let config = if is_kept { config } else { config.with_api_server_sans(&sans)? };
+                // Only a config that differs shows that the reboot into the next is still to come.
+                config.with_comment("reip is moving the pod or service range")
             }
             Edition::Aside => self.aside(self.to()),
             Edition::Moved => {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::mend::MissingPair;
 use super::Strategy;
+use crate::cluster::kubernetes::Ipam;
 use crate::cluster::{MemberId, Node, NodeName, Origin, Version};
 use crate::config::{ConfigError, Role};
 use crate::mapping::Value;
@@ -66,12 +67,18 @@ pub enum Finding {
     UnknownVersion { node: NodeName, version: Version },
     #[error("the snapshots need about {} MB beside the state file, and {} MB are free", .needed >> 20, .free >> 20)]
     DiskSpace { needed: u64, free: u64 },
-    #[error("cluster discovery is off, so the list of workers may be incomplete (found: {})", few(.found))]
+    #[error("cluster discovery is off and Kubernetes does not answer, so the list of workers may be incomplete (found: {})", few(.found))]
     WorkersUncertain { found: Vec<NodeName> },
     #[error(
         "port 2379 is closed to this computer, so verification cannot compare etcd's cluster ID or the members' hashes"
     )]
     NoDirectEtcd,
+    #[error(
+        "Kubernetes does not answer, so it is neither searched for old addresses nor brought along: {error}"
+    )]
+    KubernetesDown { error: String },
+    #[error("Kubernetes also has Nodes that do not run Talos: {}", few(.nodes))]
+    ForeignNodes { nodes: Vec<NodeName> },
 
     // The mapping against the cluster.
     #[error("line {line} of the mapping moves {old}, which no node has or refers to")]
@@ -115,8 +122,25 @@ pub enum Finding {
     Occupied { address: IpAddr, target: IpAddr },
     #[error("{node} has {address} from {origin}, which a machine config cannot take away")]
     FixedAddress { node: NodeName, address: IpAddr, origin: Origin },
-    #[error("the mapping changes the {role} {range}")]
+    #[error("the mapping changes the {role} {range}, along with addresses of nodes or servers")]
     ClusterRange { role: Role, range: IpNet },
+    #[error("the {role} cannot become {range}: {why}")]
+    RangeUnfit { role: Role, range: IpNet, why: Unfit },
+    #[error("workloads will be down: {}", match .role {
+        Role::PodRange => "every Node is recreated and every node reboots, and until it has, its pods cannot reach the others",
+        _ => "every Service gets a new address and every pod is recreated, whatever its disruption budget, and loses its emptyDir volumes",
+    })]
+    WorkloadOutage { role: Role },
+    #[error(
+        "{address} would lie inside the load-balancer pool {pool}, which may give it to a Service"
+    )]
+    InBalancerPool { address: IpAddr, pool: String },
+    #[error("a Ceph monitor is known by its address, and these would get another: {}", list(.monitors))]
+    CephMonitors { monitors: Vec<String>, is_accepted: bool },
+    #[error("Kubernetes holds {} that the move does not change, such as {}", count(*.total, "old address"), .examples.join("; "))]
+    Leftovers { total: usize, examples: Vec<String> },
+    #[error("not all of Kubernetes could be searched for old addresses: {}", list(.unread))]
+    Unscanned { unread: Vec<String> },
     #[error("the config of {node} cannot be rewritten: {error}")]
     Unwritable { node: NodeName, error: String },
     #[error("{node} refuses its new config: {error}")]
@@ -238,6 +262,27 @@ pub enum Unsuited {
     ChangesLink,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Unfit {
+    #[error("Kubernetes does not answer")]
+    KubernetesDown,
+    #[error("pods get their addresses from {ipam}")]
+    Ipam { ipam: Ipam },
+    #[error("the flag `{flag}` in extraArgs overrides it")]
+    Flag { flag: &'static str },
+    #[error("it overlaps the {role} {other}")]
+    Overlaps { role: Role, other: IpNet },
+    #[error("it has no room for {needed} times a /{each}")]
+    TooSmall { needed: usize, each: u8 },
+    #[error("Kubernetes takes nothing larger than a /{prefix}")]
+    TooLarge { prefix: u8 },
+    #[error(
+        "the Node {node} would have to be deleted, and it has a finalizer or does not run Talos"
+    )]
+    Irreplaceable { node: NodeName },
+}
+
 impl Finding {
     pub(super) fn unwritable(node: &Node, error: &ConfigError) -> Self {
         Self::Unwritable { node: node.name.clone(), error: error.to_string() }
@@ -262,6 +307,12 @@ impl Finding {
         match self {
             Self::NoDirectEtcd => Severity::Note,
             Self::PossibleTry { .. }
+            | Self::KubernetesDown { .. }
+            | Self::ForeignNodes { .. }
+            | Self::WorkloadOutage { .. }
+            | Self::CephMonitors { is_accepted: true, .. }
+            | Self::Leftovers { .. }
+            | Self::Unscanned { .. }
             | Self::Loses { .. }
             | Self::Unsaved { is_vital: false, .. }
             | Self::LeaveMayStrand { .. }

@@ -3,6 +3,7 @@
 mod draft;
 mod editions;
 mod finding;
+mod kubernetes;
 mod outlook;
 mod preflight;
 pub mod recovery;
@@ -14,7 +15,7 @@ mod uses;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-pub use finding::{Finding, Severity, Unsuited};
+pub use finding::{Finding, Severity, Unfit, Unsuited};
 pub use outlook::{Choice, Outage, Outlook, boots};
 pub use strategy::Strategy;
 pub use target::{Pin, Target};
@@ -45,11 +46,23 @@ pub struct Options {
     pub failures: usize,
     /// A free address through which nodes can trade places.
     pub spare: Option<IpAddr>,
+    /// Evict a node's pods before a reboot that the rest of the cluster lives through.
+    pub drain: bool,
+    /// The operator knows that Ceph monitors get new addresses.
+    pub move_ceph_monitors: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { strategy: Strategy::default(), carry: false, parallel: 1, failures: 0, spare: None }
+        Self {
+            strategy: Strategy::default(),
+            carry: false,
+            parallel: 1,
+            failures: 0,
+            spare: None,
+            drain: true,
+            move_ceph_monitors: false,
+        }
     }
 }
 
@@ -133,7 +146,9 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
     let is_whole = unwritable.is_empty();
     plan.add(unwritable.into_iter().filter(|_| !is_explained));
 
-    if is_whole && targets.iter().any(Target::changes_anything) {
+    if is_whole
+        && (targets.iter().any(Target::changes_anything) || kubernetes::lags(request.inventory))
+    {
         plan.add(preflight::after(&request, &targets));
         plan.choices = outlook::compare(request.inventory, &targets, request.options);
         plan.adopt(strategy::work(Purpose::Move, request.inventory, &targets, request.options));
@@ -142,5 +157,6 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
         plan.add(warning);
     }
     plan.targets = targets;
+    plan.involve_kubernetes(request.inventory, &[]);
     plan
 }

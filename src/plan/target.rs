@@ -284,6 +284,16 @@ impl<'a> Target<'a> {
         !self.retired().is_empty()
     }
 
+    pub fn changes_servers(&self) -> bool {
+        let (before, after) = (self.before(), self.after());
+        before.nameservers != after.nameservers || before.ntp != after.ntp
+    }
+
+    pub fn changes_ranges(&self) -> bool {
+        let (before, after) = (self.before(), self.after());
+        before.pod_subnets != after.pod_subnets || before.service_subnets != after.service_subnets
+    }
+
     pub fn changes_anything(&self) -> bool {
         let wanted = Digest::of(self.config.text());
         self.node.live.running != wanted || self.node.live.next_boot() != wanted || self.moves()

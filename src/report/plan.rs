@@ -101,7 +101,7 @@ fn manual_work(book: &Runbook) -> Vec<String> {
         _ => Vec::new(),
     });
     let afterwards = "afterwards, update the files that these configs come from (`reip scan`, `reip rewrite`), and any \
-        DNS records and kubeconfigs that name the old addresses";
+        DNS records and other kubeconfigs that name the old addresses";
     tasks.chain((!book.moved.is_empty()).then(|| afterwards.into())).collect()
 }
 

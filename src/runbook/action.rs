@@ -6,7 +6,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Edition;
+use super::kubernetes::Change;
+use super::{Edition, Servers};
 use crate::cluster::{MemberId, NodeName};
 use crate::job::{self, Weight};
 use crate::net::Host;
@@ -45,6 +46,11 @@ pub enum Action {
     CheckTime {
         node: NodeName,
         servers: Vec<Host>,
+    },
+    /// Has the node use the servers of its moved config.
+    Prove {
+        node: NodeName,
+        servers: Servers,
     },
     Forfeit {
         node: NodeName,
@@ -95,6 +101,7 @@ pub enum Action {
     },
     Verify,
     UpdateTalosconfig,
+    Kubernetes(Change),
 }
 
 impl job::Action for Action {
@@ -103,12 +110,14 @@ impl job::Action for Action {
             Self::Snapshot { .. }
             | Self::CheckGateway { .. }
             | Self::CheckTime { .. }
+            | Self::Prove { .. }
             | Self::Reach { .. }
             | Self::Verify => Weight::Reading,
             Self::Remove { .. }
             | Self::Wipe { .. }
             | Self::Bootstrap { .. }
             | Self::Stage { config: Edition::Parked | Edition::MovedParked, .. } => Weight::Grave,
+            Self::Kubernetes(change) => change.weight(),
             _ => Weight::Changing,
         }
     }
@@ -126,6 +135,7 @@ impl fmt::Display for Action {
             }
             Self::CheckGateway { node, gateway } => write!(f, "having {node} call {gateway}"),
             Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
+            Self::Prove { node, servers } => write!(f, "having {node} use {servers}"),
             Self::Forfeit { node } => write!(f, "moving leadership away from {node}"),
             Self::Leave { node } => write!(f, "having {node} leave etcd"),
             Self::Remove { member, .. } => write!(f, "removing member {member}"),
@@ -140,6 +150,7 @@ impl fmt::Display for Action {
             Self::RestartKubelet { node } => write!(f, "restarting the kubelet on {node}"),
             Self::Verify => f.write_str("verifying"),
             Self::UpdateTalosconfig => f.write_str("updating the talosconfig"),
+            Self::Kubernetes(change) => change.fmt(f),
         }
     }
 }

@@ -84,7 +84,7 @@ pub enum Edition {
     /// What it ran when the plan was made.
     Original,
     /// Its firewall admits the new addresses too, and its hostname is fixed. The editions down to
-    /// `Advertising` build on this one.
+    /// `Switched` build on this one.
     Opened,
     /// Not of type `init`, which would found a second cluster once its data is gone.
     Demoted,
@@ -96,6 +96,8 @@ pub enum Edition {
     Bridged,
     /// Bridged, with etcd advertising the new addresses.
     Advertising,
+    /// Pinned, with the new pod and service ranges.
+    Switched,
     /// Only its own address has changed, to make room for another node. A control plane is parked.
     Aside,
     /// What it boots with on the new network: final, but with the firewall still open.
@@ -115,6 +117,7 @@ impl fmt::Display for Edition {
             Self::Pinned => "pinned",
             Self::Bridged => "bridged",
             Self::Advertising => "advertising",
+            Self::Switched => "switched",
             Self::Aside => "aside",
             Self::Moved => "moved",
             Self::MovedParked => "moved-parked",

@@ -2,6 +2,7 @@
 
 mod action;
 mod goals;
+pub mod kubernetes;
 mod machine;
 mod obstacle;
 mod step;
@@ -16,7 +17,7 @@ pub use action::Action;
 pub use goals::{Decision, Situation};
 pub use machine::{Edition, Machine, Volume};
 pub use obstacle::Obstacle;
-pub use step::{Step, Task};
+pub use step::{Servers, Step, Task};
 
 use crate::cluster::{MemberId, NodeName};
 use crate::job::{Job, Phase};
@@ -32,6 +33,9 @@ pub struct Runbook {
     pub machines: BTreeMap<NodeName, Machine>,
     /// New addresses of nodes and VIPs, for the talosconfig.
     pub moved: BTreeMap<IpAddr, IpAddr>,
+    /// `None` where Kubernetes did not answer, and is left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<kubernetes::Aim>,
     pub phases: Vec<Phase<Step>>,
 }
 

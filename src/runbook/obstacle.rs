@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Edition, Task};
+use super::kubernetes::Hitch;
+use super::{Edition, Servers, Task};
 use crate::cluster::{MemberId, NodeName, Sight, View};
 use crate::job;
 use crate::text::list;
@@ -32,6 +33,10 @@ pub enum Obstacle {
     Joining { node: NodeName, note: String },
     #[error("learner {member} to become a voter")]
     Learner { member: MemberId },
+    #[error("Kubernetes to answer ({error})")]
+    KubernetesSilent { error: String },
+    #[error(transparent)]
+    Kubernetes(Box<Hitch>),
 
     #[error("another machine answers at {address}, where {node} should be")]
     Stranger { node: NodeName, address: IpAddr },
@@ -41,6 +46,10 @@ pub enum Obstacle {
         "{node} could not be reached at {via} with its {config} config in force, so Talos has put the previous one back"
     )]
     TryReverted { node: NodeName, config: Edition, via: IpAddr },
+    #[error(
+        "{servers} does not work on {node} with the new servers, so it has its previous config again"
+    )]
+    ServersDead { node: NodeName, servers: Servers },
     #[error("etcd has a voter, {member}, that is none of the planned control planes")]
     UnknownVoter { member: MemberId },
     #[error("Talos does not manage to remove member {member}, whose node is switched off")]
@@ -62,6 +71,8 @@ pub enum Obstacle {
     Tasks(Vec<Task>),
     #[error("the state file does not know the {edition} config of {node}")]
     Unplanned { node: NodeName, edition: Edition },
+    #[error("the state file has steps for Kubernetes, and does not say what they are to achieve")]
+    Aimless,
 }
 
 impl Obstacle {
@@ -174,7 +185,14 @@ impl job::Obstacle for Obstacle {
             Self::Tasks(_) => "Then run `reip resume`. On another computer it needs the talosconfig, the state file \
                  and the folder beside it."
                 .into(),
-            Self::Unplanned { .. } => "This is a bug in reip. Run `reip rollback`.".into(),
+            Self::KubernetesSilent { .. } => "Every step before this one is done. Check that port 6443 of a control plane \
+                 is open to this computer and read the API server's log (`talosctl logs -k`), then run `reip resume`."
+                .into(),
+            Self::Kubernetes(hitch) => hitch.advice(),
+            Self::ServersDead { .. } => "No other node has been given them. Bring the servers up and run `reip resume`; \
+                 or run `reip rollback` and correct the mapping."
+                .into(),
+            Self::Unplanned { .. } | Self::Aimless => "This is a bug in reip. Run `reip rollback`.".into(),
         }
     }
 }

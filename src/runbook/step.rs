@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Edition;
+use super::kubernetes::Chore;
 use crate::cluster::{BootId, MemberId, NodeName};
 use crate::net::Host;
 use crate::text::list;
@@ -42,6 +43,11 @@ pub enum Step {
     CheckTime {
         node: NodeName,
         servers: Vec<Host>,
+    },
+    /// The node has its moved config, saved only after these servers worked with it in force.
+    Canary {
+        node: NodeName,
+        servers: Vec<Servers>,
     },
     /// etcd lists the node under its new peer URLs.
     Advertise {
@@ -116,6 +122,16 @@ pub enum Step {
     },
     Verify,
     UpdateTalosconfig,
+    Kubernetes(Chore),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Servers {
+    #[error("DNS")]
+    Dns,
+    #[error("NTP")]
+    Ntp,
 }
 
 impl Step {
@@ -127,6 +143,7 @@ impl Step {
             | Self::Try { node, .. }
             | Self::CheckGateway { node, .. }
             | Self::CheckTime { node, .. }
+            | Self::Canary { node, .. }
             | Self::Advertise { node }
             | Self::Leave { node }
             | Self::RebootAlone { node }
@@ -140,8 +157,9 @@ impl Step {
             | Self::Recover { node }
             | Self::RestartKubelet { node }
             | Self::Promote { node }
-            | Self::Register { node } => Some(node),
-            Self::Evict { .. } => None,
+            | Self::Register { node }
+            | Self::Kubernetes(Chore::TakeUpRanges { node }) => Some(node),
+            Self::Evict { .. } | Self::Kubernetes(_) => None,
             Self::Operator { .. } | Self::Gate | Self::Verify | Self::UpdateTalosconfig => None,
         }
     }
@@ -170,6 +188,9 @@ impl fmt::Display for Step {
             Self::Configure { node, config: Edition::Opened } => {
                 write!(f, "{node}: admit the new addresses and fix its hostname, as needed")
             }
+            Self::Configure { node, config: Edition::Switched } => {
+                write!(f, "{node}: apply the new ranges without a reboot")
+            }
             Self::Configure { node, config } => {
                 write!(f, "{node}: apply its {config} config without a reboot")
             }
@@ -183,6 +204,13 @@ impl fmt::Display for Step {
             Self::CheckGateway { node, gateway } => write!(f, "{node}: find the gateway {gateway}"),
             Self::CheckTime { node, servers } => {
                 write!(f, "{node}: get the time from {}", list(servers))
+            }
+            Self::Canary { node, servers } => {
+                write!(
+                    f,
+                    "{node}: try its new servers, and keep them if they work ({})",
+                    list(servers)
+                )
             }
             Self::Advertise { node } => write!(f, "{node}: register its new peer URL"),
             Self::Leave { node } => write!(f, "{node}: leave etcd and stay out"),
@@ -214,6 +242,7 @@ impl fmt::Display for Step {
             Self::Register { node } => write!(f, "{node}: correct its peer URL"),
             Self::Verify => f.write_str("verify members, data, addresses and configs"),
             Self::UpdateTalosconfig => f.write_str("update the talosconfig, keeping a backup"),
+            Self::Kubernetes(chore) => chore.fmt(f),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod backup;
 mod disk;
 mod journal;
+mod keepsakes;
 mod store;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use backup::Backup;
 pub use disk::{free_bytes, replace, scratch};
 pub use journal::{Entry, Event, Run};
+pub use keepsakes::{Keepsakes, Saved};
 pub use store::{Store, StoreError, peek, stamp};
 
 use crate::cluster::{Cluster, Digest};

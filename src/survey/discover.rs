@@ -1,5 +1,5 @@
-//! Finding all the nodes of a cluster: the union of what the talosconfig, etcd, Talos's discovery
-//! and the mapping know of.
+//! Finding all the nodes of a cluster: the union of what the talosconfig, etcd, Talos's discovery,
+//! Kubernetes and the mapping know of.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -8,7 +8,9 @@ use futures::StreamExt;
 
 use super::Session;
 use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
+use super::kubernetes::{self, Reader};
 use super::node::{NodeError, ips};
+use crate::cluster::kubernetes::Kubernetes;
 use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName};
 use crate::etcd;
 use crate::mapping::{Mapping, Value};
@@ -77,6 +79,7 @@ struct Search<'a> {
     silent: Vec<(Lead, String)>,
     followed: BTreeSet<Lead>,
     discovery: bool,
+    kubernetes: Result<Kubernetes, String>,
 }
 
 pub async fn survey(
@@ -91,6 +94,7 @@ pub async fn survey(
         silent: Vec::new(),
         followed: BTreeSet::new(),
         discovery: false,
+        kubernetes: Err(String::new()),
     };
     let named = seeds.nodes.iter().map(|node| Lead {
         expected: Some(node.to_string().as_str().into()),
@@ -111,6 +115,7 @@ pub async fn survey(
     let explore = async {
         search.follow(first_leads).await;
         search.follow(mapping.into_iter().flat_map(old_addresses).map(Lead::guess).collect()).await;
+        search.ask_kubernetes().await;
         let held = search.found.iter().flat_map(|(node, _)| &node.live.addresses);
         let targets = held.filter_map(|address| Some(mapping?.address(*address)?.to));
         answering(targets.filter(|target| !named_targets.contains(target)).collect()).await
@@ -153,6 +158,18 @@ impl Search<'_> {
                 }
             }
         }
+    }
+
+    async fn ask_kubernetes(&mut self) {
+        let nodes = self.found.iter().map(|(node, session)| (node, &session.client));
+        let read = async { Reader(&kubernetes::through(nodes).await?).inventory().await };
+        self.kubernetes = read.await.map_err(|error| error.to_string());
+        let nodes = self.kubernetes.iter().flat_map(|kubernetes| &kubernetes.nodes);
+        let leads = nodes.filter(|node| node.is_talos).map(|node| {
+            let name = node.item.name.split('.').next().unwrap_or_default();
+            Lead::named(name.into(), node.addresses.clone(), false)
+        });
+        self.follow(leads.collect()).await;
     }
 
     /// Firewalls often let the operator reach only the control planes.
@@ -313,6 +330,7 @@ impl Search<'_> {
                 .collect(),
             etcd_id,
             free_bytes: None,
+            kubernetes: self.kubernetes,
             nodes: self.found.iter().map(|(node, _)| node.clone()).collect(),
         };
         Ok(Survey {

@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
 use super::Session;
+use super::kubernetes::Lookout;
 use crate::cluster::{Live, NodeId, NodeName, Sight, View};
 use crate::runbook::{Machine, Runbook};
 use crate::talos::{Client, Credentials, Error};
@@ -24,6 +25,7 @@ pub struct Fleet {
     known: Vec<NodeId>,
     posts: BTreeMap<NodeName, Mutex<Post>>,
     control_planes: Vec<NodeName>,
+    pub kubernetes: Lookout,
 }
 
 /// The lookout for one machine.
@@ -68,6 +70,7 @@ impl Fleet {
             known,
             posts: posts.collect(),
             control_planes: book.control_planes().map(|(name, _)| name.clone()).collect(),
+            kubernetes: Lookout::new(credentials, book),
         }
     }
 

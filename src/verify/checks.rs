@@ -8,7 +8,7 @@ use crate::cluster::{Live, NodeName, Sight};
 use crate::runbook::{Edition, Machine, Runbook};
 use crate::text::{count, list};
 
-type Judgement = (Outcome, String);
+pub(super) type Judgement = (Outcome, String);
 
 pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
     let case = Case { book, evidence };
@@ -27,7 +27,7 @@ pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
 }
 
 /// Passes with `proof` unless there are objections.
-fn unless(objections: impl IntoIterator<Item = String>, proof: String) -> Judgement {
+pub(super) fn unless(objections: impl IntoIterator<Item = String>, proof: String) -> Judgement {
     let objections: Vec<_> = objections.into_iter().collect();
     if objections.is_empty() {
         (Outcome::Passed, proof)

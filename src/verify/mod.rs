@@ -2,6 +2,7 @@
 
 mod checks;
 mod evidence;
+pub mod kubernetes;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,12 @@ pub enum Outcome {
 }
 
 pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
+    let (nodes, kubernetes) = tokio::join!(nodes(store, fleet), kubernetes::run(store, fleet));
+    [nodes, kubernetes].concat()
+}
+
+/// The checks of the machines and of etcd.
+pub async fn nodes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
     let book = store.state().run.plan.clone();
     checks::all(&book, &evidence::gather(store, &book, fleet).await)
 }

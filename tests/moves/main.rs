@@ -4,6 +4,7 @@
 
 mod formats;
 mod kills;
+mod kubernetes;
 mod refusals;
 mod rollback;
 mod scenarios;

@@ -23,7 +23,7 @@ fn a_hostname_that_follows_the_address_is_pinned_before_anything_moves() {
     for (name, origin) in [("talos-192-168-1-111", Origin::Default), ("leased", Origin::Dhcp)] {
         let ready = named(name, origin);
         assert_eq!(
-            ready.steps()[1],
+            ready.steps()[2],
             &Step::Configure { node: name.into(), config: Edition::Opened }
         );
         for edition in [Edition::Opened, Edition::Moved, Edition::Final] {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use reip::cluster::kubernetes::{Ipam, Item, Kind, KubeNode, Kubernetes};
 use reip::cluster::*;
 use reip::config::MachineConfig;
 use reip::job::Job;
@@ -180,7 +181,27 @@ impl Site {
                 members: Some(members.clone()),
             };
         }
+        let registered = |(node, index): (&Node, u8)| KubeNode {
+            item: Item {
+                kind: Kind::Node,
+                namespace: None,
+                name: node.name.to_string(),
+                uid: "uid".into(),
+            },
+            is_talos: true,
+            is_ready: true,
+            addresses: node.kubelet.iter().copied().collect(),
+            pod_ranges: vec![format!("10.244.{index}.0/24").parse().unwrap()],
+            cordon: None,
+            has_finalizer: false,
+        };
+        let kubernetes = Kubernetes {
+            nodes: nodes.iter().zip((0..=255).cycle()).map(registered).collect(),
+            ipam: Ipam::NodeRanges,
+            ..Kubernetes::default()
+        };
         let inventory = Inventory {
+            kubernetes: Ok(kubernetes),
             cluster: Cluster { id: "cluster-id".into(), name: "home".into() },
             nodes,
             missing: Vec::new(),
@@ -209,6 +230,11 @@ impl Site {
         let nodes = self.inventory.nodes.iter_mut();
         nodes.filter(|node| node.name.as_str().starts_with(who)).for_each(change);
         self
+    }
+
+    /// Changes what is seen of Kubernetes.
+    pub fn running(self, change: impl FnOnce(&mut Kubernetes)) -> Self {
+        self.with(|site| change(site.inventory.kubernetes.as_mut().unwrap()))
     }
 
     /// Starts those nodes from another config.

@@ -1,12 +1,14 @@
 //! What the integration tests share: running programs, and running a test inside a lab.
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod killing;
 #[cfg(target_os = "linux")]
 mod lab;
 mod process;
 
 use std::time::{Duration, Instant};
 
+pub use killing::{kill_when, killed_at_every_step};
 #[cfg(target_os = "linux")]
 pub use lab::{Hold, Lab, Member, in_any_lab, in_lab};
 pub use process::{Background, Output, reip, run, spawn, tool};

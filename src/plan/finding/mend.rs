@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Finding;
+use super::{Finding, Unfit};
 use crate::cluster::Origin;
+use crate::cluster::kubernetes::Ipam;
 use crate::config::Role;
 
 /// A subnet pair that the mapping lacks.
@@ -33,6 +34,37 @@ impl fmt::Display for MissingPair {
 
 fn endpoint_line(address: IpAddr) -> String {
     format!("`endpoint: https://{}`", std::net::SocketAddr::new(address, 6443))
+}
+
+impl Unfit {
+    fn mend(&self) -> &'static str {
+        match self {
+            Self::KubernetesDown => {
+                "Bring it back, or open port 6443 of a control plane to this computer."
+            }
+            Self::Ipam { ipam: Ipam::Cilium } => {
+                "reip does not drive those. Add the new range to Cilium's pool list, as its \
+                 manual describes, and leave the pair out of the mapping."
+            }
+            Self::Ipam { ipam: Ipam::Calico } => {
+                "reip does not drive those. Add an IPPool with the new range, disable the old \
+                 one and recreate the pods, as Calico's manual describes; leave the pair out of the mapping."
+            }
+            Self::Ipam { .. } => {
+                "reip moves the pod range of flannel, and of Cilium with `ipam: kubernetes`. Follow your \
+                 CNI's manual, and leave the pair out of the mapping."
+            }
+            Self::Flag { .. } => {
+                "Remove that flag first, and state the range in podSubnets or serviceSubnets."
+            }
+            Self::Overlaps { .. } | Self::TooSmall { .. } | Self::TooLarge { .. } => {
+                "Choose another range."
+            }
+            Self::Irreplaceable { .. } => {
+                "Take that node out of the cluster first, or choose a range that contains the old one."
+            }
+        }
+    }
 }
 
 impl Finding {
@@ -62,9 +94,13 @@ impl Finding {
             Self::UnknownVersion { .. } => "Upgrade whichever is older, Talos or reip.".into(),
             Self::DiskSpace { .. } => "Make room, or choose another place with --state.".into(),
             Self::WorkersUncertain { .. } => {
-                "Compare with `kubectl get nodes`. Give any other worker an address pair in the mapping, or name it with -n.".into()
+                "Give any other worker an address pair in the mapping, or name it with -n.".into()
             }
             Self::NoDirectEtcd => "Nothing: the move and the check of every key work without it.".into(),
+            Self::KubernetesDown { .. } => "The nodes and etcd do not need it. Once it answers, on port 6443 of a control plane or \
+                 at its endpoint, run this command again: it then updates kube-proxy and the CNI if they need it."
+                .into(),
+            Self::ForeignNodes { .. } => "Give their kubelets the new endpoint, and move them, yourself.".into(),
 
             Self::UnknownAddress { .. } => {
                 "Correct that line, or remove it if the address is none of the cluster's. If it is a node, it does not answer on port 50000.".into()
@@ -95,7 +131,18 @@ impl Finding {
             Self::FixedAddress { address, .. } => {
                 format!("Something other than Talos adds it, such as SLAAC or kube-vip. Change it there, and add `{address}: keep`.")
             }
-            Self::ClusterRange { range, .. } => format!("reip moves node addresses only. Add `{range}: keep` to the mapping."),
+            Self::ClusterRange { range, .. } => format!("Add `{range}: keep` to the mapping, and move the range with a mapping of its own."),
+            Self::RangeUnfit { why, .. } => why.mend().into(),
+            Self::WorkloadOutage { role: Role::PodRange } => "Choose a maintenance window; --parallel shortens it. A range that \
+                 contains the old one needs no outage."
+                .into(),
+            Self::WorkloadOutage { .. } => "Choose a maintenance window. A larger range that begins at the same address needs no outage.".into(),
+            Self::InBalancerPool { .. } => "Choose another address, or take it out of the pool first.".into(),
+            Self::CephMonitors { .. } => "If a majority of them change at once, Ceph loses quorum. Move one node at a time and \
+                 let Rook fail its monitor over, or be ready to rebuild the monitor map; then pass --move-ceph-monitors."
+                .into(),
+            Self::Leftovers { .. } => "`reip scan MAPPING` lists them. Change them where they come from, such as in Git or in Helm values.".into(),
+            Self::Unscanned { .. } => "`reip scan MAPPING` says why.".into(),
             Self::Unwritable { .. } | Self::Rejected { .. } => "Correct the mapping or the node's patch.".into(),
 
             Self::Unfenced { node, .. } => {

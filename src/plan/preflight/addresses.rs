@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::cluster::{Node, Origin};
-use crate::config::Role;
 use crate::mapping::{Dhcp, New, Value};
 use crate::plan::target::is_incidental;
 use crate::plan::uses::{Use, Uses};
@@ -106,12 +105,5 @@ fn check_node(request: &Request<'_>, node: &Node, findings: &mut Vec<Finding>) {
             address: own.net.addr(),
             origin,
         });
-    }
-    let settings = node.config.settings();
-    for (role, ranges) in
-        [(Role::PodRange, &settings.pod_subnets), (Role::ServiceRange, &settings.service_subnets)]
-    {
-        let moved = ranges.iter().filter(|range| request.mapping.subnet(**range).is_some());
-        findings.extend(moved.map(|range| Finding::ClusterRange { role, range: *range }));
     }
 }

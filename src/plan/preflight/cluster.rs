@@ -44,7 +44,7 @@ pub(super) fn check(inventory: &Inventory, findings: &mut Vec<Finding>) {
     if let Some(free) = inventory.free_bytes.filter(|free| *free < needed) {
         findings.push(Finding::DiskSpace { needed, free });
     }
-    if !inventory.discovery {
+    if !inventory.discovery && inventory.kubernetes.is_err() {
         let workers = inventory.nodes.iter().filter(|node| !node.is_control_plane());
         findings.push(Finding::WorkersUncertain {
             found: workers.map(|node| node.name.clone()).collect(),

@@ -6,7 +6,9 @@ mod addresses;
 mod cluster;
 mod filters;
 mod firewall;
+mod kubernetes;
 mod links;
+mod ranges;
 mod routes;
 mod servers;
 
@@ -33,6 +35,8 @@ pub(super) fn after(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Findin
     servers::check(request, targets, &mut findings);
     filters::check(targets, &mut findings);
     firewall::check(request, targets, &mut findings);
+    ranges::check(request, targets, &mut findings);
+    kubernetes::check(request, targets, &mut findings);
     findings
 }
 

@@ -22,6 +22,10 @@ pub struct Salvage {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Symptom {
     #[error(
+        "kube-proxy or the CNI still uses an address that the nodes have given up, or reip has left a Node cordoned"
+    )]
+    KubernetesLags,
+    #[error(
         "etcd has no quorum. Its members dial each other at the addresses in their member list, and changing that list takes quorum"
     )]
     NoQuorum,

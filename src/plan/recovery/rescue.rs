@@ -50,6 +50,7 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
         return plan;
     };
     let mut symptoms = diagnosis.symptoms(inventory, salvage);
+    symptoms.extend(crate::plan::kubernetes::lags(inventory).then_some(Symptom::KubernetesLags));
     if symptoms.is_empty() {
         return plan;
     }
@@ -91,6 +92,7 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
                 .flat_map(|target| &target.pins)
                 .any(|pin| matches!(pin, Pin::Endpoint(_)))
                 && !inventory.discovery
+                && inventory.kubernetes.is_err()
             {
                 let workers = inventory.nodes.iter().filter(|node| !node.is_control_plane());
                 plan.add([Finding::WorkersUncertain {
@@ -98,6 +100,7 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
                 }]);
             }
             plan.targets = targets;
+            plan.involve_kubernetes(inventory, &[]);
         }
         Err(finding) => plan.add([*finding]),
     }

@@ -51,6 +51,7 @@ pub fn restore<'a>(
         destination.bequeath(inventory, &mut work.runbook);
     }
     plan.targets = targets;
+    plan.involve_kubernetes(inventory, destination.map_or(&[], |destination| &destination.history));
     plan
 }
 

@@ -4,7 +4,7 @@
 use super::{Destination, check_fences};
 use crate::cluster::Inventory;
 use crate::job::Consent;
-use crate::plan::{Finding, Options, Plan, Target, strategy};
+use crate::plan::{Finding, Options, Plan, Target, kubernetes, strategy};
 use crate::runbook::{Edition, Purpose};
 
 pub fn rollback<'a>(
@@ -34,14 +34,17 @@ pub fn rollback<'a>(
         target.may_rejoin = anyone_rejoins;
         // What was applied without a reboot, and gave no address, is taken back without one.
         let machine = origin.book.machines.get(target.name());
-        if machine.is_some_and(|machine| machine.is(target.node.live.running, &[Edition::Pinned])) {
+        if machine.is_some_and(|machine| {
+            machine.is(target.node.live.running, &[Edition::Pinned, Edition::Switched])
+        }) {
             target.needs_reboot = false;
         }
         if !options.carry && !inventory.operator.contains_key(&target.to()) {
             plan.add([Finding::NoRoute { node: target.name().clone(), address: target.to() }]);
         }
     }
-    if anyone_rejoins || targets.iter().any(Target::changes_anything) {
+    if anyone_rejoins || targets.iter().any(Target::changes_anything) || kubernetes::lags(inventory)
+    {
         plan.adopt(strategy::work(Purpose::Rollback, inventory, &targets, options));
     }
     if let Some(work) = &mut plan.work {
@@ -53,5 +56,6 @@ pub fn rollback<'a>(
             .filter(|_| origin.history.len() == 1));
     }
     plan.targets = targets;
+    plan.involve_kubernetes(inventory, &origin.history);
     plan
 }

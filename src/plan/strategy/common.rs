@@ -9,7 +9,7 @@ use crate::net::Host;
 use crate::plan::draft::Draft;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Options, Pin, Target};
-use crate::runbook::{Edition, Step, Task};
+use crate::runbook::{Edition, Servers, Step, Task};
 
 impl Endpoint<'_, '_> {
     /// Whether it is that node's own address.
@@ -156,13 +156,35 @@ pub fn update(target: &Target<'_>) -> Option<Step> {
     is_needed.then(|| bring(target, Edition::Moved, target.needs_reboot))
 }
 
-fn bring(target: &Target<'_>, config: Edition, by_reboot: bool) -> Step {
+pub fn bring(target: &Target<'_>, config: Edition, by_reboot: bool) -> Step {
     let node = target.name().clone();
     match (by_reboot, target.node.is_control_plane()) {
         (true, true) => Step::Restart { node, config },
         (true, false) => Step::Boot { node, config },
         (false, _) => Step::Try { node, config, via: target.to() },
     }
+}
+
+/// Has one node try each new set of DNS and NTP servers. That proves something only where the
+/// nodes stay, and a worker is risked unless it would look for an endpoint that is not there yet.
+pub fn canaries(draft: &mut Draft, all: &[Target<'_>]) {
+    let is_live = |target: &&Target<'_>| target.changes_servers() && !target.needs_reboot;
+    let mut candidates: Vec<_> = all.iter().filter(is_live).collect();
+    candidates.retain(|_| !all.iter().any(Target::moves));
+    candidates.sort_by_key(|target| {
+        target.node.is_control_plane() == (target.before().endpoint == target.after().endpoint)
+    });
+    let mut tried = Vec::new();
+    let steps = candidates.into_iter().filter_map(|target| {
+        let (before, after) = (target.before(), target.after());
+        let set = (&after.nameservers, &after.ntp);
+        (!tried.contains(&set)).then(|| tried.push(set))?;
+        // A time server may be known by its name.
+        let dns = (before.nameservers != after.nameservers).then_some(Servers::Dns);
+        let servers = dns.into_iter().chain([Servers::Ntp]).collect();
+        Some(Step::Canary { node: target.name().clone(), servers })
+    });
+    draft.phase("Try the new servers", steps);
 }
 
 /// Narrows the firewalls again, and proves the result.

@@ -2,6 +2,7 @@
 //! share are in `common`.
 
 pub(super) mod common;
+mod ranges;
 mod rolling;
 mod scale_down;
 mod together;
@@ -11,6 +12,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub(super) use self::ranges::Extent;
 use super::draft::Draft;
 use super::survivor::Roles;
 use super::{Finding, Options, Target, Unsuited, Work};
@@ -65,6 +67,10 @@ pub(super) fn draft<'t, 'a>(
     targets: &'t [Target<'a>],
     options: Options,
 ) -> Result<(Draft, &'t Target<'a>), Box<Finding>> {
+    let stays = |target: &Target<'_>| !target.moves();
+    if let Some(extent) = Extent::of(inventory, targets).filter(|_| targets.iter().all(stays)) {
+        return ranges::draft(targets, &extent, options);
+    }
     if options.strategy != Strategy::ScaleDown || options.carry {
         turns::refuse_overlap(targets)?;
     }

@@ -26,6 +26,7 @@ pub(super) fn draft<'t, 'a>(
 
     draft.phase("Back up", snapshot());
     common::open(&mut draft, all);
+    common::canaries(&mut draft, all);
 
     // Find out now, while nothing is lost, whether the new network works.
     let mut movers = staying

@@ -126,7 +126,10 @@ impl PlanReport<'_> {
         heading(f, "Steps")?;
         for phase in self.steps.chunk_by(|a, b| a.phase == b.phase) {
             phase.first().map_or(Ok(()), |first| writeln!(f, "  {}", first.phase))?;
-            for run in phase.chunk_by(|a, b| discriminant(a.step) == discriminant(b.step)) {
+            let are_alike = |a: &StepRow<'_>, b: &StepRow<'_>| {
+                discriminant(a.step) == discriminant(b.step) && a.step.node().is_some()
+            };
+            for run in phase.chunk_by(are_alike) {
                 match run.split_at_checked(EXAMPLES) {
                     Some((first, [between @ .., last])) if between.len() > 1 => {
                         first.iter().try_for_each(|row| step(f, row))?;

@@ -4,7 +4,9 @@
 //! chains goals in the order of a runbook. Nothing here remembers progress that a look could
 //! show: a lost reply, a kill and a power cut are all settled by looking again.
 
+mod canary;
 mod join;
+mod kubernetes;
 mod leave;
 mod node;
 mod quorum;
@@ -12,6 +14,7 @@ mod repair;
 
 use std::time::Duration;
 
+use super::kubernetes::{Query, Readings};
 use super::{Action, Edition, Machine, Obstacle, Runbook, Step};
 use crate::cluster::{NodeName, Sight, View};
 use crate::job::{Consent, Memory, Verdict};
@@ -25,12 +28,15 @@ pub struct Situation<'a> {
     pub consent: &'a Consent,
     pub memory: &'a Memory<Action>,
     pub view: &'a View,
+    pub readings: &'a Readings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     /// Add this node to the view and ask again. A step thus looks only at what it needs.
     Look(NodeName),
+    /// Likewise, add this to the readings of Kubernetes.
+    Read(Query),
     Verdict(Verdict<Action, Obstacle>),
 }
 
@@ -79,6 +85,7 @@ impl<'a> Situation<'a> {
                 .once(Action::CheckTime { node: node.clone(), servers: servers.clone() }, || {
                     self.up(node)
                 }),
+            Step::Canary { node, servers } => self.servers_proven(node, servers),
             Step::Advertise { node } => {
                 self.in_force(node, Edition::Advertising)?;
                 self.registered(node)
@@ -90,11 +97,13 @@ impl<'a> Situation<'a> {
                 }
                 self.booted(node, Edition::Moved)
             }
-            Step::Restart { node, config } => self.restarted(node, *config),
-            Step::Boot { node, config } => {
+            Step::Restart { node, config } => {
+                self.drained_for(node, *config, || self.restarted(node, *config))
+            }
+            Step::Boot { node, config } => self.drained_for(node, *config, || {
                 self.finds_trustd(node, *config)?;
                 self.booted(node, *config)
-            }
+            }),
             Step::ShutDown { node } => self.shut_down(node),
             Step::Operator { .. } if self.memory.handed_over => Ok(()),
             Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),
@@ -116,6 +125,7 @@ impl<'a> Situation<'a> {
             Step::Register { node } => self.corrected(node),
             Step::Verify => self.once(Action::Verify, || self.settled()),
             Step::UpdateTalosconfig => self.once(Action::UpdateTalosconfig, || Ok(())),
+            Step::Kubernetes(chore) => self.chore(chore),
         }
     }
 

@@ -56,7 +56,7 @@ pub(super) async fn any_of(
 }
 
 /// Reads from etcd, so a server that runs without it does not count.
-pub(super) async fn answering(client: kube::Client) -> Result<kube::Client, Error> {
+pub async fn answering(client: kube::Client) -> Result<kube::Client, Error> {
     let reply = tokio::time::timeout(DEADLINE, client.cluster()).await;
     reply.map_err(|_| Error::Unreachable(format!("no reply in {DEADLINE:?}")))??;
     Ok(client)

@@ -1,5 +1,11 @@
 //! Reading Kubernetes, with credentials that Talos gives out.
 
 mod dial;
+mod lookout;
+pub mod objects;
+mod reader;
 
-pub use dial::connect;
+pub(super) use dial::through;
+pub use dial::{answering, connect};
+pub use lookout::{Access, Lookout};
+pub use reader::Reader;

@@ -98,6 +98,7 @@ impl Looks {
     fn ask(&mut self, question: Question, view: Vec<(usize, Sight)>) -> Ref<Glance> {
         let next = match question.decide(&view) {
             Decision::Look(node) => Next::Look(index_of(&node)),
+            Decision::Read(query) => panic!("the model has no Kubernetes to ask for {query:?}"),
             Decision::Verdict(verdict) => {
                 Next::Judged(self.judge(&question.book, &view, (self.spoil)(verdict)))
             }
@@ -132,6 +133,7 @@ impl Question {
         let Memory { earlier, recent, handed_over, waited } = &self.memory;
         let (earlier, recent) = (real(earlier), real(recent));
         let situation = Situation {
+            readings: &Default::default(),
             book: &self.book.runbook,
             consent: &self.consent.real(),
             memory: &Memory { earlier, recent, handed_over: *handed_over, waited: *waited },

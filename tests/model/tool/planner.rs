@@ -168,6 +168,7 @@ impl Survey {
             operator: self.in_reach.list().into_iter().map(source).collect(),
             etcd_id: None,
             free_bytes: None,
+            kubernetes: Err("the model has none".into()),
         }
     }
 }

@@ -109,7 +109,11 @@ pub fn disk_space() -> Case {
 }
 
 pub fn workers_uncertain() -> Case {
-    either(with_workers(9).with(|site| site.inventory.discovery = false), with_workers(9))
+    let unlisted = with_workers(9).with(|site| site.inventory.discovery = false);
+    let down = unlisted.clone().with(|site| site.inventory.kubernetes = Err("refused".into()));
+    let [mut triggered, near_miss] = either(down, unlisted);
+    triggered.retain(|finding| !matches!(finding, reip::plan::Finding::KubernetesDown { .. }));
+    [triggered, near_miss]
 }
 
 pub fn no_direct_etcd() -> Case {

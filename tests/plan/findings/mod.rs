@@ -1,6 +1,7 @@
 //! For each finding, a cluster that gives it and nothing else, and a near miss that gives none.
 
 mod cluster;
+mod kubernetes;
 mod mapping;
 mod network;
 mod recovery;
@@ -111,6 +112,15 @@ cases! {
     Untried => network::untried,
     CannotLeave => network::cannot_leave,
     CannotRejoin => network::cannot_rejoin,
+
+    KubernetesDown => kubernetes::kubernetes_down,
+    ForeignNodes => kubernetes::foreign_nodes,
+    RangeUnfit => kubernetes::range_unfit,
+    WorkloadOutage => kubernetes::workload_outage,
+    InBalancerPool => kubernetes::in_balancer_pool,
+    CephMonitors => kubernetes::ceph_monitors,
+    Leftovers => kubernetes::leftovers,
+    Unscanned => kubernetes::unscanned,
 
     Unfenced => recovery::unfenced,
     FencedButUp => recovery::fenced_but_up,

@@ -1,0 +1,47 @@
+//! Points the operator's kubeconfig at the new addresses.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+
+use crate::config::{Authority, replace_servers};
+use crate::drive::backup;
+use crate::kube::Credentials;
+use crate::net::Url;
+use crate::runbook::Runbook;
+
+/// Says what it did, if there is such a file. A failure is only reported.
+pub(super) fn update(
+    path: &Path,
+    credentials: &Credentials,
+    book: &Runbook,
+    run_started: Timestamp,
+) -> Option<String> {
+    // Another cluster may well have the same private address.
+    let is_ours = |authority: Authority<'_>| {
+        let certificates = match authority {
+            Authority::Data(data) => BASE64_STANDARD.decode(data).ok(),
+            Authority::File(file) => fs::read(path.with_file_name("").join(file)).ok(),
+        };
+        certificates.is_some_and(|certificates| credentials.trusts(&certificates))
+    };
+    let change = |old: &str| Ok(replace_servers(old, is_ours, |server| successor(server, book))?);
+    let shown = path.display();
+    path.exists().then(|| match backup::edit(path, run_started, change) {
+        Ok(Some(old)) => format!("{shown} has the new server; the old file is {}", old.display()),
+        Ok(None) => format!("{shown} has no old server of this cluster"),
+        Err(error) => format!("could not update {shown} ({error}): use `talosctl kubeconfig`"),
+    })
+}
+
+fn successor(server: &Url, book: &Runbook) -> Option<Url> {
+    let aim = book.kubernetes.as_ref()?;
+    if aim.former_endpoints.contains(server) {
+        return Some(aim.endpoint.clone());
+    }
+    let address = book.moved.get(&server.host().address()?)?;
+    format!("https://{}", SocketAddr::new(*address, server.port().unwrap_or(443))).parse().ok()
+}

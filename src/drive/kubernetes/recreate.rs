@@ -1,0 +1,120 @@
+//! Replaces an object by a copy. It is on disk before it is deleted, so a kill loses nothing.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use super::delete;
+use crate::cluster::kubernetes::{Item, Kind};
+use crate::kube::{Client, Error, Object, Write};
+use crate::run::Failure;
+use crate::runbook::kubernetes::{Aim, SetAside, copy};
+use crate::state::{Keepsakes, Saved};
+use crate::survey::kubernetes::objects;
+
+/// For the endpoints controller to delete a deleted Service's Endpoints once more.
+const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) async fn set_aside(
+    client: &Client,
+    keepsakes: &Keepsakes,
+) -> anyhow::Result<Vec<SetAside>> {
+    let mut all = Vec::new();
+    for item in keepsakes.pending()?.iter().map(Saved::item) {
+        let lingers = original(client, &item).await?.is_some_and(|object| object.is_deleting());
+        all.push(SetAside { item, lingers });
+    }
+    Ok(all)
+}
+
+async fn original(client: &Client, item: &Item) -> Result<Option<Object>, Error> {
+    let found = client.find(&item.kind.resource(), &item.id()).await?;
+    Ok(found.filter(|object| object.uid() == item.uid))
+}
+
+pub(super) struct Recreator<'a> {
+    pub client: &'a Client,
+    pub keepsakes: &'a Keepsakes,
+    pub aim: &'a Aim,
+}
+
+impl Recreator<'_> {
+    pub async fn recreate(&self, item: &Item) -> Result<(), Failure> {
+        let Some(object) = original(self.client, item).await? else { return Ok(()) };
+        // A rule that is newer than the object may not admit it. Find out while it still exists.
+        let specimen = copy::specimen(item.kind, &object);
+        match self.client.create(&item.kind.resource(), specimen, Write::DryRun).await {
+            Ok(()) | Err(Error::Conflict(_)) => {}
+            // It is the original that takes up the room.
+            Err(Error::Denied(why)) if why.contains("exceeded quota") => {}
+            Err(Error::Denied(why)) => {
+                let failure = Failure::fatal(anyhow!("a copy of {item} would be refused: {why}"));
+                return Err(failure.advising(
+                    "It has not been deleted. Correct it or delete it, then run `reip resume`.",
+                ));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        // They go with their Service, and without a selector nothing makes them again.
+        let endpoints = match item.kind == Kind::Service && object.0["spec"]["selector"].is_null() {
+            true => self.client.find(&Kind::Endpoints.resource(), &item.id()).await?,
+            false => None,
+        };
+        self.keepsakes
+            .set_aside(&Saved { kind: item.kind, object, endpoints })
+            .map_err(Failure::fatal)?;
+        delete(self.client, item).await?;
+        self.put_back(item).await
+    }
+
+    pub async fn put_back(&self, item: &Item) -> Result<(), Failure> {
+        let (saved, earlier) = self.keepsakes.saved(item).map_err(Failure::fatal)?;
+        match original(self.client, item).await? {
+            Some(object) if object.is_deleting() => return Ok(()),
+            Some(_) => return self.keepsakes.forget(item).map_err(Failure::fatal),
+            None => {}
+        }
+        let copies = match item.kind {
+            Kind::Service => {
+                let earlier = earlier.map(|earlier| objects::service(&earlier.object));
+                copy::of_service(
+                    &objects::service(&saved.object),
+                    &saved.object,
+                    earlier.as_ref(),
+                    self.aim,
+                )
+            }
+            kind => vec![copy::blank(kind, &saved.object)],
+        };
+        self.create_one_of(item, copies).await?;
+        if let Some(endpoints) = &saved.endpoints {
+            tokio::time::sleep(ENDPOINTS_PAUSE).await;
+            let item = Item::of(Kind::Endpoints, endpoints);
+            self.create_one_of(&item, vec![copy::blank(item.kind, endpoints)]).await?;
+        }
+        self.keepsakes.settle(item).map_err(Failure::fatal)
+    }
+
+    async fn create_one_of(&self, item: &Item, copies: Vec<Object>) -> Result<(), Failure> {
+        let resource = item.kind.resource();
+        let mut refusal = "the new range has no place for it".to_owned();
+        // After a kill the copy may be there already, holding the very address that is asked for.
+        if self.client.find(&resource, &item.id()).await?.is_some() {
+            return Ok(());
+        }
+        for copy in copies {
+            match self.client.create(&resource, copy, Write::Real).await {
+                Ok(()) | Err(Error::Conflict(_)) => return Ok(()),
+                Err(Error::Denied(why)) => refusal = why,
+                // Its namespace has been deleted, and it would have gone with that.
+                Err(Error::NotFound(_)) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        // Node ports and quota are freed a moment after the object.
+        Err(Failure::transient(anyhow!("{item} is deleted, and its copy is refused: {refusal}")).advising(format!(
+            "It is saved in {}. Remove the cause, or create it yourself; then run `reip resume`.",
+            self.keepsakes.folder().display()
+        )))
+    }
+}

@@ -1,0 +1,92 @@
+//! Goals for a change of the pod range or the service range.
+
+use super::{Goal, Situation, change, in_batches, wait_for};
+use crate::cluster::NodeName;
+use crate::cluster::kubernetes::{Component, Kind, KubeService, ServiceCidr};
+use crate::runbook::kubernetes::{Change, Hitch, Query};
+
+impl<'a> Situation<'a> {
+    /// With its old flags, a control plane would hand out old addresses again.
+    pub(super) fn ranges_taken_up(&self, node: &NodeName) -> Goal {
+        let aim = self.aim()?;
+        let Some(registration) = aim.nodes.get(node) else { return Ok(()) };
+        let all = self.read(Query::Components, self.readings.components.as_ref())?;
+        let own = || all.iter().filter(|component| component.pod.node == registration.name);
+        let is_serving = |component: &Component| component.is_api_server && component.pod.is_ready;
+        // Mirror pods go with their Node, which a run that is being rolled back may have deleted.
+        let is_back = own().any(is_serving) || (own().next().is_none() && self.is_overdue());
+        if is_back && own().all(|component| aim.is_shared_by(component)) {
+            return Ok(());
+        }
+        wait_for(Hitch::OldFlags { node: node.clone() })
+    }
+
+    /// A copy takes each Node's place at once, so that its pods are not collected as orphans and
+    /// nothing is scheduled while its taints are missing.
+    pub(super) fn nodes_renumbered(&self) -> Goal {
+        self.put_back()?;
+        let (aim, nodes) = (self.aim()?, self.nodes()?);
+        let stale = nodes.iter().filter(|node| aim.must_recreate_node(node));
+        in_batches(stale.map(|node| &node.item), |objects| Change::Recreate { objects })?;
+        let unallotted = nodes.iter().find(|node| node.pod_ranges.is_empty());
+        unallotted.map_or(Ok(()), |node| wait_for(Hitch::Unallotted { node: node.item.clone() }))
+    }
+
+    fn service_cidrs(&self) -> Goal<Option<&'a [ServiceCidr]>> {
+        Ok(self.read(Query::ServiceCidrs, self.readings.service_cidrs.as_ref())?.as_deref())
+    }
+
+    /// The default ServiceCIDR cannot be edited. Deleted, it lingers until its addresses are free,
+    /// and a temporary one stands in.
+    pub(super) fn service_range_switched(&self) -> Goal {
+        let Some(all) = self.service_cidrs()? else { return Ok(()) };
+        let wanted = &self.aim()?.services.wanted;
+        let (right, wrong): (Vec<_>, Vec<_>) = (all.iter())
+            .filter(|cidr| cidr.is_default() || cidr.is_temporary())
+            .partition(|cidr| cidr.ranges == *wanted);
+        match right.iter().find(|cidr| !cidr.is_deleting) {
+            Some(cidr) if cidr.is_ready => {}
+            Some(cidr) => return wait_for(Hitch::RangeNotReady { range: cidr.item.clone() }),
+            None => return change(Change::AddServiceRange),
+        }
+        let standing = wrong.iter().filter(|cidr| !cidr.is_deleting).map(|cidr| &cidr.item);
+        in_batches(standing, |objects| Change::Delete { objects })
+    }
+
+    pub(super) fn services_renumbered(&self) -> Goal {
+        self.put_back()?;
+        let (aim, services) =
+            (self.aim()?, self.read(Query::Services, self.readings.services.as_ref())?);
+        let stale = |is_meant: fn(&KubeService) -> bool| {
+            let meant = services.iter().filter(move |service| is_meant(service));
+            meant.filter(|service| aim.must_recreate_service(service)).map(|service| &service.item)
+        };
+        // Cluster DNS first, before any other could take its address.
+        in_batches(stale(KubeService::is_dns), |objects| Change::Recreate { objects })?;
+        in_batches(stale(|service| !service.is_api()), |objects| Change::Recreate { objects })?;
+        // Last, since admission webhooks and finalizers of the others reach the API through it.
+        in_batches(stale(KubeService::is_api), |objects| Change::Delete { objects })?;
+        match services.iter().any(KubeService::is_api) {
+            true => Ok(()),
+            false => wait_for(Hitch::Absent(Kind::Service)),
+        }
+    }
+
+    pub(super) fn service_range_settled(&self) -> Goal {
+        let Some(all) = self.service_cidrs()? else { return Ok(()) };
+        // An API server that was late to restart may have made it with the old range once more.
+        self.service_range_switched()?;
+        match all.iter().find(|cidr| cidr.is_default()) {
+            None => wait_for(Hitch::Absent(Kind::ServiceCidr))?,
+            Some(cidr) if cidr.is_deleting => {
+                wait_for(Hitch::Deleting { object: cidr.item.clone() })?
+            }
+            Some(cidr) if !cidr.is_ready => {
+                wait_for(Hitch::RangeNotReady { range: cidr.item.clone() })?
+            }
+            Some(_) => {}
+        }
+        let temporary = all.iter().filter(|cidr| cidr.is_temporary() && !cidr.is_deleting);
+        in_batches(temporary.map(|cidr| &cidr.item), |objects| Change::Delete { objects })
+    }
+}

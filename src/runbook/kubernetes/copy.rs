@@ -1,0 +1,102 @@
+//! What takes the place of an object whose addresses cannot be changed.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::Aim;
+use crate::cluster::kubernetes::{Kind, KubeService};
+use crate::kube::Object;
+
+/// The server sets these.
+const IDENTITY: [&str; 7] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+];
+/// What flannel has written on a Node of its lease, as opposed to what a user has chosen.
+const FLANNEL_LEASE: [&str; 6] = [
+    "backend-data",
+    "backend-type",
+    "backend-v6-data",
+    "kube-subnet-manager",
+    "public-ip",
+    "public-ipv6",
+];
+const PINNED_BALANCER: [&str; 3] = ["loadBalancerIPs", "lbipam.cilium.io/ips", "lb-ipam-ips"];
+
+/// The object without its identity and without the addresses that it was given.
+pub fn blank(kind: Kind, original: &Object) -> Object {
+    let mut copy = original.clone();
+    copy.remove("/metadata", IDENTITY);
+    match kind {
+        // Its status stays, or it would count as down until its kubelet next reports.
+        Kind::Node => {
+            copy.remove("/spec", ["podCIDR", "podCIDRs"]);
+            let lease = FLANNEL_LEASE.map(|key| format!("flannel.alpha.coreos.com/{key}"));
+            copy.remove("/metadata/annotations", lease.iter().map(String::as_str));
+            return copy;
+        }
+        Kind::Service => {
+            copy.remove("/spec", ["clusterIP", "clusterIPs"]);
+            if let Some(address) = balancer_to_keep(original) {
+                copy.set("/spec/loadBalancerIP", address.to_string());
+            }
+        }
+        Kind::Pod => copy.remove("/spec", ["ephemeralContainers"]),
+        _ => {}
+    }
+    copy.remove("", ["status"]);
+    copy
+}
+
+/// A copy that can be shown to the admission rules while the original still holds its ports.
+pub fn specimen(kind: Kind, original: &Object) -> Object {
+    let mut copy = blank(kind, original);
+    copy.remove("/spec", ["healthCheckNodePort"]);
+    for index in 0..copy.items("/spec/ports").len() {
+        copy.remove(&format!("/spec/ports/{index}"), ["nodePort"]);
+    }
+    copy
+}
+
+/// The copies of a Service, best first: at the address that it had before an earlier run, at its
+/// own host number, and at any address. Cluster DNS has only one place.
+pub fn of_service(
+    service: &KubeService,
+    original: &Object,
+    earlier: Option<&KubeService>,
+    aim: &Aim,
+) -> Vec<Object> {
+    let ranges = &aim.services;
+    let returning = earlier.filter(|_| !service.is_dns()).map(|earlier| earlier.addresses.clone());
+    let renumbered = match aim.must_recreate_service(service) {
+        true => service.addresses.iter().map(|address| ranges.successor(*address)).collect(),
+        false => Some(service.addresses.clone()),
+    };
+    let blank = blank(Kind::Service, original);
+    let at = |addresses: Vec<IpAddr>| {
+        let mut copy = blank.clone();
+        copy.set("/spec/clusterIP", addresses.first()?.to_string());
+        copy.set("/spec/clusterIPs", Value::from_iter(addresses.iter().map(IpAddr::to_string)));
+        addresses.iter().all(|address| ranges.contains(*address)).then_some(copy)
+    };
+    let chosen = [returning, renumbered].into_iter().flatten().filter_map(at);
+    chosen.chain((!service.is_dns()).then(|| blank.clone())).collect()
+}
+
+/// A load balancer would give the copy any free address, unless the Service asks for one.
+fn balancer_to_keep(service: &Object) -> Option<IpAddr> {
+    let annotations = service.0.pointer("/metadata/annotations").and_then(Value::as_object);
+    let mut keys = annotations.into_iter().flat_map(|annotations| annotations.keys());
+    let is_pinned = service.text("/spec/loadBalancerIP").is_some()
+        || keys.any(|key| PINNED_BALANCER.iter().any(|end| key.ends_with(end)));
+    match service.items("/status/loadBalancer/ingress") {
+        [only] if !is_pinned => only["ip"].as_str()?.parse().ok(),
+        _ => None,
+    }
+}

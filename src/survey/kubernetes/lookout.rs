@@ -1,0 +1,73 @@
+//! Keeps a way to Kubernetes while the control planes come and go.
+
+use std::net::{IpAddr, SocketAddr};
+
+use futures::FutureExt;
+use futures::future::select_ok;
+use tokio::sync::Mutex;
+
+use super::dial::{answering, any_of, credentials};
+use crate::cluster::NodeId;
+use crate::kube::{self, Error};
+use crate::runbook::Runbook;
+use crate::survey::Session;
+use crate::talos;
+
+#[derive(Debug)]
+pub struct Lookout {
+    talos: talos::Credentials,
+    control_planes: Vec<(NodeId, IpAddr)>,
+    port: u16,
+    last: Mutex<Option<Access>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub credentials: kube::Credentials,
+    pub client: kube::Client,
+}
+
+impl Lookout {
+    pub fn new(talos: &talos::Credentials, book: &Runbook) -> Self {
+        let control_planes = book.control_planes().flat_map(|(_, machine)| {
+            machine.addresses().into_iter().map(|address| (machine.id.clone(), address))
+        });
+        Self {
+            talos: talos.clone(),
+            control_planes: control_planes.collect(),
+            port: book.kubernetes.as_ref().map_or(kube::PORT, |aim| aim.port),
+            last: Mutex::default(),
+        }
+    }
+
+    /// Through an API server that has just answered.
+    pub async fn access(&self) -> Result<Access, Error> {
+        let mut last = self.last.lock().await;
+        if let Some(access) = last.take()
+            && answering(access.client.clone()).await.is_ok()
+        {
+            return Ok(last.insert(access).clone());
+        }
+        // The credentials are fetched anew too: they may be short-lived, and name the endpoint.
+        let credentials = self.credentials().await?;
+        let servers = self.control_planes.iter().map(|(_, at)| SocketAddr::new(*at, self.port));
+        let client = any_of(&credentials, servers).await?;
+        Ok(last.insert(Access { credentials, client }).clone())
+    }
+
+    /// Needs only Talos.
+    pub async fn credentials(&self) -> Result<kube::Credentials, Error> {
+        let ask = async |(id, address): &(NodeId, IpAddr)| {
+            let session = Session::open(&self.talos, &(*address).into()).await;
+            match session.map_err(|error| Error::Unreachable(error.to_string()))? {
+                session if session.id == *id => credentials(&session.client).await,
+                _ => Err(Error::Unreachable(format!("another node has {address}"))),
+            }
+        };
+        if self.control_planes.is_empty() {
+            return Err(Error::Unreachable("there is no control plane".into()));
+        }
+        let attempts = self.control_planes.iter().map(|place| ask(place).boxed_local());
+        Ok(select_ok(attempts).await?.0)
+    }
+}

@@ -1,0 +1,81 @@
+//! The cluster endpoint moves with the nodes.
+
+use super::*;
+use crate::support::in_lab;
+use crate::witness::{Witness, unattended};
+
+const KINDS: [&str; 6] = [
+    "nodes",
+    "deployments -A",
+    "services -A",
+    "configmaps -n default",
+    "secrets -n default",
+    "daemonsets -A",
+];
+
+struct Before {
+    token: String,
+    objects: Vec<BTreeMap<String, Value>>,
+}
+
+impl Before {
+    fn now() -> Self {
+        every_pod_runs();
+        Self { token: answer("create token default").trim().into(), objects: KINDS.map(all).into() }
+    }
+
+    /// kubectl gets here only if the operator's kubeconfig has followed.
+    #[track_caller]
+    fn finds_it_on(&self, network: &str) {
+        let endpoint = format!("https://{network}.100:6443");
+        assert_eq!(
+            answer("config view --minify -o jsonpath={.clusters[0].cluster.server}"),
+            endpoint
+        );
+        for (kind, before) in KINDS.iter().zip(&self.objects) {
+            assert_eq!(uids(&all(kind)), uids(before), "the {kind}");
+        }
+        for (name, node) in all("nodes") {
+            let announced =
+                text(&node, "/metadata/annotations/flannel.alpha.coreos.com~1public-ip");
+            let own = text(&node, "/status/addresses/0/address");
+            assert!(is_ready(&node) && own.starts_with(&format!("{network}.")), "{name} at {own}");
+            assert_eq!((announced, &node["spec"]["unschedulable"]), (own, &Value::Null), "{name}");
+        }
+        assert!(
+            answer("-n kube-system get configmap kubeconfig-in-cluster -o yaml")
+                .contains(&endpoint)
+        );
+        every_pod_runs();
+
+        let authority = answer(
+            "config view --raw --minify -o jsonpath={.clusters[0].cluster.certificate-authority-data}",
+        );
+        let user = format!("{{name: pod, user: {{token: {}}}}}", self.token);
+        let config = format!(
+            "clusters: [{{name: lab, cluster: {{server: '{endpoint}', certificate-authority-data: {authority}}}}}]\n\
+             users: [{user}]\ncontexts: [{{name: pod, context: {{cluster: lab, user: pod}}}}]\ncurrent-context: pod\n"
+        );
+        std::fs::write("pod.yaml", config).unwrap();
+        assert!(
+            answer("--kubeconfig pod.yaml auth whoami")
+                .contains("system:serviceaccount:default:default")
+        );
+    }
+}
+
+#[test]
+fn the_vip_moves_through_kills_and_rolls_back_and_an_old_token_works_throughout() {
+    in_lab("kubernetes", |lab| {
+        let (witness, before) = (Witness::new(lab), Before::now());
+        killed_throughout(&["apply", &lab.mapping]);
+        witness.confirms_the_move();
+        before.finds_it_on("192.168.10");
+        verifies_everything(lab);
+        lab.reip(&["plan", &lab.mapping]).success().says("Nothing to do");
+
+        unattended(lab, &["rollback"]).success();
+        witness.confirms_the_rollback();
+        before.finds_it_on("192.168.1");
+    });
+}

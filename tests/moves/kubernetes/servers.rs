@@ -1,0 +1,57 @@
+//! New DNS and NTP servers.
+
+use super::*;
+use crate::support::in_lab;
+use crate::witness::{Witness, calls, unattended};
+
+const NODES: [&str; 3] = ["192.168.1.101", "192.168.1.111", "192.168.1.112"];
+
+#[track_caller]
+fn every_node_uses(lab: &Lab, resolver: &str, clock: &str) {
+    for node in NODES {
+        lab.talosctl_at(node, &["get", "resolvers", "-o", "yaml"])
+            .success()
+            .says(&format!("- {resolver}\n"));
+        lab.talosctl_at(node, &["get", "timeservers", "-o", "yaml"])
+            .success()
+            .says(&format!("- {clock}\n"));
+    }
+}
+
+#[test]
+fn dead_servers_stop_at_the_canary_and_working_ones_reach_every_node_without_a_reboot() {
+    in_lab("dns", |lab| {
+        every_pod_runs();
+        let (witness, boots, web) = (Witness::new(lab), boot_ids(lab), all("pods -l app=web"));
+        let configs = NODES.map(|node| lab.config(node));
+
+        for (line, servers) in
+            [("192.168.1.53: 192.168.1.99", "DNS"), ("ntp: [192.168.1.99]", "NTP")]
+        {
+            std::fs::write("dead.yaml", line).unwrap();
+            unattended(lab, &["apply", "dead.yaml"])
+                .exits(1)
+                .says(&format!("{servers} does not work on w1"));
+            assert!(NODES.map(|node| lab.config(node)) == configs, "a config has changed");
+            every_node_uses(lab, "192.168.1.53", "192.168.1.123");
+            unattended(lab, &["rollback"]).success().says("Nothing to do");
+        }
+        let is_elsewhere = |call: &String| call.contains("Apply") && !call.starts_with("w1 ");
+        assert!(!calls(lab).iter().any(is_elsewhere), "{:?}", calls(lab));
+
+        killed_throughout(&["apply", &lab.mapping]);
+        every_node_uses(lab, "192.168.1.54", "192.168.1.124");
+        assert_eq!(boot_ids(lab), boots);
+        witness.confirms_that_no_member_left();
+        every_pod_runs();
+        for (name, pod) in all("pods -n kube-system -l k8s-app=kube-dns") {
+            assert_eq!(
+                text(&pod, "/metadata/annotations/lab.reip~1resolvers"),
+                "192.168.1.54",
+                "{name}"
+            );
+        }
+        assert_eq!(uids(&all("pods -l app=web")), uids(&web), "these ask CoreDNS, and stay");
+        verifies_everything(lab);
+    });
+}
