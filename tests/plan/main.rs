@@ -4,6 +4,7 @@
 
 mod findings;
 mod handled;
+mod kubernetes;
 mod reports;
 mod shapes;
 mod site;

@@ -29,8 +29,8 @@ pub enum Hitch {
 impl Hitch {
     pub fn advice(&self) -> String {
         match self {
-            Self::Budget { .. } => "The node is cordoned and has not been rebooted. Make room for the pod elsewhere, \
-                 relax its disruption budget or delete it yourself, then run `reip resume`. `reip rollback` uncordons the node."
+            Self::Budget { .. } => "Make room for the pod elsewhere, relax its disruption budget or delete it yourself, \
+                 then run `reip resume`. To go back without evicting it, run `reip rollback --no-drain`."
                 .into(),
             Self::Deleting { object } => format!(
                 "Look at the finalizers of {object} and, for a pod, at its node. Once it is gone, run `reip resume`. \

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::in_lab;
-use crate::witness::{apply, calls, unattended};
+use crate::witness::{calls, unattended};
 
 fn cordoned() -> Vec<String> {
     all("nodes")
@@ -21,25 +21,30 @@ fn a_budget_holds_a_reboot_back_and_only_reips_own_cordons_are_lifted() {
         answer(r#"patch pdb web --type merge -p {"spec":{"minAvailable":2}}"#);
         eventually("the budget is spent", || get("pdb web")["status"]["desiredHealthy"] == 2);
 
-        let impatient = ["apply", &lab.mapping, "--yes", "--timeout", "15s"];
-        lab.reip(&impatient)
+        let reip = lab.spawn_reip(&["apply", &lab.mapping, "--yes"]);
+        eventually("it waits", || reip.stderr().contains("leave to evict Pod default/web-"));
+        reip.interrupt();
+        reip.wait().exits(1);
+        lab.reip(&["resume", "--yes", "--timeout", "3s"])
             .exits(1)
-            .says("leave to evict Pod default/web-")
-            .says("disruption budget");
+            .says("relax its disruption budget");
         assert!(!calls(lab).iter().any(|call| call.contains("Reboot")));
         assert_eq!(
             (cordoned(), uids(&all("pods -l app=web"))),
             (vec!["cp1".into(), "w1".into()], uids(&web))
         );
-        unattended(lab, &["rollback"]).success();
+        unattended(lab, &["rollback", "--no-drain"]).success();
         assert_eq!(cordoned(), ["cp1"]);
 
         answer(r#"patch pdb web --type merge -p {"spec":{"minAvailable":1}}"#);
-        apply(lab).success();
         every_pod_runs();
+        let web = running("-l app=web");
+        killed_throughout(&["apply", &lab.mapping]);
+        every_pod_runs();
+        // A pod that a reboot had ended would still be listed.
         let now = all("pods -l app=web");
         assert!(
-            now.len() == 2 && now.keys().all(|name| !web.contains_key(name)),
+            running("-l app=web").len() == 2 && web.keys().all(|name| !now.contains_key(name)),
             "{:?}",
             now.keys()
         );

@@ -57,8 +57,9 @@ fn is_ready(object: &Value) -> bool {
 
 #[track_caller]
 fn create(objects: &str) {
-    std::fs::write("objects.yaml", objects).unwrap();
-    answer("apply -f objects.yaml");
+    every_pod_runs();
+    std::fs::write("objects.yaml", format!("---\n{objects}")).unwrap();
+    kubectl("create --validate=false -f objects.yaml").success();
 }
 
 #[track_caller]

@@ -1,0 +1,203 @@
+//! What plans ask of Kubernetes, and what they make of its objects.
+
+use std::collections::BTreeMap;
+
+use reip::cluster::kubernetes::{Announcement, Cordon, Kind};
+use reip::kube::Object;
+use reip::plan::Strategy;
+use reip::runbook::kubernetes::{Aim, Chore, addon, copy};
+use reip::runbook::{Edition, Servers, Step};
+use reip::survey::kubernetes::objects;
+use serde_json::{Value, json};
+
+use crate::site::*;
+
+const PODS: &str = "10.244.0.0/16: 10.200.0.0/16";
+const SERVICES: &str = "10.96.0.0/12: 172.20.0.0/16";
+
+fn aim(site: &Site, mapping: &str) -> Aim {
+    site.ready(mapping).0.runbook.kubernetes.unwrap()
+}
+
+fn has(ready: &Ready, chore: Chore) -> bool {
+    ready.steps().contains(&&Step::Kubernetes(chore))
+}
+
+#[test]
+fn without_kubernetes_the_nodes_move_all_the_same() {
+    let rolling = site().with_vip().with(|site| site.options.strategy = Strategy::Rolling);
+    let down = rolling.clone().with(|site| site.inventory.kubernetes = Err("refused".into()));
+    let (whole, bare) = (rolling.ready(MOVE), down.ready(MOVE));
+    let of_nodes = whole.steps().into_iter().filter(|step| !matches!(step, Step::Kubernetes(_)));
+    assert_eq!(of_nodes.collect::<Vec<_>>(), bare.steps());
+    assert!(has(&whole, Chore::FollowEndpoint));
+}
+
+#[test]
+fn a_second_run_does_what_kubernetes_has_missed() {
+    let moved = site().after(MOVE);
+    assert!(moved.plan(MOVE).work.is_none());
+    let proxy = |server: &str| moved.clone().running(|it| it.proxy_server = server.parse().ok());
+    assert!(proxy("https://127.0.0.1:7445").plan(MOVE).work.is_none());
+    let announced = moved.clone().running(|it| {
+        let node = it.nodes[3].item.clone();
+        it.announcements.push(Announcement {
+            node,
+            addresses: [old(111)].into(),
+            overrides: BTreeMap::new(),
+        });
+    });
+    let cordoned = moved.clone().running(|it| it.nodes[3].cordon = Some(Cordon::Ours));
+    for site in [proxy("https://192.168.1.101:6443"), announced, cordoned] {
+        let ready = site.ready(MOVE);
+        assert!(has(&ready, Chore::Announce) && !ready.steps().iter().any(|step| step.reboots()));
+    }
+}
+
+#[test]
+fn nodes_are_drained_only_where_their_pods_have_somewhere_to_go() {
+    let rolling = site().with(|site| site.options.strategy = Strategy::Rolling);
+    assert!(aim(&rolling, MOVE).drains && aim(&site(), "192.168.1.111: 192.168.1.112").drains);
+    assert!(!aim(&site(), MOVE).drains && !aim(&site(), PODS).drains);
+    assert!(!aim(&rolling.with(|site| site.options.drain = false), MOVE).drains);
+}
+
+#[test]
+fn a_worker_tries_new_servers_and_pods_are_renewed_unless_they_ask_the_host() {
+    let mapping = "nameservers: [192.168.1.54]";
+    let renews = |ready: &Ready| {
+        ready
+            .steps()
+            .iter()
+            .any(|step| matches!(step, Step::Kubernetes(Chore::RenewResolvers { .. })))
+    };
+    let ready = site().ready(mapping);
+    let canary = Step::Canary { node: "w1".into(), servers: vec![Servers::Dns, Servers::Ntp] };
+    assert!(ready.steps()[2] == &canary && renews(&ready));
+    let forwarding = "machine: {features: {hostDNS: {enabled: true, forwardKubeDNSToHost: true}}}";
+    assert!(!renews(&site().configured("", forwarding).ready(mapping)));
+}
+
+#[test]
+fn a_range_that_only_grows_takes_the_short_way() {
+    let site = site().configured("", "cluster: {network: {serviceSubnets: [10.97.0.0/16]}}");
+    let disturbs = |mapping| {
+        let ready = site.ready(mapping);
+        [ready.steps().iter().any(|step| step.reboots()), has(&ready, Chore::RestartPods)]
+    };
+    assert_eq!(disturbs(PODS), [true, false]);
+    assert_eq!(disturbs("10.244.0.0/16: 10.240.0.0/13"), [false, false]);
+    // Cluster DNS goes from 10.97.0.10 to 10.96.0.10.
+    assert_eq!(disturbs("10.97.0.0/16: 10.96.0.0/15"), [false, true]);
+}
+
+#[test]
+fn the_switched_config_has_the_ranges_the_pins_and_the_apis_old_address_but_no_more() {
+    let patch = "machine: {env: {no_proxy: 10.96.0.0/12}, kubelet: {clusterDNS: [10.96.0.10]}}";
+    let ready = site().configured("", patch).ready(SERVICES);
+    let (switched, last) =
+        (ready.config("cp1", Edition::Switched).text(), ready.config("cp1", Edition::Final).text());
+    for both in ["172.20.0.0/16", "172.20.0.10"] {
+        assert!(switched.contains(both) && last.contains(both), "{both}");
+    }
+    for passing in ["10.96.0.1\n", "192.168.1.101/32", "no_proxy: 10.96.0.0/12"] {
+        assert!(switched.contains(passing) && !last.contains(passing), "{passing} in {switched}");
+    }
+}
+
+#[test]
+fn only_the_addresses_change_in_an_addon() {
+    let reach =
+        "cluster: {network: {cni: {flannel: {extraArgs: [--iface-can-reach=192.168.1.1]}}}}";
+    let site = site().configured("", reach);
+    let (moving, renumbering) = (aim(&site, MOVE), aim(&site, PODS));
+    let data = |text: &str| Object(json!({"data": {"key": text}}));
+    let args = |args: &[&str]| {
+        Object(json!({"spec": {"template": {"spec": {"containers": [{"args": args}]}}}}))
+    };
+    let cases = [
+        (
+            &moving,
+            data("  server: https://192.168.1.101:6443\r\n"),
+            data("  server: https://192.168.10.101:6443\r\n"),
+        ),
+        (
+            &moving,
+            data("  server: https://127.0.0.1:7445\n"),
+            data("  server: https://127.0.0.1:7445\n"),
+        ),
+        (
+            &moving,
+            args(&["--ip-masq", "--iface-can-reach=192.168.1.1"]),
+            args(&["--ip-masq", "--iface-can-reach=192.168.10.1"]),
+        ),
+        (
+            &renumbering,
+            args(&["--cluster-cidr=10.244.0.0/16,fd00::/56"]),
+            args(&["--cluster-cidr=10.200.0.0/16,fd00::/56"]),
+        ),
+        (
+            &renumbering,
+            data(r#"{"Network": "10.244.0.0/16"}"#),
+            data(r#"{"Network": "10.200.0.0/16"}"#),
+        ),
+        (
+            &renumbering,
+            data("clusterCIDR: 10.244.0.0/16\nother: 10.244.0.0/16"),
+            data("clusterCIDR: 10.200.0.0/16\nother: 10.244.0.0/16"),
+        ),
+    ];
+    for (aim, old, new) in cases {
+        assert_eq!((addon::updated(&old, aim), addon::updated(&new, aim)), (new.clone(), new));
+    }
+}
+
+fn service(namespace: &str, name: &str, address: &str) -> Object {
+    Object(json!({
+        "metadata": {"namespace": namespace, "name": name, "uid": "u", "labels": {"a": "b"}},
+        "spec": {"clusterIP": address, "clusterIPs": [address], "ports": [{"port": 80, "nodePort": 30080}]},
+        "status": {"loadBalancer": {"ingress": [{"ip": "192.168.1.200"}]}},
+    }))
+}
+
+#[test]
+fn a_service_asks_for_its_earlier_address_then_for_its_host_number_then_for_any() {
+    let aim = aim(&site(), SERVICES);
+    let wishes = |object: Object, earlier: Option<Object>| {
+        let earlier = earlier.as_ref().map(objects::service);
+        let copies = copy::of_service(&objects::service(&object), &object, earlier.as_ref(), &aim);
+        Value::from_iter(copies.into_iter().map(|copy| copy.0["spec"]["clusterIP"].clone()))
+    };
+    let web = |address| service("default", "web", address);
+    assert_eq!(
+        wishes(web("10.96.3.7"), Some(web("172.20.9.9"))),
+        json!(["172.20.9.9", "172.20.3.7", null])
+    );
+    assert_eq!(wishes(web("10.107.3.7"), Some(web("10.1.1.1"))), json!([null]));
+    assert_eq!(
+        wishes(service("kube-system", "kube-dns", "10.96.0.10"), None),
+        json!(["172.20.0.10"])
+    );
+
+    let kept = json!({
+        "metadata": {"namespace": "default", "name": "web", "labels": {"a": "b"}},
+        "spec": {"ports": [{"port": 80, "nodePort": 30080}], "loadBalancerIP": "192.168.1.200"},
+    });
+    assert_eq!(copy::blank(Kind::Service, &web("10.96.3.7")).0, kept);
+}
+
+#[test]
+fn flannel_and_calico_are_understood_by_their_annotations() {
+    let own = ["192.168.10.11/24".parse().unwrap()];
+    let is_true = |annotations: Value| {
+        objects::announcement(&Object(json!({"metadata": {"annotations": annotations}})))
+            .is_true_of(&own)
+    };
+    let (public, chosen) =
+        ("flannel.alpha.coreos.com/public-ip", "flannel.alpha.coreos.com/public-ip-overwrite");
+    assert!(
+        is_true(json!({public: "192.168.10.11"})) && !is_true(json!({public: "192.168.1.111"}))
+    );
+    assert!(!is_true(json!({"projectcalico.org/IPv4Address": "192.168.1.111/24"})));
+    assert!(is_true(json!({public: "203.0.113.9", chosen: "203.0.113.9"})), "it is behind NAT");
+}
