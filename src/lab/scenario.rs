@@ -377,6 +377,13 @@ impl Scenario {
             ensure!(names.insert(name), "two nodes are called {name}");
             ensure!(!addresses.is_empty(), "{name} needs an address");
         }
+        for (number, object) in (1..).zip(self.kubernetes.iter().flat_map(|it| &it.objects)) {
+            for field in ["/apiVersion", "/kind", "/metadata/name"] {
+                let is_given = object.pointer(field).is_some_and(Value::is_string);
+                let field = field[1..].replace('/', ".");
+                ensure!(is_given, "object {number} under `kubernetes` needs `{field}`");
+            }
+        }
         for fault in &self.faults {
             fault.check(self).with_context(|| format!("in `faults`, {{{fault}}}"))?;
         }
@@ -441,6 +448,7 @@ nodes: [{name: cp1, role: controlplane, addresses: [192.168.1.101/24]}]
             ("controlplane", "worker", "needs a control plane"),
             ("1.101/24", "2.101/24", "192.168.2.101 lies in none"),
             ("1.101/24", "1.1/24", "192.168.1.1 is used twice"),
+            ("nodes:", "kubernetes: {objects: [{}]}\nnodes:", "object 1 under `kubernetes` needs"),
             ("cp1", "../cp1", "lower-case letters"),
             ("name: cp1", "name: cp, count: 156", "has no room for cp156"),
         ] {
