@@ -1,11 +1,10 @@
 //! Progress as it happens: lines on stderr for a person, JSON lines on stdout for a program.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::time::Instant;
 
-use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -18,8 +17,6 @@ use crate::text::list;
 pub struct Reporter {
     json: bool,
     started: Instant,
-    /// By step.
-    under_way: RefCell<BTreeMap<usize, ProgressBar>>,
     voters: RefCell<BTreeSet<NodeName>>,
 }
 
@@ -36,12 +33,7 @@ impl Reporter {
         if json && std::io::stdout().is_terminal() {
             screen::keep_still();
         }
-        Self {
-            json,
-            started: Instant::now(),
-            under_way: RefCell::default(),
-            voters: RefCell::default(),
-        }
+        Self { json, started: Instant::now(), voters: RefCell::default() }
     }
 
     /// Adds an event to the transcript, and prints it if JSON was asked for.
@@ -65,14 +57,11 @@ impl Reporter {
             return;
         }
         self.emit(progress);
-        if screen::is_live() {
-            self.animate(progress);
-            screen::show(self.under_way.borrow().values());
-        }
+        animate(progress);
         let Some(line) = line(progress) else { return tracing::debug!(?progress) };
         tracing::debug!("{}", anstream::adapter::strip_str(line.trim_start()));
         // The moving line shows a wait. One that lasts also gets lines that stay.
-        if !(screen::is_live() && matches!(progress, Progress::Waiting { seconds: 0, .. })) {
+        if !(screen::lock().is_live() && matches!(progress, Progress::Waiting { seconds: 0, .. })) {
             let seconds = self.started.elapsed().as_secs();
             screen::say(&format!("{DIM}{:>2}:{:02}{DIM:#} {line}", seconds / 60, seconds % 60));
         }
@@ -80,28 +69,23 @@ impl Reporter {
 
     /// Takes the moving lines away, so that the last words of a run stand alone.
     pub fn end(&self) {
-        self.under_way.borrow_mut().clear();
+        screen::lock().end_all();
     }
+}
 
-    fn animate(&self, progress: &Progress) {
-        let mut under_way = self.under_way.borrow_mut();
-        let (step, message) = match progress {
-            Progress::Step { step, of, title } => {
-                let (node, work) = title.split_once(": ").unwrap_or(("", title));
-                let label = format!("[{step}/{of}] {node}").trim_end().to_owned();
-                under_way.insert(*step, screen::moving_line(label));
-                (step, work.to_owned())
-            }
-            Progress::Acting { step, action } => (step, action.clone()),
-            Progress::Waiting { step, obstacle, .. } => (step, format!("waiting for {obstacle}")),
-            Progress::Done { step } | Progress::Halted { step, .. } => {
-                return drop(under_way.remove(step));
-            }
-            _ => return,
-        };
-        if let Some(line) = under_way.get(step) {
-            line.set_message(message.replace(char::is_control, " "));
+fn animate(progress: &Progress) {
+    let mut screen = screen::lock();
+    match progress {
+        Progress::Step { step, of, title } => {
+            let (node, work) = title.split_once(": ").unwrap_or(("", title));
+            screen.begin(*step, format!("[{step}/{of}] {node}").trim_end(), work);
         }
+        Progress::Acting { step, action } => screen.update(*step, action),
+        Progress::Waiting { step, obstacle, .. } => {
+            screen.update(*step, &format!("waiting for {obstacle}"));
+        }
+        Progress::Done { step } | Progress::Halted { step, .. } => screen.end(*step),
+        _ => {}
     }
 }
 

@@ -82,12 +82,16 @@ impl Record {
         }
         if let Some(plan) = self.plans().next() {
             let carried = if plan.carry { ", with the machines carried by hand" } else { "" };
-            fact("Cluster ID", plan.cluster.id.as_str().into());
+            // A lab's ID would pass for the real cluster's.
+            if rehearsal.is_none() {
+                fact("Cluster ID", plan.cluster.id.as_str().into());
+            }
             fact("Strategy", format!("{}{carried}", plan.strategy).into());
         }
         self.history.facts().into_iter().for_each(|(label, text)| fact(label, text.into()));
         if let Some((_, Status { snapshot: Some(Snapshot { file, taken, keys }), .. })) =
             &self.status
+            && rehearsal.is_none()
         {
             let text = format!("{}, of {taken:.0}, with {}", file.display(), count(*keys, "key"));
             fact("Snapshot", text.into());
