@@ -15,7 +15,7 @@ use std::{env, fs};
 use reip::cluster::Leftovers;
 use reip::mapping::Mapping;
 use serde_json::{Value, json};
-use support::{Output, eventually, in_any_lab, reip, run, tool};
+use support::{Output, eventually, in_any_lab, in_lab, reip, run, tool};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scan");
 
@@ -39,6 +39,27 @@ fn every_planted_address_is_found_and_nothing_else() {
         a_list_whose_token_expires_is_read_to_its_end();
         crowd::add(2_000..20_000);
         what_cannot_be_read_is_named_and_the_rest_is_searched(&planted);
+    });
+}
+
+/// Nodes, leases, pods and endpoints are real here, and all of them hold old addresses.
+#[test]
+fn a_talos_cluster_is_reached_through_talos_and_what_it_renews_is_not_listed() {
+    in_lab("pod-range", |_| {
+        let pairs = "192.168.1.0/24: 192.168.10.0/24\n10.244.0.0/16: 10.200.0.0/16";
+        fs::write("mapping.yaml", pairs).unwrap();
+        let output = run(reip().args(["scan", "mapping.yaml"]).env_remove("KUBECONFIG")).exits(1);
+        let objects = output.stdout.lines().map(|line| line.split_once(':').unwrap().0);
+        assert_eq!(
+            Vec::from_iter(BTreeSet::from_iter(objects)),
+            [
+                "ConfigMap kube-system/kube-flannel-cfg",
+                "DaemonSet kube-system/kube-proxy",
+                "Node cp1",
+                "Node w1"
+            ],
+            "{output}"
+        );
     });
 }
 
