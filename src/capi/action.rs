@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Ranges;
 use super::changes::{TemplateCopy, Zone, offspring};
-use super::inventory::{Owner, PAUSED, PIN, provider};
+use super::inventory::{GOES_FIRST, Link, Owner, PAUSED, PIN, provider};
 use crate::job::{self, Weight};
 use crate::kube::{Id, Object};
 use crate::text::{count, list};
@@ -38,6 +38,8 @@ pub enum Action {
         object: Id,
         pool: Id,
         addresses: Ranges,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        link: Option<Link>,
     },
     Create {
         object: Object,
@@ -60,6 +62,10 @@ pub enum Action {
         template: String,
         after: Option<Timestamp>,
         machines: BTreeMap<String, String>,
+    },
+    /// Has the owner remove this machine before the others that it is replacing.
+    PutFirst {
+        machine: Id,
     },
     /// Only writes down that a rollout has come further, so that its timeout starts again.
     Replaced {
@@ -92,6 +98,7 @@ impl Action {
             | Self::AddZone(Zone { cluster: id, .. })
             | Self::RemoveZone(Zone { cluster: id, .. })
             | Self::SetNameservers { object: id, .. }
+            | Self::PutFirst { machine: id }
             | Self::Roll { owner: id, .. } => std::slice::from_ref(id),
         }
     }
@@ -99,20 +106,22 @@ impl Action {
     /// What a subject, as just read, becomes. `None` if it is no longer fit for this action.
     pub fn applied_to(&self, subject: &Object) -> Option<Object> {
         let mut object = subject.clone();
-        let pause = format!("/metadata/annotations/{}", PAUSED.replace('/', "~1"));
+        let annotation = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
         let is_ours = subject.annotation(PAUSED).is_none_or(|by| by == OUR_PAUSE);
         match self {
             Self::Pause { .. } | Self::Unpause { .. } if !is_ours => return None,
-            Self::Pause { .. } => object.set(&pause, OUR_PAUSE)?,
-            Self::Unpause { .. } => object.set(&pause, Value::Null)?,
+            Self::Pause { .. } => object.set(&annotation(PAUSED), OUR_PAUSE)?,
+            Self::Unpause { .. } => object.set(&annotation(PAUSED), Value::Null)?,
+            Self::PutFirst { .. } => object.set(&annotation(GOES_FIRST), "reip")?,
             Self::Pin { .. } | Self::Unpin { .. } => {
                 let ours = matches!(self, Self::Pin { .. }).then(|| PIN.into());
                 replace_item(&mut object, "/metadata/finalizers", |name| name == PIN, ours)?;
             }
-            Self::SetAddresses { object: id, pool, addresses } => {
+            Self::SetAddresses { object: id, pool, addresses, link } => {
                 let place =
                     if id == pool { "/spec".into() } else { provider::range_of(subject, pool)? };
                 object.set(&format!("{place}/addresses"), json!(addresses))?;
+                link.map_or(Some(()), |link| link.write(&mut object, &place))?;
             }
             Self::Copy(copy) => {
                 object = offspring(subject, &copy.id.name);
@@ -168,8 +177,9 @@ impl fmt::Display for Action {
             Self::Unpin { addresses } => {
                 write!(f, "releasing {}", count(addresses.len(), "reserved address"))
             }
-            Self::SetAddresses { object, addresses, .. } => {
-                write!(f, "setting the addresses of {object} to {addresses}")
+            Self::SetAddresses { object, addresses, link, .. } => {
+                write!(f, "setting the addresses of {object} to {addresses}")?;
+                link.map_or(Ok(()), |link| write!(f, " {link}"))
             }
             Self::Create { object } => write!(f, "creating {}", object.id()),
             Self::Copy(copy) => write!(f, "creating {}", copy.id),
@@ -184,6 +194,9 @@ impl fmt::Display for Action {
             }
             Self::Roll { owner, after: Some(after), .. } => {
                 write!(f, "having {owner} replace machines made before {after}")
+            }
+            Self::PutFirst { machine } => {
+                write!(f, "marking {machine}, which has no node, to go first")
             }
             Self::Replaced { machines, left } => {
                 write!(f, "replaced {}; {left} to go", list(machines))

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{
     Changes, ClusterChange, PoolMove, Replacement, TemplateCopy, Vacated, Way, Zone,
 };
+use super::inventory::{Layout, Link};
 use super::{Action, Obstacle, Ranges};
 use crate::job::{Job, Phase};
 use crate::kube::{Id, Object};
@@ -49,6 +50,8 @@ pub enum Step {
     Redirect {
         pool: Id,
         range: Ranges,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        link: Option<Link>,
     },
     /// The pool lists only `range`.
     Narrow {
@@ -101,9 +104,7 @@ pub enum Health {
 impl Campaign {
     pub fn forward(changes: Changes) -> Self {
         let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
-            Way::SamePool => {
-                Some(Step::Redirect { pool: moved.pool.clone(), range: moved.to.addresses.clone() })
-            }
+            Way::SamePool => Some(redirect(moved, &moved.to)),
             Way::NewPool { new, .. } => Some(Step::CreatePool { pool: new.clone() }),
             Way::Zone { .. } => None,
         });
@@ -124,9 +125,7 @@ impl Campaign {
             phase(&change.cluster, dns.into_iter().chain(owners))
         });
         let free = changes.pools.iter().filter_map(|moved| match &moved.way {
-            Way::SamePool => {
-                Some(Step::Narrow { pool: moved.pool.clone(), range: moved.to.addresses.clone() })
-            }
+            Way::SamePool => narrow(moved, &moved.to),
             Way::NewPool { retired: Some(old), .. } => Some(Step::DeletePool { pool: old.id() }),
             _ => None,
         });
@@ -148,10 +147,7 @@ impl Campaign {
             .collect();
 
         let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
-            Way::SamePool => Some(Step::Redirect {
-                pool: moved.pool.clone(),
-                range: moved.from.addresses.clone(),
-            }),
+            Way::SamePool => Some(redirect(moved, &moved.from)),
             Way::NewPool { retired: Some(old), .. } => Some(Step::CreatePool { pool: old.clone() }),
             _ => None,
         });
@@ -182,11 +178,9 @@ impl Campaign {
             phase(&change.cluster, dns.into_iter().chain(owners))
         });
         let zones = changes.zones.iter().cloned().map(Step::RemoveZone);
-        let free = changes.pools.iter().map(|moved| match &moved.way {
-            Way::SamePool => {
-                Step::Narrow { pool: moved.pool.clone(), range: moved.from.addresses.clone() }
-            }
-            _ => Step::DeletePool { pool: moved.destination() },
+        let free = changes.pools.iter().filter_map(|moved| match &moved.way {
+            Way::SamePool => narrow(moved, &moved.from),
+            _ => Some(Step::DeletePool { pool: moved.destination() }),
         });
         let phases = in_order(
             phase("Open the old addresses", prepare),
@@ -195,6 +189,17 @@ impl Campaign {
         );
         Self { purpose: Purpose::Rollback, phases, changes }
     }
+}
+
+fn redirect(moved: &PoolMove, goal: &Layout) -> Step {
+    let (pool, range) = (moved.pool.clone(), goal.addresses.clone());
+    Step::Redirect { pool, range, link: moved.relinked(goal) }
+}
+
+/// There is nothing to drop if only the prefix length or the gateway changes.
+fn narrow(moved: &PoolMove, goal: &Layout) -> Option<Step> {
+    let (pool, range) = (moved.pool.clone(), goal.addresses.clone());
+    (moved.from.addresses != moved.to.addresses).then_some(Step::Narrow { pool, range })
 }
 
 fn new_template(owner: &Replacement) -> String {
@@ -247,7 +252,8 @@ impl Step {
     /// What must still hold when the run is over.
     pub fn claim(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Redirect { .. } | Self::CopyTemplate(_) => return None,
+            Self::Redirect { link: None, .. } | Self::CopyTemplate(_) => return None,
+            Self::Redirect { .. } => "the pool has its prefix length and gateway",
             Self::Narrow { .. } => "the pool lists only its range, and every address is inside it",
             Self::CreatePool { .. } => "the pool exists",
             Self::DeletePool { .. } => "the pool is gone",
@@ -263,7 +269,10 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Redirect { pool, range } => write!(f, "Make {pool} give out only {range}"),
+            Self::Redirect { pool, range, link } => {
+                write!(f, "Make {pool} give out only {range}")?;
+                link.map_or(Ok(()), |link| write!(f, " {link}"))
+            }
             Self::Narrow { pool, range } => write!(f, "Drop all but {range} from {pool}"),
             Self::CreatePool { pool } => write!(f, "Create {}", pool.id()),
             Self::DeletePool { pool: id } | Self::DeleteTemplate { template: id } => {

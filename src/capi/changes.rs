@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Ranges;
-use super::inventory::{Address, Layout};
+use super::inventory::{Address, Layout, Link, PAUSED};
 use crate::kube::{Id, Object};
+
+const LABELS: &str = "/metadata/labels";
+const ANNOTATIONS: &str = "/metadata/annotations";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changes {
@@ -62,7 +66,12 @@ impl PoolMove {
     fn leaving(&self, pool: Id, goal: &Layout) -> Vacated {
         let except =
             if self.way == Way::SamePool { goal.addresses.clone() } else { Ranges::default() };
-        Vacated { pool, except }
+        Vacated { pool, except, link: self.relinked(goal) }
+    }
+
+    /// The prefix length and gateway that the pool must be given, if it stays and they change.
+    pub fn relinked(&self, goal: &Layout) -> Option<Link> {
+        (self.way == Way::SamePool && self.from.link() != self.to.link()).then(|| goal.link())
     }
 }
 
@@ -71,11 +80,15 @@ impl PoolMove {
 pub struct Vacated {
     pub pool: Id,
     pub except: Ranges,
+    /// If set, even those are given up unless they came with this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Link>,
 }
 
 impl Vacated {
     pub fn includes(&self, address: &Address) -> bool {
-        address.pool == self.pool && !self.except.contains(address.ip)
+        let is_stale = self.link.is_some() && address.link != self.link;
+        address.pool == self.pool && (is_stale || !self.except.contains(address.ip))
     }
 }
 
@@ -125,22 +138,25 @@ pub struct TemplateCopy {
     pub settings: Vec<(String, Value)>,
 }
 
-/// What it takes to make an object again under `name`: its labels and spec, and no history.
+/// What it takes to make an object again under `name`, with no history. Annotations count: Proxmox
+/// takes the metric of a machine's default route from one on the pool.
 pub fn blueprint(object: &Object, name: &str) -> Object {
     let mut copy = Object(Value::Null);
-    for pointer in ["/kind", "/metadata/namespace", "/metadata/labels", "/spec"] {
+    for pointer in ["/kind", "/metadata/namespace", LABELS, ANNOTATIONS, "/spec"] {
         object.0.pointer(pointer).and_then(|value| copy.set(pointer, value.clone()));
     }
     copy.set("/metadata/name", name);
     copy
 }
 
-/// A [`blueprint`] for something new. A GitOps tool would prune it if it had the labels by which
-/// that tool knows its own.
+/// A [`blueprint`] for something new. A GitOps tool, or `kubectl apply --prune`, would delete it if
+/// it had the marks by which they know their own.
 pub fn offspring(object: &Object, name: &str) -> Object {
     let mut copy = blueprint(object, name);
-    if let Some(Value::Object(labels)) = copy.0.pointer_mut("/metadata/labels") {
-        labels.retain(|key, _| !is_gitops_mark(key));
+    for pointer in [LABELS, ANNOTATIONS] {
+        if let Some(Value::Object(marks)) = copy.0.pointer_mut(pointer) {
+            marks.retain(|key, _| !is_gitops_mark(key) && key != LAST_APPLIED && key != PAUSED);
+        }
     }
     copy
 }

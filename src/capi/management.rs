@@ -83,7 +83,7 @@ impl Management {
     }
 
     pub async fn inventory(&self) -> Result<Inventory, Error> {
-        Ok(Inventory::new(self.objects(None).await?, Timestamp::now()))
+        Ok(Inventory::new(self.objects(None, |_| true).await?, Timestamp::now()))
     }
 
     pub async fn clusters_labelled(&self, labels: &str) -> Result<BTreeSet<Id>, Error> {
@@ -94,14 +94,22 @@ impl Management {
         Ok(clusters.iter().map(Object::id).collect())
     }
 
-    async fn objects(&self, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
-        let filter = Filter { namespace, ..Filter::default() };
-        let lists = self.resources.values().map(|resource| self.client.list(resource, filter));
+    async fn objects(
+        &self,
+        namespace: Option<&str>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Object>, Error> {
+        let wanted = self.resources.values().filter(|resource| is_wanted(&resource.kind));
+        let lists = wanted.map(|resource| {
+            // A global pool has its addresses in every namespace.
+            let namespace = namespace.filter(|_| resource.kind != "IPAddress");
+            self.client.list(resource, Filter { namespace, ..Filter::default() })
+        });
         Ok(try_join_all(lists).await?.into_iter().flatten().collect())
     }
 
     async fn look(&self, step: &Step) -> Result<Inventory, Error> {
-        let mut objects = self.objects(step.namespace()).await?;
+        let mut objects = self.objects(step.namespace(), |kind| goals::reads(step, kind)).await?;
         if let Step::Nameservers { object, .. } = step {
             let fields =
                 &format!("involvedObject.kind={},involvedObject.name={}", object.kind, object.name);
@@ -126,7 +134,7 @@ impl Management {
             match (self.send(&action, Write::DryRun).await, action) {
                 (Ok(()), _) => {}
                 (Err(Error::Denied(why)), Action::SetNameservers { object, .. })
-                    if object.kind == "OpenStackCluster" && why.contains("admission webhook") =>
+                    if object.kind == "OpenStackCluster" && why.contains("cannot be modified") =>
                 {
                     findings.push(Finding::OldProvider { object, why });
                 }
@@ -238,6 +246,7 @@ impl Driver<Campaign> for CapiDriver<'_> {
             action,
             Action::SetAddresses { .. }
                 | Action::Delete { .. }
+                | Action::PutFirst { .. }
                 | Action::Pin { .. }
                 | Action::Unpin { .. }
         );

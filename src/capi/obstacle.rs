@@ -21,6 +21,10 @@ pub enum Obstacle {
     Unsettled { owner: Id, why: Unsettled },
     #[error("{owner} to replace machine {machine}")]
     Unreplaced { owner: Id, machine: String },
+    #[error("{pool}, which is exhausted, to have an address for {machine}")]
+    Exhausted { pool: Id, machine: Id },
+    #[error("{0} to get a node, without which its control plane removes no machine")]
+    Nodeless(Id),
     #[error("an event that says the subnet of {0} was updated")]
     NoEvent(Id),
 
@@ -31,6 +35,8 @@ pub enum Obstacle {
     Missing(Id),
     #[error("{0} was paused by someone else")]
     Paused(Id),
+    #[error("{0} has come under a ClusterClass, which would revert the change")]
+    Generated(Id),
     #[error("{0} is not what the plan expects: someone else has made or changed it")]
     Altered(Id),
     #[error("the new {machine} has {address}, an address that was to be given up")]
@@ -55,6 +61,17 @@ impl job::Obstacle for Obstacle {
                 "Cluster API goes on trying. Find the cause with `clusterctl describe cluster` in namespace {} and mend it",
                 owner.namespace.as_deref().unwrap_or_default()
             ),
+            Self::Exhausted { pool, .. } => {
+                format!("Free an address of {pool}: find what has claimed them since the plan was made")
+            }
+            Self::Nodeless(machine) => {
+                return format!(
+                    "It is to be replaced anyway. Run `kubectl delete machine -n {} {}`, then `reip resume`.",
+                    machine.namespace.as_deref().unwrap_or_default(),
+                    machine.name
+                );
+            }
+            Self::Generated(id) => format!("Take {id} out of the ClusterClass"),
             Self::NoEvent(_) => "Read the OpenStack provider's log".into(),
             Self::SubnetFailed { .. } => {
                 "No machine has been given the change. Mend the cause; the provider retries by itself".into()

@@ -1,6 +1,6 @@
 //! Changing the DNS servers of OpenStack clusters.
 
-use crate::killing::killed_at_every_step;
+use crate::killing::{killed_at_every_step, killed_until_it_stops};
 use crate::lab::*;
 
 const OLD: &str = "10.0.0.53";
@@ -31,7 +31,7 @@ fn clusters_change_one_after_another_and_an_old_provider_is_explained() {
         assert_eq!(nameservers(), [NEW, NEW, NEW, NEW, OLD, OLD]);
         assert_eq!(made(), ["alpha-cp", "alpha-web", "beta-cp", "beta-web"]);
 
-        operate("rollback --yes").success();
+        killed_at_every_step("rollback");
         assert_eq!(nameservers(), [OLD; 6]);
         assert_eq!((specs(), made().len()), (original, 8));
 
@@ -43,7 +43,7 @@ fn clusters_change_one_after_another_and_an_old_provider_is_explained() {
             .success()
         };
         neutron("down");
-        operate("capi apply MAPPING --yes --selector site=north")
+        killed_until_it_stops("capi apply MAPPING --selector site=north")
             .exits(1)
             .says("could not update the subnet")
             .says("503");
@@ -54,7 +54,7 @@ fn clusters_change_one_after_another_and_an_old_provider_is_explained() {
         neutron("mute");
         crate::support::eventually("the subnet is updated in silence", || subnet_updates() == 5);
         kubectl("delete events -n alpha --all").success();
-        operate("resume --yes").exits(3).says("reip resume --dns-confirmed alpha/alpha");
+        killed_until_it_stops("resume").exits(3).says("reip resume --dns-confirmed alpha/alpha");
         assert_eq!(made().len(), 8);
         operate("resume --yes --dns-confirmed alpha/alpha").success();
         assert_eq!(nameservers(), [NEW, NEW, NEW, NEW, OLD, OLD]);

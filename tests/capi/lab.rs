@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, OnceLock};
 use std::{env, fs};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Output, in_any_lab, reip, run, tool};
 
 const POOLS: &str = "inclusterippools,globalinclusterippools";
 const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";
 
+/// Set inside a lab, where a process runs one test.
+static SCENARIO: OnceLock<String> = OnceLock::new();
+
 /// Runs `body` in a lab, and fails if two machines there ever had one address.
 #[track_caller]
 pub fn in_management_cluster(scenario: &str, body: impl FnOnce()) {
     let _turn = Turn::take();
     in_any_lab(scenario, || {
+        SCENARIO.set(scenario.into()).unwrap();
         body();
         assert!(!log().contains("CONFLICT"), "{}", log());
     });
@@ -55,7 +59,8 @@ pub fn operate(line: &str) -> Output {
 }
 
 pub fn kubectl(line: &str) -> Output {
-    run(tool("kubectl").args(words(line)))
+    // It is over before it would pay to collect garbage.
+    run(tool("kubectl").args(words(line)).env("GOGC", "off"))
 }
 
 #[track_caller]
@@ -98,7 +103,14 @@ pub fn within(range: &str, address: &IpAddr) -> bool {
 pub struct Machine {
     pub name: String,
     pub addresses: Vec<IpAddr>,
+    /// For each address, its prefix length, gateway and metric.
+    pub links: String,
     pub nameservers: String,
+}
+
+fn of_provider(kinds: &str) -> String {
+    let is_openstack = SCENARIO.get().unwrap().starts_with("openstack");
+    format!("{}{kinds}", if is_openstack { "openstack" } else { "proxmox" })
 }
 
 /// Sorted by name.
@@ -110,18 +122,23 @@ pub fn machines() -> Vec<Machine> {
             .split_whitespace()
             .map(|one| one.parse().unwrap())
             .collect();
-        Machine { name: name(vm), addresses, nameservers: noted("lab.reip/nameservers") }
+        Machine {
+            name: name(vm),
+            addresses,
+            links: noted("lab.reip/links"),
+            nameservers: noted("lab.reip/nameservers"),
+        }
     };
-    let mut all: Vec<_> = get("proxmoxmachines,openstackmachines").iter().map(machine).collect();
+    let mut all: Vec<_> = get(&of_provider("machines")).iter().map(machine).collect();
     all.sort_by_key(|machine| machine.name.clone());
     all
 }
 
 /// The specs that a rollback must restore. The time of a forced rollout stays behind.
 pub fn specs() -> BTreeMap<String, Value> {
+    let [sites, templates] = ["clusters", "machinetemplates"].map(of_provider);
     let kinds = format!(
-        "{POOLS},proxmoxclusters,openstackclusters,proxmoxmachinetemplates,openstackmachinetemplates,\
-         machinedeployments,kubeadmcontrolplanes,taloscontrolplanes"
+        "{POOLS},{sites},{templates},machinedeployments,kubeadmcontrolplanes,taloscontrolplanes"
     );
     let spec = |object: &Value| {
         let mut spec = object["spec"].as_object().unwrap().clone();
@@ -154,4 +171,10 @@ pub fn made() -> Vec<String> {
 
 pub fn subnet_updates() -> usize {
     log().matches("subnet has DNS servers").count()
+}
+
+/// Machines of the cluster that boot with an address in `range` get no node.
+pub fn cut_off(cluster: &str, range: Option<&str>) {
+    let fault = json!({"metadata": {"annotations": {"lab.reip/unreachable": range}}});
+    patch(&format!("cluster {cluster}"), &fault).success();
 }

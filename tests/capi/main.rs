@@ -11,4 +11,5 @@ mod lab;
 mod overrides;
 mod owned;
 mod pools;
+mod refusals;
 mod stops;

@@ -18,7 +18,8 @@ fn both_families_move_and_come_back() {
         (specs(), pools(), edge_and_others(), made().len());
     killed_at_every_step(&format!("capi apply MAPPING {ONLY}"));
     let (edge, untouched) = edge_and_others();
-    for Machine { addresses, .. } in &edge {
+    for Machine { addresses, links, .. } in &edge {
+        assert_eq!(links, "/24 via 10.1.0.1 metric 200, /64 via fd00:1::1 metric 300");
         assert!(matches!(&addresses[..], [v4, v6] if within(V4, v4) && within(V6, v6)), "{edge:?}");
     }
     assert_eq!(untouched, others);
@@ -60,9 +61,8 @@ fn by_the_default_devices_pools_on_v1alpha1() {
         both_families_move_and_come_back();
 
         fs::write("v6.txt", format!("fd00:1::10-fd00:1::20 -> {V6}")).unwrap();
-        operate(&format!("capi apply v6.txt {ONLY} --yes"))
-            .success()
-            .says("network/default/ipv6PoolRef");
+        operate(&format!("capi plan v6.txt {ONLY}")).success().says("network/default/ipv6PoolRef");
+        killed_at_every_step(&format!("capi apply v6.txt {ONLY}"));
         for Machine { addresses, .. } in edge_and_others().0 {
             assert!(
                 matches!(&addresses[..], [v4, v6] if within("10.1.0.10-10.1.0.20", v4) && within(V6, v6))

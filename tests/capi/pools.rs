@@ -90,6 +90,25 @@ fn a_derived_pool_moves_to_a_range_that_overlaps_its_own() {
 }
 
 #[test]
+fn only_the_gateway_or_the_prefix_length_changes() {
+    in_management_cluster("pool-gateway", || {
+        let links = || machines().into_iter().map(|machine| machine.links).collect::<Vec<_>>();
+        let (original, before, ranges) = (specs(), links(), pools());
+
+        // The gateway of a derived pool, and the prefix length of a named one.
+        killed_at_every_step("capi apply MAPPING");
+        assert_eq!(links(), ["/24 via 10.1.0.254 metric 200, /23 via 172.16.1.1"; 2]);
+        assert_eq!(pools(), ranges);
+        assert_eq!(made(), ["prod-cp", "web"]);
+        assert_no_pause_or_finalizer_is_left();
+        operate("capi apply MAPPING --yes").success().says("Nothing to do");
+
+        killed_at_every_step("rollback");
+        assert_eq!((specs(), links(), made().len()), (original, before, 4));
+    });
+}
+
+#[test]
 fn another_subnet_takes_a_new_pool_and_copied_templates() {
     in_management_cluster("pool-new-subnet", || {
         let original = specs();

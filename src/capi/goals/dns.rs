@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Goal, Memory, Trust, Verdict, existing, sent, unpaused};
+use super::{Goal, Memory, Trust, Verdict, existing, sent, ungenerated, unpaused};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
 use crate::kube::{Id, Object};
@@ -27,6 +27,7 @@ pub fn set(
 
     if provider::nameservers(object).as_deref() != Some(servers) {
         unpaused(inventory, [cluster, id])?;
+        ungenerated(inventory, id)?;
         let seen = successes.chain(failures).map(occurrence).collect();
         return Ok(Verdict::Act(Action::SetNameservers {
             object: id.clone(),

@@ -27,7 +27,7 @@ pub struct Trust {
 
 pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust) -> Verdict {
     let verdict = match step {
-        Step::Redirect { pool, range } => pool::redirect(inventory, pool, range),
+        Step::Redirect { pool, range, link } => pool::redirect(inventory, pool, range, *link),
         Step::Narrow { pool, range } => pool::narrow(inventory, pool, range),
         Step::CreatePool { pool } => Ok(objects::create_pool(inventory, pool)),
         Step::DeletePool { pool } => Ok(objects::delete(inventory, pool, inventory.user_of(pool))),
@@ -43,6 +43,22 @@ pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust
     verdict.unwrap_or_else(|obstacle| Verdict::Blocked(*obstacle))
 }
 
+/// Whether [`decide`] reads objects of this kind for the step. A look lists no others.
+pub fn reads(step: &Step, kind: &str) -> bool {
+    let is_among = |kinds: &[&str]| kinds.contains(&kind);
+    match step {
+        Step::Redirect { pool, .. } => is_among(&[&pool.kind, "IPAddress", "ProxmoxCluster"]),
+        Step::CreatePool { pool } => kind == pool.kind(),
+        Step::AddZone(zone) => is_among(&[&zone.cluster.kind, "InClusterIPPool"]),
+        Step::Nameservers { cluster, object, .. } => is_among(&[&cluster.kind, &object.kind]),
+        Step::CopyTemplate(copy) => kind == copy.id.kind,
+        Step::DeleteTemplate { template } => {
+            is_among(&[&template.kind, "MachineDeployment"]) || kind.ends_with("ControlPlane")
+        }
+        Step::Narrow { .. } | Step::DeletePool { .. } | Step::RemoveZone(_) | Step::Roll(_) => true,
+    }
+}
+
 /// An error blocks the step.
 type Goal<T = Verdict> = Result<T, Box<Obstacle>>;
 
@@ -53,6 +69,11 @@ fn existing<T>(found: Option<T>, id: &Id) -> Goal<T> {
 fn unpaused<'a>(inventory: &Inventory, ids: impl IntoIterator<Item = &'a Id>) -> Goal<()> {
     let paused = ids.into_iter().find(|id| inventory.is_paused(id));
     paused.map_or(Ok(()), |id| Err(Obstacle::Paused(id.clone()).into()))
+}
+
+/// Preflight has asked this too, but a run may last for days.
+fn ungenerated(inventory: &Inventory, id: &Id) -> Goal<()> {
+    if inventory.is_generated(id) { Err(Obstacle::Generated(id.clone()).into()) } else { Ok(()) }
 }
 
 /// Everything sent in this step, oldest first, whether or not it arrived.

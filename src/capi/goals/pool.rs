@@ -1,4 +1,4 @@
-//! Moving a pool to another range of its subnet.
+//! Moving a pool to another range of its subnet, or giving it another prefix length or gateway.
 //!
 //! The webhook denies dropping or excluding an address that is in use, and the allocator gives out
 //! the lowest free one, so a freed address would go straight to the next machine. Old addresses
@@ -7,11 +7,11 @@
 
 use super::{Goal, Verdict, existing};
 use crate::capi::action::OUR_PAUSE;
-use crate::capi::inventory::{Address, Inventory, Pool, provider};
+use crate::capi::inventory::{Address, Inventory, Link, Pool, provider};
 use crate::capi::{Action, Obstacle, Ranges};
 use crate::kube::Id;
 
-pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges) -> Goal {
+pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<Link>) -> Goal {
     let pool = ours_to_edit(inventory, pool)?;
     let (inside, outside): (Vec<_>, Vec<_>) =
         inventory.addresses_in(&pool.id).partition(|address| range.contains(address.ip));
@@ -29,7 +29,7 @@ pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges) -> Goal {
         Some(Verdict::Act(Action::Pin { addresses: ids(&loose) }))
     } else {
         let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&needless) });
-        listing(inventory, pool, wanted).or_else(|| (!needless.is_empty()).then(unpin))
+        listing(inventory, pool, wanted, link).or_else(|| (!needless.is_empty()).then(unpin))
     };
     Ok(while_paused(pool, work))
 }
@@ -42,7 +42,7 @@ pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
         outside.iter().find_map(|address| address.machine.as_ref().or(address.claim.as_ref()));
     if let Some(user) = user {
         // A paused pool releases nothing, so it must be in working order while this lasts.
-        return Ok(match redirect(inventory, id, range)? {
+        return Ok(match redirect(inventory, id, range, None)? {
             Verdict::Done => {
                 Verdict::Wait(Obstacle::InUse { object: id.clone(), user: user.clone() })
             }
@@ -53,7 +53,7 @@ pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
     let work = match outside.first() {
         _ if !pinned.is_empty() => Some(Verdict::Act(Action::Unpin { addresses: ids(&pinned) })),
         Some(going) => Some(Verdict::Wait(Obstacle::Lingering(going.id.clone()))),
-        None => listing(inventory, pool, range.clone()),
+        None => listing(inventory, pool, range.clone(), None),
     };
     Ok(while_paused(pool, work))
 }
@@ -76,16 +76,26 @@ fn while_paused(pool: &Pool, work: Option<Verdict>) -> Verdict {
 }
 
 /// What it takes for the pool to list these addresses, and for its source to agree.
-fn listing(inventory: &Inventory, pool: &Pool, addresses: Ranges) -> Option<Verdict> {
+fn listing(
+    inventory: &Inventory,
+    pool: &Pool,
+    addresses: Ranges,
+    link: Option<Link>,
+) -> Option<Verdict> {
+    let in_pool = (pool.layout.addresses.clone(), pool.layout.link());
     let source = pool.source.as_ref().and_then(|source| inventory.object(source));
     let in_source = source.and_then(|source| {
-        source.get::<Ranges>(&format!("{}/addresses", provider::range_of(source, &pool.id)?))
+        let place = provider::range_of(source, &pool.id)?;
+        source.get(&format!("{place}/addresses")).zip(Link::read(source, &place))
     });
+    let is_wanted = |(listed, linked): &(Ranges, Link)| {
+        *listed == addresses && link.is_none_or(|link| link == *linked)
+    };
     let (object, id) = (pool.source.as_ref().unwrap_or(&pool.id).clone(), pool.id.clone());
-    if *in_source.as_ref().unwrap_or(&pool.layout.addresses) != addresses {
-        return Some(Verdict::Act(Action::SetAddresses { object, pool: id, addresses }));
+    if !is_wanted(in_source.as_ref().unwrap_or(&in_pool)) {
+        return Some(Verdict::Act(Action::SetAddresses { object, pool: id, addresses, link }));
     }
-    (pool.layout.addresses != addresses)
+    (!is_wanted(&in_pool))
         .then_some(Verdict::Wait(Obstacle::Underived { pool: id, cluster: object }))
 }
 

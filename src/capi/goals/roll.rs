@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Goal, Memory, Verdict, existing, sent, unpaused};
+use super::{Goal, Memory, Verdict, existing, sent, ungenerated, unpaused};
 use crate::capi::campaign::{Health, Roll};
-use crate::capi::inventory::{Address, Inventory, Machine, Owner};
+use crate::capi::inventory::{Address, Inventory, Machine, Owner, OwnerKind};
 use crate::capi::{Action, Obstacle};
 
 pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
@@ -31,6 +31,7 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
         unpaused(inventory, [&owner.cluster, &owner.id])?;
     }
     if let Some(action) = trigger {
+        ungenerated(inventory, &owner.id)?;
         let must_be_healthy = roll.health == Health::BeforeAndAfter && begun.is_none();
         return Ok(unsettled
             .filter(|_| must_be_healthy)
@@ -39,6 +40,9 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
     let machines = rollout.newly_gone(memory);
     if !machines.is_empty() {
         return Ok(Verdict::Act(Action::Replaced { machines, left: left.len() }));
+    }
+    if let Some(verdict) = rollout.holdup() {
+        return Ok(verdict);
     }
     let is_watched = roll.health != Health::IfRolled || begun.is_some() || !left.is_empty();
     let unreplaced = left.first().map(|machine| Obstacle::Unreplaced {
@@ -119,6 +123,26 @@ impl Rollout<'_> {
             (Some(_), Ok(after)) => Ok(Some(action(Some(after)))),
             _ => Err(Obstacle::Overlooked(machine).into()),
         }
+    }
+
+    /// What keeps a rollout from going on, where that is more than a machine that takes its time.
+    fn holdup(&self) -> Option<Verdict> {
+        let mut nodeless = self.machines().filter(|it| !it.has_node && !it.is_deleting);
+        nodeless.find_map(|machine| {
+            let id = machine.id.clone();
+            // A control plane removes its oldest machine, and only while all others have nodes.
+            match (self.owner.kind, self.is_outdated(machine)) {
+                (OwnerKind::Kubeadm, true) if !machine.goes_first => {
+                    Some(Verdict::Act(Action::PutFirst { machine: id }))
+                }
+                (OwnerKind::Talos, true) => Some(Verdict::Wait(Obstacle::Nodeless(id))),
+                (_, true) => None,
+                (_, false) => {
+                    let pool = self.inventory.starving(&id)?.id.clone();
+                    Some(Verdict::Wait(Obstacle::Exhausted { pool, machine: id }))
+                }
+            }
+        })
     }
 
     fn newly_gone(&self, memory: &Memory) -> Vec<String> {

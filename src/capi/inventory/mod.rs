@@ -9,11 +9,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use owner::{Machine, Owner, OwnerKind, Unsettled};
-pub use pool::{Address, Layout, PIN, Pool, pool_references};
+pub use pool::{Address, Layout, Link, PIN, Pool, pool_references};
 
+use super::Ranges;
 use crate::kube::{Id, Object};
 
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// On a Machine: its owner removes it before any other.
+pub const GOES_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
@@ -92,18 +95,43 @@ impl Inventory {
             address.map(|address| address.machine.as_ref().unwrap_or(&address.id).clone());
         let names_it = |claim: &&Object| pool::named_in(claim).as_ref() == Some(pool);
         let claim = || self.of_kind("IPAddressClaim").find(names_it).map(Object::id);
-        let owner = || self.owners.iter().find(|owner| self.template_names(owner, pool));
+        let owner = || self.owners.iter().find(|owner| self.will_draw_on(owner, pool));
         address.or_else(claim).or_else(|| owner().map(|owner| owner.id.clone()))
     }
 
-    pub fn template_names(&self, owner: &Owner, pool: &Id) -> bool {
-        self.object(&owner.template)
-            .is_some_and(|template| !pool_references(template, pool).is_empty())
+    /// Whether the owner's next machine would get an address from this pool.
+    pub fn will_draw_on(&self, owner: &Owner, pool: &Id) -> bool {
+        let site = self.infrastructure(&owner.cluster);
+        self.object(&owner.template).is_some_and(|template| {
+            !pool_references(template, pool).is_empty()
+                || site.is_some_and(|site| provider::default_pools(site, template).contains(pool))
+        })
+    }
+
+    /// A pool that has no address left for a claim of this machine.
+    pub fn starving(&self, machine: &Id) -> Option<&Pool> {
+        let claims = self.of_kind("IPAddressClaim");
+        let unserved = claims.filter(|claim| {
+            ancestor(claim, "Machine", &self.objects).as_ref() == Some(machine)
+                && !self.addresses.iter().any(|address| address.claim == Some(claim.id()))
+        });
+        unserved.filter_map(|claim| self.pool(&pool::named_in(claim)?)).find(|pool| {
+            let taken: Ranges = self.addresses_in(&pool.id).map(|address| address.ip).collect();
+            taken.covers(&pool.layout.usable())
+        })
     }
 
     /// The provider's own object for a Cluster.
     pub fn infrastructure(&self, cluster: &Id) -> Option<&Object> {
         self.object(&self.object(cluster)?.reference("/spec/infrastructureRef")?)
+    }
+
+    /// Whether a ClusterClass makes it, and so would revert a change to it.
+    pub fn is_generated(&self, id: &Id) -> bool {
+        self.object(id).is_some_and(|object| {
+            object.label("topology.cluster.x-k8s.io/owned").is_some()
+                || object.0["spec"]["topology"].is_object()
+        })
     }
 
     /// Whether its controllers have been told to leave it alone.

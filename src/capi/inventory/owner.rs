@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Inventory, Objects, ancestor};
+use super::{GOES_FIRST, Inventory, Objects, ancestor};
 use crate::kube::{Id, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,6 +171,7 @@ pub struct Machine {
     pub created: Timestamp,
     pub is_deleting: bool,
     pub has_node: bool,
+    pub goes_first: bool,
     /// The name of the template that it was made from, if that is on record.
     pub template: Option<String>,
 }
@@ -190,6 +191,7 @@ impl Machine {
             created: object.created(),
             is_deleting: object.is_deleting(),
             has_node: object.text("/status/nodeRef/name").is_some(),
+            goes_first: object.annotation(GOES_FIRST).is_some(),
             template: origin.map(Into::into),
             id,
         })

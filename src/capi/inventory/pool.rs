@@ -44,6 +44,33 @@ pub struct Layout {
     pub allocates_reserved: bool,
 }
 
+/// What a machine is told along with its address, once and for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub prefix: u8,
+    pub gateway: Option<IpAddr>,
+}
+
+impl Link {
+    /// Pools, addresses and Proxmox's ranges all spell it alike.
+    pub fn read(object: &Object, place: &str) -> Option<Self> {
+        let gateway = object.get(&format!("{place}/gateway"));
+        Some(Self { prefix: object.get(&format!("{place}/prefix"))?, gateway })
+    }
+
+    pub fn write(self, object: &mut Object, place: &str) -> Option<()> {
+        object.set(&format!("{place}/prefix"), self.prefix)?;
+        object.set(&format!("{place}/gateway"), self.gateway.map(|gateway| gateway.to_string()))
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.prefix)?;
+        self.gateway.map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
+    }
+}
+
 impl Pool {
     pub(super) fn read(object: &Object) -> Option<Self> {
         let id = Some(object.id()).filter(|id| id.kind.ends_with("InClusterIPPool"))?;
@@ -64,24 +91,39 @@ impl Layout {
         Some(IpNet::new(self.addresses.first()?, self.prefix).ok()?.trunc())
     }
 
+    pub fn link(&self) -> Link {
+        Link { prefix: self.prefix, gateway: self.gateway }
+    }
+
+    /// Whether one pool can list the addresses of both, under the prefix length of either. A move
+    /// needs the one and its rollback the other.
+    pub fn fits_beside(&self, other: &Self) -> bool {
+        let takes = |host: &Self, guest: &Self| {
+            host.subnet().is_some_and(|subnet| Ranges::from(subnet).covers(&guest.addresses))
+        };
+        takes(self, other) && takes(other, self)
+    }
+
+    /// The gateway and the ends of the subnet, which are never given out.
+    pub fn reserved(&self) -> Ranges {
+        let subnet = self.subnet().filter(|_| !self.allocates_reserved);
+        let broadcast = subnet.map(|subnet| subnet.broadcast()).filter(IpAddr::is_ipv4);
+        let network = subnet.map(|subnet| subnet.network());
+        [self.gateway, network, broadcast].into_iter().flatten().collect()
+    }
+
     pub fn is_ipv4(&self) -> bool {
         self.addresses.first().is_some_and(|first| first.is_ipv4())
     }
 
     pub fn usable(&self) -> Ranges {
-        let subnet = self.subnet().filter(|_| !self.allocates_reserved);
-        let broadcast = subnet.map(|subnet| subnet.broadcast()).filter(IpAddr::is_ipv4);
-        let reserved = [self.gateway, subnet.map(|subnet| subnet.network()), broadcast];
-        self.addresses
-            .without(&self.excluded_addresses)
-            .without(&reserved.into_iter().flatten().collect())
+        self.addresses.without(&self.excluded_addresses).without(&self.reserved())
     }
 }
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} /{}", self.addresses, self.prefix)?;
-        self.gateway.map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
+        write!(f, "{} {}", self.addresses, self.link())
     }
 }
 
@@ -90,6 +132,7 @@ impl fmt::Display for Layout {
 pub struct Address {
     pub id: Id,
     pub ip: IpAddr,
+    pub link: Option<Link>,
     pub pool: Id,
     pub is_pinned: bool,
     pub is_deleting: bool,
@@ -104,6 +147,7 @@ impl Address {
         let claim = objects.get(&id.sibling("IPAddressClaim", object.text("/spec/claimRef/name")?));
         Some(Self {
             ip: object.get("/spec/address")?,
+            link: Link::read(object, "/spec"),
             pool: named_in(object)?,
             is_pinned: object.items("/metadata/finalizers").iter().any(|name| name == PIN),
             is_deleting: object.is_deleting(),

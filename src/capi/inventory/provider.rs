@@ -19,6 +19,17 @@ pub fn derived_pool(cluster: &Id, zone: Option<&str>, is_ipv4: bool) -> Id {
     cluster.sibling("InClusterIPPool", &format!("{}{zone}-v{version}-icip", cluster.name))
 }
 
+/// The derived pools that a Proxmox template's machines would draw on without naming them.
+pub fn default_pools(cluster: &Object, template: &Object) -> Vec<Id> {
+    let zone = template.text(&format!("{NETWORK}/zone")).filter(|zone| *zone != "default");
+    let is_default = |is_ipv4: &bool| {
+        let named = format!("{NETWORK}/default/{}PoolRef/name", family(*is_ipv4));
+        template.kind() == "ProxmoxMachineTemplate" && template.text(&named).is_none()
+    };
+    let families = [true, false].into_iter().filter(is_default);
+    families.map(|is_ipv4| derived_pool(&cluster.id(), zone, is_ipv4)).collect()
+}
+
 /// A pointer to the range in a ProxmoxCluster from which a pool is derived.
 pub fn range_of(cluster: &Object, pool: &Id) -> Option<String> {
     let zones = cluster.items(ZONES).iter().enumerate();

@@ -52,6 +52,12 @@ pub enum Finding {
     )]
     Overlap { pool: Id, other: Id, shared: Ranges },
     #[error(
+        "{pool} would change its prefix length and its range, to {to}, and no one subnet holds the old and the new addresses both before and after"
+    )]
+    Resized { pool: Id, to: Ranges },
+    #[error("{address} is in use, and would be the gateway of {pool} or an end of its subnet")]
+    Reserved { pool: Id, address: IpAddr },
+    #[error(
         "{address} belongs to {holder}, which no MachineDeployment or known control plane replaces"
     )]
     Unmovable { address: IpAddr, holder: Id },
@@ -101,6 +107,10 @@ pub enum Finding {
     Autoscaled { owner: Id },
     #[error("{machine} keeps the old DNS servers, since nothing that reip knows replaces it")]
     KeepsOldDns { machine: Id },
+    #[error(
+        "{holder} keeps the old prefix length and gateway, since nothing that reip knows replaces it"
+    )]
+    KeepsOldLink { holder: Id },
     #[error("what is stored on the disks of {} is lost with them", count(*.machines, "replaced machine"))]
     LocalData { machines: usize },
     #[error("{cluster} lists these DNS servers already, so its machines are not replaced")]
@@ -113,6 +123,7 @@ impl Finding {
             Self::GitOps { .. }
             | Self::Autoscaled { .. }
             | Self::KeepsOldDns { .. }
+            | Self::KeepsOldLink { .. }
             | Self::LocalData { .. } => Severity::Warning,
             Self::DnsAlreadySet { .. } => Severity::Note,
             _ => Severity::Blocker,
@@ -139,6 +150,8 @@ impl Finding {
             Self::Denied { .. } => "Check the kubeconfig's role. A pool on the default device needs the Proxmox provider v0.7 or later.",
             Self::TooFewAddresses { .. } => "Choose a larger range, or lower maxSurge.",
             Self::Overlap { .. } => "Choose addresses that no pool lists, or shrink the other pool first.",
+            Self::Resized { .. } => "Take two runs, so that the range changes only under the shorter prefix; or choose addresses that the pool does not list.",
+            Self::Reserved { .. } => "Move that machine to another address first, in a run of its own.",
             Self::Unmovable { .. } => "Remove it first, or keep its address inside the new range.",
             Self::NotChosen { .. } => "Choose that cluster too, or give some machines a range of their own with --only.",
             Self::PoolNotNamed { .. } => "Roll out the template's last change first, or stay within the pool's subnet.",
@@ -157,6 +170,7 @@ impl Finding {
             Self::GitOps { .. } => "Suspend it for the move, and commit the result before resuming it.",
             Self::Autoscaled { .. } => "Leave room in the range, or stop the autoscaler for the move.",
             Self::KeepsOldDns { .. } => "Replace it yourself before the old servers go.",
+            Self::KeepsOldLink { .. } => "If it is a machine, replace it yourself before the old gateway goes.",
             Self::LocalData { .. } => "Move local volumes off them first.",
             Self::DnsAlreadySet { .. } => "If they were made before that change, roll them yourself.",
         }

@@ -19,7 +19,9 @@ pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Op
         });
         return None;
     }
-    let addresses = moved(&old.addresses, mapping);
+    // A range that stays keeps its spelling.
+    let addresses = Some(moved(&old.addresses, mapping)).filter(|new| *new != old.addresses);
+    let addresses = addresses.unwrap_or_else(|| old.addresses.clone());
     let interface = IpNet::new(old.addresses.first()?, old.prefix).ok()?;
     // A range pair says nothing of the prefix length; a subnet pair around it does.
     let around =
@@ -46,14 +48,21 @@ pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Op
             subnet: interface.trunc(),
         });
     }
-    if old.subnet() != Some(subnet) {
+    if !new.fits_beside(old) {
         let excluded = old.excluded_addresses.with(&moved(&old.excluded_addresses, mapping));
         new.excluded_addresses = excluded.shared_with(&new.addresses);
-        if let Some((gateway, _)) =
-            old.gateway.zip(new.gateway).filter(|(_, new)| !subnet.contains(new))
-        {
-            findings.push(Finding::NoGateway { pool: id(), gateway, subnet });
-        }
+    } else if let freed = new.usable().shared_with(&old.reserved())
+        && !freed.is_empty()
+    {
+        // Machines that have not moved yet still use these as their gateway or to broadcast.
+        new.addresses = new.addresses.without(&freed);
+    }
+    let was_on_link = old.gateway.is_some_and(|gateway| interface.contains(&gateway));
+    if let Some((gateway, _)) =
+        old.gateway.zip(new.gateway).filter(|(_, new)| !subnet.contains(new))
+        && (was_on_link || old.subnet() != Some(subnet))
+    {
+        findings.push(Finding::NoGateway { pool: id(), gateway, subnet });
     }
     Some(new)
 }

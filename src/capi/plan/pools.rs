@@ -19,7 +19,7 @@ pub fn moves(request: Request<'_>, findings: &mut Vec<Finding>) -> (Vec<PoolMove
 
 pub fn draws_on(inventory: &Inventory, owner: &Owner, pool: &Id) -> bool {
     let holds = |address| inventory.holder(address).is_some_and(|holder| holder.id == owner.id);
-    inventory.template_names(owner, pool) || inventory.addresses_in(pool).any(holds)
+    inventory.will_draw_on(owner, pool) || inventory.addresses_in(pool).any(holds)
 }
 
 fn is_wanted(request: Request<'_>, pool: &Pool) -> bool {
@@ -34,7 +34,7 @@ fn is_wanted(request: Request<'_>, pool: &Pool) -> bool {
 
 fn way(request: Request<'_>, pool: &Pool, to: &Layout, zones: &mut Vec<Zone>) -> Option<Way> {
     let is_whole = request.only.is_empty();
-    if is_whole && (to.subnet(), to.gateway) == (pool.layout.subnet(), pool.layout.gateway) {
+    if is_whole && to.fits_beside(&pool.layout) {
         return Some(Way::SamePool);
     }
     let object = request.inventory.object(&pool.id)?;

@@ -69,11 +69,7 @@ fn overlap(pool: &Id, usable: &Ranges, other: &Id, layout: &Layout) -> Option<Fi
 fn editable(inventory: &Inventory, id: &Id, findings: &mut Vec<Finding>) {
     let Some(found) = inventory.object(id) else { return };
     let object = || id.clone();
-    if found.label("topology.cluster.x-k8s.io/owned").is_some()
-        || found.0["spec"]["topology"].is_object()
-    {
-        findings.push(Finding::ClusterClass { object: object() });
-    }
+    findings.extend(inventory.is_generated(id).then(|| Finding::ClusterClass { object: object() }));
     findings.extend(found.is_deleting().then(|| Finding::Deleting { object: object() }));
     findings.extend(inventory.is_paused(id).then(|| Finding::Paused { object: object() }));
     let marks = ["labels", "annotations"]
@@ -100,11 +96,13 @@ fn pool(request: Request<'_>, changes: &Changes, moved: &PoolMove, findings: &mu
         .iter()
         .take_while(|other| *other != moved)
         .map(|other| (&other.pool, &other.to));
-    findings.extend(
-        present
-            .chain(planned)
-            .filter_map(|(other, layout)| overlap(&moved.pool, &usable, other, layout)),
-    );
+    for (other, layout) in present.chain(planned) {
+        let finding = overlap(&moved.pool, &usable, other, layout);
+        let is_resized =
+            *other == moved.pool && request.only.is_empty() && layout.prefix != moved.to.prefix;
+        let resized = || Finding::Resized { pool: other.clone(), to: moved.to.addresses.clone() };
+        findings.extend(finding.map(|finding| if is_resized { resized() } else { finding }));
+    }
 
     let gained = usable.without(&moved.from.usable());
     for cluster in inventory.of_kind("Cluster") {
@@ -113,11 +111,27 @@ fn pool(request: Request<'_>, changes: &Changes, moved: &PoolMove, findings: &mu
             held.map(|endpoint| Finding::EndpointInRange { cluster: cluster.id(), endpoint }),
         );
     }
-    if !request.only.is_empty() {
-        return;
+    let reserved = moved.to.reserved();
+    for address in inventory.addresses_in(&moved.pool).filter(|it| reserved.contains(it.ip)) {
+        findings.push(Finding::Reserved { pool: moved.pool.clone(), address: address.ip });
     }
+    if request.only.is_empty() {
+        holders(request, moved, findings);
+    }
+}
+
+/// Whoever has an address that is to be given up must be replaced in this run.
+fn holders(request: Request<'_>, moved: &PoolMove, findings: &mut Vec<Finding>) {
+    let inventory = request.inventory;
     let vacated = moved.vacated();
     for address in inventory.addresses.iter().filter(|address| vacated.includes(address)) {
+        // Proxmox's pools hold on to the address of a deleted machine for a minute.
+        let mut parts = [&address.id].into_iter().chain(&address.claim);
+        if let Some(going) = parts.find(|id| inventory.object(id).is_some_and(Object::is_deleting))
+        {
+            findings.push(Finding::Deleting { object: going.clone() });
+            continue;
+        }
         findings.extend(match inventory.holder(address) {
             Some(owner) if request.includes(&owner.cluster) => None,
             Some(owner) => Some(Finding::NotChosen {
@@ -129,8 +143,12 @@ fn pool(request: Request<'_>, changes: &Changes, moved: &PoolMove, findings: &mu
                     .into_iter()
                     .flatten()
                     .next()
-                    .unwrap_or(&address.id);
-                Some(Finding::Unmovable { address: address.ip, holder: holder.clone() })
+                    .unwrap_or(&address.id)
+                    .clone();
+                Some(match vacated.except.contains(address.ip) {
+                    true => Finding::KeepsOldLink { holder },
+                    false => Finding::Unmovable { address: address.ip, holder },
+                })
             }
         });
     }

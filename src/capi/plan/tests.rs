@@ -118,6 +118,14 @@ fn pairs_move_a_pool_whole_or_in_part() {
             true,
         ),
         ("10.0.0.0/24 -> 10.8.0.0/22", "10.8.0.10-10.8.0.19 /22 via 10.8.0.1", false),
+        ("10.0.0.0/24 -> 10.0.0.0/23", "10.0.0.10-10.0.0.19 /23 via 10.0.0.1", true),
+        ("10.0.0.0/24 -> 10.0.0.0/25", "10.0.0.10-10.0.0.19 /25 via 10.0.0.1", true),
+        ("10.0.0.1 -> 10.0.0.254", "10.0.0.10-10.0.0.19 /24 via 10.0.0.254", true),
+        (
+            "10.0.0.1 -> 10.0.0.254\n10.0.0.19 -> 10.0.0.1",
+            "10.0.0.10-10.0.0.18 /24 via 10.0.0.254",
+            true,
+        ),
     ] {
         let (world, pools) = (World::new(), World::new().plan(mapping).campaign.changes.pools);
         assert_eq!(
@@ -160,6 +168,12 @@ fn each_hazard_is_the_only_blocker() {
             "too-few-addresses",
         ),
         ("IPAddressClaim", "/metadata/ownerReferences", json!([]), "unmovable"),
+        (
+            "IPAddressClaim",
+            "/metadata/deletionTimestamp",
+            json!("2026-01-01T00:00:00Z"),
+            "deleting",
+        ),
         ("AnyMachineTemplate", "/metadata/name", json!("other"), "no-template"),
     ] {
         let mut world = World::new();
@@ -168,12 +182,40 @@ fn each_hazard_is_the_only_blocker() {
     }
     for (mapping, blocker) in [
         ("10.0.0.0/24 -> 10.8.0.0/28", "does-not-fit"),
-        ("10.0.0.0/24 -> 10.0.0.0/23", "overlap"),
+        ("10.0.0.1 -> 10.0.0.11", "reserved"),
+        ("10.0.0.1 -> 10.0.5.1", "no-gateway"),
         ("10.0.0.10-10.0.0.19 -> 10.0.0.250-10.0.1.3", "not-one-subnet"),
         ("nameservers: [10.9.0.53]", "no-dns-field"),
     ] {
         assert_eq!(World::new().blockers(mapping), [blocker], "{mapping}");
     }
+}
+
+#[test]
+fn a_pool_does_not_grow_beyond_the_subnet_that_a_rollback_would_restore() {
+    let mut world = World::new();
+    world.set("InClusterIPPool", "/spec/addresses", json!(["10.0.0.0/24"]));
+    world.set("Cluster", "/spec/controlPlaneEndpoint/host", "10.9.0.5");
+    assert_eq!(world.blockers("10.0.0.0/24 -> 10.0.0.0/23"), ["resized"]);
+}
+
+#[test]
+fn a_deployment_without_machines_leaves_its_clusters_pool_too() {
+    let mut world = World::new();
+    let layout = json!({"addresses": ["10.1.0.10-10.1.0.19"], "prefix": 24});
+    world.add("ProxmoxCluster", "p", None, json!({"ipv4Config": layout}));
+    world.add("InClusterIPPool", "p-v4-icip", Some(("ProxmoxCluster", "p")), layout);
+    world.set("Cluster", "/spec/infrastructureRef", json!({"kind": "ProxmoxCluster", "name": "p"}));
+    world.add("ProxmoxMachineTemplate", "t", None, json!({}));
+    let template =
+        json!({"spec": {"infrastructureRef": {"kind": "ProxmoxMachineTemplate", "name": "t"}}});
+    let spec = json!({"clusterName": "c", "replicas": 0, "template": template});
+    world.add("MachineDeployment", "idle", None, spec);
+
+    let changes = world.plan("10.1.0.0/24 -> 10.8.0.0/24").campaign.changes;
+    let [idle] = &changes.clusters[0].owners[..] else { panic!("{changes:?}") };
+    let zone = ("/spec/template/spec/network/zone".into(), json!(changes.zones[0].name));
+    assert_eq!(idle.copy.as_ref().unwrap().settings, [zone]);
 }
 
 #[test]

@@ -8,6 +8,9 @@ use super::{ipam, openstack, span};
 use crate::lab::kube::webhook::{self, Denial};
 use crate::lab::kube::{ApiServer, until};
 
+/// On any guarded object: real writes to it are denied while it stays. Dry runs pass.
+const FAULT: &str = "lab.reip/webhook";
+
 pub async fn install(server: &ApiServer, objects: &Objects) -> Result<()> {
     let guarded = objects.kinds.iter().filter(|kind| !kind.name.ends_with("Machine"));
     let shared = objects.clone();
@@ -38,6 +41,8 @@ fn deny_if(condition: bool, code: u16, message: impl Into<String>) -> Result<(),
 
 async fn judge(objects: Objects, request: Value) -> Result<(), Denial> {
     let (old, new) = (&request["oldObject"], &request["object"]);
+    let is_broken = [old, new].iter().all(|object| annotation(object, FAULT) == Some("deny"));
+    deny_if(is_broken && request["dryRun"] != true, 400, "not now")?;
     let is_edit = old.is_object() && new.is_object() && old["spec"] != new["spec"];
     match (text(&request["kind"]["kind"]), text(&request["kind"]["version"])) {
         ("InClusterIPPool" | GLOBAL_POOL, _) => pool(&objects, old, new).await,

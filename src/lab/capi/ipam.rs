@@ -3,16 +3,20 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::objects::{
-    GLOBAL_POOL, Objects, Snapshot, child, controller, is_deleting, name, namespace, text,
+    GLOBAL_POOL, Objects, Snapshot, child, controller, has_finalizer, is_deleting, name, namespace,
+    text,
 };
-use super::span;
+use super::{proxmox, span};
 
 const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
 const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
 pub const RELEASE_ADDRESS: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
+/// Proxmox has its own pools keep the address of a deleted claim for a minute, from v1alpha2 on.
+const GRACE: SignedDuration = SignedDuration::from_millis(1500);
 
 /// Those that are being deleted count too.
 pub fn allocated(addresses: &[Value], pool: &Value) -> Vec<IpAddr> {
@@ -41,6 +45,7 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
             continue;
         }
         match (world.find(claim, "IPAddress", name(claim)), is_deleting(claim)) {
+            (Some(_), true) if is_in_grace(claim, pool) => {}
             (Some(address), true) => {
                 objects.set_finalizer(address, PROTECT_ADDRESS, false).await?;
                 objects.delete(address).await?;
@@ -51,6 +56,9 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
             (Some(_), false) => {
                 objects.set_status(claim, json!({"addressRef": {"name": name(claim)}})).await?
             }
+            (None, false) if !has_finalizer(claim, RELEASE_ADDRESS) => {
+                objects.set_finalizer(claim, RELEASE_ADDRESS, true).await?
+            }
             (None, false) => addresses
                 .extend(allocate(objects, claim, pool, &allocated(&addresses, pool)).await?),
         }
@@ -60,6 +68,12 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
         objects.set_finalizer(pool, PROTECT_POOL, is_needed).await?;
     }
     Ok(())
+}
+
+fn is_in_grace(claim: &Value, pool: &Value) -> bool {
+    let deleted: Timestamp =
+        text(&claim["metadata"]["deletionTimestamp"]).parse().unwrap_or_default();
+    proxmox::has_zones(controller(pool)) && Timestamp::now().duration_since(deleted) < GRACE
 }
 
 /// A claim on an exhausted pool just stays unbound.

@@ -12,6 +12,7 @@ use crate::lab::world::journal::Journal;
 pub const FINALIZER: &str = "machine.cluster.x-k8s.io";
 /// On an infrastructure machine: what it booted with, and keeps for life.
 const ADDRESSES: &str = "lab.reip/addresses";
+const LINKS: &str = "lab.reip/links";
 const NAMESERVERS: &str = "lab.reip/nameservers";
 /// On a Cluster: a range from which machines cannot reach it, so that they never get a node.
 const UNREACHABLE: &str = "lab.reip/unreachable";
@@ -43,19 +44,22 @@ pub async fn reconcile(
         let Some(site) = world.follow(cluster, &cluster["spec"]["infrastructureRef"]) else {
             continue;
         };
-        let (addresses, servers) = match neutron.nameservers(site) {
+        let (leases, servers) = match neutron.nameservers(site) {
             Some(servers) => (Some(Vec::new()), servers),
             None => (
                 proxmox::addresses(objects, world, site, vm).await?,
                 proxmox::nameservers(site, vm),
             ),
         };
-        let Some(addresses) = addresses else { continue };
+        let Some(leases) = leases else { continue };
+        let (addresses, links): (Vec<_>, Vec<_>) =
+            leases.into_iter().map(|lease| (lease.address, lease.link)).unzip();
         for address in addresses.iter().filter(|address| in_use.contains(address)) {
             journal.log(name(machine), format_args!("CONFLICT: another machine has {address}"));
         }
         let servers = items(servers).iter().map(text).collect::<Vec<_>>().join(" ");
-        let booted = json!({ADDRESSES: addresses.join(" "), NAMESERVERS: servers});
+        let booted =
+            json!({ADDRESSES: addresses.join(" "), LINKS: links.join(", "), NAMESERVERS: servers});
         objects.patch(vm, json!({"metadata": {"annotations": booted}})).await?;
         journal.log(
             name(machine),

@@ -17,7 +17,6 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 pub use scenario::Scenario;
 
@@ -29,8 +28,8 @@ use objects::{Objects, Snapshot};
 
 /// How often the controllers look for news.
 const GLANCE: Duration = Duration::from_millis(30);
-/// How often they look at everything regardless. Until then, a busy one misses others' writes.
-const RESYNC: Duration = Duration::from_millis(500);
+/// How often they act without any, since some things are a matter of time.
+const RESYNC: Duration = Duration::from_millis(250);
 
 /// Builds the lab, prints one line once every machine is up, and goes on until it is killed.
 pub fn serve(scenario: &Scenario, files: &Files) -> Result<()> {
@@ -47,10 +46,8 @@ pub fn serve(scenario: &Scenario, files: &Files) -> Result<()> {
 
         let (world, neutron, resynced) = (Default::default(), Default::default(), Instant::now());
         let mut controllers = Controllers { objects, journal, world, neutron, resynced };
-        controllers.round(true).await?;
-        let all_up = async || {
-            controllers.round(false).await.is_ok() && owners::all_ready(&controllers.world)
-        };
+        let all_up =
+            async || controllers.round().await.is_ok() && owners::all_ready(&controllers.world);
         until("the scenario's machines are up", all_up)
             .await
             .with_context(|| controllers.journal.tail())?;
@@ -58,7 +55,9 @@ pub fn serve(scenario: &Scenario, files: &Files) -> Result<()> {
         nix::unistd::setsid()?;
         controllers.journal.log("lab", "ready");
         println!("ready");
-        controllers.run().await
+        let objects = controllers.objects.clone();
+        tokio::join!(objects.watch(), controllers.run());
+        Ok(())
     })
 }
 
@@ -71,16 +70,10 @@ struct Controllers {
 }
 
 impl Controllers {
-    async fn run(&mut self) -> Result<()> {
-        let mut seen = Value::Null;
+    async fn run(&mut self) {
         loop {
-            if self.objects.has_written() {
-                let _ = self.round(false).await;
-            } else if let Ok(revision) = self.objects.revision().await
-                && (revision != seen || self.resynced.elapsed() > RESYNC)
-            {
-                seen = revision;
-                let _ = self.round(true).await;
+            if self.objects.has_news() || self.resynced.elapsed() > RESYNC {
+                let _ = self.round().await;
             }
             tokio::time::sleep(GLANCE).await;
         }
@@ -88,12 +81,9 @@ impl Controllers {
 
     /// Each controller acts once on one snapshot, so each lags behind the others, as real ones do.
     /// A write that fails is tried again in the next round.
-    async fn round(&mut self, has_news: bool) -> Result<()> {
-        let all = has_news || self.resynced.elapsed() > RESYNC;
-        self.objects.refresh(&mut self.world, all).await?;
-        if all {
-            self.resynced = Instant::now();
-        }
+    async fn round(&mut self) -> Result<()> {
+        self.resynced = Instant::now();
+        self.objects.refresh(&mut self.world).await?;
         let (objects, journal, world) = (&self.objects, &self.journal, &self.world);
         let mut outcomes = vec![
             proxmox::clusters(objects, world).await,

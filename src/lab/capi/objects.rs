@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Scenario;
+use super::scenario::{Cluster, Scenario};
 use crate::lab::kube::Api;
 use crate::lab::lock;
 
@@ -45,12 +46,12 @@ impl Kind {
 pub struct Objects {
     pub api: Api,
     pub kinds: Vec<Kind>,
-    /// The kinds that the lab has written since it last listed them.
-    written: Arc<Mutex<BTreeSet<String>>>,
+    /// The kinds that have changed since the lab last listed them.
+    stale: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Objects {
-    pub fn new(api: Api, Scenario { core, proxmox, .. }: &Scenario) -> Self {
+    pub fn new(api: Api, Scenario { core, proxmox, clusters, .. }: &Scenario) -> Self {
         let served: [(_, &str, &[_]); 7] = [
             (CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]),
             (CONTROL_PLANE, core, &["KubeadmControlPlane"]),
@@ -71,16 +72,17 @@ impl Objects {
         let kinds = served.into_iter().flat_map(|(group, version, names)| {
             names.iter().map(move |name| Kind { group, version: version.into(), name })
         });
-        Self { api, kinds: kinds.collect(), written: Arc::default() }
+        // A provider that no cluster uses is not installed.
+        let is_installed = |kind: &Kind| {
+            let is_its =
+                |cluster: &Cluster| kind.name.starts_with(&format!("{:?}", cluster.provider));
+            kind.group != INFRASTRUCTURE || clusters.iter().any(is_its)
+        };
+        Self { api, kinds: kinds.filter(is_installed).collect(), stale: Arc::default() }
     }
 
     pub fn kind(&self, name: &str) -> Result<&Kind> {
         self.kinds.iter().find(|kind| kind.name == name).with_context(|| format!("no kind {name}"))
-    }
-
-    /// Changes with every write to anything.
-    pub async fn revision(&self) -> Result<Value> {
-        Ok(self.api.get("/api/v1/limitranges").await?["metadata"]["resourceVersion"].clone())
     }
 
     pub async fn list(&self, kind: &str) -> Result<Vec<Value>> {
@@ -88,22 +90,37 @@ impl Objects {
         Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
     }
 
-    pub fn has_written(&self) -> bool {
-        !lock(&self.written).is_empty()
+    /// Takes note of everyone's writes, for ever.
+    pub async fn watch(&self) {
+        let watches = self.kinds.iter().map(async |kind| {
+            loop {
+                let note = |_: &_| lock(&self.stale).extend([kind.name.into()]);
+                let _ = self.api.watch(&(kind.path("") + "?"), note).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
+        join_all(watches).await;
     }
 
-    /// Lists every kind again, or only those that the lab itself has changed.
-    pub async fn refresh(&self, world: &mut Snapshot, all: bool) -> Result<()> {
-        let written = lock(&self.written).clone();
-        let stale = self.kinds.iter().filter(|kind| all || written.contains(kind.name));
-        let lists = stale.map(async |kind| anyhow::Ok((kind.name, self.list(kind.name).await?)));
-        world.0.extend(try_join_all(lists).await?);
-        lock(&self.written).clear();
+    pub fn has_news(&self) -> bool {
+        !lock(&self.stale).is_empty()
+    }
+
+    /// Lists again what has changed, or was never listed.
+    pub async fn refresh(&self, world: &mut Snapshot) -> Result<()> {
+        let stale = std::mem::take(&mut *lock(&self.stale));
+        // Faults are set on clusters, and must be in force before whatever is written after them.
+        let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
+        world.0.retain(|kind, _| !is_stale(kind));
+        let missing = self.kinds.iter().filter(|kind| !world.0.contains_key(kind.name));
+        let lists = missing.map(async |kind| anyhow::Ok((kind.name, self.list(kind.name).await?)));
+        let lists = try_join_all(lists).await?;
+        world.0.extend(lists);
         Ok(())
     }
 
     fn for_writing(&self, kind: &str) -> Result<&Kind> {
-        lock(&self.written).insert(kind.into());
+        lock(&self.stale).insert(kind.into());
         self.kind(kind)
     }
 
@@ -134,10 +151,10 @@ impl Objects {
     }
 
     pub async fn set_finalizer(&self, object: &Value, finalizer: &str, wanted: bool) -> Result<()> {
-        let present = items(&object["metadata"]["finalizers"]);
-        if present.iter().any(|name| name == finalizer) == wanted {
+        if has_finalizer(object, finalizer) == wanted {
             return Ok(());
         }
+        let present = items(&object["metadata"]["finalizers"]);
         let others = present.iter().map(text).filter(|name| *name != finalizer);
         let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
         let version = &object["metadata"]["resourceVersion"];
@@ -253,6 +270,10 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 
 pub fn created(object: &Value) -> Timestamp {
     text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default()
+}
+
+pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
+    items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
 }
 
 pub fn is_deleting(object: &Value) -> bool {

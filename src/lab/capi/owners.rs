@@ -12,6 +12,7 @@ use super::objects::{
 use crate::lab::world::journal::Journal;
 
 const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
+const GOES_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 
 pub fn all(world: &Snapshot) -> impl Iterator<Item = &Value> {
     ["KubeadmControlPlane", "TalosControlPlane", "MachineDeployment"]
@@ -120,14 +121,20 @@ pub async fn reconcile(
     if machines.iter().any(|machine| is_deleting(machine)) {
         return Ok(());
     }
-    // Talos's control plane does nothing while a machine is down; the others drop an old one that is.
-    let broken =
-        outdated.iter().find(|machine| !is_ready(machine) && owner["kind"] != "TalosControlPlane");
     let may_grow = current.len() < wish.replicas
         && total < wish.replicas + wish.surge
         && (is_deployment || ready == total);
-    let may_shrink = ready > wish.replicas || (wish.surge == 0 && ready == wish.replicas);
-    match (broken, outdated.first()) {
+    // A deployment drops an old machine that is down at any time.
+    let broken = outdated.iter().find(|machine| is_deployment && !is_ready(machine));
+    let marked = outdated.iter().find(|machine| annotation(machine, GOES_FIRST).is_some());
+    let next = marked.or(outdated.first());
+    // A control plane waits for all machines, except that kubeadm's excuses the one that is to go.
+    let excused = next.filter(|next| owner["kind"] == "KubeadmControlPlane" && !is_ready(next));
+    let may_shrink = match is_deployment {
+        true => ready > wish.replicas || (wish.surge == 0 && ready == wish.replicas),
+        false => total >= wish.replicas + wish.surge && ready + excused.iter().len() == total,
+    };
+    match (broken, next) {
         (Some(machine), _) => objects.delete(machine).await,
         _ if may_grow => {
             let made =
@@ -135,7 +142,7 @@ pub async fn reconcile(
             journal.log(name(&made), format_args!("made for {}", name(owner)));
             Ok(())
         }
-        (_, Some(oldest)) if may_shrink => objects.delete(oldest).await,
+        (_, Some(machine)) if may_shrink => objects.delete(machine).await,
         _ => Ok(()),
     }
 }

@@ -4,13 +4,16 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::ipam::RELEASE_ADDRESS;
-use super::objects::{IPAM, Objects, Snapshot, child, items, name, text};
+use super::objects::{IPAM, Objects, Snapshot, annotation, child, items, name, text};
 
 /// The field of a range, the word in its pool's name, and the field that records that pool.
 const FAMILIES: [(&str, &str, &str); 2] =
     [("ipv4Config", "v4", "inClusterIPPoolRefV4"), ("ipv6Config", "v6", "inClusterIPPoolRefV6")];
 
-fn has_zones(object: &Value) -> bool {
+/// On any pool: the metric of the route through its gateway.
+const METRIC: &str = "metric";
+
+pub fn has_zones(object: &Value) -> bool {
     text(&object["apiVersion"]).ends_with("v1alpha2")
 }
 
@@ -54,12 +57,35 @@ async fn derive(
 ) -> Result<()> {
     let mut spec = json!({"addresses": range["addresses"], "prefix": range["prefix"], "gateway": range["gateway"]});
     match world.find(cluster, "InClusterIPPool", pool) {
-        None => objects.create("InClusterIPPool", child(cluster, pool), spec).await.map(drop),
+        None => {
+            let mut metadata = child(cluster, pool);
+            let metric = range["metric"].as_u64().map(|metric| metric.to_string());
+            metadata["annotations"] = json!({METRIC: metric.unwrap_or_default()});
+            objects.create("InClusterIPPool", metadata, spec).await.map(drop)
+        }
         Some(pool) if pool["spec"] == spec => Ok(()),
         Some(pool) => {
             spec["excludedAddresses"] = Value::Null;
             objects.patch(pool, json!({"spec": spec})).await
         }
+    }
+}
+
+/// One address of a machine, and all else that it is told with it.
+#[derive(Debug)]
+pub struct Lease {
+    pub address: String,
+    /// Such as `/24 via 10.0.0.1 metric 100`.
+    pub link: String,
+}
+
+impl Lease {
+    fn of(world: &Snapshot, address: &Value) -> Self {
+        let spec = &address["spec"];
+        let metric = world.follow(address, &spec["poolRef"]).and_then(|it| annotation(it, METRIC));
+        let metric = metric.filter(|it| !it.is_empty()).map(|metric| format!(" metric {metric}"));
+        let link = format!("/{} via {}", spec["prefix"], text(&spec["gateway"]));
+        Self { address: text(&spec["address"]).into(), link: link + &metric.unwrap_or_default() }
     }
 }
 
@@ -69,7 +95,7 @@ pub async fn addresses(
     world: &Snapshot,
     cluster: &Value,
     machine: &Value,
-) -> Result<Option<Vec<String>>> {
+) -> Result<Option<Vec<Lease>>> {
     let Some(pools) = pools(cluster, machine) else { return Ok(None) };
     let mut bound = Vec::new();
     for (number, pool) in pools.iter().enumerate() {
@@ -81,7 +107,7 @@ pub async fn addresses(
             continue;
         };
         let address = world.find(claim, "IPAddress", text(&claim["status"]["addressRef"]["name"]));
-        bound.extend(address.map(|address| text(&address["spec"]["address"]).to_owned()));
+        bound.extend(address.map(|address| Lease::of(world, address)));
     }
     Ok((bound.len() == pools.len()).then_some(bound))
 }

@@ -65,7 +65,10 @@ impl ApiServer {
         ];
         let spawn = |program: &std::path::Path, log: &str, flags: &[String]| -> Result<Child> {
             let log = append(&files.logs.join(log))?;
-            Ok(tools::command(program).args(flags).stdout(log.try_clone()?).stderr(log).spawn()?)
+            let mut command = tools::command(program);
+            // Less time goes into collecting garbage and into waking idle threads.
+            command.envs([("GOGC", "400"), ("GOMAXPROCS", "1")]);
+            Ok(command.args(flags).stdout(log.try_clone()?).stderr(log).spawn()?)
         };
         let etcd = spawn(&Tools::find()?.etcd, "kube-etcd.log", &etcd_flags)?;
         let mut server = spawn(&tools::kube_apiserver()?, "kube-apiserver.log", &server_flags)?;
