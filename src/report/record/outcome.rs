@@ -147,6 +147,6 @@ impl Check {
             Outcome::Unproven => Tone::Doubtful.of("unproven"),
             Outcome::Failed => Tone::Bad.of("failed"),
         };
-        vec![result, (&self.claim).into(), (&self.detail).into()]
+        vec![result, Tone::Advice.of(&self.claim), (&self.detail).into()]
     }
 }
