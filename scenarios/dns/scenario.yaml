@@ -27,6 +27,8 @@ kubernetes:
           spec: {containers: [{name: web, image: web}]}
 expect:
   outcome: done
+  nameservers: [192.168.1.54]
+  ntp: [192.168.1.124]
   addresses:
     cp1: [192.168.1.101/24]
     w: [192.168.1.111/24]

@@ -22,6 +22,7 @@ kubernetes:
       spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}
 expect:
   outcome: done
+  pod_ranges: [10.200.0.0/16]
   addresses:
     cp1: [192.168.1.101/24]
     w1: [192.168.1.111/24]

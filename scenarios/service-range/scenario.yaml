@@ -30,6 +30,7 @@ kubernetes:
       spec: {clusterIP: None, selector: {app: web}, ports: [{port: 80}]}
 expect:
   outcome: done
+  service_ranges: [172.20.0.0/16]
   addresses:
     cp1: [192.168.1.101/24]
     w1: [192.168.1.111/24]

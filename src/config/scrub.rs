@@ -7,28 +7,46 @@ use std::ops::Range;
 use super::fields::{Field, Shape};
 use super::redact::{self, Show};
 use super::walk::{self, Place, Scalar};
-use super::yaml::{self, Yaml};
+use super::yaml::{self, Path, Yaml};
 use super::{ConfigError, MachineConfig, Role, V1ALPHA1, find};
 
 const HIDDEN: &str = "hidden";
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// Keys that decide how a node boots or finds its links, beyond those that a diff shows.
-const NEEDED: [&str; 7] = [
+const NEEDED: [&str; 10] = [
+    "apiPort",
     "bootTimeout",
     "hardwareAddr",
     "localAPIServerPort",
     "nodeAddressSortAlgorithm",
+    "nodeCIDRMaskSizeIPv4",
+    "nodeCIDRMaskSizeIPv6",
     "permanentAddr",
     "routePriority",
     "table",
 ];
 
-/// etcd runs for real, so a flag either keeps its value or goes. These name no file, and every
-/// version knows them.
-const ETCD_FLAGS: [&str; 13] = [
+/// The programs that run for real in a lab, and where their flags are.
+const PROGRAMS: [(&str, &str, &str); 5] = [
+    ("etcd", V1ALPHA1, "cluster.etcd.extraArgs"),
+    ("kube-apiserver", V1ALPHA1, "cluster.apiServer.extraArgs"),
+    ("kube-apiserver", "KubeAPIServerConfig", "extraArgs"),
+    ("kube-controller-manager", V1ALPHA1, "cluster.controllerManager.extraArgs"),
+    ("kube-controller-manager", "KubeControllerManagerConfig", "extraArgs"),
+];
+
+/// Those programs would not start with a hidden value, so a flag keeps its value or goes. These
+/// name no file, and every version knows them.
+const PLAYED_FLAGS: [&str; 24] = [
+    "advertise-address",
     "advertise-client-urls",
+    "allocate-node-cidrs",
+    "api-audiences",
     "auto-compaction-mode",
     "auto-compaction-retention",
+    "bind-address",
+    "cluster-cidr",
     "election-timeout",
     "force-new-cluster",
     "heartbeat-interval",
@@ -37,19 +55,28 @@ const ETCD_FLAGS: [&str; 13] = [
     "initial-cluster-state",
     "listen-metrics-urls",
     "max-request-bytes",
+    "node-cidr-mask-size",
+    "node-cidr-mask-size-ipv4",
+    "node-cidr-mask-size-ipv6",
     "quota-backend-bytes",
+    "service-account-issuer",
+    "service-cluster-ip-range",
+    "service-node-port-range",
     "snapshot-count",
 ];
-const ETCD_ARGUMENTS: &str = "cluster.etcd.extraArgs";
 
 impl MachineConfig {
+    /// The flags that [`Self::scrubbed`] removes, as in `etcd --wal-dir`.
+    pub fn unplayed_flags(&self) -> impl Iterator<Item = String> {
+        unplayed(&self.yaml).into_iter().map(|(flag, _)| flag)
+    }
+
     /// Each secret becomes what `blank` makes of its place, free text is cut down to the addresses
     /// in it, and comments are emptied. The layout stays wherever that is safe.
     pub fn scrubbed(&self, blank: impl Fn(&str) -> String) -> Result<Self, ConfigError> {
         let mut yaml = self.yaml.clone();
-        let flags = self.settings.etcd_flags.iter().filter(|it| !ETCD_FLAGS.contains(&it.as_str()));
-        for (flag, root) in flags.zip(std::iter::repeat(yaml.find(V1ALPHA1)).map_while(|it| it)) {
-            yaml.remove(&root.at(ETCD_ARGUMENTS).key(flag))?;
+        for (_, flag) in unplayed(&self.yaml) {
+            yaml.remove(&flag)?;
         }
         if let Some(config) = scrub(&yaml, &blank).and_then(|text| Self::parse(text).ok()) {
             return Ok(config);
@@ -59,6 +86,17 @@ impl MachineConfig {
         let reason = "its secrets cannot be told from the rest";
         Self::parse(plain.ok_or_else(|| ConfigError::at(self.text(), 0, reason))?)
     }
+}
+
+fn unplayed(yaml: &Yaml) -> Vec<(String, Path)> {
+    let mut found = Vec::new();
+    for (program, kind, keys) in PROGRAMS {
+        let Some(flags) = yaml.find(kind).map(|root| root.at(keys)) else { continue };
+        let names = yaml.get(&flags).fields().map(|(name, _)| name);
+        let names = names.filter(|name| !PLAYED_FLAGS.contains(name) && *name != "$patch");
+        found.extend(names.map(|name| (format!("{program} --{name}"), flags.key(name))));
+    }
+    found
 }
 
 /// `None` if something stands between the scalars that might be a value, as an overridden one is.
@@ -98,13 +136,9 @@ fn stand_in(
     let (text, key) = (scalar.text, place.last_key());
     let is_switch =
         ["", "true", "false", "yes", "no", "on", "off"].contains(&&*text.to_lowercase());
-    let is_quantity = text.starts_with(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_digit() || "hms".contains(c));
     let is_needed = match scalar.field {
         Field::Unlisted => NEEDED.contains(&key) && !scalar.is_key,
-        Field::Holds(Role::Flag, _) => {
-            is_quantity || (ETCD_FLAGS.contains(&key) && !text.contains(['@', '?']))
-        }
+        Field::Holds(Role::Flag, _) => PLAYED_FLAGS.contains(&key) && !text.contains(['@', '?']),
         _ => false,
     };
     if is_switch || is_needed || key == "$patch" {
@@ -115,9 +149,22 @@ fn stand_in(
         if parts.is_empty() { HIDDEN.to_owned() } else { parts.join(",").replace("://,", "://") }
     };
     let addresses = |text| parts(text, find::in_free_text(text).map(|found| found.span).collect());
+    let place = place.to_string();
+    let is_under =
+        |maps: [&str; 2]| !scalar.is_key && maps.iter().any(|map| place.starts_with(map));
     Some(match (redact::show(scalar, key), scalar.field) {
         (Show::All, _) => return None,
-        (Show::Nothing, _) => blank(&place.to_string()),
+        // Kubernetes is strict about what these may be.
+        _ if is_under(["machine.nodeTaints.", "KubeNodeConfig.taints."]) => EFFECTS
+            .into_iter()
+            .find(|effect| text.rsplit(':').next() == Some(effect))
+            .unwrap_or(HIDDEN)
+            .into(),
+        (Show::Nothing, _) if is_under(["machine.nodeLabels.", "KubeNodeConfig.labels."]) => {
+            HIDDEN.into()
+        }
+        (Show::Nothing, _) => blank(&place),
+        (_, Field::Unlisted) if text.starts_with("-----BEGIN") => blank(&place),
         (Show::Origin, Field::Issuer) => {
             Vec::from_iter(text.split(',').map(|url| parts(url, redact::origin(url)))).join(",")
         }

@@ -28,11 +28,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use control::{Power, Request, SEED_SIZE};
 pub use inside::{audit, desk, keep_desk, mapping, strikes, under_writer};
 pub use intercept::{Call, Point};
+pub use kubernetes::Census;
 pub use net::Clash;
 pub use sandbox::{Stage, exit_code, run};
 pub use scenario::Scenario;
 pub use talos::Version;
-pub use witness::{Audit, Loss, Member, Seen, Writes};
+pub use witness::{Audit, Loss, Member, Seen, Servers, Writes};
 
 /// One node's panic must not take the others with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

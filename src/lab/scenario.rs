@@ -110,8 +110,10 @@ pub enum Access {
     Everything,
     /// Port 50000 of the control planes, and nothing else.
     ControlPlaneApi,
-    /// Port 50000 of every node, and nothing else.
-    TalosApi,
+    /// Everything but etcd's port.
+    NoEtcd,
+    /// Likewise, but only on the control planes.
+    NoEtcdOrWorkers,
 }
 
 /// Each site has one wire. Everything starts at the old one.
@@ -231,6 +233,12 @@ pub struct Expected {
     pub outcome: Ending,
     /// Where each node is at the end, by name.
     pub addresses: BTreeMap<String, Vec<IpNet>>,
+    /// What every node uses at the end.
+    pub nameservers: Option<Vec<IpAddr>>,
+    pub ntp: Option<Vec<String>>,
+    /// Where all pods and Services are at the end.
+    pub pod_ranges: Option<Vec<IpNet>>,
+    pub service_ranges: Option<Vec<IpNet>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 mod advice;
 mod chaos;
 pub mod handover;
+mod kubernetes;
 mod operator;
 mod process;
 mod round_trip;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use operator::Operator;
 pub use process::Step;
-pub use round_trip::RoundTrip;
+pub use round_trip::{Commands, RoundTrip};
 pub use verdict::Verdict;
 
 use crate::lab::fault::{Fault, Kind, Strike};
@@ -67,7 +68,10 @@ fn play(scenario: &Scenario, script: &Script) -> Result<Verdict> {
     let (runs, mut after) = lab::under_writer(|| Operator::new(scenario, script).work())?;
     let runs = runs?;
     // A fault may outlast reip. Whether the cluster comes back from it is then part of the verdict.
-    if !after.strikes.is_empty() && runs.last().is_some_and(|run| run.exit == Some(0)) {
+    // Pods, too, may take a moment.
+    if (!after.strikes.is_empty() || scenario.kubernetes.is_some())
+        && runs.last().is_some_and(|run| run.exit == Some(0))
+    {
         Request::Mend.ask()?;
         after = settle(|audit| {
             Verdict::new(scenario, runs.clone(), &before, audit.clone()).is_sound()
@@ -77,14 +81,14 @@ fn play(scenario: &Scenario, script: &Script) -> Result<Verdict> {
 }
 
 fn settle(is_well: impl Fn(&lab::Audit) -> bool) -> Result<lab::Audit> {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(40);
     let asked = std::time::Instant::now();
     loop {
         let audit = lab::audit()?;
         if is_well(&audit) || asked.elapsed() > PATIENCE {
             return Ok(audit);
         }
-        std::thread::sleep(PATIENCE / 20);
+        std::thread::sleep(PATIENCE / 40);
     }
 }
 

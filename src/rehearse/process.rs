@@ -35,6 +35,13 @@ pub struct Step {
     pub title: String,
 }
 
+impl Step {
+    /// Which node does what depends on who leads etcd, but for the steps in Kubernetes.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.kind == other.kind && (self.kind != "kubernetes" || self.title == other.title)
+    }
+}
+
 impl From<&runbook::Step> for Step {
     fn from(step: &runbook::Step) -> Self {
         let fields = serde_json::to_value(step).unwrap_or_default();

@@ -25,6 +25,14 @@ pub struct RoundTrip {
     binding: Vec<String>,
 }
 
+/// Each with the flags that only it takes.
+#[derive(Debug)]
+pub struct Commands {
+    pub apply: Vec<String>,
+    pub resume: Vec<String>,
+    pub rollback: Vec<String>,
+}
+
 impl RoundTrip {
     pub fn new(cluster: &str, context: &str, binding: Vec<String>) -> Self {
         Self {
@@ -46,19 +54,13 @@ impl RoundTrip {
 
     /// Says whether it came back. A run that stops is left as it is, for a person to look at.
     ///
-    /// `limits` go to every command that changes something. `is_done` asks whether the operator
-    /// has done what reip waits for.
-    pub fn travel(
-        &mut self,
-        apply: Vec<String>,
-        limits: &[String],
-        is_done: impl Fn() -> bool,
-    ) -> Result<bool> {
-        let with_limits = |verb: &str| [&[verb.to_owned()], limits].concat();
-        for command in [apply, vec!["verify".into()], with_limits("rollback")] {
+    /// `is_done` asks whether the operator has done what reip waits for.
+    pub fn travel(&mut self, commands: Commands, is_done: impl Fn() -> bool) -> Result<bool> {
+        let Commands { apply, resume, rollback } = commands;
+        for command in [apply, vec!["verify".into()], rollback] {
             let mut run = self.run(command)?;
             while run.exit == Some(3) && is_done() {
-                run = self.run(with_limits("resume"))?;
+                run = self.run(resume.clone())?;
             }
             match run.exit {
                 Some(0) => {}

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use super::process::{Phase, Run};
 use super::verdict::Voter;
 use super::{RoundTrip, Verdict};
-use crate::lab::Loss;
+use crate::lab::{Census, Loss};
 use crate::report::BOLD;
 use crate::text::{count, list};
 
@@ -33,6 +33,19 @@ impl Verdict {
         for Voter { node, addresses, id, id_kept } in &self.voters {
             let kept = id_kept.map_or("", |kept| if kept { ", kept" } else { ", new" });
             row(&format!("  {node}"), format!("{}  (member ID {id}{kept})", list(addresses)));
+        }
+        if let Some(Census { nodes, pods, services, .. }) = &self.kubernetes {
+            let ready = nodes.values().filter(|node| node.is_ready).count();
+            let running = pods.values().filter(|pod| pod.is_ready).count();
+            let (nodes, pods, services) = (
+                count(nodes.len(), "Node"),
+                count(pods.len(), "pod"),
+                count(services.len(), "Service"),
+            );
+            row(
+                "Kubernetes",
+                format!("{ready} of {nodes} and {running} of {pods} ready, {services}"),
+            );
         }
         row("Writes acknowledged", self.writes.acknowledged.to_string());
         row(

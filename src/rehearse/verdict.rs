@@ -7,10 +7,11 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::kubernetes::{self, Ranges};
 use super::process::{Phase, Run, Step};
 use crate::lab::fault::Strike;
-use crate::lab::scenario::Ending;
-use crate::lab::{Audit, Clash, Loss, Scenario, Writes};
+use crate::lab::scenario::{Ending, Expected};
+use crate::lab::{Audit, Census, Clash, Loss, Scenario, Writes};
 use crate::text::{count, list};
 
 /// What no twin shows.
@@ -18,7 +19,7 @@ const BEYOND_A_TWIN: [&str; 4] = [
     "Switches and cables: a wrong VLAN, bond or MTU. All links of a twin are one wire.",
     "Real DNS, NTP, registries and firewalls outside the nodes, and whether a router forwards.",
     "Boot times, and so the length of the outage. A twin boots in a second.",
-    "Talos itself, which is emulated, and your workloads.",
+    "Talos, kubelets and pods, which are emulated, and your workloads and Kubernetes objects.",
 ];
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +41,8 @@ pub struct Verdict {
     pub runs: Vec<Run>,
     /// The longer times in which no member acknowledged a write.
     pub gaps: Vec<(Timestamp, Timestamp)>,
+    /// Present if an API server answers at the end.
+    pub kubernetes: Option<Census>,
     /// The seed of its random faults.
     pub chaos: Option<u64>,
     /// What real data etcd started with.
@@ -86,6 +89,7 @@ impl Verdict {
             phases: phases(&runs),
             runs,
             gaps: after.gaps.clone(),
+            kubernetes: after.kubernetes.clone(),
             chaos: None,
             data: None,
             same_plan: None,
@@ -114,17 +118,37 @@ impl Verdict {
         if verdict.is_finished() {
             let members = scenario.control_planes().map(|node| &node.name);
             failures.extend(ailments(members.filter(|node| !dead.contains(node)), &after));
+            let is_back = outcome == Ending::RolledBack;
+            failures.extend(wrong_servers(&scenario.expect, is_back.then_some(before), &after));
+            match (&before.kubernetes, &after.kubernetes) {
+                (Some(was), Some(now)) => {
+                    let ranges = if is_back {
+                        Ranges::of(was)
+                    } else {
+                        Ranges::of(now).unless(&scenario.expect)
+                    };
+                    failures.extend(kubernetes::ailments(
+                        (before, was),
+                        (&after, now),
+                        ranges,
+                        &dead,
+                    ));
+                }
+                _ if scenario.kubernetes.is_some() => {
+                    failures.push("Kubernetes does not answer".into())
+                }
+                _ => {}
+            }
         }
         (verdict.passed, verdict.failures) = (failures.is_empty(), failures);
         verdict
     }
 
-    /// Which node does what depends on who leads etcd, so the steps are counted by kind.
     pub fn compare_plan(&mut self, real: &[Step]) {
         let own = self.runs.iter().rfind(|run| run.is("apply")).map_or(&[][..], |run| &run.steps);
         let beyond = |some: &[Step], others: &[Step]| {
             let times =
-                |all: &[Step], step: &Step| all.iter().filter(|it| it.kind == step.kind).count();
+                |all: &[Step], step: &Step| all.iter().filter(|it| it.is_like(step)).count();
             let more = some.iter().filter(|step| times(some, step) > times(others, step));
             Vec::from_iter(
                 more.filter(|step| !others.contains(step)).map(|step| step.title.clone()),
@@ -221,6 +245,22 @@ fn misplaced(wanted: &BTreeMap<String, Vec<IpNet>>, audit: &Audit) -> Vec<String
             .then(|| format!("{node} has the addresses {}, not {}", list(held), list(wanted)))
     });
     wrong.collect()
+}
+
+/// After a rollback, `original` decides.
+fn wrong_servers(expected: &Expected, original: Option<&Audit>, audit: &Audit) -> Vec<String> {
+    let wrong = audit.servers.iter().filter(|(node, now)| match original {
+        Some(original) => original.servers.get(*node).is_some_and(|was| was != *now),
+        None => {
+            expected.nameservers.as_ref().is_some_and(|wanted| *wanted != now.nameservers)
+                || expected.ntp.as_ref().is_some_and(|wanted| *wanted != now.ntp)
+        }
+    });
+    wrong
+        .map(|(node, now)| {
+            format!("{node} has DNS at {} and NTP at {}", list(&now.nameservers), list(&now.ntp))
+        })
+        .collect()
 }
 
 /// Every control plane must be a voter of the one cluster, listed where it is, and nobody else.

@@ -157,6 +157,26 @@ fn a_twin_on_dhcp_comes_through_chaos() {
 }
 
 #[test]
+fn a_twin_gets_kubernetes_to_move_a_range() {
+    in_lab("pod-range", |lab| {
+        let ranges = || {
+            let query = ["get", "nodes", "-o", "jsonpath={.items[*].spec.podCIDR}"];
+            run(tool("kubectl").args(query)).success().stdout
+        };
+        let before = ranges();
+        lab.reip(&["rehearse", &lab.mapping, "--with-data"])
+            .exits(2)
+            .says("only on a twin with Kubernetes");
+        let twin = verdict(lab.reip(&["rehearse", &lab.mapping, "--json"])).passes(0).verdict;
+        assert_eq!(twin.same_plan, Some(true), "{:?}", twin.not_shown);
+        let pods = twin.kubernetes.unwrap().pods.into_values().flat_map(|pod| pod.addresses);
+        let pods = Vec::from_iter(pods.map(|address| address.to_string()));
+        assert!(!pods.is_empty() && pods.iter().all(|pod| pod.starts_with("10.200.")), "{pods:?}");
+        assert!(before.starts_with("10.244.") && ranges() == before);
+    });
+}
+
+#[test]
 fn files_that_make_no_cluster_are_refused_for_their_reason() {
     let leased = "version: v1alpha1\nmachine: {type: controlplane, ca: {crt: SECRET-crt}}\n";
     let worker = UNTIDY.replace("type: controlplane", "type: worker");

@@ -9,13 +9,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Conclusion, Passed};
 use crate::cli::plan::{self, Input};
 use crate::cli::{Status, Stop, runtime};
-use crate::rehearse::RoundTrip;
+use crate::rehearse::{Commands, RoundTrip};
 use crate::report::{Rehearsal, screen};
 use crate::survey::{Seeds, survey};
 use crate::text::list;
 
 /// Not the usual name, which the real move will want for another cluster.
 const STATE: &str = "reip-rehearsal.json";
+const LIMITS: &[&str] = &["timeout", "allow_wipe"];
+const PACE: &[&str] = &["parallel", "max_failures", "no_drain"];
 
 pub(super) fn run(passed: &Passed, context: &str) -> Result<Conclusion, Stop> {
     let mut args: plan::Args = passed.parse()?;
@@ -70,15 +72,20 @@ async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<Rou
     if !mapping.is_file() {
         return Err(Stop::refused(anyhow!("--on reads the mapping twice, so it must be a file")));
     }
-    let apply = vec!["apply".to_owned(), mapping.display().to_string()];
-    let apply =
-        [apply, passed.moving(), passed.flags(|id| ["endpoints", "nodes"].contains(&id))].concat();
-    let limits = passed.flags(|id| ["timeout", "allow_wipe"].contains(&id));
+    let command = |verb: &str, flags: &[&[&str]]| {
+        [vec![verb.to_owned()], passed.flags(|id| flags.concat().contains(&id))].concat()
+    };
+    let apply = [command("apply", &[&["endpoints", "nodes"]]), passed.moving()].concat();
+    let commands = Commands {
+        apply: [apply, vec![mapping.display().to_string()]].concat(),
+        resume: command("resume", &[LIMITS]),
+        rollback: command("rollback", &[LIMITS, PACE]),
+    };
     let is_done =
         || std::io::stdin().is_terminal() && !common.yes && common.confirm("Is that done?").is_ok();
 
     let mut trip = RoundTrip::new(cluster, context, binding);
-    if trip.travel(apply, &limits, is_done).map_err(Stop::failed)? {
+    if trip.travel(commands, is_done).map_err(Stop::failed)? {
         let nodes = Vec::from_iter(nodes.iter().map(|node| node.address.into()));
         let seeds = Seeds { endpoints: nodes.clone(), nodes };
         let after = survey(&input.talosconfig.credentials, &seeds, None).await;

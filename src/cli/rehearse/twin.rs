@@ -1,5 +1,6 @@
 //! `reip rehearse MAPPING`: builds the twin, and rehearses on it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use crate::cli::{Stop, load, runtime};
 use crate::cluster::Version;
 use crate::config::MachineConfig;
 use crate::job::Job;
+use crate::lab::twin::find_kubernetes;
 use crate::mapping::Mapping;
 use crate::plan::Strategy;
 use crate::rehearse::Step;
@@ -99,17 +101,25 @@ impl Builder<'_> {
         let input = Input::gather(&self.plan).await?;
         let (plan, survey) = (input.plan().await, &input.survey);
         let original = Original::of_cluster(survey).await;
-        let twin = |original: &Original| self.twin(original, &input.mapping, &input.patches);
-        let built = original.and_then(|original| Ok((twin(&original)?, original.name)));
-        if plan.blockers() > 0 {
+        let has_kubernetes =
+            plan.work.as_ref().is_some_and(|work| work.runbook.kubernetes.is_some());
+        let built = original.and_then(|original| {
+            let mut twin = self.twin(&original, &input.mapping, &input.patches)?;
+            if has_kubernetes {
+                self.add_kubernetes(&mut twin)?;
+            }
+            Ok((twin, original.name))
+        });
+        if let Err(refusal) = plan::refuse_blocked(&plan) {
             // A refusal may be the very bug to report.
             if let Err(error) = built.and_then(|(twin, _)| self.save(&twin)) {
-                tracing::debug!("no twin: {error:#}");
+                self.args
+                    .save
+                    .iter()
+                    .for_each(|_| screen::say(&format!("No twin was saved: {error:#}.")));
             }
             plan::show(&self.plan.common, &survey.inventory.cluster, &plan)?;
-            return Err(plan::refuse_blocked(&plan)
-                .err()
-                .unwrap_or_else(super::nothing_to_rehearse));
+            return Err(refusal);
         }
         let work = plan.work.ok_or_else(super::nothing_to_rehearse)?;
         let (mut twin, name) = built.map_err(Stop::refused)?;
@@ -127,6 +137,14 @@ impl Builder<'_> {
             let patches = plan::read_patches(&self.plan.mapping, &mapping)?;
             let original = Original::of_files(folder, &configs_in(folder)?, self.args.talos)?;
             let mut twin = self.twin(&original, &mapping, &patches)?;
+            if twin.moves_ranges {
+                self.add_kubernetes(&mut twin)?;
+            } else {
+                twin.assumes.push(
+                    "Kubernetes comes along: a twin from files runs it only to change its ranges."
+                        .into(),
+                );
+            }
             self.finish(&mut twin, false).await?;
             anyhow::Ok(Built { name: original.name, twin, steps: None, data: None })
         };
@@ -137,11 +155,31 @@ impl Builder<'_> {
         &self,
         original: &Original,
         mapping: &Mapping,
-        patches: &std::collections::BTreeMap<String, String>,
+        patches: &BTreeMap<String, String>,
     ) -> Result<Twin> {
         let plan::Args { carry, strategy, .. } = self.plan;
         let needs_route = strategy == Strategy::Rolling;
         Twin::of(original, Move { mapping, patches, flags: &self.flags, carry, needs_route })
+    }
+
+    /// Where it cannot be had, the nodes and etcd are rehearsed without it.
+    fn add_kubernetes(&self, twin: &mut Twin) -> Result<()> {
+        let possible = match self.args.with_data {
+            true => Err(anyhow!(
+                "--with-data loads objects that only the real cluster's keys and machines fit"
+            )),
+            false => find_kubernetes(),
+        };
+        match possible {
+            Ok(()) => twin.run_kubernetes(),
+            Err(why) if twin.moves_ranges => {
+                return Err(why.context("a range can move only on a twin with Kubernetes"));
+            }
+            Err(why) => {
+                twin.assumes.push(format!("Kubernetes comes along. The twin has none: {why}."))
+            }
+        }
+        Ok(())
     }
 
     async fn finish(&self, twin: &mut Twin, is_in_sight: bool) -> Result<()> {

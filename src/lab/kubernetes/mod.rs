@@ -2,6 +2,7 @@
 //! starts them, and around them an emulation of all that would need containers.
 
 mod access;
+mod census;
 mod control_plane;
 mod endpoints;
 mod founding;
@@ -19,6 +20,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 pub use access::admin_kubeconfig;
+pub use census::Census;
 pub use control_plane::Programs;
 pub use endpoints::{api_servers, watch_api_servers};
 pub use founding::furnish;

@@ -1,8 +1,12 @@
 //! What someone other than the API's client can do to a running node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Config, Node, ServiceId, apply, lock, sequence};
+use crate::lab::{Census, Servers};
+
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Console(pub(super) Node);
@@ -33,6 +37,20 @@ impl Console {
         node.update(|state| state.persistent.set(Some(config.clone())));
         apply::activate(node, config).await;
         node.until(|state| certificate(state) != before).await;
+    }
+
+    pub fn servers(&self) -> Servers {
+        self.0.read(|state| Servers {
+            nameservers: state.network.name_servers(),
+            ntp: state.network.ntp_servers(),
+        })
+    }
+
+    /// `None` unless the node's own API server answers.
+    pub async fn census(&self) -> Option<Census> {
+        self.0.world.kubernetes.as_ref().filter(|_| self.0.config().role.runs_etcd())?;
+        let census = self.0.runtime.spawn(Census::take(self.0.clone()));
+        tokio::time::timeout(PATIENCE, census).await.ok()?.ok()?.ok()
     }
 
     pub async fn until_api_answers(&self) {

@@ -7,6 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 pub use outside::{Balancer, Outside};
@@ -40,6 +41,11 @@ impl Nic {
     }
 }
 
+/// Fails unless the programs are there that a lab with Kubernetes needs.
+pub fn find_kubernetes() -> Result<()> {
+    super::kubernetes::Programs::find().map(drop)
+}
+
 /// What stands for the secret at a place in a machine config, until a lab fills in its own.
 pub fn blank(place: &str) -> String {
     const AUTHORITIES: [&str; 4] =
@@ -53,6 +59,18 @@ pub fn blank(place: &str) -> String {
         "cluster.secretboxEncryptionSecret",
         "cluster.aescbcEncryptionSecret",
     ];
+    // The documents of Talos 1.14 hold PEM as it is.
+    let pem = match place.split('[').next().unwrap_or(place) {
+        "KubeAPIServerCAConfig.issuingCA.cert" | "KubeAPIServerCAConfig.acceptedCAs" => {
+            "cluster.ca.crt"
+        }
+        "KubeAPIServerCAConfig.issuingCA.key" => "cluster.ca.key",
+        "KubeServiceAccountConfig.issuer.privateKey" => "cluster.serviceAccount.key",
+        _ => "",
+    };
+    if !pem.is_empty() {
+        return format!("LAB({pem}.pem)");
+    }
     let holder = place.strip_suffix(".crt").or(place.strip_suffix(".key"));
     let is_known = SHARED.contains(&place) || holder.is_some_and(|it| AUTHORITIES.contains(&it));
     format!("LAB({})", if is_known { place } else { "random" })
@@ -66,7 +84,14 @@ pub(super) fn fill(file: &Path, secrets: &Secrets) -> Result<String> {
         let mut filled = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let (name, rest) = piece.split_once(')').context("a `LAB(` is never closed")?;
-            filled.extend([&secrets.named(name)?, rest]);
+            let secret = match name.strip_suffix(".pem") {
+                Some(name) => {
+                    let pem = String::from_utf8(BASE64_STANDARD.decode(secrets.named(name)?)?)?;
+                    serde_json::to_string(&pem)?
+                }
+                None => secrets.named(name)?,
+            };
+            filled.extend([&secret, rest]);
         }
         anyhow::Ok(filled)
     };

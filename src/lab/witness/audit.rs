@@ -16,8 +16,8 @@ use tonic::transport::Uri;
 use super::ledger::Holdings;
 use super::{DEADLINE, Loss, PREFIX, Witness, Writes};
 use crate::lab::fault::Strike;
-use crate::lab::lock;
 use crate::lab::net::{Claims, Clash};
+use crate::lab::{Census, lock};
 
 /// Long enough for an election on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -40,6 +40,18 @@ pub struct Audit {
     pub clashes: Vec<Clash>,
     /// The faults that have happened.
     pub strikes: Vec<Strike>,
+    /// By node, for each that runs.
+    #[serde(default)]
+    pub servers: BTreeMap<String, Servers>,
+    /// Present if an API server answers.
+    pub kubernetes: Option<Census>,
+}
+
+/// Those in effect on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Servers {
+    pub nameservers: Vec<IpAddr>,
+    pub ntp: Vec<String>,
 }
 
 /// IDs are in hexadecimal, as etcdctl prints them.
@@ -78,7 +90,7 @@ impl Witness {
             loss: (!held.is_empty()).then(|| ledger.loss(checked, &held)),
             split: ledger.is_split(),
             clashes: claims.clashes(),
-            strikes: Vec::new(),
+            ..Audit::default()
         }
     }
 }

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use audit::{Audit, Member, Seen};
+pub use audit::{Audit, Member, Seen, Servers};
 use ledger::{Ack, Ledger};
 pub use ledger::{Loss, Writes};
 

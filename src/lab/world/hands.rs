@@ -86,6 +86,13 @@ impl Hands {
             Request::Audit => {
                 let mut audit = self.world.witness.audit(&self.world.claims).await;
                 audit.strikes.clone_from(&self.saboteur.strikes.borrow());
+                for machine in &self.saboteur.machines {
+                    let Some(console) = machine.console.borrow().clone() else { continue };
+                    audit.servers.insert(machine.spec.name.clone(), console.servers());
+                    if audit.kubernetes.is_none() {
+                        audit.kubernetes = console.census().await;
+                    }
+                }
                 self.reply(Reply::Line(serde_json::to_string_pretty(&audit)?)).await
             }
             Request::Writer { state } => {

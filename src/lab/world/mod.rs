@@ -40,6 +40,7 @@ use super::witness::Witness;
 /// Seconds on an idle machine, but many labs may be starting at once.
 const LONGEST_START: Duration = Duration::from_secs(120);
 const TALOS_API: u16 = 50000;
+const ETCD_CLIENT_PORT: u16 = 2379;
 
 #[derive(Debug)]
 pub struct World {
@@ -152,20 +153,20 @@ impl World {
 
     /// The firewall between the operator and the machines.
     fn standing_barriers(&self, machines: &[Arc<Machine>]) -> Vec<Barrier> {
-        if self.scenario.access == Access::Everything {
-            return Vec::new();
+        let access = self.scenario.access;
+        let mut barriers = Vec::new();
+        for from in self.scenario.operator_addresses().filter(|_| access != Access::Everything) {
+            barriers.push(Barrier::Closed { from, port: ETCD_CLIENT_PORT });
+            for machine in machines {
+                let except = match (access, machine.spec.role.runs_etcd()) {
+                    (Access::ControlPlaneApi, true) => Some(TALOS_API),
+                    (Access::ControlPlaneApi | Access::NoEtcdOrWorkers, false) => None,
+                    _ => continue,
+                };
+                barriers.push(Barrier::Shut { from, to: machine.port, except });
+            }
         }
-        let has_api = |machine: &Machine| {
-            self.scenario.access == Access::TalosApi || machine.spec.role.runs_etcd()
-        };
-        let shut = |from| {
-            machines.iter().map(move |machine| Barrier::Shut {
-                from,
-                to: machine.port,
-                except: has_api(machine).then_some(TALOS_API),
-            })
-        };
-        self.scenario.operator_addresses().flat_map(shut).collect()
+        barriers
     }
 
     async fn build_networks(&self) -> Result<Vec<Namespace>> {

@@ -10,14 +10,12 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::stranger::Stranger;
-use super::{Machine, World, desk};
+use super::{ETCD_CLIENT_PORT, Machine, World, desk};
 use crate::lab::fault::{Fault, Kind, Seconds, Strike};
 use crate::lab::intercept::Caught;
 use crate::lab::lock;
 use crate::lab::net::Barrier;
 use crate::lab::scenario::MAX_NODES;
-
-const ETCD_CLIENT_PORT: u16 = 2379;
 
 #[derive(Debug)]
 pub struct Saboteur {

@@ -56,21 +56,21 @@ impl Gateways {
         for (gateway, subnet) in &self.0 {
             let rivals = Vec::from_iter(stated.iter().filter(|router| subnet.contains(*router)));
             if rivals.contains(&gateway) {
-                trusted.push(format!("{gateway} is the router of {subnet}, as --gateway says."));
+                trusted.push(format!("{gateway} is a router of {subnet}, as --gateway says."));
                 continue;
             }
             ensure!(
                 rivals.is_empty(),
                 "the mapping makes {gateway} the gateway of {subnet}, but its router is {}. Correct \
-                 the old gateway's line in the mapping, or add one",
+                 the old gateway's line in the mapping, or add one. If both are routers, name both",
                 list(rivals)
             );
             trusted.push(match if may_look { look(*gateway).await } else { Sighting::OutOfSight } {
                 Sighting::Present => format!(
-                    "{gateway} is the router of {subnet}: something has that address, but nothing shows that it forwards."
+                    "{gateway} is a router of {subnet}: something has that address, but nothing shows that it forwards."
                 ),
                 Sighting::OutOfSight => format!(
-                    "{gateway} is the router of {subnet}. Only the mapping says so, and a wrong gateway would \
+                    "{gateway} is a router of {subnet}. Only the mapping says so, and a wrong gateway would \
                      pass too: name the true one with --gateway."
                 ),
                 Sighting::Absent => bail!(

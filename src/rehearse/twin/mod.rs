@@ -45,6 +45,8 @@ pub struct Twin {
     files: BTreeMap<PathBuf, String>,
     pub gateways: Gateways,
     pub assumes: Vec<String>,
+    /// Whether the pod or the service range changes.
+    pub moves_ranges: bool,
 }
 
 impl Twin {
@@ -59,7 +61,7 @@ impl Twin {
         for Moving { machine, before, .. } in &machines {
             let file = format!("configs/{}.yaml", machine.name);
             let config = machine.config.scrubbed(blank).context(machine.name.clone())?;
-            dropped.extend(&machine.config.settings().etcd_flags - &config.settings().etcd_flags);
+            dropped.extend(machine.config.unplayed_flags());
             nodes.push(json!({
                 "name": machine.name,
                 "role": machine.role(),
@@ -72,12 +74,16 @@ impl Twin {
             files.insert(file.into(), config.text().into());
         }
         if !dropped.is_empty() {
-            assumes.push(format!("These etcd flags make no difference: {}.", list(dropped)));
+            assumes.push(format!("These flags make no difference: {}.", list(dropped)));
         }
 
         let seeds = machines.iter().map(|it| it.machine.address.to_string());
         let seeds = format!("--nodes={}", Vec::from_iter(seeds).join(","));
         let ends = machines.iter().map(|it| (&it.machine.name, &it.after.addresses));
+        let first = machines.first().context("no machines")?;
+        let (was, will) = (first.before.config.settings(), first.after.config.settings());
+        let moves_ranges =
+            was.pod_subnets != will.pod_subnets || was.service_subnets != will.service_subnets;
         let scenario = json!({
             "version": 1,
             "about": format!("A twin of {}.", original.name),
@@ -88,9 +94,18 @@ impl Twin {
             "access": original.access,
             "nodes": nodes,
             "flags": ([change.flags, &[seeds]].concat()),
-            "expect": {"addresses": BTreeMap::from_iter(ends)},
+            "expect": {
+                "addresses": BTreeMap::from_iter(ends),
+                "pod_ranges": will.pod_subnets,
+                "service_ranges": will.service_subnets,
+            },
         });
-        Ok(Self { scenario, files, gateways: Gateways::of(&machines), assumes })
+        Ok(Self { scenario, files, gateways: Gateways::of(&machines), assumes, moves_ranges })
+    }
+
+    /// It gets the pods and Services that Talos itself installs.
+    pub fn run_kubernetes(&mut self) {
+        self.scenario["kubernetes"] = json!({});
     }
 
     pub fn start_from(&mut self, snapshot: &Path) {

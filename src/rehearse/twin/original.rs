@@ -53,9 +53,9 @@ impl Original {
             operator: inventory.operator.clone(),
             access: match inventory.etcd_id {
                 _ if inventory.nodes.iter().any(|node| node.is_forwarded) => {
-                    Access::ControlPlaneApi
+                    Access::NoEtcdOrWorkers
                 }
-                None => Access::TalosApi,
+                None => Access::NoEtcd,
                 Some(_) => Access::Everything,
             },
             assumes,

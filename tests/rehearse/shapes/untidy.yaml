@@ -28,6 +28,8 @@ machine:
         endpoints: ["https://me:SECRET-mirror@registry.example.test/v2/SECRET-path"]
   nodeLabels:
     again: *password
+    example.test/version: SECRET-label
+  nodeTaints: {example.test/gpu: "SECRET-taint:PreferNoSchedule"}
   network:
     hostname: cp1.example.test
     nameservers: [192.168.1.53, 9.9.9.9]
@@ -61,6 +63,8 @@ cluster:
   ca: {crt: SECRET-k8s-crt, key: SECRET-k8s-key}
   aggregatorCA: {crt: SECRET-proxy-crt, key: SECRET-proxy-key}
   serviceAccount: {key: SECRET-account}
+  apiServer:
+    extraArgs: {oidc-client-id: SECRET-client, service-node-port-range: 20000-32767}
   etcd:
     ca: {crt: SECRET-etcd-crt, key: SECRET-etcd-key}
     advertisedSubnets: [192.168.1.0/24]
