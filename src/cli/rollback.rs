@@ -40,6 +40,11 @@ pub fn run(Args { carry, pace, common, limits }: Args) -> Outcome {
                 common.state.display()
             )));
         };
+        if is_moving_ranges_back(&state.run) {
+            return Err(Stop::refused(anyhow!(
+                "the ranges are on their way back already, which the configs no longer show. Run `reip resume`"
+            )));
+        }
         let origin = recovery::destination(&store, &state, &moved.plan, Edition::Original)?;
         let survey = recovery::survey(&common, &talosconfig, Some(&state), None).await?;
         let consent = limits.consent(&state.consent, &survey.inventory);
@@ -66,6 +71,13 @@ pub fn run(Args { carry, pace, common, limits }: Args) -> Outcome {
         recovery::take_over(&store, &work, consent, Vec::new()).map_err(Stop::refused)?;
         session::execute(&store, &talosconfig, &common, &limits).await
     })
+}
+
+fn is_moving_ranges_back(run: &Run<Runbook>) -> bool {
+    let aim = run.plan.kubernetes.as_ref();
+    run.plan.purpose == Purpose::Rollback
+        && !run.is_finished()
+        && aim.is_some_and(|aim| aim.pods.change() || aim.services.change())
 }
 
 /// The number of the step at which the machines are carried.

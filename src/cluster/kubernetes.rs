@@ -20,8 +20,17 @@ pub struct Kubernetes {
     pub proxy_server: Option<Url>,
     pub ipam: Ipam,
     pub services: Vec<KubeService>,
+    pub webhooks: Vec<Webhook>,
     /// Old addresses in its objects. Only a plan from a mapping looks for them.
     pub leftovers: Leftovers,
+}
+
+/// An admission webhook in the cluster without whose consent such objects cannot be replaced, and
+/// which cannot be reached meanwhile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Webhook {
+    pub name: String,
+    pub guards: Kind,
 }
 
 /// What gives pods their addresses.
@@ -89,6 +98,7 @@ impl fmt::Display for Item {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubeNode {
     pub item: Item,
+    pub created: Timestamp,
     pub is_talos: bool,
     pub is_ready: bool,
     /// Its InternalIPs.
@@ -172,8 +182,8 @@ pub struct Pod {
     pub keeper: Keeper,
     pub is_ready: bool,
     pub is_deleting: bool,
-    /// Its kubelet has ended it for good, as it does when the node shuts down.
-    pub has_ended: bool,
+    /// When its kubelet ended it for good, as it does when the node shuts down.
+    pub ended: Option<Timestamp>,
     /// Empty on the host's network.
     pub addresses: Vec<IpAddr>,
     /// Its resolv.conf is a copy of its node's.
@@ -181,7 +191,7 @@ pub struct Pod {
 }
 
 /// What brings a pod back when it is deleted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Keeper {
     Nobody,
     /// It only mirrors a static pod, which deleting it does not touch.
@@ -196,6 +206,18 @@ pub enum Keeper {
 }
 
 impl Pod {
+    /// The UID of its controller.
+    pub fn family(&self) -> Option<&str> {
+        match &self.keeper {
+            Keeper::DaemonSet { uid, .. } | Keeper::Controller { uid } => Some(uid),
+            Keeper::Nobody | Keeper::Kubelet => None,
+        }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.is_ready && !self.is_deleting
+    }
+
     pub fn addon(&self) -> Option<Addon> {
         match self.keeper {
             Keeper::DaemonSet { addon, .. } => addon,

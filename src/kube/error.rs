@@ -9,6 +9,9 @@ pub enum Error {
     /// The request may have taken effect.
     #[error("the API server does not answer: {0}")]
     Unreachable(String),
+    /// It is busy, a webhook is down, or a disruption budget is spent. The request may have taken effect.
+    #[error("{0}")]
+    NotNow(String),
     #[error("the API server does not accept these credentials: {0}")]
     Unauthorized(String),
     #[error("{0}")]
@@ -25,7 +28,7 @@ pub enum Error {
 
 impl Error {
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Conflict(_))
+        matches!(self, Self::Unreachable(_) | Self::NotNow(_) | Self::Conflict(_))
     }
 }
 
@@ -45,7 +48,8 @@ impl From<::kube::Error> for Error {
             404 => Self::NotFound(message),
             409 => Self::Conflict(message),
             // 410 is a list whose next page has expired.
-            408 | 410 | 429 | 500.. => Self::Unreachable(message),
+            408 | 410 | 501.. => Self::Unreachable(message),
+            429 | 500 => Self::NotNow(message),
             _ => Self::Denied(message),
         }
     }

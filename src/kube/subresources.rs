@@ -21,7 +21,7 @@ impl std::fmt::Debug for Token {
 }
 
 impl Client {
-    /// Says why not, if the pod's disruption budgets do not let it go. One that is gone already
+    /// Says why not, if a disruption budget or a webhook does not let it go. One that is gone already
     /// has nothing against it.
     pub async fn evict(&self, pod: &Id, uid: &str, write: Write) -> Result<Option<String>, Error> {
         let path = format!("{}/eviction", Resource::core("Pod", "pods", true).item(pod));
@@ -33,11 +33,7 @@ impl Client {
         });
         match self.send(Method::POST, &path, &write.query(), Some(&eviction)).await {
             Ok(_) | Err(Error::NotFound(_) | Error::Conflict(_)) => Ok(None),
-            // A budget answers 429, and two budgets for one pod answer 500.
-            Err(Error::Unreachable(why)) if why.to_lowercase().contains("disruption") => {
-                Ok(Some(why))
-            }
-            Err(Error::Denied(why)) => Ok(Some(why)),
+            Err(Error::NotNow(why) | Error::Denied(why)) => Ok(Some(why)),
             Err(error) => Err(error),
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::mend::MissingPair;
 use super::Strategy;
-use crate::cluster::kubernetes::Ipam;
+use crate::cluster::kubernetes::{Ipam, Kind};
 use crate::cluster::{MemberId, Node, NodeName, Origin, Version};
 use crate::config::{ConfigError, Role};
 use crate::mapping::Value;
@@ -281,6 +281,8 @@ pub enum Unfit {
         "the Node {node} would have to be deleted, and it has a finalizer or does not run Talos"
     )]
     Irreplaceable { node: NodeName },
+    #[error("the webhook {name} must admit each new {guards}, and could not be reached meanwhile")]
+    Webhook { name: String, guards: Kind },
 }
 
 impl Finding {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use reip::cluster::kubernetes::{Announcement, Cordon, Kind};
+use reip::job::{Attempt, Memory, Verdict};
 use reip::kube::Object;
 use reip::plan::Strategy;
-use reip::runbook::kubernetes::{Aim, Chore, addon, copy};
-use reip::runbook::{Edition, Servers, Step};
+use reip::runbook::kubernetes::{Aim, Chore, Readings, Scope, addon, copy};
+use reip::runbook::{Decision, Edition, Servers, Situation, Step};
 use reip::survey::kubernetes::objects;
 use serde_json::{Value, json};
 
@@ -200,4 +201,51 @@ fn flannel_and_calico_are_understood_by_their_annotations() {
     );
     assert!(!is_true(json!({"projectcalico.org/IPv4Address": "192.168.1.111/24"})));
     assert!(is_true(json!({public: "203.0.113.9", chosen: "203.0.113.9"})), "it is behind NAT");
+}
+
+#[test]
+fn a_node_that_has_registered_bare_is_given_its_marks_again() {
+    let saved = Object(json!({
+        "metadata": {"labels": {"rack": "7", "os": "old"}},
+        "spec": {"unschedulable": true, "taints": [{"key": "gpu"}, {"key": "node.kubernetes.io/unreachable"}]},
+    }));
+    let mut node = Object(
+        json!({"metadata": {"labels": {"os": "new"}}, "spec": {"taints": [{"key": "own"}]}}),
+    );
+    copy::remind(&mut node, &saved);
+    let both = json!({
+        "metadata": {"labels": {"rack": "7", "os": "new"}},
+        "spec": {"unschedulable": true, "taints": [{"key": "own"}, {"key": "gpu"}]},
+    });
+    assert_eq!(node.0, both);
+}
+
+#[test]
+fn a_controllers_last_working_pod_waits_for_a_replacement_that_nobody_has_made() {
+    let mut book = site().ready("nameservers: [192.168.1.54]").0.runbook;
+    let step = book.phases.pop().unwrap().steps.into_iter().rev().nth(1).unwrap();
+    let pod = |name: &str| {
+        objects::pod(&Object(json!({
+            "metadata": {"name": name, "ownerReferences": [{"controller": true, "uid": "coredns"}]},
+            "spec": {"nodeName": "w1", "dnsPolicy": "Default"},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        })))
+    };
+    let mut memory = Memory::default();
+    let mut verdict = |names: &[&str]| {
+        let pods = [(Scope::Cluster, names.iter().filter_map(|name| pod(name)).collect())].into();
+        let (consent, view) = (&Default::default(), &Default::default());
+        let readings = &Readings { pods, ..Readings::default() };
+        match (Situation { book: &book, consent, memory: &memory, view, readings }).decide(&step) {
+            Decision::Verdict(Verdict::Act(action)) => {
+                memory.recent.push(Attempt { action: action.clone(), acknowledged: true });
+                action.to_string()
+            }
+            Decision::Verdict(Verdict::Wait(obstacle)) => obstacle.to_string(),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(verdict(&["a", "b"]), "noting which pods there are");
+    assert_eq!(verdict(&["a", "b"]), "evicting Pod a");
+    assert!(verdict(&["b"]).ends_with("before Pod b is stopped"));
 }

@@ -188,6 +188,7 @@ impl Site {
                 name: node.name.to_string(),
                 uid: "uid".into(),
             },
+            created: Default::default(),
             is_talos: true,
             is_ready: true,
             addresses: node.kubelet.iter().copied().collect(),

@@ -27,6 +27,7 @@ impl TalosDriver<'_> {
         let reader = Reader(&access.client);
         match query {
             Query::Nodes => readings.nodes = Some(reader.nodes().await?),
+            Query::Node(name) => readings.node = Some(reader.node(name).await?),
             Query::Announcements => readings.announcements = Some(reader.announcements().await?),
             Query::Pods(scope) => {
                 drop(readings.pods.insert(scope.clone(), reader.pods(&scope).await?))
@@ -149,7 +150,7 @@ async fn edit(
     let Some(old) = client.find(&resource, &item.id()).await? else { return Ok(()) };
     let mut new = old.clone();
     change(&mut new);
-    client.update(&resource, &old, &new, Write::Real).await
+    if new == old { Ok(()) } else { client.update(&resource, &old, &new, Write::Real).await }
 }
 
 async fn delete(client: &Client, item: &Item) -> Result<(), kube::Error> {

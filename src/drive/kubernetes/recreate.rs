@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use backon::{ConstantBuilder, Retryable};
 
-use super::delete;
+use super::{delete, edit};
 use crate::cluster::kubernetes::{Item, Kind};
 use crate::kube::{Client, Error, Object, Write};
 use crate::run::Failure;
@@ -41,20 +42,7 @@ pub(super) struct Recreator<'a> {
 impl Recreator<'_> {
     pub async fn recreate(&self, item: &Item) -> Result<(), Failure> {
         let Some(object) = original(self.client, item).await? else { return Ok(()) };
-        // A rule that is newer than the object may not admit it. Find out while it still exists.
-        let specimen = copy::specimen(item.kind, &object);
-        match self.client.create(&item.kind.resource(), specimen, Write::DryRun).await {
-            Ok(()) | Err(Error::Conflict(_)) => {}
-            // It is the original that takes up the room.
-            Err(Error::Denied(why)) if why.contains("exceeded quota") => {}
-            Err(Error::Denied(why)) => {
-                let failure = Failure::fatal(anyhow!("a copy of {item} would be refused: {why}"));
-                return Err(failure.advising(
-                    "It has not been deleted. Correct it or delete it, then run `reip resume`.",
-                ));
-            }
-            Err(error) => return Err(error.into()),
-        }
+        self.try_out(item, &object).await?;
         // They go with their Service, and without a selector nothing makes them again.
         let endpoints = match item.kind == Kind::Service && object.0["spec"]["selector"].is_null() {
             true => self.client.find(&Kind::Endpoints.resource(), &item.id()).await?,
@@ -65,6 +53,28 @@ impl Recreator<'_> {
             .map_err(Failure::fatal)?;
         delete(self.client, item).await?;
         self.put_back(item).await
+    }
+
+    /// A rule that is newer than the object may not admit its copy. Finds out while it still exists.
+    async fn try_out(&self, item: &Item, object: &Object) -> Result<(), Failure> {
+        let resource = item.kind.resource();
+        let create =
+            || self.client.create(&resource, copy::specimen(item.kind, object), Write::DryRun);
+        // A dry run takes any ServiceCIDR, the one that is being deleted too.
+        let took_the_old =
+            |error: &Error| error.to_string().contains("failed to allocate a serviceIP");
+        let again = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(30);
+        match create.retry(again).when(took_the_old).await {
+            Ok(()) | Err(Error::Conflict(_)) => Ok(()),
+            Err(error) if took_the_old(&error) => Ok(()),
+            // It is the original that takes up the room.
+            Err(Error::Denied(why)) if why.contains("exceeded quota") => Ok(()),
+            Err(Error::Denied(why)) => Err(Failure::fatal(anyhow!(
+                "a copy of {item} would be refused: {why}"
+            ))
+            .advising("It has not been deleted. Correct it or delete it, then run `reip resume`.")),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub async fn put_back(&self, item: &Item) -> Result<(), Failure> {
@@ -87,10 +97,14 @@ impl Recreator<'_> {
             kind => vec![copy::blank(kind, &saved.object)],
         };
         self.create_one_of(item, copies).await?;
+        if item.kind == Kind::Node {
+            // After a kill, its kubelet may have registered a bare one first.
+            edit(self.client, item, |node| copy::remind(node, &saved.object)).await?;
+        }
         if let Some(endpoints) = &saved.endpoints {
             tokio::time::sleep(ENDPOINTS_PAUSE).await;
             let item = Item::of(Kind::Endpoints, endpoints);
-            self.create_one_of(&item, vec![copy::blank(item.kind, endpoints)]).await?;
+            self.create_one_of(&item, vec![copy::of_endpoints(endpoints, self.aim)]).await?;
         }
         self.keepsakes.settle(item).map_err(Failure::fatal)
     }

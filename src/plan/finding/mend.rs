@@ -60,6 +60,7 @@ impl Unfit {
             Self::Overlaps { .. } | Self::TooSmall { .. } | Self::TooLarge { .. } => {
                 "Choose another range."
             }
+            Self::Webhook { .. } => "Set its failurePolicy to Ignore until the move is over.",
             Self::Irreplaceable { .. } => {
                 "Take that node out of the cluster first, or choose a range that contains the old one."
             }

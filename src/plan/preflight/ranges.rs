@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::cluster::kubernetes::{Ipam, Kubernetes};
+use crate::cluster::kubernetes::{Ipam, Kind, Kubernetes};
 use crate::config::Role;
 use crate::plan::strategy::Extent;
 use crate::plan::{Finding, Request, Target, Unfit};
@@ -76,6 +76,9 @@ impl Case<'_, '_> {
         if let Some(node) = guarded.filter(|_| self.extent.renumbers_nodes) {
             return Some(Unfit::Irreplaceable { node: node.item.name.as_str().into() });
         }
+        if let Some(unfit) = self.webhook(Kind::Node).filter(|_| self.extent.renumbers_nodes) {
+            return Some(unfit);
+        }
         let (v4, v6) = self.targets.first()?.after().node_prefixes;
         let share = if self.range.addr().is_ipv4() { v4 } else { v6 };
         match share.checked_sub(self.range.prefix_len()) {
@@ -88,6 +91,10 @@ impl Case<'_, '_> {
     }
 
     fn for_services(&self) -> Option<Unfit> {
+        if let Some(unfit) = self.webhook(Kind::Service).filter(|_| !self.range.contains(&self.old))
+        {
+            return Some(unfit);
+        }
         let longest = self.range.max_prefix_len();
         let services = self.kubernetes.services.iter().flat_map(|service| &service.addresses);
         let needed = services.filter(|address| self.old.contains(*address)).count();
@@ -98,6 +105,11 @@ impl Case<'_, '_> {
             bits if bits >= FEWEST_SERVICE_BITS && (1 << bits) - 2 >= needed => None,
             _ => Some(Unfit::TooSmall { needed: needed.max(11), each: longest }),
         }
+    }
+
+    fn webhook(&self, kind: Kind) -> Option<Unfit> {
+        let webhook = self.kubernetes.webhooks.iter().find(|webhook| webhook.guards == kind)?;
+        Some(Unfit::Webhook { name: webhook.name.clone(), guards: kind })
     }
 
     /// Whatever lies inside the range could no longer be reached from a pod or a node.

@@ -76,23 +76,19 @@ pub(super) fn draft<'t, 'a>(
     draft.phase("Back up", [Step::Snapshot { node: leader.name().clone() }]);
     common::open(&mut draft, all);
     draft.phase("Switch the control planes", in_turn(Edition::Switched));
-    // First, since the controller manager does not start while a Node is outside its range.
-    draft.chores("Move the Nodes", extent.renumbers_nodes.then_some(Chore::RenumberNodes));
+    let addons = [Addon::Flannel, Addon::KubeProxy];
+    if extent.renumbers_nodes {
+        // The pod network, and so any webhook, works only until the first Node is replaced. That
+        // cannot wait either: the controller manager does not start while one is outside its range.
+        let edits = addons.map(|addon| Chore::Edit { addon });
+        draft.chores("Move the pod network", edits.into_iter().chain([Chore::RenumberNodes]));
+    } else if extent.pods.change() {
+        draft.chores("Widen the pod network", addons.map(|addon| Chore::Update { addon }));
+    }
     if extent.services.change() {
         draft.chores("Move the Services", [Chore::SwitchServiceRange, Chore::RenumberServices]);
     }
     draft.phase_at_once("Switch the workers", MANY, each(&workers, configure(Edition::Switched)));
-    if extent.renumbers_nodes {
-        draft.chores(
-            "Move the pod network",
-            [Addon::Flannel, Addon::KubeProxy].map(|addon| Chore::Edit { addon }),
-        );
-    } else if extent.pods.change() {
-        draft.chores(
-            "Widen the pod network",
-            [Addon::Flannel, Addon::KubeProxy].map(|addon| Chore::Update { addon }),
-        );
-    }
     draft.chores("Restart the pods", extent.restarts_pods.then_some(Chore::RestartPods));
     draft.chores(
         "Settle the service range",

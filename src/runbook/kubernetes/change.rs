@@ -1,5 +1,6 @@
 //! The requests that chores ask for. Objects come in batches, which keeps the journal short.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -16,6 +17,8 @@ pub enum Change {
     /// Only the journal learns of this: pods created after `newest` need no restart.
     Census {
         newest: Timestamp,
+        /// How many pods each controller has that work, where that is to be kept up.
+        available: BTreeMap<String, usize>,
     },
     /// Gives an add-on's object the final addresses.
     Edit {

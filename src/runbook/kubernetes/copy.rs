@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Aim;
 use crate::cluster::kubernetes::{Kind, KubeService};
@@ -27,6 +27,7 @@ const FLANNEL_LEASE: [&str; 6] = [
     "public-ip",
     "public-ipv6",
 ];
+const CLOUD_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const PINNED_BALANCER: [&str; 3] = ["loadBalancerIPs", "lbipam.cilium.io/ips", "lb-ipam-ips"];
 
 /// The object without its identity and without the addresses that it was given.
@@ -89,14 +90,55 @@ pub fn of_service(
     chosen.chain((!service.is_dns()).then(|| blank.clone())).collect()
 }
 
+/// Talos 1.7 serves host DNS at an address of the service range, and lists it as an endpoint.
+pub fn of_endpoints(original: &Object, aim: &Aim) -> Object {
+    let mut copy = blank(Kind::Endpoints, original);
+    let subsets = copy.0.get_mut("subsets").and_then(Value::as_array_mut).into_iter().flatten();
+    let entries =
+        subsets.filter_map(|subset| subset.get_mut("addresses")?.as_array_mut()).flatten();
+    for address in entries.filter_map(|entry| entry.get_mut("ip")) {
+        let moved = address.as_str().and_then(|old| aim.services.successor(old.parse().ok()?));
+        *address = moved.map_or(address.clone(), |moved| moved.to_string().into());
+    }
+    copy
+}
+
+/// Gives a Node what its predecessor had and it lacks.
+pub fn remind(node: &mut Object, predecessor: &Object) {
+    let before = blank(Kind::Node, predecessor);
+    for pointer in ["/metadata/labels", "/metadata/annotations"] {
+        let mut marks: Map<_, _> = before.get(pointer).unwrap_or_default();
+        marks.extend(node.get::<Map<_, _>>(pointer).unwrap_or_default());
+        if !marks.is_empty() {
+            node.set(pointer, marks);
+        }
+    }
+    // Kubernetes' own follow the Node's conditions.
+    let mut taints = node.items("/spec/taints").to_vec();
+    for taint in before.items("/spec/taints") {
+        let is_its_own =
+            taint["key"].as_str().is_some_and(|key| key.starts_with("node.kubernetes.io/"));
+        if !is_its_own && taints.iter().all(|known| known["key"] != taint["key"]) {
+            taints.push(taint.clone());
+            node.set("/spec/taints", taints.clone());
+        }
+    }
+    if before.get("/spec/unschedulable") == Some(true) {
+        node.set("/spec/unschedulable", true);
+    }
+}
+
 /// A load balancer would give the copy any free address, unless the Service asks for one.
 fn balancer_to_keep(service: &Object) -> Option<IpAddr> {
     let annotations = service.0.pointer("/metadata/annotations").and_then(Value::as_object);
     let mut keys = annotations.into_iter().flat_map(|annotations| annotations.keys());
     let is_pinned = service.text("/spec/loadBalancerIP").is_some()
         || keys.any(|key| PINNED_BALANCER.iter().any(|end| key.ends_with(end)));
+    // A cloud releases the address with the Service, and would refuse to give it again.
+    let is_a_clouds =
+        service.items("/metadata/finalizers").iter().any(|name| name == CLOUD_FINALIZER);
     match service.items("/status/loadBalancer/ingress") {
-        [only] if !is_pinned => only["ip"].as_str()?.parse().ok(),
+        [only] if !is_pinned && !is_a_clouds => only["ip"].as_str()?.parse().ok(),
         _ => None,
     }
 }

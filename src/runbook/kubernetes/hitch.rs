@@ -10,7 +10,7 @@ pub enum Hitch {
     Budget { pod: Item, refusal: String },
     #[error("{object} to go")]
     Deleting { object: Item },
-    #[error("{pod} to be ready, before the next of its kind is stopped")]
+    #[error("the other pods of its controller to be ready, before {pod} is stopped")]
     Replacement { pod: Item },
     #[error("{node} to be Ready")]
     NotReady { node: Item },
@@ -37,7 +37,7 @@ impl Hitch {
                  What reip recreates is saved in the folder beside the state file."
             ),
             Self::Replacement { .. } => {
-                "Find out why it is not (`kubectl describe`). `reip resume` goes on without waiting for it.".into()
+                "Find out why they are not (`kubectl describe`). `reip resume` goes on without waiting for them.".into()
             }
             Self::NotReady { .. } => "Read `talosctl logs kubelet` on that node, then run `reip resume`.".into(),
             Self::OldFlags { node } => {

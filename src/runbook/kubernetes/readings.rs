@@ -11,6 +11,7 @@ use crate::kube::Object;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {
     Nodes,
+    Node(String),
     Announcements,
     Pods(Scope),
     Components,
@@ -37,6 +38,8 @@ pub struct Readings {
     /// Why the latest query went unanswered.
     pub silence: Option<String>,
     pub nodes: Option<Vec<KubeNode>>,
+    /// No decision asks for more than one.
+    pub node: Option<Option<KubeNode>>,
     pub announcements: Option<Vec<Announcement>>,
     pub pods: BTreeMap<Scope, Vec<Pod>>,
     pub components: Option<Vec<Component>>,

@@ -4,6 +4,7 @@ mod dial;
 mod lookout;
 pub mod objects;
 mod reader;
+mod webhooks;
 
 pub(super) use dial::through;
 pub use dial::{answering, connect};

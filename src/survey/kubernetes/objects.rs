@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::cluster::kubernetes::{
@@ -59,6 +60,7 @@ pub fn node(object: &Object) -> KubeNode {
     let is_cordoned = object.get("/spec/unschedulable").unwrap_or(false);
     KubeNode {
         item: Item::of(Kind::Node, object),
+        created: object.created(),
         is_talos: object.text("/status/nodeInfo/osImage").is_some_and(|os| os.contains("Talos")),
         is_ready: is_ready(object),
         addresses: internal_addresses(object.items("/status/addresses"), "address").collect(),
@@ -102,7 +104,7 @@ pub fn pod(object: &Object) -> Option<Pod> {
         keeper: keeper(object),
         is_ready: is_ready(object),
         is_deleting: object.is_deleting(),
-        has_ended,
+        ended: has_ended.then(|| last_change(object)),
         addresses: addresses.filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),
         has_node_resolvers: match object.text("/spec/dnsPolicy") {
             Some("Default") => true,
@@ -162,6 +164,12 @@ pub fn service_cidr(object: &Object) -> ServiceCidr {
         is_ready: is_ready(object),
         is_deleting: object.is_deleting(),
     }
+}
+
+fn last_change(object: &Object) -> Timestamp {
+    let conditions = object.items("/status/conditions").iter();
+    let times = conditions.filter_map(|own| own["lastTransitionTime"].as_str()?.parse().ok());
+    times.max().unwrap_or_default()
 }
 
 fn is_ready(object: &Object) -> bool {

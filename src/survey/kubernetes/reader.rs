@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 
-use super::objects;
+use super::{objects, webhooks};
 use crate::cluster::kubernetes::{
     Addon, Announcement, Component, Ipam, Item, Kind, KubeNode, KubeService, Kubernetes, Pod,
     ServiceCidr,
 };
-use crate::kube::{Client, Error, Filter, Object, Resource, Write};
+use crate::kube::{Client, Error, Filter, Id, Object, Resource, Write};
 use crate::runbook::kubernetes::{Scope, addon};
 
 #[derive(Clone, Copy, Debug)]
@@ -17,19 +17,33 @@ pub struct Reader<'a>(pub &'a Client);
 
 impl Reader<'_> {
     pub async fn inventory(self) -> Result<Kubernetes, Error> {
-        let (nodes, announcements, proxy, ipam, services) = tokio::try_join!(
+        let (nodes, announcements, proxy, ipam, services, webhooks) = tokio::try_join!(
             self.nodes(),
             self.announcements(),
             self.addon(Addon::KubeProxy),
             self.ipam(),
             self.services(),
+            webhooks::in_the_way(self.0),
         )?;
         let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
-        Ok(Kubernetes { nodes, announcements, proxy_server, ipam, services, ..Default::default() })
+        Ok(Kubernetes {
+            nodes,
+            announcements,
+            proxy_server,
+            ipam,
+            services,
+            webhooks,
+            ..Default::default()
+        })
     }
 
     pub async fn nodes(self) -> Result<Vec<KubeNode>, Error> {
         self.all(Kind::Node, objects::node).await
+    }
+
+    pub async fn node(self, name: String) -> Result<Option<KubeNode>, Error> {
+        let id = Id { kind: Kind::Node.to_string(), namespace: None, name };
+        Ok(self.0.find(&Kind::Node.resource(), &id).await?.as_ref().map(objects::node))
     }
 
     pub async fn announcements(self) -> Result<Vec<Announcement>, Error> {

@@ -128,8 +128,9 @@ impl<'a> Case<'a> {
         });
         let misled =
             misled.map(|own| format!("{} is announced at {}", own.node, list(&own.addresses)));
-        let agents =
-            pods.iter().filter(|pod| pod.addon().is_some() && !pod.is_deleting && !pod.has_ended);
+        let agents = pods
+            .iter()
+            .filter(|pod| pod.addon().is_some() && !pod.is_deleting && pod.ended.is_none());
         let agents: Vec<_> =
             agents.filter(|pod| nodes.iter().any(|(_, name)| **name == pod.node)).collect();
         let down = agents

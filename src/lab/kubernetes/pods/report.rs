@@ -75,12 +75,14 @@ impl Report {
         (!pod.covers(&patch)).then_some(patch)
     }
 
-    /// What the kubelet leaves of a pod when the node shuts down. It keeps its address.
+    /// What the kubelet leaves of a pod when the node shuts down. Its next start forgets the address.
     pub fn last_words(pod: &Value) -> Value {
         let state =
             json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}});
         let mut patch = status(pod, "Succeeded", &state, false, 0);
         patch["status"]["reason"] = "Terminated".into();
+        patch["status"]["podIP"] = Value::Null;
+        patch["status"]["podIPs"] = Value::Null;
         patch["status"]["message"] =
             "Pod was terminated in response to imminent node shutdown.".into();
         patch

@@ -1,5 +1,7 @@
 //! Taking a node's pods elsewhere before it reboots, and letting pods in again afterwards.
 
+use std::collections::BTreeSet;
+
 use super::{Goal, Situation, change, in_batches, wait_for};
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Cordon, Keeper, KubeNode, Pod};
@@ -34,7 +36,7 @@ impl<'a> Situation<'a> {
         if self.is_down() {
             return Ok(None);
         }
-        Ok(self.nodes()?.iter().find(|node| node.item.name == name))
+        Ok(self.read(Query::Node(name.into()), self.readings.node.as_ref())?.as_ref())
     }
 
     /// A pod without a controller stays, since evicted it would be lost.
@@ -45,7 +47,7 @@ impl<'a> Situation<'a> {
         }
         let pods = self.pods(Scope::Node(name.into()))?.iter();
         let (going, staying): (Vec<_>, Vec<_>) = pods
-            .filter(|pod| matches!(pod.keeper, Keeper::Controller { .. }) && !pod.has_ended)
+            .filter(|pod| matches!(pod.keeper, Keeper::Controller { .. }) && pod.ended.is_none())
             .partition(|pod| pod.is_deleting);
         self.evicted_pods(staying)?;
         // Only the kubelet can end a pod, and it may have lost its way to the API server.
@@ -55,8 +57,16 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Holds only for no pods. The server says which of them their disruption budgets let go.
+    /// Holds only for no pods. Each is really evicted once, since a webhook may take that as its cue
+    /// to migrate it; after that the server is asked without effect until it would agree.
     pub(super) fn evicted_pods(&self, pods: Vec<&Pod>) -> Goal {
+        let evictions = self.changes().filter_map(|change| match change {
+            Change::Evict { pods } => Some(pods),
+            _ => None,
+        });
+        let tried: BTreeSet<_> = evictions.flatten().collect();
+        let untried = pods.iter().map(|pod| &pod.item).filter(|pod| !tried.contains(pod));
+        in_batches(untried, |pods| Change::Evict { pods })?;
         let (mut free, mut held) = (Vec::new(), None);
         for Pod { item, .. } in pods {
             match self.read(Query::Refusal(item.clone()), self.readings.refusals.get(item))? {

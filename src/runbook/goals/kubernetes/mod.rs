@@ -10,7 +10,7 @@ use crate::cluster::kubernetes::{Addon, Cordon, Item, KubeNode};
 use crate::runbook::kubernetes::{Aim, Change, Chore, Hitch, Query};
 use crate::runbook::{Action, Obstacle};
 
-/// How many objects one action takes on.
+/// How many objects one action takes on, or a tenth of them, since each costs a list of all.
 const BATCH: usize = 50;
 
 fn change<T>(change: Change) -> Goal<T> {
@@ -26,7 +26,8 @@ fn in_batches<'i>(
     objects: impl IntoIterator<Item = &'i Item>,
     action: impl FnOnce(Vec<Item>) -> Change,
 ) -> Goal {
-    let batch: Vec<_> = objects.into_iter().take(BATCH).cloned().collect();
+    let all = Vec::from_iter(objects);
+    let batch: Vec<_> = all.iter().take(BATCH.max(all.len() / 10)).copied().cloned().collect();
     if batch.is_empty() { Ok(()) } else { change(action(batch)) }
 }
 

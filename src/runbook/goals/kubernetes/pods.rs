@@ -33,12 +33,17 @@ impl<'a> Situation<'a> {
         self.renewed(Scope::Cluster, Pace::Abrupt, |_| true)
     }
 
-    /// A reboot ends the pods. Controllers make new ones, and leave the old lying there.
+    /// A reboot ends the pods. Controllers make new ones and leave the old lying there, with or
+    /// without their address. The reboots came after the youngest Node was made.
     pub(super) fn pods_renumbered(&self) -> Goal {
-        let ranges = &self.aim()?.pods;
-        let is_left = |pod: &Pod| pod.addresses.iter().any(|address| ranges.strands(*address));
-        let left = self.pods(Scope::Cluster)?.iter().filter(|pod| is_left(pod) && !pod.is_deleting);
-        self.deleted(left.collect())?;
+        let (ranges, renumbered) =
+            (&self.aim()?.pods, self.nodes()?.iter().map(|node| node.created).max());
+        let is_left = |pod: &&Pod| {
+            pod.addresses.iter().any(|address| ranges.strands(*address))
+                || (pod.keeper == Keeper::Nobody && pod.ended.is_some() && pod.ended >= renumbered)
+        };
+        let pods = self.pods(Scope::Cluster)?.iter().filter(|pod| !pod.is_deleting);
+        self.deleted(pods.filter(is_left).collect())?;
         self.put_back()
     }
 
@@ -52,20 +57,24 @@ impl<'a> Situation<'a> {
     ) -> Goal {
         let pods = self.pods(scope)?.iter();
         let pods: Vec<_> = pods
-            .filter(|pod| pod.keeper != Keeper::Kubelet && !pod.has_ended && is_meant(pod))
+            .filter(|pod| pod.keeper != Keeper::Kubelet && pod.ended.is_none() && is_meant(pod))
             .collect();
         let census = self.changes().find_map(|change| match change {
-            Change::Census { newest } => Some(*newest),
+            Change::Census { newest, available } => Some((*newest, available)),
             _ => None,
         });
-        let Some(newest) = census else {
-            let newest = pods.iter().map(|pod| pod.created).max();
-            return newest.map_or(Ok(()), |newest| change(Change::Census { newest }));
+        let Some((newest, available)) = census else {
+            let Some(newest) = pods.iter().map(|pod| pod.created).max() else { return Ok(()) };
+            let available =
+                if pace == Pace::Gentle { count_available(&pods) } else { BTreeMap::new() };
+            return change(Change::Census { newest, available });
         };
-        let is_due = |pod: &Pod| pod.created <= newest && !pod.is_deleting;
+        let due = pods.iter().copied().filter(|pod| pod.created <= newest && !pod.is_deleting);
         match pace {
-            Pace::Abrupt => self.deleted(pods.into_iter().filter(|pod| is_due(pod)).collect())?,
-            Pace::Gentle => self.replaced_gently(&pods, is_due)?,
+            Pace::Abrupt => self.deleted(due.collect())?,
+            Pace::Gentle => {
+                self.replaced_gently(due.collect(), available, count_available(&pods))?
+            }
         }
         self.put_back()
     }
@@ -80,28 +89,39 @@ impl<'a> Situation<'a> {
         in_batches(bare.iter().map(|pod| &pod.item), |objects| Change::Recreate { objects })
     }
 
-    fn replaced_gently(&self, pods: &[&Pod], is_due: impl Fn(&Pod) -> bool) -> Goal {
-        let mut families: BTreeMap<_, Vec<&Pod>> = BTreeMap::new();
-        for pod in pods {
-            families.entry(&pod.keeper).or_default().push(pod);
-        }
-        let bare = families.remove(&Keeper::Nobody).unwrap_or_default();
-        let (mut next, mut awaited) = (Vec::new(), None);
-        for family in families.values() {
-            let (due, others): (Vec<&Pod>, Vec<&Pod>) = family.iter().partition(|pod| is_due(pod));
-            let (working, broken): (Vec<_>, Vec<_>) = due.into_iter().partition(|pod| pod.is_ready);
-            let is_missed =
-                |pod: &&Pod| pod.is_deleting || !(pod.is_ready || self.memory.handed_over);
-            let missed: Vec<_> = others.into_iter().filter(is_missed).collect();
-            let room = (family.len() / 10).max(1).saturating_sub(missed.len());
-            awaited = awaited.or(missed.last().copied().filter(|_| !working.is_empty()));
-            next.extend(broken.into_iter().chain(working.into_iter().take(room)));
+    /// A replacement may be unready, unscheduled or not made at all, so the working pods are counted.
+    fn replaced_gently(&self, due: Vec<&Pod>, before: &Available, mut now: Available) -> Goal {
+        let (mut next, mut bare, mut held) = (Vec::new(), Vec::new(), None);
+        for pod in due {
+            let Some(family) = pod.family() else {
+                bare.push(pod);
+                continue;
+            };
+            let left = now.entry(family.into()).or_default();
+            let usual = before.get(family).copied().unwrap_or_default();
+            let fewest = usual.saturating_sub((usual / 10).max(1));
+            if !pod.is_ready || *left > fewest || self.memory.handed_over {
+                *left = left.saturating_sub(pod.is_ready.into());
+                next.push(pod);
+            } else {
+                held = held.or(Some(pod));
+            }
         }
         self.evicted_pods(next)?;
-        match awaited {
-            Some(pod) if pod.is_deleting => wait_for(Hitch::Deleting { object: pod.item.clone() }),
+        match held {
             Some(pod) => wait_for(Hitch::Replacement { pod: pod.item.clone() }),
-            None => self.deleted(bare.into_iter().filter(|pod| is_due(pod)).collect()),
+            None => self.deleted(bare),
         }
     }
+}
+
+/// By controller.
+type Available = BTreeMap<String, usize>;
+
+fn count_available(pods: &[&Pod]) -> Available {
+    let mut available = Available::new();
+    for family in pods.iter().filter(|pod| pod.is_available()).filter_map(|pod| pod.family()) {
+        *available.entry(family.into()).or_default() += 1;
+    }
+    available
 }
