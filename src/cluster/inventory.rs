@@ -113,6 +113,7 @@ pub struct Route {
     /// `None` for a default route.
     pub destination: Option<IpNet>,
     pub gateway: Option<IpAddr>,
+    pub metric: u32,
     pub link: String,
     pub origin: Origin,
 }
@@ -120,6 +121,8 @@ pub struct Route {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub link: String,
+    /// The link's, which the lease may have set.
+    pub mtu: Option<u32>,
     pub origin: Origin,
 }
 

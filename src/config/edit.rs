@@ -68,7 +68,14 @@ impl MachineConfig {
         self.edited(|yaml| {
             // Beside a KubeletConfig there can be no `machine.kubelet`.
             if yaml.find("KubeletConfig").is_some() && yaml.find(setting.kind).is_none() {
-                yaml.add(setting.kind, [])?;
+                // The document replaces the label and taint that v1alpha1 implies.
+                let is_control_plane =
+                    self.settings.machine_type.is_some_and(MachineType::is_control_plane);
+                let role = |value| {
+                    Node::map([("node-role.kubernetes.io/control-plane", Node::string(value))])
+                };
+                let marks = [("labels", role("")), ("taints", role("NoSchedule"))];
+                yaml.add(setting.kind, marks.into_iter().filter(|_| is_control_plane))?;
             }
             setting.write(yaml, &single_hosts(addresses))
         })

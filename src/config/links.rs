@@ -37,6 +37,9 @@ pub struct StaticLink {
     pub link: String,
     pub address: IpNet,
     pub gateway: Option<IpAddr>,
+    /// Of the default route and of the link, where they are not what Talos would give them.
+    pub metric: Option<u32>,
+    pub mtu: Option<u32>,
     /// The node's other links with a DHCP client, which must keep it.
     pub other_dhcp_links: Vec<String>,
 }
@@ -159,7 +162,12 @@ impl MachineConfig {
             }
             if let Some(stanza) = named(yaml).next() {
                 stanza.add_address(yaml, pin.address)?;
-                pin.gateway.map_or(Ok(()), |gateway| stanza.add_default_route(yaml, gateway))?;
+                pin.gateway.map_or(Ok(()), |gateway| {
+                    stanza.add_default_route(yaml, gateway, pin.metric)
+                })?;
+                if let Some(mtu) = pin.mtu {
+                    yaml.set(&stanza.path.at("mtu"), &Node::number(mtu))?;
+                }
             }
             for stanza in named(yaml).filter(|stanza| stanza.link.dhcp) {
                 stanza.end_dhcp(yaml, is_v4)?;
@@ -240,14 +248,22 @@ impl Stanza {
         }
     }
 
-    fn add_default_route(&self, yaml: &mut Yaml, gateway: IpAddr) -> Result<(), ConfigError> {
+    fn add_default_route(
+        &self,
+        yaml: &mut Yaml,
+        gateway: IpAddr,
+        metric: Option<u32>,
+    ) -> Result<(), ConfigError> {
         if self.link.routes.contains(&Route { destination: None, gateway: Some(gateway) }) {
             return Ok(());
         }
         // Documents reject an explicit default destination.
         let everywhere = Node::string(if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" });
         let network = (self.form == Form::V1alpha1).then_some(("network", everywhere));
-        let route = Node::map(network.into_iter().chain([("gateway", Node::string(gateway))]));
+        let metric = metric.map(|metric| ("metric", Node::number(metric)));
+        let route = Node::map(
+            network.into_iter().chain([("gateway", Node::string(gateway))]).chain(metric),
+        );
         yaml.push(&self.path.at("routes"), &route)
     }
 

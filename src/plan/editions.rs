@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::Target;
 use crate::cluster::kubernetes::KubeService;
-use crate::cluster::{Address, Node, Origin};
+use crate::cluster::{Address, Node, Origin, Route};
 use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
 use crate::mapping::Mapping;
 use crate::runbook::Edition;
@@ -16,6 +16,9 @@ use crate::runbook::kubernetes::Renumbering;
 
 /// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
+
+const USUAL_METRIC: u32 = 1024;
+const USUAL_MTU: u32 = 1500;
 
 /// The firewalls of one node for the time of the move.
 #[derive(Clone, Debug, Default)]
@@ -144,6 +147,15 @@ fn parked(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
     config.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
 }
 
+/// One whose gateway is off the link would take a route of its own, and is left out.
+fn default_route<'n>(node: &'n Node, own: &Address) -> Option<&'n Route> {
+    node.other_routes.iter().find(|route| {
+        route.destination.is_none()
+            && route.link == own.link
+            && route.gateway.is_some_and(|gateway| own.net.contains(&gateway))
+    })
+}
+
 /// Turns the chosen leases into static settings with the same values, along with all else that
 /// came with them.
 pub(super) fn without_leases(
@@ -156,18 +168,18 @@ pub(super) fn without_leases(
     let leased: Vec<_> = leased.collect();
     let mut config = config.clone();
     for own in &leased {
-        let default_routes = node
-            .other_routes
-            .iter()
-            .filter(|route| route.destination.is_none() && route.link == own.link);
+        let route = default_route(node, own);
+        let lease = node.leases.iter().find(|lease| lease.link == own.link);
         let others =
             node.leases.iter().filter(|lease| leased.iter().all(|own| own.link != lease.link));
         config = config.with_static_link(&StaticLink {
             link: own.link.clone(),
             address: own.net,
-            gateway: default_routes
-                .filter_map(|route| route.gateway)
-                .find(|gateway| own.net.contains(gateway)),
+            gateway: route.and_then(|route| route.gateway),
+            metric: route
+                .map(|route| route.metric)
+                .filter(|metric| ![0, USUAL_METRIC].contains(metric)),
+            mtu: lease.and_then(|lease| lease.mtu).filter(|mtu| *mtu != USUAL_MTU),
             other_dhcp_links: others.map(|lease| lease.link.clone()).collect(),
         })?;
     }

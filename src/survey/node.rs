@@ -132,10 +132,12 @@ impl Session {
                 };
             Some(Address { net, link: status.link.clone(), origin })
         };
-        let leases = clients().filter(|client| client.kind() == operator_spec::Kind::Dhcp4);
-        let leases = leases
-            .map(|client| Lease { link: client.link.clone(), origin: origin(client.layer()) });
-        Ok((statuses.iter().filter_map(|status| address(&status.spec)).collect(), leases.collect()))
+        let mut leases = Vec::new();
+        for client in clients().filter(|client| client.kind() == operator_spec::Kind::Dhcp4) {
+            let mtu = self.client.get(kind::LINK, &client.link).await?.map(|link| link.mtu);
+            leases.push(Lease { link: client.link.clone(), mtu, origin: origin(client.layer()) });
+        }
+        Ok((statuses.iter().filter_map(|status| address(&status.spec)).collect(), leases))
     }
 
     async fn other_routes(&self) -> Result<Vec<Route>, talos::Error> {
@@ -148,6 +150,7 @@ impl Session {
                     .and_then(talos::prefix)
                     .filter(|net| net.prefix_len() > 0),
                 gateway: route.gateway.as_ref().and_then(talos::address),
+                metric: route.metric,
                 origin: origin(route.layer()),
                 link: route.link,
             });

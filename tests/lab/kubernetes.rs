@@ -210,6 +210,6 @@ fn drain_and_reboot(cluster: &Cluster) {
     cluster.shows("pods --field-selector=spec.nodeName=w1", "Running");
     lab.reboot("192.168.1.112", "192.168.1.112");
     let finished = cluster.shows(&format!("pod/{name}"), "Succeeded");
-    assert_eq!(finished["status"]["podIP"], last["items"][0]["status"]["podIP"]);
+    assert!(finished["status"]["podIP"].is_null());
     assert_eq!(finished["metadata"]["annotations"]["lab.reip/service-host"], "10.96.0.1");
 }

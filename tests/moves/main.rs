@@ -6,6 +6,7 @@ mod formats;
 mod kills;
 mod kubernetes;
 mod refusals;
+mod restore;
 mod rollback;
 mod scenarios;
 mod strategies;

@@ -209,3 +209,17 @@ fn a_finished_mapping_leaves_nothing_to_do() {
     let ready = site.after(MOVE).patching("w1", appending).ready(MOVE);
     assert!(ready.config("w1", Edition::Final).text().contains("k8s.test"));
 }
+
+#[test]
+fn a_pinned_lease_keeps_an_unusual_mtu_and_metric() {
+    let plain = site().on_dhcp("w1");
+    let unusual = plain.clone().seen("w1", |node| {
+        (node.leases[0].mtu, node.other_routes[0].metric) = (Some(1450), 2048);
+    });
+    let kept = |site: Site| {
+        let ready = site.ready(MOVE);
+        ["mtu: 1450", "metric: 2048", "mtu"]
+            .map(|it| ready.config("w1", Edition::Final).text().contains(it))
+    };
+    assert_eq!([kept(unusual), kept(plain)], [[true; 3], [false; 3]]);
+}

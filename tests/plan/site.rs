@@ -97,7 +97,13 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
     let mut kubelet = chosen(&settings.kubelet_subnets);
     kubelet.dedup_by_key(|address| address.is_ipv4());
     let origin = if lease.is_some() { Origin::Dhcp } else { Origin::Config };
-    let gateway = Route { destination: None, gateway: Some(old(1)), link: "eth0".into(), origin };
+    let gateway = Route {
+        destination: None,
+        gateway: Some(old(1)),
+        metric: 1024,
+        link: "eth0".into(),
+        origin,
+    };
     let mut node = Node {
         id: format!("id-{name}").as_str().into(),
         name: name.into(),
@@ -126,9 +132,11 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
             origin,
         },
         time_servers: Sourced { value: settings.ntp.clone(), origin: Origin::Config },
-        leases: Vec::from_iter(
-            lease.map(|_| Lease { link: "eth0".into(), origin: Origin::Default }),
-        ),
+        leases: Vec::from_iter(lease.map(|_| Lease {
+            link: "eth0".into(),
+            mtu: Some(1500),
+            origin: Origin::Default,
+        })),
         peers: BTreeSet::new(),
         kubelet,
         is_cluster_api: false,

@@ -23,6 +23,8 @@ fn pin(link: &str, others: &[&str]) -> StaticLink {
         link: link.to_owned(),
         address: "192.168.1.101/24".parse().unwrap(),
         gateway: Some(ip("192.168.1.1")),
+        metric: Some(2048),
+        mtu: Some(9000),
         other_dhcp_links: others.iter().map(|name| name.to_string()).collect(),
     }
 }
@@ -129,6 +131,7 @@ fn a_leased_address_is_pinned_in_the_form_that_the_config_has() {
         let link = links.iter().find(|link| link.name == name).unwrap();
         assert_eq!(link.addresses, [pin.address]);
         assert_eq!(link.routes, [Route { destination: None, gateway: pin.gateway }]);
+        assert!([": 9000", ": 2048"].iter().all(|kept| after.text().contains(kept)));
         let leased: Vec<_> = links.iter().filter(|l| l.dhcp).map(|l| l.name.as_str()).collect();
         assert_eq!(leased, still_leased, "case {index}");
     }

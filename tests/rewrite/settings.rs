@@ -70,7 +70,10 @@ fn the_documents_of_talos_1_14_are_read_and_edited() {
     let pinned = config.with_kubelet_addresses(&[ip("10.0.0.2")]).unwrap();
     assert_eq!(
         pinned.text().strip_prefix(config.text()).unwrap(),
-        "---\napiVersion: v1alpha1\nkind: KubeNodeConfig\nnodeIP:\n  validSubnets:\n    - 10.0.0.2/32\n"
+        "---\napiVersion: v1alpha1\nkind: KubeNodeConfig\n\
+         labels:\n  node-role.kubernetes.io/control-plane: \"\"\n\
+         taints:\n  node-role.kubernetes.io/control-plane: NoSchedule\n\
+         nodeIP:\n  validSubnets:\n    - 10.0.0.2/32\n"
     );
 }
 

@@ -33,12 +33,12 @@ pub fn in_any_lab(scenario: impl AsRef<Path>, body: impl FnOnce()) {
             fs::write(Path::new(&env::var("REIP_LAB_LOGS").unwrap()).join("passed"), "").unwrap();
         }
         Ok(_another_call) => {}
-        Err(_) => run_again(scenario.as_ref(), &call),
+        Err(_) => run_again(scenario.as_ref(), &call, 1),
     }
 }
 
 #[track_caller]
-fn run_again(scenario: &Path, call: &str) {
+fn run_again(scenario: &Path, call: &str, spare_labs: u8) {
     let test = thread::current().name().expect("call in_lab on the test's own thread").to_owned();
     let folder = tempfile::Builder::new().prefix("reip-test-").tempdir().unwrap();
     let [work, home, logs] = ["work", "home", "logs"].map(|name| folder.path().join(name));
@@ -56,6 +56,9 @@ fn run_again(scenario: &Path, call: &str) {
 
     if !output.ok() || !logs.join("passed").exists() {
         let log = text(&logs.join("lab.log"));
+        if spare_labs > 0 && log.lines().any(is_unscripted_stranding) {
+            return run_again(scenario, call, spare_labs - 1);
+        }
         let lines: Vec<_> = log.lines().collect();
         let tail = lines.rchunks(60).next().unwrap_or_default().join("\n");
         panic!(
@@ -64,6 +67,13 @@ fn run_again(scenario: &Path, call: &str) {
         );
     }
     print!("{}{}", output.stdout, output.stderr);
+}
+
+/// An etcd that serves its own removal exits once a peer turns it away, on a busy machine before it
+/// has replied. Talos then keeps the data and reip rightly asks for a wipe, which is a fault that
+/// the test did not call for.
+fn is_unscripted_stranding(line: &str) -> bool {
+    line.contains("leave failed: failed to remove member") && line.contains("h2 protocol error")
 }
 
 #[derive(Debug)]

@@ -49,6 +49,10 @@ impl Node {
         Self::unplaced(Kind::Scalar { text: value.to_string(), style: ScalarStyle::Plain })
     }
 
+    pub fn number(value: u32) -> Self {
+        Self::unplaced(Kind::Scalar { text: value.to_string(), style: ScalarStyle::Plain })
+    }
+
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
         Self::unplaced(Kind::List { flow: false, items: items.into_iter().collect() })
     }

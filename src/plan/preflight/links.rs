@@ -146,7 +146,14 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
             .other_routes
             .iter()
             .filter(|route| route.origin == Origin::Dhcp && route.gateway.is_some());
-        let destinations = leased.filter_map(|route| route.destination);
+        // A default route is kept, unless its gateway is off the link.
+        let destinations = leased.filter_map(|route| {
+            let gateway = route.gateway?;
+            let is_on_link = target.node.addresses.iter().any(|own| own.net.contains(&gateway));
+            let everywhere =
+                ipnet::IpNet::new(gateway, 0).ok().filter(|_| gateway.is_ipv4() && !is_on_link);
+            route.destination.or(everywhere.map(|net| net.trunc()))
+        });
         findings.extend(
             destinations.map(|destination| Finding::LeasedRoute { node: node(), destination }),
         );

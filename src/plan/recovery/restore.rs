@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Destination, check_fences, check_wipes, lead_to, repoint, unchanged};
-use crate::cluster::{Inventory, NodeName};
+use crate::cluster::{Inventory, NodeName, Version};
 use crate::job::Consent;
 use crate::plan::draft::Draft;
 use crate::plan::strategy::common::{self, MANY, Workers, each};
 use crate::plan::strategy::turns::Turns;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Finding, Options, Plan, Target, Work};
-use crate::runbook::{Lineage, Purpose, Step};
+use crate::runbook::{Edition, Lineage, Purpose, Step};
 
 /// `members` are those that the snapshot and the nodes' own data know of. Without a
 /// `destination`, the nodes stay where they are.
@@ -112,7 +112,9 @@ pub(super) fn rebuild<'t, 'a>(
     draft.phase("Your turn", common::operator(all, first, None));
     let room = turns.clear_the_way_for(first, draft)?;
     draft.phase("Make room", room);
-    draft.phase("Restore etcd", [Step::Recover { node: name.clone() }, Step::Gate]);
+    let widen = narrow(draft, first)?;
+    let recover = [Step::Recover { node: name.clone() }];
+    draft.phase("Restore etcd", recover.into_iter().chain(widen).chain([Step::Gate]));
     let joins = turns.in_order(&others, draft)?;
     draft.phase("Grow etcd", joins);
     workers.finish(draft);
@@ -124,4 +126,18 @@ pub(super) fn rebuild<'t, 'a>(
         each(&unbooted, |node| Step::RestartKubelet { node }),
     );
     Ok(first)
+}
+
+/// Before 1.10.5, Talos cannot restore a member that has several peer URLs. So it restores with
+/// one, and this step gives it the others.
+fn narrow(draft: &mut Draft, first: &Target<'_>) -> Result<Option<Step>, Box<Finding>> {
+    let peers = Vec::from_iter(first.peers());
+    let [one, _, ..] = peers[..] else { return Ok(None) };
+    if first.node.version > Version::v1(10) {
+        return Ok(None);
+    }
+    let narrowed =
+        first.edition(Edition::Moved).and_then(|moved| moved.with_etcd_advertising(&[one], &peers));
+    draft.provide(first, Edition::Moved, narrowed)?;
+    Ok(Some(Step::Restart { node: first.name().clone(), config: Edition::Final }))
 }

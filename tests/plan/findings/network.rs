@@ -125,8 +125,13 @@ pub fn blackholed() -> Case {
 
 pub fn leased_route() -> Case {
     let destination = Some("172.16.0.0/12".parse().unwrap());
-    let route =
-        Route { destination, gateway: Some(old(2)), link: "eth0".into(), origin: Origin::Dhcp };
+    let route = Route {
+        destination,
+        gateway: Some(old(2)),
+        metric: 1024,
+        link: "eth0".into(),
+        origin: Origin::Dhcp,
+    };
     let site = site().on_dhcp("w1").seen("w1", |node| node.other_routes.push(route.clone()));
     [site.findings(MOVE), site.findings(&format!("{MOVE}\ndhcp: keep"))]
 }

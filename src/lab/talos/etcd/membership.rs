@@ -114,6 +114,7 @@ pub async fn leave(
         if !(says("unhealthy cluster") || says("server stopped"))
             || started.elapsed() > node.world.scaled(REMOVAL)
         {
+            node.log(format_args!("leave failed: {error:#}"));
             return Err(error);
         }
         node.pause(Duration::from_secs(10)).await;

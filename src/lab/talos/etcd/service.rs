@@ -133,7 +133,13 @@ async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> 
         snapshot.exists(),
         "error verifying snapshot: stat {RECOVERY_SNAPSHOT}: no such file or directory"
     );
-    unpack(node, spec, &snapshot, &spec.as_cluster(), skip_hash_check).await?;
+    let version = node.version();
+    let members = match (version.minor, version.patch) < (10, 5) {
+        // Only the first URL gets the member's name, which etcd refuses if there is a second.
+        true => format!("{}={}", spec.name, spec.peer_urls().join(",")),
+        false => spec.as_cluster(),
+    };
+    unpack(node, spec, &snapshot, &members, skip_hash_check).await?;
     node.report(tell_witness(node, &snapshot).await);
     Ok(std::fs::remove_file(snapshot)?)
 }
