@@ -1,8 +1,8 @@
 //! The cluster endpoint moves with the nodes.
 
 use super::*;
-use crate::support::in_lab;
-use crate::witness::{Witness, unattended};
+use crate::support::{in_lab, spawn};
+use crate::witness::{Witness, calls, unattended};
 
 const KINDS: [&str; 6] = [
     "nodes",
@@ -77,5 +77,26 @@ fn the_vip_moves_through_kills_and_rolls_back_and_an_old_token_works_throughout(
         unattended(lab, &["rollback"]).success();
         witness.confirms_the_rollback();
         before.finds_it_on("192.168.1");
+    });
+}
+
+#[test]
+fn flannel_is_restarted_on_a_node_that_somebody_has_moved_live() {
+    in_lab("pod-range", |lab| {
+        every_pod_runs();
+        let (old, new) = ("192.168.1.111", "192.168.1.112");
+        let shows = |pointer| text(&get("node w1"), pointer).to_owned();
+        let announced = || shows("/metadata/annotations/flannel.alpha.coreos.com~1public-ip");
+        std::fs::write("w1.yaml", lab.config(old).replace(old, new)).unwrap();
+        let apply =
+            ["-e", "192.168.1.101", "-n", old, "apply-config", "-m", "no-reboot", "-f", "w1.yaml"];
+        // Its reply may be lost with the address.
+        let _applying = spawn(tool("talosctl").args(apply));
+        eventually("its kubelet has followed", || shows("/status/addresses/0/address") == new);
+        assert_eq!(announced(), old);
+
+        unattended(lab, &["rescue"]).success().says("restart the CNI agent");
+        assert_eq!(announced(), new);
+        assert!(!calls(lab).iter().any(|call| call.contains("Reboot")));
     });
 }
