@@ -72,6 +72,10 @@ impl MachineConfig {
         image.split('@').next()?.rsplit_once(":v")?.1.parse().ok()
     }
 
+    pub fn has_authority(&self) -> bool {
+        self.yaml.v1alpha1().at("machine.ca.crt").is_set()
+    }
+
     pub fn shares_authority_with(&self, other: &Self) -> bool {
         self.yaml.v1alpha1().at("machine.ca.crt") == other.yaml.v1alpha1().at("machine.ca.crt")
     }

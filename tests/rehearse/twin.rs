@@ -181,7 +181,11 @@ fn files_that_make_no_cluster_are_refused_for_their_reason() {
     let leased = "version: v1alpha1\nmachine: {type: controlplane, ca: {crt: SECRET-crt}}\n";
     let worker = UNTIDY.replace("type: controlplane", "type: worker");
     let stranger = UNTIDY.replace("SECRET-crt", "other");
-    let cases: [(&[(&str, &str)], &str); 7] = [
+    let cases: [(&[(&str, &str)], &str); 8] = [
+        (
+            &[("configs/a.yaml", &UNTIDY.replace(": controlplane", ": Controlplane"))],
+            "`machine.type`",
+        ),
         (&[], "holds no whole machine config"),
         (&[("configs/a.yaml", leased)], "gives its node no address"),
         (&[("configs/a.yaml", &worker)], "holds only workers"),

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use tempfile::NamedTempFile;
 
 use super::Conclusion;
@@ -222,6 +222,10 @@ fn configs_in(folder: &Path) -> Result<Vec<(PathBuf, MachineConfig)>> {
             Err(error) if file.text().contains("v1alpha1") => {
                 return Err(anyhow!(error).context(named()));
             }
+            Ok(config) if config.has_authority() => bail!(
+                "{} lacks `version: v1alpha1`, or a `machine.type` of controlplane or worker",
+                named()
+            ),
             _ => {
                 screen::say(&format!("Passing over {}, which is no whole machine config.", named()))
             }
