@@ -67,7 +67,7 @@ pub enum Kind {
     Partition,
     /// The machine reaches nothing
     Cut,
-    /// The node becomes etcd's leader or, if it is, ceases to be
+    /// The node becomes etcd's leader; if it is, another leads in between
     LeaderChange,
     /// Nothing answers at the gateway's address
     NoGateway,

@@ -139,21 +139,30 @@ impl Witness {
         true
     }
 
-    /// Makes `node` the leader or, if it is the leader or no voter, some other voter.
+    /// Makes `node` the leader, by way of another if it leads already, so that the outcome does not
+    /// depend on who won the last election. If it is no voter, some other voter takes over.
     pub async fn change_leader(&self, node: &str) -> Result<()> {
+        if self.hand_over(node).await? == node {
+            self.hand_over(node).await?;
+        }
+        Ok(())
+    }
+
+    /// Has the leader give way, to `node` if that can be. Returns the name of who gave way.
+    async fn hand_over(&self, node: &str) -> Result<String> {
         let (mut leader, mut heirs) = (None, Vec::new());
         for (name, mut client) in self.posts() {
             let Ok(Ok(status)) = timeout(WARM_UP, client.status()).await else { continue };
             match status.header().map(|header| header.member_id()) {
-                Some(id) if id == status.leader() => leader = Some(client),
+                Some(id) if id == status.leader() => leader = Some((name, client)),
                 Some(id) if !status.is_learner() => heirs.push((name != node, id)),
                 _ => {}
             }
         }
-        let (mut leader, (_, heir)) =
+        let ((name, mut leader), (_, heir)) =
             leader.zip(heirs.into_iter().min()).context("etcd has no leader, or no other voter")?;
         timeout(2 * WARM_UP, leader.move_leader(heir)).await??;
-        Ok(())
+        Ok(name)
     }
 
     /// Takes note that etcd was rebuilt from a snapshot that ends at `revision`.
