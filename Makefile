@@ -10,9 +10,10 @@ demo: demo-tools
 install: demo-tools
 	cargo install --locked --path .
 
-## Run every test. Lab tests mostly wait, so more of them run at once than there are cores.
+## Run every test. cargo-nextest is faster, since it overlaps the suites.
 test: tools
-	cargo test --locked -- --test-threads=4
+	@if command -v cargo-nextest >/dev/null; then cargo nextest run --locked; \
+	else cargo test --locked -- --test-threads=4; fi
 
 ## Measure the strategies against a talosctl script, and the rest of docs/benchmarks.md.
 bench: tools
