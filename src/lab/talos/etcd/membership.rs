@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use etcd_client::MemberAddOptions;
+use tokio::time::timeout;
 use tonic::transport::Uri;
 
 use super::{DATA, Spec, anywhere, client, cluster_entries, local, plain, remove_folder, stop};
@@ -25,7 +26,7 @@ pub struct NoMemberId;
 pub async fn join(node: &Node, spec: &Spec) -> Result<(u64, String)> {
     let (started, mut said) = (Instant::now(), String::new());
     loop {
-        let attempt = tokio::time::timeout(ATTEMPT, add_learner(node, spec)).await;
+        let attempt = timeout(ATTEMPT, add_learner(node, spec)).await;
         let why = match attempt.context("context deadline exceeded").flatten() {
             Ok(joined) => return Ok(joined),
             Err(error) => format!("{error:#}"),
@@ -83,7 +84,7 @@ pub async fn promote(node: &Node, id: u64) {
     let keep_trying = async {
         loop {
             if let Some(Ok(mut client)) = node.within(ATTEMPT, anywhere(node)).await
-                && let Ok(Ok(_)) = tokio::time::timeout(ATTEMPT, client.member_promote(id)).await
+                && let Ok(Ok(_)) = timeout(ATTEMPT, client.member_promote(id)).await
             {
                 return;
             }
@@ -169,7 +170,9 @@ pub async fn advertise(node: Node) {
         let node = &node;
         async move {
             let Some((member, spec)) = member.zip(spec) else { return };
-            while let Err(error) = set_peer_urls(node, member.id, spec.peer_urls()).await {
+            // Raft silently drops a change of membership that arrives while another is pending.
+            let attempt = || timeout(ATTEMPT, set_peer_urls(node, member.id, spec.peer_urls()));
+            while let Err(error) = attempt().await.context("context deadline exceeded").flatten() {
                 node.log(format_args!("error updating advertised peers: {error:#}"));
                 node.pause(Duration::from_secs(5)).await;
             }
