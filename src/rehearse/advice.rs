@@ -41,11 +41,17 @@ pub fn next_command(runs: &[Run], knows: Knowledge<'_>) -> Option<Vec<String>> {
     offers.sort_by_key(|offer| {
         (!(wants_back && is("rollback", offer)), fenced(offer).next().is_none())
     });
-    let gist = |run: &Run| run.reason.replace(|c: char| c.is_ascii_digit(), "");
-    let repeats = runs.iter().rev().skip(1).take_while(|run| gist(run) == gist(last)).count();
+    let repeats = repeats(runs);
     // Things that were mended may take a while to come back, so the last offer gets one more try.
     let last_try = offers.last().filter(|_| repeats == offers.len() * TRIES);
     offers.get(repeats / TRIES).or(last_try).cloned()
+}
+
+/// How many runs in a row before the last one stopped as it did.
+pub fn repeats(runs: &[Run]) -> usize {
+    let gist = |run: &Run| run.reason.replace(|c: char| c.is_ascii_digit(), "");
+    let Some((last, earlier)) = runs.split_last() else { return 0 };
+    earlier.iter().rev().take_while(|run| gist(run) == gist(last)).count()
 }
 
 /// The reip commands in backquotes, in order, but for those with a blank to fill in.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::SignedDuration;
 
 use super::Script;
-use super::advice::{Knowledge, next_command};
+use super::advice::{Knowledge, next_command, repeats};
 use super::process::{Run, Terminal};
 use crate::lab::fault::{Kind, Strike};
 use crate::lab::scenario::{Ending, Source};
@@ -18,6 +19,8 @@ use crate::lab::{self, Power, Request, Scenario};
 const MOST_RUNS: usize = 14;
 /// From a refusal to the next attempt.
 const READING_TIME: Duration = Duration::from_secs(3);
+/// Longer than reip leaves a matter to Talos before it repairs it.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug)]
 pub struct Operator<'a> {
@@ -42,6 +45,9 @@ impl<'a> Operator<'a> {
             say("operator", format_args!("reip {}", command.join(" ")));
             runs.push(self.terminal.run(command, &lab::desk()?)?);
             next = self.respond(&runs)?.map(|command| self.with_limits(command));
+            if repeats(&runs) > 0 {
+                next = next.map(with_patience);
+            }
         }
         Ok(runs)
     }
@@ -133,6 +139,17 @@ impl<'a> Operator<'a> {
     }
 }
 
+/// A short timeout brings the first stop sooner, but would end every resume before its repair.
+fn with_patience(command: Vec<String>) -> Vec<String> {
+    let timeout = split(&command).find(|flag| name(flag) == "--timeout").and_then(value);
+    match timeout.and_then(|timeout| timeout.parse::<SignedDuration>().ok()) {
+        Some(timeout) if timeout < PATIENCE => {
+            overriding(&command, &[format!("--timeout={PATIENCE:#}")])
+        }
+        _ => command,
+    }
+}
+
 /// The cluster endpoint, and where it is to lead.
 fn repointing(asked: &str) -> Option<(&str, IpAddr)> {
     let (_, task) = asked.split_once("make the cluster endpoint ")?;
@@ -149,6 +166,10 @@ fn name(flag: &[String]) -> &str {
     flag.first().and_then(|word| word.split('=').next()).unwrap_or_default()
 }
 
+fn value(flag: &[String]) -> Option<&str> {
+    flag.last()?.rsplit('=').next()
+}
+
 pub fn overriding(usual: &[String], given: &[String]) -> Vec<String> {
     let kept = split(usual).filter(|flag| split(given).all(|other| name(other) != name(flag)));
     kept.flatten().chain(given).cloned().collect()
@@ -158,4 +179,18 @@ pub fn say(who: &str, what: impl std::fmt::Display) {
     const STYLE: anstyle::Style = anstyle::AnsiColor::Cyan.on_default().bold();
     let line = format!("{STYLE}{who}:{STYLE:#} {what}\n");
     let _ = anstream::stderr().write_all(line.as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patience_lengthens_only_a_short_timeout() {
+        let patient = |text: &str| with_patience(text.split(' ').map(Into::into).collect());
+        assert_eq!(patient("resume --timeout=10s"), ["resume", "--timeout=1m"]);
+        assert_eq!(patient("resume --timeout 9s --yes"), ["resume", "--yes", "--timeout=1m"]);
+        assert_eq!(patient("resume --timeout 2m"), ["resume", "--timeout", "2m"]);
+        assert_eq!(patient("resume"), ["resume"]);
+    }
 }

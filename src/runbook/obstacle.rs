@@ -145,7 +145,7 @@ impl job::Obstacle for Obstacle {
             }
             Self::Joining { node, note } => format!(
                 "Talos says: {note:?}. {node} looks for etcd on port 2379 of its cluster endpoint: make \
-                 that lead to a member, then run `reip resume`, which reboots {node} to try again."
+                 that lead to a member, then run `reip resume`, which reboots {node} if it still does not ask."
             ),
             Self::Stranger { address, .. } => {
                 format!("Switch off whatever holds {address}, or give it another address, then run `reip resume`.")

@@ -46,6 +46,34 @@ fn what_the_operator_must_mend() {
 }
 
 #[test]
+fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
+    in_lab("three-nodes", |lab| {
+        lab.world(&["fault", "partition", "--when", "after", "--call", "reboot", "--to", "cp3"]);
+        let stop = lab.reip(&["apply", &lab.mapping, "--yes", IMPATIENT]);
+        lab.resume_until(stop, "waiting for cp3 to find etcd");
+
+        let hold = lab.hold(&["before", "--node", "cp3", "--call", "Reboot"]);
+        let patient = ["resume", "--yes", "--allow-wipe", "--timeout=150s"];
+        let mut resume = lab.spawn_reip(&patient);
+        hold.wait_on(&mut resume).unwrap_or_else(|| panic!("{}", resume.stderr()));
+        resume.kill();
+        lab.world(&["mend"]);
+        eventually("cp3 is admitted", || lab.log().contains("etcd starts as cp3 with Existing"));
+        let before = lab.log().len();
+        // The call that was held.
+        lab.talosctl_at(NEW[2], &["reboot", "--wait=false"]).success();
+        eventually("cp3 boots", || lab.log()[before..].contains("cp3: booting"));
+
+        lab.reip(&patient).success();
+        let log = lab.log();
+        let first_boot = log[before..].split("cp3: booting").nth(1).unwrap();
+        assert!(!first_boot.contains("etcd starts as cp3"), "{first_boot}");
+        lab.assert_voters(&NEW);
+        assert!(!lab.audit().split);
+    });
+}
+
+#[test]
 fn a_member_that_never_returns_is_fenced() {
     let faults =
         ["kill, when: midway, to: cp2", "death, when: after, call: reboot, to: cp3, delay: 0.2"];

@@ -36,13 +36,16 @@ impl Situation<'_> {
     }
 
     fn asking(&self, node: &NodeName) -> Goal {
-        // Talos resolves the cluster endpoint only at boot, so a mended one needs another.
-        if self.memory.handed_over && self.memory.recent.is_empty() {
-            return self.launched(node);
-        }
         self.has_clock(node)?;
         // etcd takes one learner at a time, so whoever is ahead in the queue comes first.
         self.whole()?;
+        // Talos resolves the cluster endpoint only at boot, so a mended name needs another. Any
+        // other mend lets the node in by itself, at a moment that a reboot must not cut in half.
+        let has_had_its_chance = self.memory.handed_over && self.memory.waited >= GRACE;
+        let reboot = Action::Reboot { node: node.clone() };
+        if has_had_its_chance && self.memory.recently_acknowledged(&reboot) == 0 {
+            return self.called_off(node);
+        }
         wait(Obstacle::Joining { node: node.clone(), note: self.up(node)?.etcd.note.clone() })
     }
 

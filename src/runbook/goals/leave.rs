@@ -69,8 +69,9 @@ impl Situation<'_> {
         self.saved(node, if has_moved { Edition::MovedParked } else { Edition::Parked })
     }
 
-    /// Only a reboot stops a node that is asking to join.
-    fn called_off(&self, node: &NodeName) -> Goal {
+    /// Only a reboot stops a node that is asking to join. Should it get in meanwhile, the reboot
+    /// may leave it half a directory, from which only a parked node founds nothing.
+    pub(super) fn called_off(&self, node: &NodeName) -> Goal {
         self.stays_out(node)?;
         act(Action::Reboot { node: node.clone() })
     }

@@ -86,7 +86,13 @@ impl World {
             Call::HalfLeave => self.expel(node),
             Call::Remove(member) => self.expel(member),
             Call::Promote(member) => self.promote(member),
-            Call::Reboot => machine.stop(Power::Booting),
+            Call::Reboot => {
+                // At worst it cuts into etcd's first start.
+                if matches!(machine.etcd, Etcd::Admitted { .. }) && machine.disk == Disk::Empty {
+                    machine.disk = Disk::Half { by_bad_luck: false };
+                }
+                machine.stop(Power::Booting);
+            }
             Call::ShutDown => (machine.power, machine.etcd) = (Power::ShuttingDown, Etcd::Ended),
             Call::Wipe => (machine.power, machine.etcd) = (Power::Resetting, Etcd::Ended),
             Call::Upload => machine.has_upload = true,

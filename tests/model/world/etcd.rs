@@ -39,6 +39,9 @@ impl World {
 
     /// Talos leaves, joins and removes through its cluster endpoint, never through its own etcd.
     pub(super) fn finds_etcd(&self, node: usize) -> bool {
+        if self.machines[node].is_barred {
+            return false;
+        }
         let endpoint = self.machines[node].running.endpoint & self.horizon(node);
         self.nodes().filter(|other| self.serves(*other)).any(|other| {
             let listens = self.process(other).unwrap().listens;

@@ -17,12 +17,14 @@ pub enum Event {
     UpdatesPeerUrl,
 
     PowerReturns,
+    IsLetThrough,
     GivesUpJoining,
     GivesUpPromotion,
 
     LosesPower,
     Dies,
     FindsAddressTaken(Addresses),
+    IsBarred,
 }
 
 impl World {
@@ -72,7 +74,9 @@ impl World {
 
     /// What may take any time. Talos's long timers run out only in a world that is otherwise quiet.
     pub fn eventually(&self, node: usize, is_quiet: bool) -> Option<Event> {
-        match (self.machines[node].power, self.machines[node].etcd) {
+        let machine = &self.machines[node];
+        match (machine.power, machine.etcd) {
+            _ if machine.is_barred => Some(Event::IsLetThrough),
             (Power::Cut, _) => Some(Event::PowerReturns),
             (_, Etcd::Asking) if is_quiet => Some(Event::GivesUpJoining),
             (_, Etcd::Running(process)) if is_quiet && process.promotes_itself => {
@@ -86,10 +90,12 @@ impl World {
         let machine = &self.machines[node];
         let is_free = self.stranger.is_empty()
             && self.machines.iter().all(|machine| !machine.addresses().meets(new_address));
+        let is_outside = machine.etcd == Etcd::Asking && machine.member.is_none();
         let faults = [
             (Event::LosesPower, machine.power != Power::Cut),
             (Event::Dies, true),
             (Event::FindsAddressTaken(new_address), is_free),
+            (Event::IsBarred, is_outside && !machine.is_barred),
         ];
         let possible = faults.into_iter().filter(|(_, can)| *can && !machine.is_dead());
         possible.map(|(fault, _)| fault).collect()
@@ -140,6 +146,8 @@ impl World {
                 machine.stop(Power::Dead { is_fenced: false });
             }
             Event::FindsAddressTaken(address) => self.stranger = address,
+            Event::IsBarred => machine.is_barred = true,
+            Event::IsLetThrough => machine.is_barred = false,
         }
     }
 

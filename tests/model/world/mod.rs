@@ -48,6 +48,8 @@ pub struct Machine {
     pub disk: Disk,
     pub has_upload: bool,
     pub etcd: Etcd,
+    /// A firewall or a load balancer keeps it from its cluster endpoint.
+    pub is_barred: bool,
     /// Its entry in etcd's member list.
     pub member: Option<Member>,
 }
@@ -133,6 +135,7 @@ impl Machine {
             disk: Disk::Member { missed: 0 },
             has_upload: false,
             etcd: Etcd::Waiting,
+            is_barred: false,
             member: Some(Member { is_learner: false, has_started: true, peers, clients: peers }),
         }
     }
