@@ -23,8 +23,9 @@ impl Situation<'_> {
             }
             Some(_) => self.parked(node),
             None if live.etcd.has_data => self.cleared(node),
-            None if has_moved && live.etcd.service != Service::Ended => self.asking(node),
-            None => self.launched(node),
+            None if self.is_idle(node)? => self.launched(node),
+            None if has_moved => self.asking(node),
+            None => self.called_off(node),
         }
     }
 

@@ -52,7 +52,7 @@ impl Situation<'_> {
     }
 
     /// It has no data, and its etcd will not start during this boot.
-    fn is_idle(&self, node: &NodeName) -> Goal<bool> {
+    pub(super) fn is_idle(&self, node: &NodeName) -> Goal<bool> {
         let live = self.up(node)?;
         let is_off =
             live.etcd.service == Service::Ended || self.machine(node)?.is(live.running, PARKED);
