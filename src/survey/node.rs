@@ -42,7 +42,7 @@ impl Session {
             (addresses, leases),
             other_routes,
         ) = tokio::try_join!(
-            self.live_with(&configs, is_control_plane),
+            self.live_with(async { Ok(&configs) }, is_control_plane),
             client.require(kind::HOSTNAME, "hostname"),
             client.get(kind::RESOLVERS, "resolvers"),
             client.get(kind::TIME_SERVERS, "timeservers"),

@@ -1,5 +1,6 @@
 //! A connection to a node that has said who it is, and the quick look at its state.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -44,17 +45,19 @@ impl Session {
     }
 
     pub async fn live(&self, is_control_plane: bool) -> Result<Live, Error> {
-        self.live_with(&self.configs().await?, is_control_plane).await
+        self.live_with(self.configs(), is_control_plane).await
     }
 
+    /// For a caller that may have read the configs already.
     pub(super) async fn live_with(
         &self,
-        configs: &Configs,
+        configs: impl Future<Output = Result<impl Borrow<Configs>, Error>>,
         is_control_plane: bool,
     ) -> Result<Live, Error> {
         let client = &self.client;
         let etcd = async { if is_control_plane { self.etcd().await } else { Ok(Etcd::default()) } };
-        let (boot, clock, addresses, etcd) = tokio::try_join!(
+        let (configs, boot, clock, addresses, etcd) = tokio::try_join!(
+            configs,
             client.boot_id(),
             client.get(kind::CLOCK, "node"),
             self.addresses("current"),
@@ -69,6 +72,7 @@ impl Session {
             }
             _ => Stage::Up,
         };
+        let configs = configs.borrow();
         Ok(Live {
             boot,
             stage,
