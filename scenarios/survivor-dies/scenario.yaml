@@ -8,6 +8,10 @@ nodes:
   - {name: cp2, role: controlplane, addresses: [192.168.1.102/24]}
   - {name: cp3, role: controlplane, addresses: [192.168.1.103/24]}
   - {name: w1, role: worker, addresses: [192.168.1.111/24]}
+config:
+  controlplane:
+    # An etcd that is bound to the old subnet needs a reboot to move, as the only member.
+    - cluster: {etcd: {advertisedSubnets: [192.168.1.0/24]}}
 keys: 100
 faults:
   - {fault: death, when: after, call: reboot, to: cp1, delay: 0.2}

@@ -135,6 +135,7 @@ fn editions(step: &Step) -> Vec<Edition> {
         | Step::Boot { config, .. } => vec![*config],
         Step::Canary { .. } => vec![Opened, Moved],
         Step::Advertise { .. } => vec![Advertising],
+        Step::MoveAlone { .. } => vec![Advertising, Moved],
         Step::RebootAlone { .. } | Step::ShutDown { .. } => vec![Moved],
         Step::Leave { .. } | Step::Join { .. } | Step::Empty { .. } | Step::Recover { .. } => {
             vec![Demoted, Parked, Moved, MovedParked]

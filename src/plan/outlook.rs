@@ -1,13 +1,15 @@
 //! What a list of steps will cost.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::survivor::Endpoint;
 use super::{Finding, Options, Strategy, Target, strategy};
 use crate::cluster::{Inventory, NodeName};
 use crate::job::Phase;
-use crate::runbook::Step;
+use crate::runbook::{Edition, Step};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outlook {
@@ -27,6 +29,9 @@ pub struct Outlook {
 pub enum Outage {
     #[error("none")]
     None,
+    /// etcd keeps writing, but the cluster endpoint is the address of a node that reboots.
+    #[error("only of the cluster endpoint, for one reboot")]
+    Endpoint,
     #[error("one reboot")]
     OneReboot,
     #[error("while the machines are carried")]
@@ -36,23 +41,18 @@ pub enum Outage {
 }
 
 impl Outlook {
-    pub fn of(phases: &[Phase<Step>], survivor: &NodeName, members: usize) -> Self {
+    pub fn of(phases: &[Phase<Step>], targets: &[Target<'_>]) -> Self {
         let steps = || phases.iter().flat_map(|phase| &phase.steps);
-        let fewest_copies = members.saturating_sub(
-            steps().filter(|step| matches!(step, Step::Join { .. } | Step::Recover { .. })).count(),
-        );
-        let outage = |step: &Step| match step {
-            Step::Recover { .. } => Outage::UntilRebuilt,
-            _ if step.node() != Some(survivor) => Outage::None,
-            Step::ShutDown { .. } => Outage::WhileCarried,
-            Step::Restart { .. } if fewest_copies > 2 => Outage::None,
-            _ if step.reboots() => Outage::OneReboot,
-            _ => Outage::None,
-        };
+        let members: Vec<_> =
+            targets.iter().filter(|target| target.node.is_control_plane()).collect();
+        let fewest_copies = members.len().saturating_sub(arrivals(steps()));
+        let is_endpoint = |node| members.iter().any(|own| Endpoint::of(own, targets).is(node));
+        let blinks = steps().filter(|step| step.reboots()).filter_map(Step::node).any(is_endpoint);
+        let of_endpoint = if blinks { Outage::Endpoint } else { Outage::None };
         Self {
             reboots: boots(steps()),
             fewest_copies,
-            outage: steps().map(outage).max().unwrap_or(Outage::None),
+            outage: loss_of_quorum(phases, &members, fewest_copies).max(of_endpoint),
             first_reboot: steps()
                 .position(|step| step.reboots() || matches!(step, Step::ShutDown { .. }))
                 .map(|index| index + 1),
@@ -66,6 +66,36 @@ impl Outlook {
         });
         format!("`reip rollback` works at any point{limit}")
     }
+}
+
+fn arrivals<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
+    steps.filter(|step| matches!(step, Step::Join { .. } | Step::Recover { .. })).count()
+}
+
+/// Follows the number of voters from its lowest, and looks for a phase that reboots too many.
+fn loss_of_quorum(phases: &[Phase<Step>], members: &[&Target<'_>], mut voters: usize) -> Outage {
+    let steps = || phases.iter().flat_map(|phase| &phase.steps);
+    if steps().any(|step| matches!(step, Step::Recover { .. })) {
+        return Outage::UntilRebuilt;
+    }
+    let is_voter_down = |step: &&Step| {
+        let is_outside =
+            matches!(step, Step::Join { .. } | Step::Boot { config: Edition::Aside, .. });
+        step.reboots() && !is_outside && members.iter().any(|own| Some(own.name()) == step.node())
+    };
+    let is_carried =
+        |node: &NodeName| steps().any(|step| *step == Step::ShutDown { node: node.clone() });
+    let mut outage = Outage::None;
+    for phase in phases {
+        let down: Vec<_> =
+            phase.steps.iter().filter(is_voter_down).filter_map(Step::node).collect();
+        if !down.is_empty() && down.len().min(phase.at_once) * 2 >= voters {
+            let is_long = down.into_iter().any(is_carried);
+            outage = outage.max(if is_long { Outage::WhileCarried } else { Outage::OneReboot });
+        }
+        voters += arrivals(phase.steps.iter());
+    }
+    outage
 }
 
 /// A carried node that rejoins boots twice: parked, and then to join.
@@ -102,9 +132,7 @@ pub(super) fn compare(
     }
     let choice = |strategy| {
         let drafted = strategy::draft(inventory, targets, Options { strategy, ..options });
-        let outlook = drafted.map(|(draft, survivor)| {
-            Outlook::of(draft.phases(), survivor.name(), members().count())
-        });
+        let outlook = drafted.map(|(draft, _)| Outlook::of(draft.phases(), targets));
         Choice { strategy, outlook, is_recommended: false }
     };
     let mut choices =
@@ -117,7 +145,7 @@ pub(super) fn compare(
         choices.iter_mut().filter(|choice| choice.strategy != Strategy::Rolling || is_one_subnet);
     let ranked = advisable.filter_map(|choice| Some((choice.outlook.clone().ok()?, choice)));
     if let Some((_, best)) =
-        ranked.min_by_key(|(outlook, _)| (outlook.outage, std::cmp::Reverse(outlook.fewest_copies)))
+        ranked.min_by_key(|(outlook, _)| (Reverse(outlook.fewest_copies), outlook.outage))
     {
         best.is_recommended = true;
     }

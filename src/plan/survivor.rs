@@ -78,6 +78,26 @@ impl<'t, 'a> Roles<'t, 'a> {
         Self { survivor, staying, leaving }
     }
 
+    /// Whether the survivor can serve at its new address, and the others can join it there, before
+    /// it has rebooted. Until then its routes, its VIP and what etcd listens on are the old ones.
+    pub fn can_grow_before_its_reboot(&self) -> bool {
+        let (survivor, at) = (self.survivor, self.survivor.to());
+        let gained =
+            survivor.renumbered.iter().find(|(old, new)| old.addr() != at && new.addr() == at);
+        let Some((_, subnet)) = gained else { return false };
+        let finds_it = |joiner: &&Target<'_>| {
+            joiner.after().endpoint_address() == Some(at)
+                && joiner.peers().iter().all(|peer| subnet.contains(peer))
+        };
+        survivor.node.live.etcd.is_serving()
+            && survivor.listens_everywhere()
+            && survivor.stays_on_its_link()
+            && survivor.peers() == [at].into()
+            && self.leaving.iter().all(finds_it)
+            // With fewer, its reboot would cost the quorum all the same.
+            && self.leaving.len() >= 2
+    }
+
     fn objection(&self, all: &[Target<'a>]) -> Option<Finding> {
         let survivor = || self.survivor.name().clone();
         let mut members = self.leaving.iter().filter(|target| target.is_member);

@@ -139,12 +139,7 @@ impl<'a> PlanReport<'a> {
             ready: plan.blockers() == 0,
             nodes: plan.targets.iter().map(node).collect(),
             purpose: plan.purpose,
-            outlook: book.map(|book| {
-                // A refused plan may leave a control plane without an address for etcd.
-                let targets = plan.targets.iter().filter(|target| target.node.is_control_plane());
-                let members = book.control_planes().count().max(targets.count());
-                Outlook::of(&book.phases, &book.survivor, members)
-            }),
+            outlook: book.map(|book| Outlook::of(&book.phases, &plan.targets)),
             manual: book.map(manual_work).unwrap_or_default(),
             strategies: plan.choices.iter().map(ChoiceRow::from).collect(),
             diagnosis: plan

@@ -134,7 +134,8 @@ impl job::Obstacle for Obstacle {
             ),
             Self::Unhealthy { node, note, .. } => format!(
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
-                 reach each other on port 2380, then run `reip resume`."
+                 reach each other on port 2380, then run `reip resume`. If it has lost its quorum for \
+                 good, `reip rescue --rebuild` goes on with the data that is left."
             ),
             Self::Learner { .. } => "Check that the members reach each other on port 2380, without NAT. Talos has no call that \
                  promotes a learner, so open port 2379 to this computer and run `reip resume`; or run `reip resume \

@@ -61,6 +61,12 @@ pub enum Step {
     RebootAlone {
         node: NodeName,
     },
+    /// The survivor serves at its new address, as the only member. That takes no reboot while it is
+    /// in this boot, in which its etcd listens everywhere.
+    MoveAlone {
+        node: NodeName,
+        boot: BootId,
+    },
     /// A member has booted with the config while the others kept quorum, and has caught up.
     Restart {
         node: NodeName,
@@ -147,6 +153,7 @@ impl Step {
             | Self::Advertise { node }
             | Self::Leave { node }
             | Self::RebootAlone { node }
+            | Self::MoveAlone { node, .. }
             | Self::Restart { node, .. }
             | Self::Boot { node, .. }
             | Self::ShutDown { node }
@@ -216,6 +223,9 @@ impl fmt::Display for Step {
             Self::Leave { node } => write!(f, "{node}: leave etcd and stay out"),
             Self::RebootAlone { node } => {
                 write!(f, "{node}: reboot onto its new address, as the only member")
+            }
+            Self::MoveAlone { node, .. } => {
+                write!(f, "{node}: serve at its new address, as the only member")
             }
             Self::Restart { node, config } => {
                 write!(f, "{node}: reboot with its {config} config and catch up with etcd")

@@ -41,6 +41,11 @@ fn three_members() {
 }
 
 #[test]
+fn three_members_whose_survivor_reboots_alone() {
+    holds("3 members, etcd subnet", Scenario { has_etcd_subnet: true, ..Scenario::new(3, 2) });
+}
+
+#[test]
 fn five_members() {
     holds("5 members", Scenario { at_once: 1, ..Scenario::new(5, 1) });
 }
@@ -96,4 +101,10 @@ pub fn swap(faults: u8) -> Scenario {
 fn rollback_from_every_checkpoint() {
     let proof = holds("rollback", Scenario { rolls_back: true, ..Scenario::new(3, 1) });
     assert!(proof.plans > 1);
+}
+
+#[test]
+fn rollback_where_the_survivor_reboots_alone() {
+    let scenario = Scenario { rolls_back: true, has_etcd_subnet: true, ..Scenario::new(3, 1) };
+    assert!(holds("rollback, etcd subnet", scenario).plans > 1);
 }

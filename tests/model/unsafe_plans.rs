@@ -109,7 +109,8 @@ fn wiping_the_survivor_loses_writes() {
         Verdict::Act(Action::Reboot { node }) => Verdict::Act(Action::Wipe { node }),
         verdict => verdict,
     });
-    is_rejected(Scenario { allows_wipe: true, ..scenario }, Harm::LostWrite, "cp1 Erases");
+    let scenario = Scenario { allows_wipe: true, has_etcd_subnet: true, ..scenario };
+    is_rejected(scenario, Harm::LostWrite, "cp1 Erases");
 }
 
 #[test]

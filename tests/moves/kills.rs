@@ -59,11 +59,12 @@ fn killed_before_and_after_every_action_it_ends_as_an_unbroken_run_does() {
                 apply("cp3"),
             ],
             vec![call("cp1 EtcdSnapshot"), apply("w1")],
-            ["cp1", "cp2", "cp3"]
+            vec![apply("cp1")],
+            ["cp2", "cp3"]
                 .into_iter()
                 .flat_map(|node| [apply(node), format!("{node} Reboot")])
                 .collect(),
-            vec![call("w1 Reboot"), call("cp1 EtcdSnapshot")],
+            vec![call("w1 Reboot"), apply("cp1"), call("cp1 Reboot"), call("cp1 EtcdSnapshot")],
         ];
         assert_eq!(killed_after, expected.concat());
     });
@@ -115,5 +116,24 @@ fn nodes_that_have_left_may_reboot_at_the_worst_moment() {
 
         unattended(lab, &["rollback"]).success();
         witness.confirms_the_rollback();
+    });
+}
+
+/// Its etcd then listens on the old address alone, so the others could not join it at the new.
+#[test]
+fn a_survivor_that_reboots_while_it_is_pinned_moves_by_another_reboot() {
+    in_lab("three-nodes", |lab| {
+        let mut witness = Witness::new(lab);
+        kill_at(lab, &["after", "--node", "cp3", "--call", "EtcdLeaveCluster"]).unwrap();
+        // Only the next write makes etcd sync its note that the removal was committed.
+        witness.write("192.168.1.101");
+        lab.world(&["power", "off", "cp1"]);
+        lab.world(&["power", "on", "cp1"]);
+        start(lab).wait().success();
+        witness.confirms_the_move();
+
+        let mut reboots = calls(lab);
+        reboots.retain(|call| call.ends_with("Reboot"));
+        assert_eq!(reboots, ["cp1 Reboot", "cp2 Reboot", "cp3 Reboot", "w1 Reboot"]);
     });
 }

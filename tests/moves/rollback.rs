@@ -5,7 +5,11 @@ use crate::support::{eventually, eventually_some, in_lab};
 use crate::witness::{Witness, apply, calls, unattended};
 
 fn rolls_back_from(hold: &[&str], etcd_at: &str) {
-    in_lab("three-nodes", |lab| {
+    rolls_back("three-nodes", hold, etcd_at);
+}
+
+fn rolls_back(scenario: &str, hold: &[&str], etcd_at: &str) {
+    in_lab(scenario, |lab| {
         let mut witness = Witness::new(lab);
         kill_at(lab, hold).unwrap();
         witness.write(etcd_at);
@@ -44,7 +48,7 @@ fn from_a_half_shrunk_cluster() {
 
 #[test]
 fn from_a_lone_member_with_everything_staged() {
-    rolls_back_from(&["before", "--node", "cp1", "--call", "Reboot"], "192.168.1.101");
+    rolls_back("init-node", &["before", "--node", "cp1", "--call", "Reboot"], "192.168.1.101");
 }
 
 #[test]
@@ -55,6 +59,11 @@ fn from_a_moved_lone_member() {
 #[test]
 fn from_a_half_grown_cluster() {
     rolls_back_from(&["after", "--node", "cp3", "--call", "Reboot"], "192.168.10.1");
+}
+
+#[test]
+fn from_before_the_last_member_reboots() {
+    rolls_back_from(&["before", "--node", "cp1", "--call", "Reboot"], "192.168.10.2");
 }
 
 #[test]

@@ -48,6 +48,18 @@ fn a_name_or_a_load_balancer_is_pointed_at_the_survivor_before_it_moves() {
 }
 
 #[test]
+fn the_survivor_reboots_last_only_where_the_others_can_join_it_before() {
+    let reboots = |site: Site, mapping: &str| site.ready(mapping).nodes(Step::reboots).join(" ");
+    assert_eq!(reboots(site(), MOVE), "cp2 cp3 w1 cp1");
+
+    let bound = "cluster: {etcd: {advertisedSubnets: [192.168.1.0/24]}}";
+    assert_eq!(reboots(site().configured("cp", bound), MOVE), "cp1 cp2 cp3 w1");
+    assert_eq!(reboots(site().with_vip(), MOVE), "cp2 cp1 cp3 w1");
+    let taken = "192.168.1.1: keep\n192.168.1.101: 192.168.1.201\n192.168.1.102: 192.168.1.101";
+    assert_eq!(reboots(site(), taken), "cp1 cp2 cp3");
+}
+
+#[test]
 fn members_that_do_not_move_all_stay() {
     assert_roles(&site().with_vip().ready("192.168.1.102: 192.168.1.104"), "cp1", &["cp2"]);
 }

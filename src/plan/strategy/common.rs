@@ -9,6 +9,7 @@ use crate::net::Host;
 use crate::plan::draft::Draft;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Options, Pin, Target};
+use crate::runbook::kubernetes::Chore;
 use crate::runbook::{Edition, Servers, Step, Task};
 
 impl Endpoint<'_, '_> {
@@ -154,6 +155,13 @@ pub fn update(target: &Target<'_>) -> Option<Step> {
     let is_needed =
         target.needs_reboot || has_pending || differ(target, Edition::Opened, Edition::Moved);
     is_needed.then(|| bring(target, Edition::Moved, target.needs_reboot))
+}
+
+/// Moves the member that has kept the old cluster endpoint alive.
+pub fn last_member(draft: &mut Draft, last: &Target<'_>) {
+    let has_new_endpoint = last.before().endpoint != last.after().endpoint;
+    draft.chores("Leave the old endpoint", has_new_endpoint.then_some(Chore::FollowEndpoint));
+    draft.phase("Move the last member", update(last));
 }
 
 pub fn bring(target: &Target<'_>, config: Edition, by_reboot: bool) -> Step {

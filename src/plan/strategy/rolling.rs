@@ -5,7 +5,6 @@ use super::common::{self, Workers, each};
 use crate::plan::draft::Draft;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Finding, Options, Target};
-use crate::runbook::kubernetes::Chore;
 use crate::runbook::{Edition, Step};
 
 pub(super) fn draft<'t, 'a>(
@@ -45,9 +44,7 @@ pub(super) fn draft<'t, 'a>(
     // An old and a new VIP are separate elections, so both are up while the workers change over.
     draft.phase("Move the members", others.iter().filter_map(|member| common::update(member)));
     workers.finish(&mut draft);
-    let has_new_endpoint = last.before().endpoint != last.after().endpoint;
-    draft.chores("Leave the old endpoint", has_new_endpoint.then_some(Chore::FollowEndpoint));
-    draft.phase("Move the last member", common::update(last));
+    common::last_member(&mut draft, last);
     common::close(&mut draft, all);
     Ok((draft, last))
 }

@@ -1,5 +1,8 @@
 //! Scale down: a lone member needs nobody's vote to change its address.
 //!
+//! Where the others can join it at once, it takes the address live and reboots last, so etcd never
+//! stops and the only copy of the data is never rebooted. Otherwise it reboots first, alone.
+//!
 //! Where no etcd address changes nobody leaves, and this is a rolling update of the configs.
 
 use super::common::{self, Workers, each};
@@ -21,6 +24,10 @@ pub(super) fn draft<'t, 'a>(
     let node = || survivor.name().clone();
     let survivor_moves = !survivor.is_member_in_place();
     let mut turns = Turns::new(inventory, all, options.spare);
+    let stays_up = survivor_moves
+        && !options.carry
+        && !turns.involves(survivor)
+        && roles.can_grow_before_its_reboot();
     let workers = Workers::of(all, options).except(|worker| turns.involves(worker));
     let snapshot = || survivor.node.live.etcd.is_serving().then(|| Step::Snapshot { node: node() });
 
@@ -70,6 +77,9 @@ pub(super) fn draft<'t, 'a>(
     } else if options.carry {
         draft
             .phase("Start etcd", [Step::Boot { node: node(), config: Edition::Moved }, Step::Gate]);
+    } else if stays_up {
+        let boot = survivor.node.live.boot.clone();
+        draft.phase("Move etcd", [Step::MoveAlone { node: node(), boot }, Step::Gate]);
     } else {
         let room = turns.clear_the_way_for(survivor, &mut draft)?;
         draft.phase("Make room", room);
@@ -79,6 +89,9 @@ pub(super) fn draft<'t, 'a>(
     let steps = turns.in_order(leaving, &mut draft)?;
     draft.phase("Grow etcd", steps);
     workers.finish(&mut draft);
+    if stays_up {
+        common::last_member(&mut draft, survivor);
+    }
     common::close(&mut draft, all);
     Ok(draft)
 }

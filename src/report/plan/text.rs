@@ -10,7 +10,7 @@ use anstyle::Style;
 use super::{NodeRow, PlanReport, StepRow};
 use crate::cluster::NodeName;
 use crate::mapping::{self, Value};
-use crate::plan::{Outlook, Severity};
+use crate::plan::{Outage, Outlook, Severity};
 use crate::report::table::table;
 use crate::report::{BAD, BOLD, DIM, DOUBTFUL};
 use crate::runbook::Purpose;
@@ -150,7 +150,12 @@ impl PlanReport<'_> {
         line("Reboots", &format!("{}{pods}", outlook.reboots))?;
         if matches!(self.purpose, Purpose::Move | Purpose::Rollback) {
             let copies = count(outlook.fewest_copies, "member");
-            line("Outage", &format!("of etcd and the Kubernetes API: {}", outlook.outage))?;
+            let of = if outlook.outage == Outage::Endpoint {
+                ""
+            } else {
+                "of etcd and the Kubernetes API: "
+            };
+            line("Outage", &format!("{of}{}", outlook.outage))?;
             line("Data", &format!("never on fewer than {copies}, and in a snapshot"))?;
         }
         if self.purpose == Purpose::Move {

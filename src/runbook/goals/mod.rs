@@ -86,17 +86,11 @@ impl<'a> Situation<'a> {
                     self.up(node)
                 }),
             Step::Canary { node, servers } => self.servers_proven(node, servers),
-            Step::Advertise { node } => {
-                self.in_force(node, Edition::Advertising)?;
-                self.registered(node)
-            }
+            Step::Advertise { node } => self.advertised(node),
             Step::Leave { node } => self.parked(node),
-            Step::RebootAlone { node } => {
-                if !self.has_booted(node, Edition::Moved)? {
-                    self.alone()?;
-                }
-                self.booted(node, Edition::Moved)
-            }
+            Step::MoveAlone { node, boot } if self.up(node)?.boot == *boot => self.advertised(node),
+            // A boot with the pinned config has bound etcd to the old address.
+            Step::MoveAlone { node, .. } | Step::RebootAlone { node } => self.rebooted_alone(node),
             Step::Restart { node, config } => {
                 self.drained_for(node, *config, || self.restarted(node, *config))
             }

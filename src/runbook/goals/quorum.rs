@@ -109,6 +109,18 @@ impl<'a> Situation<'a> {
         wait(Obstacle::PeerUrl { node: node.clone(), listed, wanted: wanted.clone() })
     }
 
+    pub(super) fn advertised(&self, node: &NodeName) -> Goal {
+        self.in_force(node, Edition::Advertising)?;
+        self.registered(node)
+    }
+
+    pub(super) fn rebooted_alone(&self, node: &NodeName) -> Goal {
+        if !self.has_booted(node, Edition::Moved)? {
+            self.alone()?;
+        }
+        self.booted(node, Edition::Moved)
+    }
+
     /// A joiner that meets a stale peer URL dies leaving half a data directory, from which its
     /// next boot founds a second cluster. Health does not show a stale URL.
     pub(super) fn gate(&self) -> Goal {

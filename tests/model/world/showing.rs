@@ -2,7 +2,7 @@
 
 use reip::cluster::{self, Live, MemberId, NodeName, RaftStatus, Service, Stage};
 
-use super::{Config, Disk, Etcd, Member, Power, World};
+use super::{Addresses, Config, Disk, Etcd, Member, Power, World};
 use crate::intern::Ref;
 
 pub fn name_of(node: usize) -> NodeName {
@@ -26,6 +26,8 @@ pub fn member_index(id: MemberId) -> usize {
 pub struct Showing {
     node: usize,
     is_going_down: bool,
+    /// Stands in for the boot ID: boots differ only where etcd listens differently in them.
+    listens: Option<Addresses>,
     pub running: Ref<Config>,
     saved: Option<Ref<Config>>,
     service: Service,
@@ -48,6 +50,7 @@ impl World {
         Showing {
             node,
             is_going_down: machine.power != Power::Up,
+            listens: self.process(node).map(|process| process.listens),
             running: machine.running,
             saved: machine.shows_saved.then_some(machine.saved),
             service: match machine.etcd {
@@ -93,7 +96,7 @@ impl Showing {
         let members =
             self.members.as_ref().map(|all| all.iter().enumerate().filter_map(listed).collect());
         Live {
-            boot: "boot".into(),
+            boot: format!("{:?}", self.listens).as_str().into(),
             stage: if self.is_going_down { Stage::GoingDown } else { Stage::Up },
             running: self.running.digest,
             saved: self.saved.map(|config| config.digest),
