@@ -12,6 +12,8 @@ const MANY_WORKERS: [&str; 2] = [
     include_str!("../../scenarios/many-workers/scenario.yaml"),
     include_str!("../../scenarios/many-workers/mapping.yaml"),
 ];
+const BOUND_ETCD: &str =
+    "config: {controlplane: [{cluster: {etcd: {advertisedSubnets: [192.168.1.0/24]}}}]}\n";
 const APPLY: &str = r#""$REIP" apply "$REIP_MAPPING" --yes --json"#;
 
 /// Runs each contender `rounds` times, or as often as `ROUNDS` says.
@@ -43,9 +45,17 @@ fn lost(trials: &[Trial]) -> u64 {
 pub fn strategies() -> Result<()> {
     let [scenario, mapping] = THREE_NODES;
     let routed = format!("{scenario}routed: true\n");
-    let ways = ["talosctl script", "scale-down", "rolling", "together"];
+    let bound = format!("{routed}{BOUND_ETCD}");
+    let ways = [
+        "talosctl script",
+        "scale-down, survivor reboots alone",
+        "scale-down",
+        "rolling",
+        "together",
+    ];
     let results = contest(5, &ways, |way| match *way {
         "talosctl script" => trial(&routed, mapping, "true", r#""$BY_HAND""#),
+        "scale-down, survivor reboots alone" => trial(&bound, mapping, "true", APPLY),
         strategy => trial(&routed, mapping, "true", &format!("{APPLY} --strategy {strategy}")),
     })?;
     println!(
