@@ -211,7 +211,13 @@ impl Case<'_> {
             let held: Vec<_> = live.addresses.iter().filter(|address| is_old(*address)).collect();
             (!held.is_empty()).then(|| format!("{node} has {}", list(held)))
         });
-        unless(left, format!("{} given up", count(moved.len(), "address")))
+        // Nobody has looked at a fenced node, so it may well have its old addresses.
+        let fenced =
+            self.book.machines.iter().filter(|(node, _)| !self.evidence.view.contains_key(*node));
+        let unseen: BTreeSet<_> =
+            fenced.flat_map(|(_, machine)| &machine.before).map(|net| net.addr()).collect();
+        let given_up = moved.keys().filter(|address| !unseen.contains(*address)).count();
+        unless(left, format!("{} given up", count(given_up, "address")))
     }
 
     fn configs(&self) -> Judgement {

@@ -156,7 +156,8 @@ fn together_goes_on_without_the_member_that_gave_the_snapshot() {
         let lost = snapshot.strip_suffix(" EtcdSnapshot").unwrap();
         lab.world(&["power", "off", lost]);
 
-        unattended(lab, &["resume", "--fenced", lost]).success();
+        // Those of the three nodes that are left, and the VIP.
+        unattended(lab, &["resume", "--fenced", lost]).success().says("4 addresses given up");
         let members = lab.members("192.168.10.100");
         assert_eq!(members.len(), 2);
         assert!(
