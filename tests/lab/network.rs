@@ -177,3 +177,12 @@ fn resolvers_and_time_servers_follow_a_tried_config_and_come_back() {
         look_up().says("no such host");
     });
 }
+
+/// The operator's namespace is made as a node's is.
+#[test]
+fn no_outgoing_connection_can_take_a_port_of_talos() {
+    in_lab("single-node", |_| {
+        let reserved = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_reserved_ports");
+        assert_eq!(reserved.unwrap().trim(), "50000-50001");
+    });
+}

@@ -21,6 +21,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv4/conf/default/rp_filter", "0"),
     ("ipv4/conf/all/promote_secondaries", "0"),
     ("ipv4/conf/default/promote_secondaries", "0"),
+    // Or an outgoing connection could take the port of apid or trustd before they listen.
+    ("ipv4/ip_local_reserved_ports", "50000-50001"),
     // Duplicate detection would make a new address unusable for longer than a boot takes here.
     ("ipv6/conf/all/accept_dad", "0"),
     ("ipv6/conf/default/accept_dad", "0"),
