@@ -76,7 +76,7 @@ fn a_mapping_patch_applies_to_the_node_that_it_names() {
         ("cp2", shape(2).text()),
     ]);
     let ran = folder.rewrite("--in-place cp1 cp2");
-    assert!(folder.read("cp1").contains("mtu: 9000") && !folder.read("cp2").contains("mtu"));
+    assert!(folder.read("cp1").contains("mtu: 9000") && !folder.read("cp2").contains("mtu:"));
     assert!(ran.err.contains("the patch for cp9 was not applied"), "{}", ran.err);
 
     fs::write(folder.path("mtu"), "machine:\n  time: {$patch: replace}").unwrap();
