@@ -14,6 +14,8 @@ pub enum Hitch {
     Replacement { pod: Item },
     #[error("{node} to be Ready")]
     NotReady { node: Item },
+    #[error("the CNI to announce {node} at an address that it has")]
+    Misannounced { node: Item },
     #[error("the API server and the controller manager of {node} to run with the new ranges")]
     OldFlags { node: NodeName },
     #[error("the controller manager to give {node} a share of the pod range")]
@@ -40,6 +42,7 @@ impl Hitch {
                 "Find out why they are not (`kubectl describe`). `reip resume` goes on without waiting for them.".into()
             }
             Self::NotReady { .. } => "Read `talosctl logs kubelet` on that node, then run `reip resume`.".into(),
+            Self::Misannounced { .. } => "Read the log of the CNI's pod on that node, then run `reip resume`.".into(),
             Self::OldFlags { node } => {
                 format!("Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run `reip resume`.")
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::evidence::Evidence;
 use crate::cluster::NodeName;
-use crate::cluster::kubernetes::{KubeNode, KubeService};
+use crate::cluster::kubernetes::{Announcement, KubeNode, KubeService};
 use crate::runbook::kubernetes::{Aim, addon};
 use crate::runbook::{Machine, Runbook};
 use crate::text::{count, list};
@@ -122,12 +122,19 @@ impl<'a> Case<'a> {
             .registered()
             .filter_map(|(_, machine, node)| Some((machine, &node?.item.name)))
             .collect();
-        let misled = announcements.iter().filter(|announcement| {
-            let mut own = nodes.iter().filter(|(_, name)| **name == announcement.node.name);
-            own.any(|(machine, _)| !announcement.addresses.is_disjoint(&machine.retired()))
+        let announced = announcements.iter().filter_map(|told| {
+            let (machine, _) = nodes.iter().find(|(_, name)| **name == told.node.name)?;
+            Some((told, machine))
         });
-        let misled =
-            misled.map(|own| format!("{} is announced at {}", own.node, list(&own.addresses)));
+        let shown = |told: &Announcement| {
+            format!("{} is announced at {}", told.node, list(&told.addresses))
+        };
+        let misled = announced
+            .clone()
+            .filter(|(told, machine)| !told.addresses.is_disjoint(&machine.retired()))
+            .map(|(told, _)| shown(told));
+        // A node that moved before this run has no address to retire.
+        let unknown = announced.clone().find(|(told, machine)| !told.is_true_of(&machine.after));
         let agents = pods
             .iter()
             .filter(|pod| pod.addon().is_some() && !pod.is_deleting && pod.ended.is_none());
@@ -137,7 +144,13 @@ impl<'a> Case<'a> {
             .iter()
             .filter(|pod| !pod.is_ready)
             .map(|pod| format!("{} is not ready", pod.item));
-        unless(stale.chain(misled).chain(down).take(OBJECTIONS), count(agents.len(), "pod"))
+        let objections = stale.chain(misled).chain(down).take(OBJECTIONS);
+        match (unless(objections, count(agents.len(), "pod")), unknown) {
+            ((Outcome::Passed, _), Some((told, _))) => {
+                (Outcome::Unproven, format!("{}, which the plan does not give it", shown(told)))
+            }
+            (judgement, _) => judgement,
+        }
     }
 
     /// A disagreement that the run did not cause is told, but not held against it.

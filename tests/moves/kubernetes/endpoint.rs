@@ -98,5 +98,10 @@ fn flannel_is_restarted_on_a_node_that_somebody_has_moved_live() {
         unattended(lab, &["rescue"]).success().says("restart the CNI agent");
         assert_eq!(announced(), new);
         assert!(!calls(lab).iter().any(|call| call.contains("Reboot")));
+
+        let claim = "kube-proxy and the CNI run with the new addresses";
+        lab.reip(&["verify"]).success().says(&format!("ok {claim}"));
+        answer(&format!("annotate --overwrite node w1 flannel.alpha.coreos.com/public-ip={old}"));
+        lab.reip(&["verify"]).says(&format!("unproven {claim} (Node w1 is announced at {old}"));
     });
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::pods::Pace;
-use super::{Goal, Situation, change};
+use super::{Goal, Situation, change, wait_for};
+use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Addon, Announcement, Item, Kind};
 use crate::runbook::Machine;
-use crate::runbook::kubernetes::{Change, Query, Scope, addon};
+use crate::runbook::kubernetes::{Change, Hitch, Query, Scope, addon};
 
 impl<'a> Situation<'a> {
     /// Gives the add-on's DaemonSet, if it has one.
@@ -41,12 +42,13 @@ impl<'a> Situation<'a> {
 
     /// An agent chooses its address as it starts, so one whose node moved live must start again.
     pub(super) fn announced(&self) -> Goal {
-        let mut stale = BTreeSet::new();
+        let (mut stale, mut awaited) = (BTreeSet::new(), None);
         for announcement in self.read(Query::Announcements, self.readings.announcements.as_ref())? {
-            let Some(machine) = self.machine_of(&announcement.node)? else { continue };
+            let Some((node, machine)) = self.machine_of(&announcement.node)? else { continue };
             self.overrides_moved(announcement, machine)?;
             if !announcement.is_true_of(&machine.after) {
                 stale.insert(&announcement.node.name);
+                awaited = awaited.or((!self.is_fenced(node)).then_some(&announcement.node));
             }
         }
         if stale.is_empty() {
@@ -54,7 +56,11 @@ impl<'a> Situation<'a> {
         }
         self.renewed(Scope::Cluster, Pace::Abrupt, |pod| {
             stale.contains(&pod.node) && pod.addon().is_some_and(|addon| addon != Addon::KubeProxy)
-        })
+        })?;
+        // The new pod is ready before it has spoken. It may also choose an address that reip does
+        // not know of, so in the end verification judges.
+        let awaited = awaited.filter(|_| !self.is_overdue());
+        awaited.map_or(Ok(()), |node| wait_for(Hitch::Misannounced { node: node.clone() }))
     }
 
     fn overrides_moved(&self, announcement: &Announcement, machine: &Machine) -> Goal {
@@ -68,9 +74,9 @@ impl<'a> Situation<'a> {
         Ok(())
     }
 
-    fn machine_of(&self, node: &Item) -> Goal<Option<&'a Machine>> {
+    fn machine_of(&self, node: &Item) -> Goal<Option<(&'a NodeName, &'a Machine)>> {
         let mut registered = self.aim()?.nodes.iter();
         let name = registered.find(|(_, registration)| registration.name == node.name);
-        Ok(name.and_then(|(name, _)| self.book.machines.get(name)))
+        Ok(name.and_then(|(name, _)| self.book.machines.get_key_value(name)))
     }
 }
