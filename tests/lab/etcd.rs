@@ -9,6 +9,10 @@ fn can_write(lab: &Lab, address: &str) -> bool {
     lab.etcdctl(address, &["--command-timeout=2s", "put", "key", "value"]).ok()
 }
 
+fn write_key(lab: &Lab) {
+    eventually("etcd takes a write", || can_write(lab, CP1));
+}
+
 fn has_key(lab: &Lab, address: &str) -> bool {
     lab.etcdctl(address, &["get", "key"]).success().stdout.contains("value")
 }
@@ -24,7 +28,7 @@ fn wait_for_second_cluster(lab: &Lab, address: &str) {
 fn moving_all_at_once_loses_quorum_until_a_new_cluster_is_forced() {
     in_lab("three-nodes", |lab| {
         let new = ["192.168.10.1", "192.168.10.2", "192.168.10.3"];
-        assert!(can_write(lab, CP1));
+        write_key(lab);
         for address in [CP1, CP2, CP3] {
             lab.apply(address, &moved(&lab.config(address)), &["--mode=staged"]).success();
         }
@@ -53,8 +57,8 @@ fn moving_all_at_once_loses_quorum_until_a_new_cluster_is_forced() {
 #[test]
 fn an_init_node_that_left_founds_a_second_cluster() {
     in_lab("init-node", |lab| {
-        assert!(can_write(lab, CP1));
-        lab.talosctl_at(CP2, &["etcd", "leave"]).success();
+        write_key(lab);
+        lab.leave_etcd(CP2);
         lab.reboot(CP2, CP2);
         wait_for_second_cluster(lab, CP2);
     });
@@ -63,9 +67,9 @@ fn an_init_node_that_left_founds_a_second_cluster() {
 #[test]
 fn rebooting_a_joiner_that_met_a_stale_peer_url_founds_a_second_cluster() {
     in_lab("three-nodes", |lab| {
-        assert!(can_write(lab, CP1));
-        lab.talosctl_at(CP3, &["etcd", "leave"]).success();
-        lab.talosctl_at(CP2, &["etcd", "leave"]).success();
+        write_key(lab);
+        lab.leave_etcd(CP3);
+        lab.leave_etcd(CP2);
         // Talos corrects a URL when health changes, so let that settle first.
         eventually("cp1 is healthy alone", || {
             can_write(lab, CP1) && lab.talosctl_at(CP1, &["get", "etcdmember", "local"]).ok()
@@ -111,7 +115,7 @@ fn a_leave_cut_short_strands_the_data_until_a_wipe() {
 #[test]
 fn a_snapshot_restores_onto_a_wiped_node() {
     in_lab("single-node", |lab| {
-        assert!(can_write(lab, CP1));
+        write_key(lab);
         lab.talosctl(&["etcd", "leave"]).exits(1).says("not enough started members");
         lab.talosctl(&["etcd", "snapshot", "etcd.db"]).success();
         lab.talosctl(&[

@@ -39,7 +39,7 @@ fn the_witness_sees_a_loss_a_clash_and_a_split() {
         let loss = lab.audit().loss.unwrap();
         assert_eq!((loss.checked, loss.lost), (10, 2));
 
-        lab.talosctl_at("192.168.1.103", &["etcd", "leave"]).success();
+        lab.leave_etcd("192.168.1.103");
         assert!(!lab.audit().split);
         lab.talosctl_at("192.168.1.103", &["bootstrap"]).success();
         eventually("a second cluster takes a write", || {

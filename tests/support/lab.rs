@@ -163,6 +163,13 @@ impl Lab {
         self.talosctl(&[&["-e", address, "-n", address], args].concat())
     }
 
+    /// Hands over leadership first: a leader that leaves takes the next proposal with it.
+    #[track_caller]
+    pub fn leave_etcd(&self, address: &str) {
+        self.talosctl_at(address, &["etcd", "forfeit-leadership"]).success();
+        self.talosctl_at(address, &["etcd", "leave"]).success();
+    }
+
     /// With the lab's admin kubeconfig, which names the endpoint that the cluster started with.
     pub fn kubectl(&self, args: &[&str]) -> Output {
         run(tool("kubectl").args(args))

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use etcd_client::MemberAddOptions;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tonic::transport::Uri;
 
 use super::{DATA, Spec, anywhere, client, cluster_entries, local, plain, remove_folder, stop};
@@ -105,16 +105,16 @@ pub async fn leave(
     midway: impl Future<Output = Result<(), tonic::Status>>,
 ) -> Result<()> {
     let id = own_id(node).await?;
-    let started = Instant::now();
-    while let Err(error) = remove(node, id).await {
+    let deadline = Instant::now() + node.world.scaled(REMOVAL);
+    // etcd never answers a removal that it passed to a leader that is gone.
+    let attempt = || timeout_at(deadline.into(), remove(node, id));
+    while let Err(error) = attempt().await.context("timeout").flatten() {
         let says = |words| format!("{error:#}").contains(words);
         let version = node.version();
         if says("member not found") && (version.minor, version.patch) >= (9, 1) {
             break;
         }
-        if !(says("unhealthy cluster") || says("server stopped"))
-            || started.elapsed() > node.world.scaled(REMOVAL)
-        {
+        if !(says("unhealthy cluster") || says("server stopped")) {
             node.log(format_args!("leave failed: {error:#}"));
             return Err(error);
         }
