@@ -29,6 +29,15 @@ fn what_reip_settles_by_looking_again() {
     assert_eq!(rehearsal.verdict.runs.len(), 1, "{output}");
 }
 
+/// Unless the others elect first, etcd loses the removal and the Leave fails at Talos's limit.
+#[test]
+fn the_leader_may_die_just_as_a_leave_begins() {
+    let faults =
+        ["leader-change, node: cp3", "power-cut, when: before, call: leave, node: cp3, lasts: 4"];
+    let rehearsal = rehearse("three-nodes", &faults, &[]).passes(faults.len());
+    assert_eq!(rehearsal.verdict.runs.len(), 1, "{}", rehearsal.output);
+}
+
 #[test]
 fn what_the_operator_must_mend() {
     let faults = [
