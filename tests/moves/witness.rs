@@ -46,7 +46,8 @@ impl<'a> Witness<'a> {
     pub fn new(lab: &'a Lab) -> Self {
         let nodes = &lab.scenario.nodes;
         let address = first(&nodes[0].addresses);
-        let is_open = lab.etcdctl(&address, &["endpoint", "health", "--command-timeout=3s"]).ok();
+        // Not probed, or a slow etcd would turn the check of the keys off.
+        let is_open = !config(lab, &address, &address).contains("NetworkDefaultActionConfig");
         let configs = nodes
             .iter()
             .map(|node| (node.name.clone(), config(lab, &address, &first(&node.addresses))));
