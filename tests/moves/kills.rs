@@ -95,6 +95,25 @@ fn a_leave_survives_ctrl_c_and_one_that_is_killed_needs_consent() {
     });
 }
 
+#[test]
+fn the_oldest_talos_comes_back_from_the_wipe_of_a_stranded_member() {
+    in_lab("talos-1.7", |lab| {
+        let witness = Witness::new(lab);
+        // Removed from outside, it keeps its data, as after a Leave that failed.
+        kill_at(lab, &["before", "--node", "cp2", "--call", "EtcdLeaveCluster"]).unwrap();
+        let members = lab.members("192.168.1.101");
+        let id = format!("{:x}", members.iter().find(|member| member.name == "cp2").unwrap().id);
+        eventually("etcd lets it go", || {
+            lab.etcdctl("192.168.1.101", &["member", "remove", &id]).ok()
+        });
+
+        unattended(lab, &["resume"]).exits(3).says("--allow-wipe");
+        unattended(lab, &["resume", "--allow-wipe"]).success();
+        assert!(calls(lab).contains(&"cp2 Reset".into()));
+        witness.confirms_the_move();
+    });
+}
+
 /// Talos would have the `init` node found a cluster, and the other meet a stale peer URL.
 #[test]
 fn nodes_that_have_left_may_reboot_at_the_worst_moment() {

@@ -105,9 +105,19 @@ fn lower_addresses_do_not_pull_etcd_along() {
     in_lab("downward", |lab| drop(moves(lab)));
 }
 
+/// Its Leave fails whenever the member's own etcd serves the removal and exits first.
 #[test]
-fn the_oldest_talos_moves() {
-    in_lab("talos-1.7", |lab| drop(moves(lab)));
+fn the_oldest_talos_moves_and_is_wiped_only_where_a_leave_failed() {
+    in_lab("talos-1.7", |lab| {
+        let witness = Witness::new(lab);
+        unattended(lab, &["apply", &lab.mapping, "--allow-wipe"]).success();
+        witness.confirms_the_move();
+        let log = lab.log();
+        for node in &lab.scenario.nodes {
+            let was_wiped = calls(lab).contains(&format!("{} Reset", node.name));
+            assert_eq!(was_wiped, log.contains(&format!("{}: leave failed", node.name)), "{log}");
+        }
+    });
 }
 
 #[test]
