@@ -57,12 +57,12 @@ fn shared<'t, 'a, K: Ord, P: IntoIterator<Item = K>>(
     shared
 }
 
-/// Before Talos 1.9, a member that serves its own removal may retry it, fail, and skip deleting
-/// its data.
+/// Before Talos 1.9.1, a member that serves its own removal may retry it, fail, and skip deleting
+/// its data. The inventory knows only the release line, so all of 1.9 is warned.
 pub(super) fn steps(inventory: &Inventory, book: &Runbook) -> Option<Finding> {
     let leaves = |node: &&Node| {
         book.steps().any(|step| matches!(step, Step::Leave { node: own } if *own == node.name))
     };
     let version = inventory.control_planes().filter(leaves).map(|node| node.version).min()?;
-    (version < Version::v1(9)).then_some(Finding::LeaveMayStrand { version })
+    (version <= Version::v1(9)).then_some(Finding::LeaveMayStrand { version })
 }

@@ -99,7 +99,7 @@ pub fn unknown_version() -> Case {
 
 pub fn leave_may_strand() -> Case {
     let running = |minor| site().seen("cp2", |node| node.version = Version::v1(minor));
-    either(running(8), running(10))
+    either(running(9), running(10))
 }
 
 pub fn disk_space() -> Case {
