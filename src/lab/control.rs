@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::fault::Fault;
+use super::fault::{Fault, Seconds};
 use super::world::Files;
 use super::{Call, Point};
 
@@ -27,6 +27,10 @@ pub enum Request {
     Cut { node: String },
     /// Undo `cut`
     Heal { node: String },
+    /// Make a machine answer every call of the Talos API late; 0 ends that
+    Slow { node: String, seconds: Seconds },
+    /// Stop every API server of Kubernetes, and start it again after this long
+    RestartApi { seconds: Seconds },
     /// Move all machines and the operator to the new site
     Carry,
     /// Change a machine's DHCP reservation, from its next boot on

@@ -52,6 +52,8 @@ pub struct Scenario {
     pub access: Access,
     #[serde(default)]
     pub outside: Outside,
+    #[serde(default)]
+    pub quirks: Quirks,
     pub nodes: Vec<Node>,
     /// How many keys etcd holds at the start.
     #[serde(default)]
@@ -100,6 +102,22 @@ pub struct Network {
 pub struct Kubernetes {
     /// Created in this order at the start. Their pods must come to run.
     pub objects: Vec<Value>,
+}
+
+/// Ways in which the nodes and their routers differ from the usual.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Quirks {
+    /// No registry answers, so only the images that a node has can run.
+    pub air_gapped: bool,
+    /// Images that each node has for pods.
+    pub images: Vec<String>,
+    /// SELinux keeps containers away from etcd's folder.
+    pub selinux: bool,
+    /// The nodes say that they run in containers.
+    pub containers: bool,
+    /// The routers answer a TCP connection to themselves with "administratively prohibited".
+    pub routers_reject: bool,
 }
 
 /// What the operator can connect to.

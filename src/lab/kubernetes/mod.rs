@@ -42,6 +42,8 @@ pub struct Known {
     pub has_applied_manifests: bool,
     /// How often the API server's pod was replaced.
     pub api_server_changes: u64,
+    /// It is in the middle of a restart.
+    pub is_api_server_held: bool,
     /// How often someone had the kubelet restarted.
     pub kubelet_restarts: u64,
     /// Whether the kubelet has done its part of a shutdown.

@@ -12,6 +12,9 @@ use super::stack::sysctl;
 use super::{Device, Namespace, Port, Switch};
 use crate::lab::scenario::{Network, Scenario};
 
+const REJECT: &str = "table inet router {\nchain input {\ntype filter hook input priority 0;\n\
+    meta l4proto tcp reject with icmpx admin-prohibited\n}\n}\n";
+
 /// What every public name resolves to. It is reserved for documentation.
 pub const INTERNET: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 1));
 /// The resolvers that Talos falls back on. In the lab they are addresses of each router.
@@ -45,6 +48,7 @@ pub async fn start(
     let mut more: BTreeSet<_> =
         more.filter(|ip| around(ip, &networks) || !around(ip, &site)).collect();
     let balancers = scenario.outside.balancers.clone();
+    let rejects = scenario.quirks.routers_reject;
     let setup = async move {
         if networks.len() > 1 {
             sysctl("ipv4/ip_forward", "1");
@@ -52,6 +56,9 @@ pub async fn start(
             // The networks share a wire here, which routed ones would not.
             sysctl("ipv4/conf/all/send_redirects", "0");
             sysctl("ipv4/conf/eth0/send_redirects", "0");
+        }
+        if rejects {
+            crate::lab::tools::load_rules(REJECT.into()).await?;
         }
         stack.connect().await?;
         for Network { subnet, gateway, .. } in &networks {

@@ -27,6 +27,15 @@ impl Console {
         sequence::reboot(&self.0, false);
     }
 
+    pub fn restart_api_server(&self, after: Duration) {
+        let node = self.0.clone();
+        node.update(|state| state.kubernetes.is_api_server_held = true);
+        self.0.runtime.spawn(async move {
+            tokio::time::sleep(after).await;
+            node.update(|state| state.kubernetes.is_api_server_held = false);
+        });
+    }
+
     /// Applies a config with new addresses, without a reboot, and waits for their certificate.
     pub async fn readdress(&self, config: Arc<Config>) {
         let node = &self.0;

@@ -8,6 +8,7 @@ mod apply;
 mod certificates;
 mod config;
 mod console;
+mod containers;
 mod directory;
 mod etcd;
 mod network;
@@ -74,6 +75,7 @@ pub async fn boot(
     tokio::spawn(certificates::for_api(node.clone()));
     tokio::spawn(directory::learn(node.clone()));
     tokio::spawn(kubelet(node.clone()));
+    tokio::spawn(containers::static_pods(node.clone()));
     if config.role.runs_etcd() {
         node.update(|state| {
             state.set_service(ServiceId::Trustd, ServiceState::Waiting, "Waiting for time sync")

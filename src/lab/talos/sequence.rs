@@ -75,6 +75,9 @@ pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
         if wipe.state {
             *lock(&node.machine.saved) = None;
         }
+        if wipe.meta {
+            lock(&node.machine.meta).clear();
+        }
         if wipe.ephemeral {
             etcd::remove_folder(&node.path("/var"))?;
         }
@@ -86,6 +89,7 @@ pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
 struct Wipe {
     ephemeral: bool,
     state: bool,
+    meta: bool,
 }
 
 impl Wipe {
@@ -116,7 +120,7 @@ impl Wipe {
             (names_nothing && !user_disks_only)
                 || partitions.iter().any(|part| part.wipe && part.label == label)
         };
-        Ok(Self { ephemeral: wiped("EPHEMERAL"), state: wiped("STATE") })
+        Ok(Self { ephemeral: wiped("EPHEMERAL"), state: wiped("STATE"), meta: wiped("META") })
     }
 }
 
@@ -150,6 +154,8 @@ where
                 .map(|error| Failure { code: FATAL, message: format!("{error:#}") });
             let ending = if failure.is_some() { Ending::Reboot } else { ending };
             announce(&node, name, Action::Stop, failure, &actor);
+            tokio::time::sleep(LAST_WORDS).await;
+            node.update(|state| state.is_halted = true);
             tokio::time::sleep(LAST_WORDS).await;
             node.ending.send_replace(Some(ending));
         }

@@ -40,6 +40,10 @@ pub struct State {
 
     pub api_tls: Option<Arc<rustls::ServerConfig>>,
     pub etcd_spec: Option<etcd::Spec>,
+    /// The command line of the etcd service, whatever the spec has become since.
+    pub etcd_flags: Vec<String>,
+    /// Talos's own daemon has stopped, and only the API's proxy is left.
+    pub is_halted: bool,
     pub etcd_admin: Counted<Option<Pair>>,
     /// Known only while the local etcd is healthy.
     pub member: Option<Membership>,
@@ -101,6 +105,8 @@ impl State {
             node_ips: Vec::new(),
             api_tls: None,
             etcd_spec: None,
+ etcd_flags: Vec::new(),
+ is_halted: false,
             etcd_admin: Counted::default(),
             member: None,
             endpoint: None,

@@ -37,6 +37,9 @@ pub struct Audit {
     pub loss: Option<Loss>,
     /// Whether a second cluster has ever acknowledged a write.
     pub split: bool,
+    /// The machines whose `/var` was erased.
+    #[serde(default)]
+    pub wiped: Vec<String>,
     pub clashes: Vec<Clash>,
     /// The faults that have happened.
     pub strikes: Vec<Strike>,

@@ -53,6 +53,16 @@ impl Hands {
             }
             Request::Cut { node } => self.machine(&node)?.set_cut(&self.world, true).await,
             Request::Heal { node } => self.machine(&node)?.set_cut(&self.world, false).await,
+            Request::Slow { node, seconds } => {
+                *lock(&self.machine(&node)?.delay) = seconds.0;
+                Ok(())
+            }
+            Request::RestartApi { seconds } => {
+                for machine in &self.saboteur.machines {
+                    machine.console.borrow().iter().for_each(|on| on.restart_api_server(seconds.0));
+                }
+                Ok(())
+            }
             Request::Carry => self.carry().await,
             Request::Lease { node, address } => {
                 let machine = self.machine(&node)?;
@@ -87,6 +97,7 @@ impl Hands {
                 let mut audit = self.world.witness.audit(&self.world.claims).await;
                 audit.strikes.clone_from(&self.saboteur.strikes.borrow());
                 for machine in &self.saboteur.machines {
+                    audit.wiped.extend(machine.has_lost_its_volume().then(|| machine.spec.name.clone()));
                     let Some(console) = machine.console.borrow().clone() else { continue };
                     audit.servers.insert(machine.spec.name.clone(), console.servers());
                     if audit.kubernetes.is_none() {

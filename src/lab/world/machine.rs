@@ -1,5 +1,7 @@
 //! A machine: what survives a reboot, and its power switch.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,6 +22,8 @@ use crate::lab::twin::Nic;
 
 /// From power to kernel, before scaling.
 const FIRMWARE: Duration = Duration::from_secs(6);
+/// Stands for the local volumes that an operator would lose with `/var`.
+const VOLUME: &str = "var/local-volume";
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -32,6 +36,10 @@ pub struct Machine {
     pub disk: PathBuf,
     /// The config on the STATE partition, until that is wiped.
     pub saved: Mutex<Option<Arc<Config>>>,
+    /// The keys on the META partition.
+    pub meta: Mutex<BTreeMap<u8, String>>,
+    /// How late Talos answers each call.
+    pub delay: Mutex<Duration>,
     /// What DHCP, the boot loader or the platform will hand out at the next boot.
     pub reserved: Mutex<Vec<IpNet>>,
     /// Set while Talos is on its way to switching the machine off.
@@ -63,12 +71,17 @@ impl Machine {
             reserved
                 .retain(|net| config.links.all.iter().all(|link| !link.addresses.contains(net)));
         }
+        let disk = world.files.disks().join(&spec.name);
+        fs::create_dir_all(disk.join("var"))?;
+        fs::write(disk.join(VOLUME), "kept\n")?;
         Ok(Self {
             spec: spec.clone(),
             port,
             nics,
             identity: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
-            disk: world.files.disks().join(&spec.name),
+            disk,
+meta: Mutex::default(),
+delay: Mutex::default(),
             saved: Mutex::new(Some(Arc::new(config))),
             reserved: Mutex::new(reserved),
             halting: AtomicBool::new(false),
@@ -79,6 +92,10 @@ impl Machine {
             cable: Default::default(),
             power: Default::default(),
         })
+    }
+
+    pub fn has_lost_its_volume(&self) -> bool {
+        !self.disk.join(VOLUME).exists()
     }
 
     /// What the machine is told by anything but its config, were it to boot now.

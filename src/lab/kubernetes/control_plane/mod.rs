@@ -67,10 +67,13 @@ async fn keep(host: Host, component: Component, program: Option<PathBuf>) {
         Some(StaticPod { component, flags, secrets: secrets::version(config) })
     };
     loop {
-        let pod =
-            node.until_some(|state| render(state).filter(|_| state.runs(ServiceId::Kubelet))).await;
+        let may_run = |state: &State| {
+            state.runs(ServiceId::Kubelet)
+                && !(component == Component::ApiServer && state.kubernetes.is_api_server_held)
+        };
+        let pod = node.until_some(|state| render(state).filter(|_| may_run(state))).await;
         let is_over = |state: &State| {
-            !state.runs(ServiceId::Etcd) || render(state).is_some_and(|wanted| wanted != pod)
+            !state.runs(ServiceId::Etcd) || !may_run(state) || render(state).is_some_and(|wanted| wanted != pod)
         };
         let mut process = None;
         tokio::select! {

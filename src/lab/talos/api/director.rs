@@ -12,10 +12,13 @@ use tower::ServiceExt;
 
 use super::roles::{self, Roles};
 use super::{PORT, fan_out};
+use crate::lab::lock;
 use crate::lab::pki::{Key, Purpose};
 use crate::lab::talos::{Node, State, network};
 
 const FORWARDED: &str = "proxyfrom";
+const HALTED: &str = "connection error: desc = \"transport: Error while dialing: dial unix \
+    /system/run/machined/machine.sock: connect: no such file or directory\"";
 const CONNECT: Duration = Duration::from_secs(5);
 
 pub async fn direct(
@@ -28,6 +31,13 @@ pub async fn direct(
     match route(&node, request.headers(), &path)? {
         Route::Local => {
             roles.authorise(path.rsplit('/').next().unwrap_or_default())?;
+            let delay = *lock(&node.machine.delay);
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            if node.read(|state| state.is_halted) {
+                return Err(Status::unavailable(HALTED));
+            }
             request.extensions_mut().insert(roles);
             let Ok(reply) = local.oneshot(request).await;
             Ok(reply)

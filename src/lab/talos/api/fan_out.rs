@@ -49,7 +49,7 @@ async fn gather(
     path: PathAndQuery,
     request: Request<Streaming<Vec<u8>>>,
 ) -> Result<Response<Messages>, Status> {
-    let streams = ["/Read", "/Logs", "/Events", "/EtcdSnapshot", "/Kubeconfig"]
+    let streams = ["/Read", "/List", "/ImageList", "/Logs", "/Events", "/EtcdSnapshot", "/Kubeconfig"]
         .iter()
         .any(|method| path.path().ends_with(method));
     let (headers, _, body) = request.into_parts();

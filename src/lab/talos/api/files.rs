@@ -1,5 +1,6 @@
 //! The files and logs that a node lets a client read.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 use std::{fs, io};
 
@@ -12,17 +13,18 @@ use tonic::codegen::BoxStream;
 use crate::lab::lock;
 use crate::lab::talos::Node;
 use crate::proto::common::Data;
-use crate::proto::machine::LogsRequest;
+use crate::proto::machine::{FileInfo, LogsRequest};
 
 const PIECE: usize = 1024;
 
 pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
     // Since 1.10 the STATE partition is mounted only while Talos itself needs it.
     let is_old = node.version().minor < 10;
-    let on_disk = path.starts_with("/var/")
-        && Path::new(path).components().all(|part| part != Component::ParentDir);
+    let on_disk = is_on_disk(path);
     let content = match path {
         "/proc/sys/kernel/random/boot_id" => Some(format!("{}\n", node.boot_id).into()),
+        // A node's tasks run on the thread that holds its network namespace.
+        "/proc/net/arp" => fs::read("/proc/thread-self/net/arp").ok(),
         "/system/state/config.yaml" if is_old => {
             lock(&node.machine.saved).as_ref().map(|config| config.text.clone().into())
         }
@@ -34,6 +36,26 @@ pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
     };
     let missing = if is_old { Status::unknown } else { Status::not_found };
     content.ok_or_else(|| missing(format!("stat {path}: no such file or directory")))
+}
+
+/// The folder itself, and then what lies directly in it.
+pub fn list(node: &Node, root: &str) -> Result<Vec<FileInfo>, Status> {
+    let folder = Some(node.path(root)).filter(|folder| is_on_disk(root) && folder.exists());
+    let folder =
+        folder.ok_or_else(|| Status::unknown(format!("lstat {root}: no such file or directory")))?;
+    let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+    names.sort();
+    let describe = |name: String| {
+        let found = fs::metadata(folder.join(&name)).ok()?;
+        let (path, modified, is_dir) = (format!("{root}/{name}"), found.mtime(), found.is_dir());
+        Some(FileInfo { path, modified, is_dir, name, ..FileInfo::default() })
+    };
+    Ok([".".into()].into_iter().chain(names).filter_map(describe).collect())
+}
+
+fn is_on_disk(path: &str) -> bool {
+    path.starts_with("/var/") && Path::new(path).components().all(|part| part != Component::ParentDir)
 }
 
 /// Only etcd has a log, and following it is not emulated.

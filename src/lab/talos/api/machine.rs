@@ -10,8 +10,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::files;
 use crate::lab::talos::etcd::{self, NoMemberId, Start};
-use crate::lab::talos::{Node, ServiceId, State, apply, network, sequence};
-use crate::lab::{Call, Point, kubernetes};
+use crate::lab::talos::{Node, ServiceId, State, apply, containers, network, sequence};
+use crate::lab::{Call, Point, kubernetes, lock};
 use crate::proto::common::Data;
 use crate::proto::machine::machine_service_server::MachineService;
 use crate::proto::machine::*;
@@ -24,10 +24,11 @@ type Reply<T> = Result<Response<T>, Status>;
 impl MachineService for Node {
     async fn version(&self, _: Request<Nothing>) -> Reply<VersionReplies> {
         let tag = self.world.scenario.talos.to_string();
+        let mode = if self.world.scenario.quirks.containers { "container" } else { "metal" };
         let reply = VersionReply {
             metadata: None,
             version: Some(version_reply::Build { tag, os: "linux".into(), arch: "amd64".into() }),
-            platform: Some(version_reply::Platform { name: "metal".into(), mode: "metal".into() }),
+            platform: Some(version_reply::Platform { name: mode.into(), mode: mode.into() }),
             features: Some(version_reply::Features { rbac: self.config().rbac }),
         };
         Ok(Response::new(VersionReplies { messages: vec![reply] }))
@@ -42,6 +43,37 @@ impl MachineService for Node {
             self,
             &request.get_ref().path,
         )?]))))
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<BoxStream<FileInfo>> {
+        Ok(Response::new(stream::iter(files::list(self, &request.get_ref().root)?).map(Ok).boxed()))
+    }
+
+    async fn processes(&self, _: Request<Nothing>) -> Reply<ProcessReplies> {
+        let etcd = Node::read(self, |state| {
+            let args = format!("/usr/local/bin/etcd {}", state.etcd_flags.join(" "));
+            state.runs(ServiceId::Etcd).then(|| process_reply::Process { command: "etcd".into(), args })
+        });
+        let reply = ProcessReply { metadata: None, processes: Vec::from_iter(etcd) };
+        Ok(Response::new(ProcessReplies { messages: vec![reply] }))
+    }
+
+    async fn image_list(&self, request: Request<ImageListRequest>) -> Reply<BoxStream<Image>> {
+        let names = stream::iter(containers::images(self, request.get_ref().namespace()));
+        Ok(Response::new(names.map(|name| Ok(Image { metadata: None, name })).boxed()))
+    }
+
+    async fn meta_write(&self, request: Request<MetaRequest>) -> Reply<Acks> {
+        let MetaRequest { key, value } = request.into_inner();
+        lock(&self.machine.meta).insert(meta_key(key)?, String::from_utf8_lossy(&value).into());
+        self.update(|_| {});
+        ack(Ok(()))
+    }
+
+    async fn meta_delete(&self, request: Request<MetaRequest>) -> Reply<Acks> {
+        let removed = lock(&self.machine.meta).remove(&meta_key(request.get_ref().key)?);
+        self.update(|_| {});
+        ack(removed.map(drop).ok_or_else(|| Status::not_found("meta key not found")))
     }
 
     async fn kubeconfig(&self, _: Request<Nothing>) -> Reply<BoxStream<Data>> {
@@ -310,6 +342,10 @@ fn control_service(
     } else {
         Err(Status::unknown(format!("service {name:?} doesn't support {verb} operation via API")))
     }
+}
+
+fn meta_key(key: u32) -> Result<u8, Status> {
+    key.try_into().map_err(|_| Status::invalid_argument("key must be a uint8"))
 }
 
 fn control_plane_only(node: &Node, what: &str) -> Result<(), Status> {

@@ -1,6 +1,7 @@
 //! The Talos API: real gRPC over mutual TLS.
 
 mod cosi;
+mod debug;
 mod director;
 mod fan_out;
 mod files;
@@ -21,6 +22,7 @@ use tonic::transport::Server;
 
 use super::{Node, ServiceId};
 use crate::proto::cosi::state_server::StateServer;
+use crate::proto::machine::debug_service_server::DebugServiceServer;
 use crate::proto::machine::machine_service_server::MachineServiceServer;
 use crate::proto::time::time_service_server::TimeServiceServer;
 
@@ -37,6 +39,7 @@ pub async fn serve(node: Node) -> Result<()> {
         MachineServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let local = Routes::new(machine)
         .add_service(StateServer::new(node.clone()))
+        .add_service(DebugServiceServer::new(node.clone()))
         .add_service(TimeServiceServer::new(node.clone()));
     let director = tower::service_fn({
         let node = node.clone();

@@ -45,7 +45,7 @@ impl Roles {
     pub fn authorise(&self, method: &str) -> Result<(), Status> {
         let besides_admin: &[_] = match method {
             "Version" | "Hostname" | "ServiceList" | "Logs" | "Events" | "TimeCheck" | "Get"
-            | "List" => &[OPERATOR, READER],
+            | "List" | "Processes" | "ImageList" => &[OPERATOR, READER],
             "EtcdMemberList" | "EtcdStatus" | "EtcdAlarmList" => &[OPERATOR, READER, BACKUP],
             "EtcdSnapshot" => &[OPERATOR, BACKUP],
             "Reboot" | "Shutdown" | "ServiceStart" | "ServiceStop" | "ServiceRestart" => {

@@ -80,6 +80,7 @@ fn enter(node: &Node, next: ServiceState, message: &str) {
 async fn run(node: &Node, how: Start, stop: &CancellationToken) -> Result<()> {
     let Some(prepared) = stop.run_until_cancelled(prepare(node, how)).await else { return Ok(()) };
     let (flags, learner) = prepared?;
+    node.update(|state| state.etcd_flags = flags.clone());
     let promotion = async {
         if let Some(id) = learner {
             membership::promote(node, id).await;
@@ -95,6 +96,10 @@ async fn run(node: &Node, how: Start, stop: &CancellationToken) -> Result<()> {
 /// Returns the flags and, if it had to join, the learner's ID.
 async fn prepare(node: &Node, how: Start) -> Result<(Vec<String>, Option<u64>)> {
     let certified = |state: &State| state.etcd_admin.value.is_some();
+    node.until(certified).await;
+    if node.read(|state| state.etcd_spec.is_none()) {
+        enter(node, ServiceState::Waiting, "Waiting for etcd spec");
+    }
     let spec = node.until_some(|state| state.etcd_spec.clone().filter(|_| certified(state))).await;
     enter(node, ServiceState::Preparing, "Running pre state");
     let config = node.config();
@@ -222,6 +227,8 @@ async fn check_health<Never>(node: &Node) -> Never {
     node.pause(FIRST_CHECK).await;
     loop {
         let read = tokio::time::timeout(CHECK_TIMEOUT, read_with_quorum(node, &mut client)).await;
+        // On a busy node the check fails now and then, although etcd works.
+        let read = read.ok().filter(|_| lock(&node.machine.delay).is_zero() || fastrand::u8(..4) > 0);
         let member =
             read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
         let is_news = node.read(|state| {

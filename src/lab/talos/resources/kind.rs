@@ -28,6 +28,7 @@ kinds! {
     MACHINE_CONFIG: "config" "MachineConfigs.config.talos.dev" "MachineConfig mc" true;
     MACHINE_TYPE: "config" "MachineTypes.config.talos.dev" "MachineType" false;
     MACHINE_STATUS: "runtime" "MachineStatuses.runtime.talos.dev" "MachineStatus" false;
+    META_KEY: "runtime" "MetaKeys.runtime.talos.dev" "MetaKey meta" false;
     TIME_STATUS: "runtime" "TimeStatuses.v1alpha1.talos.dev" "TimeStatus" false;
     NODE_ADDRESS: "network" "NodeAddresses.net.talos.dev" "NodeAddress" false;
     ADDRESS_STATUS: "network" "AddressStatuses.net.talos.dev" "AddressStatus address addresses" false;

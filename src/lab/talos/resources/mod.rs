@@ -16,7 +16,7 @@ pub use store::Store;
 
 use super::{Node, State};
 use crate::lab::pki::Pair;
-use crate::lab::scenario;
+use crate::lab::{lock, scenario};
 use crate::proto::common::{Ip, KeyPair, Prefix};
 use crate::proto::resources::*;
 
@@ -54,6 +54,10 @@ fn machine(sheet: &mut Sheet, node: &Node, state: &State) {
     sheet.put(kind::MACHINE_TYPE, "machine-type", &MachineType { role: role(config.role) }, shown);
     let shown = json!({"stage": word(state.stage), "status": {"ready": state.is_ready()}});
     sheet.put(kind::MACHINE_STATUS, "machine", &state.status(), shown);
+    for (key, value) in &*lock(&node.machine.meta) {
+        let spec = MetaKey { value: value.clone() };
+        sheet.put(kind::META_KEY, &format!("{key:#04x}"), &spec, json!({"value": value}));
+    }
     let (synced, disabled) = (state.time_synced, config.time.disabled);
     sheet.put(
         kind::TIME_STATUS,
