@@ -13,8 +13,9 @@ use etcd_client::{Certificate, ConnectOptions, GetOptions, Identity, TlsOptions}
 use crate::cluster::{ETCD_CLIENT_PORT, MemberId};
 use crate::talos::{self, kind};
 
+/// A firewall that drops the connection costs this much. A busy node's kernel answers at once.
 const DIAL_DEADLINE: Duration = Duration::from_secs(2);
-const CALL_DEADLINE: Duration = Duration::from_secs(5);
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
 /// Hashing reads the whole database.
 const HASH_DEADLINE: Duration = Duration::from_secs(120);
 
@@ -53,7 +54,7 @@ impl Member {
         let tls = TlsOptions::new()
             .ca_certificate(Certificate::from_pem(ca.crt))
             .identity(Identity::from_pem(admin.crt, admin.key));
-        let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(DIAL_DEADLINE);
+        let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(CALL_DEADLINE);
         Ok(Self(etcd_client::Client::connect([format!("https://{address}")], Some(options)).await?))
     }
 

@@ -53,6 +53,29 @@ pub enum Weight {
 pub trait Obstacle: Clone + Debug + Display + PartialEq {
     /// What the operator can do about it.
     fn advice(&self) -> String;
+
+    fn cause(&self) -> Cause;
+}
+
+/// Why a step stopped, as far as a resumed step acts on that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The operator was given something to do, such as carrying the machines.
+    Task,
+    /// A node did not get into etcd.
+    Join,
+    /// A learner did not become a voter.
+    Learner,
+    /// A node that had left was found serving a cluster of its own.
+    SecondCluster,
+    /// The replacement of an evicted pod did not become ready.
+    Replacement,
+    /// A kubelet, the CNI or an API server did not report back.
+    Component,
+    /// A provider of Cluster API did not confirm a change.
+    Provider,
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,8 +97,8 @@ pub struct Memory<A> {
     pub earlier: Vec<Attempt<A>>,
     /// Actions of this invocation.
     pub recent: Vec<Attempt<A>>,
-    /// An earlier invocation gave up or asked here, so the operator has had a turn since.
-    pub handed_over: bool,
+    /// Why the last invocation stopped here. The operator has had a turn since.
+    pub stopped: Option<Cause>,
     /// How long the same sort of obstacle has stood. Zero for the first ten seconds.
     pub waited: Duration,
 }
@@ -89,7 +112,7 @@ pub struct Attempt<A> {
 
 impl<A> Default for Memory<A> {
     fn default() -> Self {
-        Self { earlier: Vec::new(), recent: Vec::new(), handed_over: false, waited: Duration::ZERO }
+        Self { earlier: Vec::new(), recent: Vec::new(), stopped: None, waited: Duration::ZERO }
     }
 }
 
@@ -101,6 +124,11 @@ impl<A: PartialEq> Memory<A> {
     /// Oldest first.
     pub fn sent(&self) -> impl Iterator<Item = &A> {
         self.all().map(|attempt| &attempt.action)
+    }
+
+    /// The operator has been told of `cause` and wants to go on, and nothing was tried since.
+    pub fn is_just_resumed(&self, cause: Cause) -> bool {
+        self.stopped == Some(cause) && self.recent.is_empty()
     }
 
     pub fn ever_sent(&self, action: &A) -> bool {
@@ -126,7 +154,7 @@ impl<A: PartialEq> Memory<A> {
 /// What the operator has allowed beyond `--yes`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Consent {
-    /// `/var` may be erased on a node whose etcd data cannot be cleared otherwise.
+    /// `/var` may be erased on a node whose etcd data could not be set aside.
     pub wipe: bool,
     /// Machines that are switched off for good.
     pub fenced: std::collections::BTreeSet<crate::cluster::NodeName>,

@@ -50,6 +50,12 @@ pub enum Obstacle {
 }
 
 impl job::Obstacle for Obstacle {
+    fn cause(&self) -> job::Cause {
+        let is_provider =
+            matches!(self, Self::NoEvent(_) | Self::SubnetFailed { .. } | Self::Unconfirmed { .. });
+        if is_provider { job::Cause::Provider } else { job::Cause::Other }
+    }
+
     fn advice(&self) -> String {
         let mend = match self {
             Self::Unreachable(_) => "Check the way to the management cluster".into(),

@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use super::fallback::Fallback;
 use super::flags::Limits;
 use super::plan::{self, Input};
-use super::{Outcome, Stop, runtime};
+use super::{Outcome, Stop, guard, runtime, session};
 use crate::job::Consent;
 use crate::state::{State, Store};
 
@@ -40,10 +40,15 @@ async fn apply(args: &Args) -> Outcome {
     plan::show(common, cluster, &plan)?;
     plan::refuse_blocked(&plan)?;
     let Some(work) = plan.work else { return plan::nothing_to_do(common, plan::AS_MAPPED) };
-    common.confirm(&format!("Move cluster {}?", cluster.name))?;
+    guard::confirm(common, &format!("Move cluster {}?", cluster.name), &input.survey).await?;
 
     let consent = args.limits.added_to(Consent::default());
-    let state = State::new(cluster.clone(), input.record.clone(), consent, work.runbook.clone());
+    let mut state =
+        State::new(cluster.clone(), input.record.clone(), consent, work.runbook.clone());
+    let seen = input.survey.inventory.mark.as_ref();
+    let claim = guard::claim(common, &input.talosconfig, (&state, &work.runbook), seen).await?;
+    state.turn = Some(claim.turn());
     let store = Store::create(&common.state, state, work.configs()).map_err(Stop::refused)?;
-    args.fallback.execute(&store, &input.talosconfig, common, &args.limits).await
+    let ending = session::execute(&store, claim, &input.talosconfig, common, &args.limits).await?;
+    args.fallback.after(ending, &store, &input.talosconfig, common, &args.limits).await
 }

@@ -1,9 +1,10 @@
 //! What a move does when it cannot go on.
 
-use std::io::Write;
-
 use super::flags::{Common, Limits};
-use super::{Outcome, Status, restore, session};
+use super::restore::{self, Occasion};
+use super::session::Ending;
+use super::{Outcome, Status};
+use crate::report::screen;
 use crate::runbook::Runbook;
 use crate::state::Store;
 use crate::talos::Talosconfig;
@@ -21,36 +22,26 @@ enum Way {
 }
 
 impl Fallback {
-    pub async fn execute(
+    pub async fn after(
         &self,
+        ending: Ending,
         store: &Store<Runbook>,
         talosconfig: &Talosconfig,
         common: &Common,
         limits: &Limits,
     ) -> Outcome {
-        let exit = session::execute(store, talosconfig, common, limits).await?;
-        // An interrupt is not recorded as a handover, and must not lead here.
-        let gave_up = exit == Status::Failed.into() && store.state().run.handed_over().is_some();
-        if self.fallback.is_none() || !gave_up {
-            return Ok(exit);
+        if self.fallback.is_none() || !ending.has_given_up {
+            return Ok(ending.exit);
         }
-        let _ = writeln!(std::io::stderr(), "\nFalling back on a restore.");
-        match restore::prepare(
-            Some(store),
-            restore::Occasion::Fallback,
-            talosconfig,
-            common,
-            limits,
-        )
-        .await
-        {
-            Ok(_) => session::execute(store, talosconfig, common, limits).await,
+        screen::say("\nFalling back on a restore.");
+        let restored =
+            restore::run_for(Occasion::Fallback, Some(store), talosconfig, common, limits);
+        restored.await.map_err(|mut stop| {
             // The move has changed things, so this is no longer a plain refusal.
-            Err(mut stop) if stop.status == Status::Refused => {
+            if stop.status == Status::Refused {
                 stop.status = Status::Failed;
-                Err(stop)
             }
-            Err(stop) => Err(stop),
-        }
+            stop
+        })
     }
 }

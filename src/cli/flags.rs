@@ -109,7 +109,7 @@ impl Common {
 /// For every command that changes a cluster.
 #[derive(Debug, clap::Args)]
 pub struct Limits {
-    /// Allow erasing /var on a control plane whose etcd data cannot be cleared otherwise
+    /// Allow erasing /var on a control plane whose old etcd data could not be set aside
     #[arg(long)]
     allow_wipe: bool,
 

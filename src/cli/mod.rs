@@ -5,6 +5,7 @@ mod capi;
 mod exit;
 mod fallback;
 mod flags;
+mod guard;
 mod init;
 #[cfg(target_os = "linux")]
 mod lab;

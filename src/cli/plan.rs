@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
@@ -12,10 +13,10 @@ use serde::Serialize;
 use super::flags::{Common, Pace};
 use super::report::Report;
 use super::{Outcome, Stop, load, print, print_json, runtime};
-use crate::cluster::{Cluster, Digest, Node};
+use crate::cluster::{Cluster, Digest, Mark, NoKubernetes, Node};
 use crate::mapping::Mapping;
 use crate::plan::{self, Finding, Options, Plan, Request, Strategy};
-use crate::report::{PlanReport, Reporter};
+use crate::report::{PlanReport, Reporter, screen};
 use crate::runbook::{Edition, Purpose, Runbook};
 use crate::scan;
 use crate::state::{self, MappingRecord, State, StoreError};
@@ -47,6 +48,12 @@ pub struct Args {
     /// Go ahead although Ceph monitors get new addresses
     #[arg(long)]
     move_ceph_monitors: bool,
+    /// Go ahead although Kubernetes does not answer: no drain, no new kubeconfig, no check of it
+    #[arg(long)]
+    without_kubernetes: bool,
+    /// Go ahead although the cluster has the mark of an unfinished run, whose state file is lost
+    #[arg(long)]
+    take_over: bool,
 
     #[command(flatten)]
     pace: Pace,
@@ -132,9 +139,14 @@ impl Input {
         let previous = finished_state(&args.common.state, &record)?;
 
         let seeds = args.common.seeds(&talosconfig);
-        let mut survey = survey(&talosconfig.credentials, &seeds, Some(&mapping))
-            .await
-            .map_err(Stop::refused)?;
+        let look = async || {
+            survey(&talosconfig.credentials, &seeds, Some(&mapping)).await.map_err(Stop::refused)
+        };
+        let mut survey = look().await?;
+        // Kubernetes also knows of workers, so the whole look is repeated.
+        if !args.without_kubernetes && kubernetes_comes_back(&survey).await {
+            survey = look().await?;
+        }
         survey.inventory.occupied.extend(answering(args.spare.into_iter().collect()).await);
         survey.inventory.free_bytes = state::free_bytes(&args.common.state);
         if let Some(previous) = previous {
@@ -155,6 +167,8 @@ impl Input {
             carry: args.carry,
             spare: args.spare,
             move_ceph_monitors: args.move_ceph_monitors,
+            without_kubernetes: args.without_kubernetes,
+            take_over: args.take_over,
             ..Options::default()
         });
         Ok(Self { talosconfig, survey, record, mapping, patches, options })
@@ -173,6 +187,22 @@ impl Input {
     }
 }
 
+/// An API server restarts after most changes to a config, which on a busy node takes a minute.
+async fn kubernetes_comes_back(survey: &Survey) -> bool {
+    let inventory = &survey.inventory;
+    let Err(NoKubernetes::Silent(error)) = &inventory.kubernetes else { return false };
+    if inventory.members().is_none() {
+        return false;
+    }
+    screen::say(&format!("Waiting up to two minutes for Kubernetes ({error})."));
+    let ask = async {
+        while kubernetes::connect(survey).await.is_err() {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), ask).await.is_ok()
+}
+
 async fn search_kubernetes(survey: &mut Survey, mapping: &Mapping) {
     if survey.inventory.kubernetes.is_err() || mapping.pairs().is_empty() {
         return;
@@ -181,7 +211,7 @@ async fn search_kubernetes(survey: &mut Survey, mapping: &Mapping) {
         (Ok(client), Ok(found)) => {
             found.leftovers = scan::cluster::leftovers(&client, mapping).await
         }
-        (Err(error), found) => *found = Err(error.to_string()),
+        (Err(error), found) => *found = Err(error.into()),
         (Ok(_), Err(_)) => {}
     }
 }
@@ -234,12 +264,12 @@ fn has_arrived(previous: &State<Runbook>, survey: &Survey) -> bool {
 
 /// Has each node validate every config that it would be sent.
 pub async fn dry_runs(survey: &Survey, plan: &Plan<'_>) -> Vec<Finding> {
-    let Some(work) = &plan.work else { return Vec::new() };
-    let settled = survey
-        .inventory
-        .nodes
-        .iter()
-        .filter(|node| !node.may_be_trying && node.live.next_boot() == node.live.running);
+    // A dry run would make the try of a run that is under way permanent.
+    let is_taken =
+        survey.inventory.mark.as_ref().is_some_and(Mark::is_midway) && !plan.options.take_over;
+    let Some(work) = plan.work.as_ref().filter(|_| !is_taken) else { return Vec::new() };
+    let settled =
+        survey.inventory.nodes.iter().filter(|node| !node.may_be_trying && !node.live.is_pending());
     let checks = futures::stream::iter(settled).map(|node| async move {
         let client = &survey.sessions.get(&node.id)?.client;
         let mut seen = BTreeSet::from([node.config.text()]);

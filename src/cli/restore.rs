@@ -6,31 +6,35 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
 use super::flags::{Common, Limits};
-use super::recovery::{self, Copies};
-use super::{Outcome, Stop, plan, rollback, runtime, session};
-use crate::cluster::{Inventory, NodeName};
+use super::recovery::{self, Takeover};
+use super::{Outcome, Stop, guard, plan, runtime};
+use crate::cluster::{Inventory, Member, NodeName};
 use crate::job::Consent;
 use crate::plan::Finding;
 use crate::plan::recovery::restore;
-use crate::runbook::{Edition, Runbook};
-use crate::snapshot::Snapshot;
+use crate::runbook::Runbook;
+use crate::snapshot::{Snapshot, SnapshotError};
 use crate::state::{self, Store};
-use crate::survey::Download;
+use crate::survey::{Copies, Download};
 use crate::talos::Talosconfig;
 
 /// Rebuild etcd from a snapshot; what was written after it is lost
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  reip restore --fenced cp1\n  reip restore --snapshot etcd.snapshot --allow-wipe"
+    after_help = "Examples:\n  reip restore --fenced cp1\n  reip restore --snapshot etcd.snapshot"
 )]
 pub struct Args {
     /// A snapshot from talosctl, or a raw copy of member/snap/db [default: the run's newest]
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
+    /// Restore the snapshot although it seems to be of another cluster
+    #[arg(long, requires = "snapshot")]
+    from_another_cluster: bool,
 
     #[command(flatten)]
     common: Common,
@@ -39,21 +43,12 @@ pub struct Args {
     limits: Limits,
 }
 
-pub fn run(Args { snapshot, common, limits }: Args) -> Outcome {
+pub fn run(Args { snapshot, from_another_cluster, common, limits }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
         let (store, talosconfig) =
             (recovery::open_if_present(&common.state)?, common.talosconfig()?);
-        let begun = prepare(
-            store.as_ref(),
-            Occasion::Asked { snapshot: snapshot.as_deref() },
-            &talosconfig,
-            &common,
-            &limits,
-        )
-        .await?;
-        let store =
-            begun.or(store).ok_or_else(|| Stop::failed(anyhow!("there is no state file")))?;
-        session::execute(&store, &talosconfig, &common, &limits).await
+        let occasion = Occasion::Asked { snapshot: snapshot.as_deref(), from_another_cluster };
+        run_for(occasion, store.as_ref(), &talosconfig, &common, &limits).await
     })
 }
 
@@ -61,24 +56,24 @@ pub fn run(Args { snapshot, common, limits }: Args) -> Outcome {
 pub enum Occasion<'a> {
     Asked {
         snapshot: Option<&'a Path>,
+        from_another_cluster: bool,
     },
     /// A move has given up, and nobody is there to ask.
     Fallback,
 }
 
-/// Plans the restore, asks, and makes it the current run. Returns the state if it had to begin one.
-pub async fn prepare(
-    store: Option<&Store<Runbook>>,
+pub async fn run_for(
     occasion: Occasion<'_>,
+    store: Option<&Store<Runbook>>,
     talosconfig: &Talosconfig,
     common: &Common,
     limits: &Limits,
-) -> Result<Option<Store<Runbook>>, Stop> {
+) -> Outcome {
     let state = store.map(|store| store.state().clone());
     let scratch = state::scratch(&common.state).map_err(Stop::refused)?;
     let newest = store.zip(state.as_ref().and_then(|state| state.baselines().next_back()));
     let source = match (occasion, newest) {
-        (Occasion::Asked { snapshot: Some(path) }, _) => load(path, None, scratch.path()),
+        (Occasion::Asked { snapshot: Some(path), .. }, _) => load(path, None, scratch.path()),
         (_, Some((store, backup))) => {
             load(&store.folder().join(&backup.file), Some(backup.taken), scratch.path())
         }
@@ -90,26 +85,20 @@ pub async fn prepare(
 
     let survey = recovery::survey(common, talosconfig, state.as_ref(), None).await?;
     let inventory = &survey.inventory;
+    state
+        .as_ref()
+        .map_or(Ok(()), |state| guard::up_to_date(&common.state, state, inventory.mark.as_ref()))?;
     let is_unattended = matches!(occasion, Occasion::Fallback);
     if is_unattended && inventory.members().is_some() {
         return Err(Stop::refused(anyhow!(
             "not restoring: etcd has quorum, so a restore could only lose writes"
         )));
     }
-    let copies = Copies::take(&survey, &common.state).await?;
+    let mut copies = recovery::copies(&survey, &common.state).await?;
     let consent = limits
         .consent(state.as_ref().map_or(&Consent::default(), |state| &state.consent), inventory);
-    let destination = match (store, &state) {
-        // An unfinished run is taken to its end, unless the machines are still to be carried there.
-        (Some(store), Some(state)) if !state.run.is_finished() => {
-            let is_out_of_reach =
-                rollback::carry_step(&state.run).is_some() && !rollback::was_carried(&state.run);
-            let end = if is_out_of_reach { Edition::Original } else { Edition::Final };
-            Some(recovery::destination(store, state, &state.run.plan, end)?)
-        }
-        _ => None,
-    };
-
+    let (destination, conflicts) =
+        recovery::end_of_unfinished(store.zip(state.as_ref()), inventory)?;
     let mut plan = restore(
         inventory,
         destination.as_ref(),
@@ -123,31 +112,60 @@ pub async fn prepare(
         revision: source.snapshot.revision(),
         newest: copies.by_node.values().map(|copy| copy.snapshot.revision()).max(),
     }]);
-    plan.add(copies.unsaved(false));
+    plan.add(recovery::unsaved(&copies, false).chain(conflicts));
+    if let Occasion::Asked { snapshot: Some(_), from_another_cluster: is_accepted } = occasion {
+        let doubt = doubt(&source, inventory, &copies).map_err(Stop::refused)?;
+        plan.add(doubt.map(|why| Finding::ForeignSnapshot { why, is_accepted }));
+    }
     plan::show(common, &inventory.cluster, &plan)?;
     let work = recovery::approved(&plan)?;
     if !is_unattended {
-        common.confirm(&format!(
-            "Replace the etcd data of cluster {} by the snapshot?",
-            inventory.cluster.name
-        ))?;
+        let question =
+            format!("Replace the etcd data of cluster {} by the snapshot?", inventory.cluster.name);
+        guard::confirm(common, &question, &survey).await?;
+    } else if runtime::interrupt().map_err(Stop::failed)?.is_cancelled() {
+        return Err(Stop::failed(anyhow!(
+            "interrupted, so no restore was begun. Run `reip resume` or `reip restore`"
+        )));
     }
 
-    let begun = store
-        .is_none()
-        .then(|| recovery::begin(&common.state, &inventory.cluster, &work))
-        .transpose()
-        .map_err(Stop::refused)?;
-    let data = copies
-        .by_node
-        .into_iter()
-        .map(|(node, copy)| (Some(node), copy))
-        .chain([(None, source)])
-        .collect();
-    if let Some(store) = store.or(begun.as_ref()) {
-        recovery::take_over(store, &work, consent, data).map_err(Stop::refused)?;
+    let found =
+        std::mem::take(&mut copies.by_node).into_iter().map(|(node, copy)| (Some(node), copy));
+    let takeover = Takeover { work, consent, data: found.chain([(None, source)]).collect() };
+    Ok(takeover.execute(store, inventory, talosconfig, common, limits).await?.exit)
+}
+
+/// Why the snapshot may be of another cluster, by the best evidence that there is.
+fn doubt(
+    source: &Download,
+    inventory: &Inventory,
+    copies: &Copies,
+) -> Result<Option<&'static str>, SnapshotError> {
+    let authority = inventory
+        .control_planes()
+        .find_map(|node| BASE64_STANDARD.decode(node.config.kubernetes_ca()?).ok());
+    if let Some(has_it) =
+        authority.map(|pem| source.snapshot.has_kubernetes_ca(&pem)).transpose()?.flatten()
+    {
+        return Ok((!has_it).then_some("its Kubernetes has another certificate authority"));
     }
-    Ok(begun)
+    let mut written =
+        copies.by_node.values().filter(|copy| !copy.snapshot.is_unwritten()).peekable();
+    if written.peek().is_some() && !source.snapshot.is_unwritten() {
+        let agreements = written.map(|copy| copy.snapshot.agrees_with(&source.snapshot));
+        let agrees = agreements.collect::<Result<Vec<_>, _>>()?.contains(&true);
+        return Ok(
+            (!agrees).then_some("the data on the nodes has other writes at the same revisions")
+        );
+    }
+    if written.peek().is_some() {
+        return Ok(Some("nothing was ever written to it"));
+    }
+    let is_here = |member: &Member| {
+        inventory.control_planes().any(|node| member.name.as_ref() == Some(&node.name))
+    };
+    Ok((!source.members().iter().any(is_here))
+        .then_some("none of its members is a control plane here"))
 }
 
 /// What is checked is a private copy, so it is also what gets restored.
@@ -174,9 +192,9 @@ fn old_members(
 ) -> BTreeMap<NodeName, BTreeSet<IpAddr>> {
     let live = inventory.nodes.iter().filter_map(|node| node.live.etcd.members.clone());
     let mut members: Vec<_> =
-        live.chain(copies.by_node.values().map(|copy| copy.summary().members)).flatten().collect();
+        live.chain(copies.by_node.values().map(Download::members)).flatten().collect();
     if members.is_empty() {
-        members = source.summary().members;
+        members = source.members();
     }
     members.into_iter().filter_map(|member| Some((member.name?, member.peers))).collect()
 }

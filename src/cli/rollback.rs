@@ -1,11 +1,15 @@
 //! `reip rollback`.
 
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
 use anyhow::anyhow;
 
 use super::flags::{Common, Limits, Pace};
-use super::{Outcome, Stop, capi, plan, recovery, runtime, session};
+use super::recovery::{self, Takeover};
+use super::{Outcome, Stop, capi, guard, plan, runtime};
 use crate::job::Job;
-use crate::plan::{Options, recovery::rollback};
+use crate::plan::{Options, Work, recovery::toward};
 use crate::runbook::{Edition, Purpose, Runbook, Step, Task};
 use crate::state::{Run, Store};
 
@@ -45,31 +49,34 @@ pub fn run(Args { carry, pace, common, limits }: Args) -> Outcome {
                 "the ranges are on their way back already, which the configs no longer show. Run `reip resume`"
             )));
         }
-        let origin = recovery::destination(&store, &state, &moved.plan, Edition::Original)?;
         let survey = recovery::survey(&common, &talosconfig, Some(&state), None).await?;
-        let consent = limits.consent(&state.consent, &survey.inventory);
-
-        let spare = origin.spare();
-        let options = pace.options(Options {
-            carry: carry || was_carried(moved),
-            spare,
-            ..Options::default()
-        });
-        let plan = rollback(&survey.inventory, &origin, &consent, options);
+        let inventory = &survey.inventory;
+        guard::up_to_date(&common.state, &state, inventory.mark.as_ref())?;
+        let (origin, conflicts) =
+            recovery::destination(&store, (&state, &moved.plan), Edition::Original, inventory)?;
+        let consent = limits.consent(&state.consent, inventory);
+        let (carry, spare) = (carry || was_carried(moved), origin.spare());
+        let options = pace.options(Options { carry, spare, ..Options::default() });
+        let mut plan = toward(inventory, &origin, &consent, options);
+        plan.add(conflicts);
         plan::show(&common, &state.cluster, &plan)?;
-        if plan.work.is_none() && plan.blockers() == 0 {
-            // An unfinished run must not be resumed after this.
-            let idle =
-                Runbook { purpose: Purpose::Rollback, phases: Vec::new(), ..moved.plan.clone() };
-            if !state.run.is_finished() {
-                store.update(|state| state.take_over(idle)).map_err(Stop::refused)?;
+        let work = if plan.work.is_none() && plan.blockers() == 0 {
+            plan::nothing_to_do(&common, "the nodes have their original configs")?;
+            if state.run.is_finished() {
+                return Ok(ExitCode::SUCCESS);
             }
-            return plan::nothing_to_do(&common, "the nodes have their original configs");
-        }
-        let work = recovery::approved(&plan)?;
-        common.confirm(&format!("Roll cluster {} back?", state.cluster.name))?;
-        recovery::take_over(&store, &work, consent, Vec::new()).map_err(Stop::refused)?;
-        session::execute(&store, &talosconfig, &common, &limits).await
+            // The unfinished run must not be resumed after this, nor stay marked on the cluster.
+            let runbook =
+                Runbook { purpose: Purpose::Rollback, phases: Vec::new(), ..moved.plan.clone() };
+            Work { runbook, configs: BTreeMap::new() }
+        } else {
+            let work = recovery::approved(&plan)?;
+            guard::confirm(&common, &format!("Roll cluster {} back?", state.cluster.name), &survey)
+                .await?;
+            work
+        };
+        let takeover = Takeover { work, consent, data: Vec::new() };
+        Ok(takeover.execute(Some(&store), inventory, &talosconfig, &common, &limits).await?.exit)
     })
 }
 
@@ -81,11 +88,15 @@ fn is_moving_ranges_back(run: &Run<Runbook>) -> bool {
 }
 
 /// The number of the step at which the machines are carried.
-pub fn carry_step(run: &Run<Runbook>) -> Option<usize> {
+fn carry_step(run: &Run<Runbook>) -> Option<usize> {
     let is_carry = |step: &Step| matches!(step, Step::Operator { tasks } if tasks.iter().any(|task| matches!(task, Task::Carry { .. })));
     run.plan.steps().position(is_carry).map(|index| index + 1)
 }
 
-pub fn was_carried(run: &Run<Runbook>) -> bool {
+pub fn awaits_carry(run: &Run<Runbook>) -> bool {
+    carry_step(run).is_some() && !was_carried(run)
+}
+
+fn was_carried(run: &Run<Runbook>) -> bool {
     carry_step(run).is_some_and(|step| run.journal.iter().any(|entry| entry.step == step))
 }

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -88,7 +88,12 @@ pub fn log_into(folder: &Path) {
 
 /// Turns Ctrl-C, a polite kill and a dropped SSH session into a request to stop at a safe point.
 pub fn interrupt() -> io::Result<CancellationToken> {
-    let token = CancellationToken::new();
+    // One for the process, so that whatever follows a run knows of a Ctrl-C too.
+    static TOKEN: OnceLock<CancellationToken> = OnceLock::new();
+    if let Some(token) = TOKEN.get() {
+        return Ok(token.clone());
+    }
+    let token = TOKEN.get_or_init(CancellationToken::new).clone();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         let (mut signals, token) = (signal(kind)?, token.clone());
         tokio::spawn(async move {

@@ -12,12 +12,12 @@ use serde_json::json;
 
 use super::flags::{Common, Limits};
 use super::{Outcome, Status, Stop, print, runtime};
-use crate::cluster::Cluster;
-use crate::drive::TalosDriver;
+use crate::cluster::{Activity, Cluster};
+use crate::drive::{Claim, TalosDriver};
 use crate::job::Job;
 use crate::report::{Reporter, StatusReport};
 use crate::run::{Executor, Halt};
-use crate::runbook::{Runbook, Step};
+use crate::runbook::Runbook;
 use crate::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::survey::Session;
@@ -83,29 +83,42 @@ pub fn same_cluster(path: &Path, recorded: &Cluster, found: &Cluster) -> Result<
     )))
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub exit: ExitCode,
+    /// reip could not go on. An interrupt or a question is not that.
+    pub has_given_up: bool,
+}
+
 pub async fn execute(
     store: &Store<Runbook>,
+    claim: Claim,
     talosconfig: &Talosconfig,
     common: &Common,
     limits: &Limits,
-) -> Outcome {
+) -> Result<Ending, Stop> {
     runtime::log_into(&store.folder());
     let interrupt = runtime::interrupt().map_err(Stop::failed)?;
     let reporter = Reporter::new(common.json);
     let report = |progress| reporter.progress(&progress);
-    let mut driver = TalosDriver::new(store, talosconfig, &report);
+    let mut driver = TalosDriver::new(store, talosconfig, &claim, limits.timeout, &report);
     driver.kubeconfigs = common.kubeconfigs();
-    let mut outcome =
-        Executor { store, driver: &driver, report: &report, interrupt, timeout: limits.timeout }
-            .run()
-            .await;
+    let executor =
+        Executor { store, driver: &driver, report: &report, interrupt, timeout: limits.timeout };
+    let mut outcome = tokio::select! {
+        outcome = executor.run() => outcome,
+        never = claim.watch() => never,
+    };
 
-    let view = driver.fleet.look_at_all().await;
+    let activity = if outcome.is_ok() { Activity::Finished } else { Activity::Stopped };
+    let position = store.state().position();
+    let (view, ()) = tokio::join!(driver.fleet.look_at_all(), claim.release(position, activity));
     if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
-        obstacle.reconsider(&view, survivor_is_replaceable(&store.state()));
+        obstacle.reconsider(&view);
     }
     let status = StatusReport::new(&store.state(), &store.folder(), &view).without_reason();
-    conclude(outcome, &status, &reporter, common)
+    let has_given_up = outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();
+    Ok(Ending { exit: conclude(outcome, &status, &reporter, common)?, has_given_up })
 }
 
 /// Says how a run ended, where the cluster stands and what comes next.
@@ -152,13 +165,4 @@ pub fn check_folder(store: &Store<Runbook>) -> Result<(), StoreError> {
     snapshots
         .find(|path| Snapshot::open(path).is_err())
         .map_or(Ok(()), |path| Err(StoreError::Incomplete(path)))
-}
-
-/// Where no member leaves, any of them can be the one whose list counts, once it has given its
-/// snapshot.
-pub fn survivor_is_replaceable(state: &State<Runbook>) -> bool {
-    let depends_on_it = |step: &Step| {
-        matches!(step, Step::Join { .. } | Step::RebootAlone { .. } | Step::Recover { .. })
-    };
-    state.baselines().next().is_some() && !state.run.plan.steps().any(depends_on_it)
 }

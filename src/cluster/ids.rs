@@ -123,4 +123,26 @@ impl fmt::Display for Version {
     }
 }
 
+/// One release of Talos, such as 1.12.6.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub line: Version,
+    pub patch: u32,
+}
+
+impl Release {
+    /// Earlier ones ship an etcd whose `force-new-cluster` can keep members and drop applied writes.
+    pub fn can_force_new_cluster(self) -> bool {
+        self.line >= Version::v1(12) || (self.line == Version::v1(10) && self.patch >= 9)
+    }
+}
+
+impl FromStr for Release {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(tag: &str) -> Result<Self, Self::Err> {
+        Ok(Self { line: tag.parse()?, patch: tag.split(['.', '-']).nth(2).unwrap_or("0").parse()? })
+    }
+}
+
 stored_as_text!(MemberId, Version);

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::kubernetes::Kubernetes;
-use super::{ClusterId, Live, Member, MemberId, NodeId, NodeName, Version};
+use super::{ClusterId, Live, Mark, Member, MemberId, NodeId, NodeName, Version};
 use crate::config::{MachineConfig, MachineType};
 use crate::net::Host;
 
@@ -31,7 +31,18 @@ pub struct Inventory {
     /// Free space beside the state file.
     pub free_bytes: Option<u64>,
     /// Or why it does not answer.
-    pub kubernetes: Result<Kubernetes, String>,
+    pub kubernetes: Result<Kubernetes, NoKubernetes>,
+    /// What the latest run of reip has written on the cluster.
+    pub mark: Option<Mark>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoKubernetes {
+    /// Talos gives out no kubeconfig.
+    #[error("the nodes run no Kubernetes")]
+    Absent,
+    #[error("{0}")]
+    Silent(String),
 }
 
 impl Inventory {
@@ -76,6 +87,9 @@ pub struct Node {
     pub leases: Vec<Lease>,
     /// The addresses that Talos wants etcd to advertise.
     pub peers: BTreeSet<IpAddr>,
+    /// Where its etcd process listens for peers, whatever the config says now. Empty if none runs.
+    pub etcd_listens: BTreeSet<IpAddr>,
+    pub is_container: bool,
     /// The addresses that the kubelet registers.
     pub kubelet: Vec<IpAddr>,
     /// Its Kubernetes Node says that it is a Machine of Cluster API.

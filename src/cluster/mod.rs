@@ -7,14 +7,17 @@ mod ids;
 mod inventory;
 pub mod kubernetes;
 mod leftovers;
+mod mark;
 mod ranges;
 mod view;
 
-pub use ids::{BootId, ClusterId, Digest, MemberId, NodeId, NodeName, Version};
+pub use ids::{BootId, ClusterId, Digest, MemberId, NodeId, NodeName, Release, Version};
 pub use inventory::{
-    Address, Alarm, Cluster, Endpoints, Inventory, Lease, Missing, Node, Origin, Route, Sourced,
+    Address, Alarm, Cluster, Endpoints, Inventory, Lease, Missing, NoKubernetes, Node, Origin,
+    Route, Sourced,
 };
 pub use leftovers::{BalancerPool, Hit, Leftovers, Monitor, Spot, Unread};
+pub use mark::{Activity, Mark, Position};
 pub use ranges::Ranges;
 pub use view::{Etcd, Live, Member, RaftStatus, Service, Sight, Stage, View};
 

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::{BootId, Digest, MemberId, NodeName};
+use super::{BootId, Digest, MemberId, NodeName, Release};
+use crate::config::Temporary;
 
 pub type View = BTreeMap<NodeName, Sight>;
 
@@ -30,12 +31,17 @@ impl Sight {
 /// A node that answered and proved its identity.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Live {
+    pub release: Release,
     pub boot: BootId,
     pub stage: Stage,
     /// The config in force, which may be an unconfirmed try.
     pub running: Digest,
     /// The config of the next boot. From Talos 1.10, a node shows none until one is saved.
     pub saved: Option<Digest>,
+    /// What reip has changed in the running config for a moment. The digests leave it out.
+    pub temporary: Option<Temporary>,
+    /// The config of the next boot has the flag `force-new-cluster` from reip.
+    pub will_force: bool,
     pub addresses: BTreeSet<IpAddr>,
     pub time_synced: bool,
     /// Empty on a worker.
@@ -46,6 +52,11 @@ impl Live {
     /// The config that the next boot will use, provided that no try is pending.
     pub fn next_boot(&self) -> Digest {
         self.saved.unwrap_or(self.running)
+    }
+
+    /// Whether a reboot, or the end of a try, would change its config.
+    pub fn is_pending(&self) -> bool {
+        self.next_boot() != self.running || self.temporary.is_some() || self.will_force
     }
 }
 
@@ -62,7 +73,7 @@ pub struct Etcd {
     pub service: Service,
     /// The service's last message.
     pub note: String,
-    /// Whether its database file exists. A node without one joins when it boots.
+    /// Whether etcd's folder has anything in it. A node with an empty one joins when it boots.
     pub has_data: bool,
     /// `None` unless this etcd has had quorum since it started.
     pub status: Option<RaftStatus>,
@@ -75,6 +86,20 @@ impl Etcd {
     /// health flag can be 20 seconds old.
     pub fn is_serving(&self) -> bool {
         self.members.is_some()
+    }
+
+    pub fn runs(&self) -> bool {
+        matches!(self.service, Service::Running | Service::Healthy)
+    }
+
+    /// With or without quorum. The etcd of a member that was removed exits at once.
+    pub fn may_be_voter(&self) -> bool {
+        self.has_data && self.runs() && !self.status.is_some_and(|status| status.is_learner)
+    }
+
+    /// It gave no answer, and Talos says that it works. That shows nothing about its quorum.
+    pub fn is_late(&self) -> bool {
+        self.service == Service::Healthy && self.members.is_none()
     }
 
     pub fn is_leader(&self) -> bool {

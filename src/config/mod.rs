@@ -15,6 +15,7 @@ mod hardware;
 mod kubeconfig;
 mod links;
 mod mention;
+mod merge;
 mod patch;
 mod reboot;
 mod recovery;
@@ -23,6 +24,7 @@ mod rewrite;
 mod scrub;
 mod settings;
 mod talosconfig;
+mod temporary;
 mod walk;
 mod yaml;
 
@@ -38,11 +40,13 @@ pub use hardware::Hardware;
 pub use kubeconfig::{Authority, replace_servers};
 pub use links::{Link, Route, StaticLink};
 pub use mention::{Mention, Role, Value};
+pub use merge::MergeError;
 pub use patch::patch_between;
 pub use reboot::needs_reboot;
 pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
+pub use temporary::{Temporary, beneath};
 use yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.

@@ -1,9 +1,22 @@
-//! The edit that only a rescue or a restore makes.
+//! What only a recovery or a check of the new network asks of a config.
 
 use super::{ConfigError, MachineConfig, MachineType};
 use crate::net::Url;
 
 impl MachineConfig {
+    /// Whether etcd and the kubelet wait for ever for an NTP server.
+    pub fn waits_for_time(&self) -> bool {
+        let (old, new) =
+            (self.yaml.v1alpha1().at("machine.time"), self.yaml.root("TimeSyncConfig"));
+        let is_off = old.at("disabled").is_true() || new.at("enabled").text() == Some("false");
+        !is_off && [old, new].iter().all(|time| !time.at("bootTimeout").is_set())
+    }
+
+    /// The certificate of the Kubernetes CA, in base64.
+    pub fn kubernetes_ca(&self) -> Option<&str> {
+        self.yaml.v1alpha1().at("cluster.ca.crt").text()
+    }
+
     /// Changes the cluster endpoint, and keeps the tokens that were issued under the old one valid.
     pub fn moved_to_endpoint(&self, endpoint: &Url) -> Result<Self, ConfigError> {
         let is_control_plane =

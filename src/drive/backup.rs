@@ -1,29 +1,27 @@
-//! Edits one of the operator's own files, keeping the old one beside it.
+//! Edits one of the operator's own files, keeping the old one. That has keys in it, so it goes into
+//! the private folder.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use jiff::Timestamp;
+use crate::state::replace;
 
-use crate::state::{replace, stamp};
-
-/// Gives the backup, or `None` if there was nothing to change.
+/// Says whether there was anything to change.
 pub(super) fn edit(
     path: &Path,
-    run_started: Timestamp,
+    backup: &Path,
     change: impl FnOnce(&str) -> anyhow::Result<String>,
-) -> anyhow::Result<Option<PathBuf>> {
-    let backup = PathBuf::from(format!("{}.before-{}", path.display(), stamp(run_started)));
+) -> anyhow::Result<bool> {
     let old = fs::read_to_string(path)?;
     // After a kill, doing it twice would undo a swap.
-    if fs::read_to_string(&backup).is_ok_and(|kept| kept != old) {
-        return Ok(Some(backup));
+    if fs::read_to_string(backup).is_ok_and(|kept| kept != old) {
+        return Ok(true);
     }
     let new = change(&old)?;
     if new == old {
-        return Ok(None);
+        return Ok(false);
     }
-    replace(&backup, old.as_bytes())?;
+    replace(backup, old.as_bytes())?;
     replace(path, new.as_bytes())?;
-    Ok(Some(backup))
+    Ok(true)
 }

@@ -2,9 +2,13 @@
 //! calls that they decide on.
 
 mod backup;
+mod claim;
+mod endpoints;
 mod kubernetes;
 mod probes;
+mod set_aside;
 mod talosconfig;
+mod trial;
 
 use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
@@ -14,9 +18,10 @@ use std::time::Duration;
 use anyhow::anyhow;
 use backon::{ConstantBuilder, Retryable};
 
-use crate::cluster::{ETCD_PEER_PORT, NodeName, View};
-use crate::config::MachineConfig;
-use crate::job::{Consent, Memory, Verdict};
+pub use self::claim::{Board, Claim, Refusal};
+use crate::cluster::{BootId, ETCD_PEER_PORT, NodeName, View};
+use crate::config::{MachineConfig, Temporary};
+use crate::job::{Action as _, Consent, Memory, Obstacle as _, Verdict, Weight};
 use crate::run::{Driver, Failure, Progress};
 use crate::runbook::kubernetes::Readings;
 use crate::runbook::{
@@ -25,18 +30,24 @@ use crate::runbook::{
 use crate::snapshot::Snapshot;
 use crate::state::Store;
 use crate::survey::{Download, DownloadError, Fleet, Source};
-use crate::talos::{self, ApplyMode, Client, Talosconfig, kind};
+use crate::talos::{self, ApplyMode, Client, TRY_TIMEOUT, Talosconfig, kind};
 use crate::text::{count, list};
 use crate::{etcd, kube, verify};
 
 /// Talos replies to an apply before its controllers have changed routes and firewall.
 const TAKE_EFFECT: Duration = Duration::from_millis(500);
 
+/// From 1.10 it also replies before the config is on its disk.
+const REACH_DISK: Duration = Duration::from_secs(2);
+
 pub struct TalosDriver<'a> {
     store: &'a Store<Runbook>,
     talosconfig: &'a Talosconfig,
     /// The operator's, which follow the cluster.
     pub kubeconfigs: Vec<PathBuf>,
+    claim: &'a Claim,
+    /// The longest that the operator wants to wait for anything.
+    timeout: Duration,
     report: &'a dyn Fn(Progress),
     book: Runbook,
     consent: Consent,
@@ -66,6 +77,9 @@ impl Driver<Runbook> for TalosDriver<'_> {
         let (mut view, mut readings) = (View::new(), Readings::default());
         let Self { book, consent, .. } = self;
         loop {
+            if let Some(rival) = self.claim.rival() {
+                return Verdict::Blocked(Obstacle::TakenOver(rival.into()));
+            }
             match (Situation { book, consent, memory, view: &view, readings: &readings })
                 .decide(step)
             {
@@ -85,19 +99,23 @@ impl Driver<Runbook> for TalosDriver<'_> {
     }
 
     async fn perform(&self, action: &Action) -> Result<(), Failure> {
+        if action.weight() != Weight::Reading {
+            self.keep_claim().await?;
+        }
         let client = async |node| self.fleet.client(node).await;
         match action {
             Action::Snapshot { node } => self.snapshot(node).await?,
             Action::Apply { node, config } => self.apply(node, *config, ApplyMode::Live).await?,
             Action::Stage { node, config } => self.apply(node, *config, ApplyMode::Staged).await?,
-            Action::Try { node, config } => self.apply(node, *config, ApplyMode::Try).await?,
+            Action::Try { node, config } => {
+                self.apply(node, *config, ApplyMode::Try(TRY_TIMEOUT)).await?
+            }
             Action::Confirm { node, config, via } => self.confirm(node, *config, *via).await?,
             Action::CheckGateway { node, gateway } => {
                 probes::gateway(&client(node).await?, *gateway).await?
             }
-            Action::CheckTime { node, servers } => {
-                probes::time(&client(node).await?, servers).await?
-            }
+            Action::CheckTime { node, servers } => self.check_time(node, servers).await?,
+            Action::CheckResolvers { node, servers } => self.check_resolvers(node, servers).await?,
             Action::Prove { node, servers } => {
                 let (client, tried) = (client(node).await?, self.config(node, Edition::Moved)?);
                 match servers {
@@ -106,7 +124,30 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 }
             }
             Action::Forfeit { node } => client(node).await?.forfeit_leadership().await?,
-            Action::Leave { node } => client(node).await?.leave_etcd().await?,
+            Action::Leave { node } => self.leave(node).await?,
+            Action::RebootToJoin { node } => self.reboot_to_join(node).await?,
+            Action::SetAside { node, boot } => self.set_aside(node, boot).await?,
+            Action::Force { node } => {
+                let forcing = self.next_config(node).await?.forcing_new_cluster();
+                client(node)
+                    .await?
+                    .apply(&forcing.map_err(Failure::fatal)?, ApplyMode::Staged)
+                    .await?;
+            }
+            Action::Undo { node, change: Temporary::ForceNewCluster } => {
+                client(node)
+                    .await?
+                    .apply(&self.next_config(node).await?, ApplyMode::Staged)
+                    .await?;
+            }
+            Action::Undo { node, change: Temporary::NetworkCheck | Temporary::Pod } => {
+                let session = self.fleet.session(node).await?;
+                session
+                    .client
+                    .apply(&parse(session.configs().await?.running)?, ApplyMode::Live)
+                    .await?;
+            }
+            Action::AwaitDisk { node, boot } => self.await_disk(node, boot).await?,
             Action::Remove { member, through } => {
                 client(through).await?.remove_member(*member).await?
             }
@@ -144,9 +185,9 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::RestartKubelet { node } => client(node).await?.restart_kubelet().await?,
             Action::Verify => self.verify().await?,
             Action::UpdateTalosconfig => {
-                let started = self.store.state().run.started;
+                let backup = self.store.backup_path(&self.talosconfig.path);
                 (self.report)(Progress::Note {
-                    text: talosconfig::update(self.talosconfig, &self.book.moved, started),
+                    text: talosconfig::update(self.talosconfig, &self.book.moved, &backup),
                 });
             }
             Action::Kubernetes(change) => self.change(change).await?,
@@ -159,11 +200,48 @@ impl<'a> TalosDriver<'a> {
     pub fn new(
         store: &'a Store<Runbook>,
         talosconfig: &'a Talosconfig,
+        claim: &'a Claim,
+        timeout: Duration,
         report: &'a dyn Fn(Progress),
     ) -> Self {
         let (book, consent) = (store.state().run.plan.clone(), store.state().consent.clone());
         let fleet = Fleet::new(&talosconfig.credentials, &book);
-        Self { store, talosconfig, kubeconfigs: Vec::new(), report, book, consent, fleet }
+        Self {
+            store,
+            talosconfig,
+            kubeconfigs: Vec::new(),
+            claim,
+            timeout,
+            report,
+            book,
+            consent,
+            fleet,
+        }
+    }
+
+    async fn keep_claim(&self) -> Result<(), Failure> {
+        let position = self.store.state().position();
+        if let Ok(survivor) = self.fleet.client(&self.book.survivor).await {
+            self.claim.renew(&survivor, position).await;
+        }
+        let Some(rival) = self.claim.rival() else { return Ok(()) };
+        let obstacle = Obstacle::TakenOver(rival.into());
+        Err(Failure::fatal(obstacle.clone()).advising(obstacle.advice()))
+    }
+
+    /// The config of the node's next boot, without what reip has changed in it for a moment.
+    async fn next_config(&self, node: &NodeName) -> Result<MachineConfig, Failure> {
+        let configs = self.fleet.session(node).await?.configs().await?;
+        parse(configs.saved.unwrap_or(configs.running))
+    }
+
+    async fn await_disk(&self, node: &NodeName, boot: &BootId) -> Result<(), Failure> {
+        tokio::time::sleep(REACH_DISK).await;
+        let is_same_boot =
+            self.fleet.look(node).await.live().is_some_and(|live| live.boot == *boot);
+        is_same_boot
+            .then_some(())
+            .ok_or_else(|| Failure::transient(anyhow!("it has gone down meanwhile")))
     }
 
     fn machine(&self, node: &NodeName) -> Result<&Machine, Failure> {
@@ -214,11 +292,7 @@ impl<'a> TalosDriver<'a> {
     /// An open connection survives a firewall that would refuse a new one, so this dials anew.
     async fn confirm(&self, node: &NodeName, edition: Edition, via: IpAddr) -> Result<(), Failure> {
         let (machine, config) = (self.machine(node)?, self.config(node, edition)?);
-        let advice = crate::job::Obstacle::advice(&Obstacle::TryReverted {
-            node: node.clone(),
-            config: edition,
-            via,
-        });
+        let advice = Obstacle::TryReverted { node: node.clone(), config: edition, via }.advice();
         // An answer on an address that the config adds shows by itself that the config is in force.
         if machine.before.iter().any(|net| net.addr() == via) || edition != Edition::Bridged {
             tokio::time::sleep(TAKE_EFFECT).await;
@@ -282,4 +356,8 @@ impl<'a> TalosDriver<'a> {
         anyhow::ensure!(claims.is_empty(), "not true: {}", list(claims));
         Ok(())
     }
+}
+
+fn parse(config: Vec<u8>) -> Result<MachineConfig, Failure> {
+    MachineConfig::parse(String::from_utf8(config).map_err(Failure::fatal)?).map_err(Failure::fatal)
 }

@@ -17,22 +17,47 @@ use crate::text::list;
 /// How Go reports an answer that a name does not exist.
 const NO_SUCH_NAME: &str = "no such host";
 const HOST_DNS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53));
+/// Linux asks three times, a second apart.
+const ARP_LOOKS: usize = 25;
 const RESOLV_CONF_LIFE: Duration = Duration::from_secs(5);
 
-/// A router may refuse or drop the call. Only a failure to find it on the link shows that it is
-/// not there.
+/// A router may refuse, reject or drop a call. Only a failure to find it on the link shows that it
+/// is not there.
 pub(super) async fn gateway(client: &Client, gateway: IpAddr) -> Result<(), Failure> {
-    match client.forwarding_to(gateway).version().await {
-        Err(error) if error.to_string().to_lowercase().contains("no route to host") => {
-            Err(Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(
-                "Bring the gateway up and run `reip resume`; or, if its address is wrong, run `reip rollback` and correct the mapping.",
-            ))
+    let is_there = if gateway.is_ipv4() {
+        // Any packet makes the node look for it, and only the time can be asked of any address.
+        let send = async { client.check_time(&Host::Address(gateway)).await.is_ok() };
+        let find = async {
+            for _ in 0..ARP_LOOKS {
+                if client.has_neighbour(gateway).await? {
+                    return Ok(true);
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            Ok::<_, talos::Error>(false)
+        };
+        tokio::select! {
+            true = send => true,
+            found = find => found?,
         }
-        _ => Ok(()),
-    }
+    } else {
+        // Talos shows no IPv6 neighbours. A rejection reads "permission denied" here, and a worker
+        // forwards nothing.
+        let answer = client.forwarding_to(gateway).version().await;
+        !answer.is_err_and(|error| error.to_string().to_lowercase().contains("no route to host"))
+    };
+    is_there.then_some(()).ok_or_else(|| {
+        Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(
+            "Bring the gateway up and run `reip resume`; or, if its address is wrong, run `reip rollback` and correct the mapping.",
+        )
+    })
 }
 
 pub(super) async fn time(client: &Client, servers: &[Host]) -> Result<(), Failure> {
+    // One lost datagram is no reason to stop.
+    if silence_of(client, servers).await?.is_none() {
+        return Ok(());
+    }
     let Some(errors) = silence_of(client, servers).await? else { return Ok(()) };
     Err(Failure::fatal(anyhow!("no NTP server answers on the new network ({errors})")).advising(
         "Without the time, etcd would not start after the reboot. Bring the server up and run `reip resume`; or, if \
@@ -60,11 +85,25 @@ pub(super) async fn time_servers(client: &Client, tried: &Settings) -> Result<()
 
 /// The node's resolvers are those of the config that it is trying, and they answer.
 pub(super) async fn resolvers(client: &Client, tried: &Settings) -> Result<(), Failure> {
+    let servers = any_resolver(client, &tried.nameservers).await?;
+    let endpoint = tried.endpoint.as_ref().filter(|_| tried.endpoint_address().is_none());
+    if let Some(name) = endpoint.map(|endpoint| endpoint.host())
+        && let Some(error) = failed_lookup(client, name).await?
+    {
+        return Err(Failure::transient(anyhow!(
+            "{servers} cannot resolve the cluster endpoint ({error})"
+        )));
+    }
+    Ok(())
+}
+
+/// The node has come to use `wanted`, and one of those that it uses answers. Gives their list.
+pub(super) async fn any_resolver(client: &Client, wanted: &[IpAddr]) -> Result<String, Failure> {
     let in_use = async || {
         let servers = client.get(kind::RESOLVERS, "resolvers").await?.unwrap_or_default().servers;
         Ok(servers.iter().filter_map(talos::address).collect())
     };
-    let servers = taken_up(&tried.nameservers, in_use).await?;
+    let servers = taken_up(wanted, in_use).await?;
     tokio::time::sleep(TAKE_EFFECT).await;
     let mut error = lookup_of_nothing(client).await?;
     // Without host DNS, Go may go on asking the old servers for a while. It says whom it asked.
@@ -77,15 +116,7 @@ pub(super) async fn resolvers(client: &Client, tried: &Settings) -> Result<(), F
     if !error.is_empty() && !error.contains(NO_SUCH_NAME) {
         return Err(Failure::transient(anyhow!("no answer from {servers} ({error})")));
     }
-    let endpoint = tried.endpoint.as_ref().filter(|_| tried.endpoint_address().is_none());
-    if let Some(name) = endpoint.map(|endpoint| endpoint.host())
-        && let Some(error) = failed_lookup(client, name).await?
-    {
-        return Err(Failure::transient(anyhow!(
-            "{servers} cannot resolve the cluster endpoint ({error})"
-        )));
-    }
-    Ok(())
+    Ok(servers)
 }
 
 /// Talos replies to an apply before its controllers have acted on it.

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-
-use jiff::Timestamp;
+use std::path::Path;
 
 use super::backup;
 use crate::config::replace_hosts_in_context;
@@ -13,15 +12,15 @@ use crate::talos::Talosconfig;
 pub(super) fn update(
     talosconfig: &Talosconfig,
     moved: &BTreeMap<IpAddr, IpAddr>,
-    run_started: Timestamp,
+    old: &Path,
 ) -> String {
     let path = talosconfig.path.display();
     let change = |old: &str| {
         Ok(replace_hosts_in_context(old, &talosconfig.context, |old| moved.get(&old).copied())?)
     };
-    match backup::edit(&talosconfig.path, run_started, change) {
-        Ok(Some(old)) => format!("{path} has the new addresses; the old file is {}", old.display()),
-        Ok(None) => format!("{path} needs no change"),
+    match backup::edit(&talosconfig.path, old, change) {
+        Ok(true) => format!("{path} has the new addresses; the old file is {}", old.display()),
+        Ok(false) => format!("{path} needs no change"),
         Err(error) => format!(
             "could not update {path} ({error}): use `talosctl config endpoint` and `talosctl config node`"
         ),

@@ -2,10 +2,14 @@
 
 use ::kube::config::KubeconfigError;
 
+use crate::cluster::NoKubernetes;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("cannot use the kubeconfig: {0}. Choose one with --kubeconfig and --context")]
     Config(String),
+    #[error("the nodes run no Kubernetes")]
+    Absent,
     /// The request may have taken effect.
     #[error("the API server does not answer: {0}")]
     Unreachable(String),
@@ -52,6 +56,12 @@ impl From<::kube::Error> for Error {
             429 | 500 => Self::NotNow(message),
             _ => Self::Denied(message),
         }
+    }
+}
+
+impl From<Error> for NoKubernetes {
+    fn from(error: Error) -> Self {
+        if error == Error::Absent { Self::Absent } else { Self::Silent(error.to_string()) }
     }
 }
 

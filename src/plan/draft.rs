@@ -50,6 +50,13 @@ impl Draft {
         self.phase(title, chores.into_iter().map(Step::Kubernetes));
     }
 
+    /// Whether some node asks the same DNS servers already. One is enough.
+    pub fn has_like(&self, check: &Step) -> bool {
+        self.phases.iter().flat_map(|phase| &phase.steps).any(|step| {
+            matches!((step, check), (Step::CheckResolvers { servers, .. }, Step::CheckResolvers { servers: same, .. }) if servers == same)
+        })
+    }
+
     pub fn extend(&mut self, phases: Vec<Phase<Step>>) {
         self.phases.extend(phases);
     }
@@ -136,8 +143,12 @@ fn editions(step: &Step) -> Vec<Edition> {
         Step::Canary { .. } => vec![Opened, Moved],
         Step::Advertise { .. } => vec![Advertising],
         Step::MoveAlone { .. } => vec![Advertising, Moved],
-        Step::RebootAlone { .. } | Step::ShutDown { .. } => vec![Moved],
-        Step::Leave { .. } | Step::Join { .. } | Step::Empty { .. } | Step::Recover { .. } => {
+        Step::RebootAlone { .. } | Step::ShutDown { .. } | Step::Force { .. } => vec![Moved],
+        Step::Leave { .. }
+        | Step::Join { .. }
+        | Step::Hold { .. }
+        | Step::Empty { .. }
+        | Step::Recover { .. } => {
             vec![Demoted, Parked, Moved, MovedParked]
         }
         _ => Vec::new(),

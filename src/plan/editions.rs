@@ -85,7 +85,7 @@ impl Target<'_> {
                 let moving = || {
                     self.renumbered.iter().filter(|(old, new)| {
                         let mut own = self.node.addresses.iter().filter(is_ours);
-                        old.addr() != new.addr() && own.any(|own| own.net == *old)
+                        old != new && own.any(|own| own.net == *old)
                     })
                 };
                 let is_moving = |net: IpNet| moving().any(|(old, _)| *old == net);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::mend::MissingPair;
 use super::Strategy;
 use crate::cluster::kubernetes::{Ipam, Kind};
-use crate::cluster::{MemberId, Node, NodeName, Origin, Version};
+use crate::cluster::{Mark, MemberId, Node, NodeName, Origin, Version};
 use crate::config::{ConfigError, Role};
 use crate::mapping::Value;
 use crate::text::{count, list};
@@ -35,6 +35,12 @@ pub enum Finding {
     Unreachable { node: NodeName, error: String },
     #[error("no control plane has a working etcd")]
     NoQuorum,
+    #[error("etcd on {node} did not answer in time, although Talos calls it healthy")]
+    Late { node: NodeName },
+    #[error("another run is not finished: {mark}")]
+    Unfinished { mark: Box<Mark>, is_accepted: bool },
+    #[error("{node} runs in a container, whose address and reboots are not Talos's to manage")]
+    Container { node: NodeName },
     #[error("etcd on {node} is not healthy")]
     Unhealthy { node: NodeName },
     #[error("etcd has a learner, {member}, that has not finished joining")]
@@ -76,7 +82,7 @@ pub enum Finding {
     #[error(
         "Kubernetes does not answer, so it is neither searched for old addresses nor brought along: {error}"
     )]
-    KubernetesDown { error: String },
+    KubernetesDown { error: String, is_accepted: bool },
     #[error("Kubernetes also has Nodes that do not run Talos: {}", few(.nodes))]
     ForeignNodes { nodes: Vec<NodeName> },
 
@@ -216,25 +222,28 @@ pub enum Finding {
     Untried { node: NodeName },
     #[error("{node} could not leave etcd: none of the endpoints that it knows leads to {survivor}")]
     CannotLeave { node: NodeName, survivor: NodeName },
-    #[error(
-        "{node} could not rejoin etcd: its cluster endpoint would not lead to {survivor}, the member that stays"
-    )]
-    CannotRejoin { node: NodeName, survivor: NodeName, address: IpAddr },
-
-    #[error(
-        "on Talos {version}, a member that leaves etcd sometimes keeps its data, which only a wipe of its /var then clears"
-    )]
-    LeaveMayStrand { version: Version },
 
     // Recovery.
     #[error("{node} does not answer, and may still be running: {error}")]
     Unfenced { node: NodeName, error: String },
     #[error("{node} was declared switched off, but it answers")]
     FencedButUp { node: NodeName },
-    #[error("this erases all of /var on {}: etcd's data, images, logs, and any hostPath or local volumes", list(.nodes))]
-    NeedsWipe { nodes: Vec<NodeName> },
-    #[error("etcd has split: {} each run a cluster of their own", .sides.iter().map(|side| format!("[{}]", list(side))).collect::<Vec<_>>().join(" and "))]
+    #[error("the etcd data of {} is set aside on each node, in /var/lib/etcd-set-aside-TIME", list(.nodes))]
+    SetsAside { nodes: Vec<NodeName> },
+    #[error("{} hold the data of different etcd clusters, and nothing shows which is the real one", .sides.iter().map(|side| format!("[{}]", list(side))).collect::<Vec<_>>().join(" and "))]
     Split { sides: Vec<Vec<NodeName>> },
+    #[error("--data-from names {node}, which is no control plane whose etcd data could be read")]
+    NoDataOn { node: NodeName },
+    #[error("nothing shows that the snapshot is of this cluster: {why}")]
+    ForeignSnapshot { why: &'static str, is_accepted: bool },
+    #[error(
+        "etcd goes on with the data of {node} alone. A write that it had not yet applied when it lost its quorum is lost"
+    )]
+    GoesOnAlone { node: NodeName },
+    #[error(
+        "the config of {node} has been changed since reip last set it, at {place}, and reip would have to change that too"
+    )]
+    ChangedSince { node: NodeName, place: String },
     #[error("etcd has no quorum, and changed addresses are not the reason")]
     NotAboutAddresses,
     #[error("no control plane that answers has etcd data")]
@@ -307,9 +316,12 @@ impl Finding {
 
     pub fn severity(&self) -> Severity {
         match self {
-            Self::NoDirectEtcd => Severity::Note,
+            Self::NoDirectEtcd | Self::SetsAside { .. } => Severity::Note,
             Self::PossibleTry { .. }
-            | Self::KubernetesDown { .. }
+            | Self::KubernetesDown { is_accepted: true, .. }
+            | Self::Unfinished { is_accepted: true, .. }
+            | Self::ForeignSnapshot { is_accepted: true, .. }
+            | Self::GoesOnAlone { .. }
             | Self::ForeignNodes { .. }
             | Self::WorkloadOutage { .. }
             | Self::CephMonitors { is_accepted: true, .. }
@@ -317,7 +329,6 @@ impl Finding {
             | Self::Unscanned { .. }
             | Self::Loses { .. }
             | Self::Unsaved { is_vital: false, .. }
-            | Self::LeaveMayStrand { .. }
             | Self::UnknownRange { .. }
             | Self::PrefixChanges { .. }
             | Self::StillNamed { .. }

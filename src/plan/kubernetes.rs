@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::draft::Draft;
 use super::{Finding, Plan, Strategy, Target};
 use crate::cluster::kubernetes::{Addon, Cordon, KubeNode, Kubernetes};
-use crate::cluster::{Inventory, Node, NodeName};
+use crate::cluster::{Inventory, NoKubernetes, Node, NodeName};
 use crate::runbook::kubernetes::{Aim, Chore, Registration, Renumbering};
 use crate::runbook::{Purpose, Runbook, Step};
 
@@ -22,8 +22,19 @@ impl Plan<'_> {
                 phase.steps.retain(|step| !matches!(step, Step::Kubernetes(_)));
             }
             book.phases.retain(|phase| !phase.steps.is_empty());
-            let error = inventory.kubernetes.as_ref().err().cloned();
-            return self.add(error.map(|error| Finding::KubernetesDown { error }));
+            // A recovery cannot wait for what it is there to bring back.
+            let is_accepted = |error: &NoKubernetes| {
+                self.options.without_kubernetes
+                    || self.purpose != Purpose::Move
+                    || !history.is_empty()
+                    || *error == NoKubernetes::Absent
+            };
+            let finding = |error| Finding::KubernetesDown {
+                is_accepted: is_accepted(error),
+                error: error.to_string(),
+            };
+            let finding = inventory.kubernetes.as_ref().err().map(finding);
+            return self.add(finding);
         };
         let mut draft = Draft::default();
         let is_first = inventory.kubernetes.is_ok() && earlier.is_empty();

@@ -50,6 +50,10 @@ pub struct Options {
     pub drain: bool,
     /// The operator knows that Ceph monitors get new addresses.
     pub move_ceph_monitors: bool,
+    /// Go on although Kubernetes does not answer.
+    pub without_kubernetes: bool,
+    /// Go on although the cluster has the mark of an unfinished run.
+    pub take_over: bool,
 }
 
 impl Default for Options {
@@ -62,6 +66,8 @@ impl Default for Options {
             spare: None,
             drain: true,
             move_ceph_monitors: false,
+            without_kubernetes: false,
+            take_over: false,
         }
     }
 }
@@ -72,6 +78,8 @@ pub struct Plan<'a> {
     pub options: Options,
     /// What a rescue found wrong.
     pub symptoms: Vec<recovery::Symptom>,
+    /// The node whose etcd data a rescue takes for the real one.
+    pub data_from: Option<NodeName>,
     /// How each strategy would do.
     pub choices: Vec<Choice>,
     /// Blockers first.
@@ -108,6 +116,7 @@ impl Plan<'_> {
             purpose,
             options,
             symptoms: Vec::new(),
+            data_from: None,
             choices: Vec::new(),
             findings: Vec::new(),
             targets: Vec::new(),
@@ -140,7 +149,7 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
     let mut plan = Plan::new(Purpose::Move, request.options);
     plan.add(preflight::before(&request));
 
-    let (targets, unwritable) = Target::all(&request);
+    let (mut targets, unwritable) = Target::all(&request);
     // A collision across the cluster has been named once, and need not be again for each config.
     let is_explained = plan.findings.iter().any(Finding::is_collision);
     let is_whole = unwritable.is_empty();
@@ -151,10 +160,8 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
     {
         plan.add(preflight::after(&request, &targets));
         plan.choices = outlook::compare(request.inventory, &targets, request.options);
+        survivor::lead_joiners(&mut targets, request.options);
         plan.adopt(strategy::work(Purpose::Move, request.inventory, &targets, request.options));
-        let warning =
-            plan.work.as_ref().and_then(|work| preflight::steps(request.inventory, &work.runbook));
-        plan.add(warning);
     }
     plan.targets = targets;
     plan.involve_kubernetes(request.inventory, &[]);

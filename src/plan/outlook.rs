@@ -75,7 +75,7 @@ fn arrivals<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
 /// Follows the number of voters from its lowest, and looks for a phase that reboots too many.
 fn loss_of_quorum(phases: &[Phase<Step>], members: &[&Target<'_>], mut voters: usize) -> Outage {
     let steps = || phases.iter().flat_map(|phase| &phase.steps);
-    if steps().any(|step| matches!(step, Step::Recover { .. })) {
+    if steps().any(|step| matches!(step, Step::Recover { .. } | Step::Force { .. })) {
         return Outage::UntilRebuilt;
     }
     let is_voter_down = |step: &&Step| {
@@ -107,6 +107,8 @@ pub fn boots<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
             0
         }
         Step::Join { node } if carried.contains(node) => 2,
+        Step::Force { .. } => 2,
+        Step::Hold { .. } => 1,
         _ => step.reboots().into(),
     };
     steps.map(cost).sum()

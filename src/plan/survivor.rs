@@ -6,7 +6,7 @@
 
 use std::net::IpAddr;
 
-use super::{Finding, Target};
+use super::{Finding, Options, Strategy, Target};
 use crate::net::Host;
 
 /// What a node's cluster endpoint stands for after the move.
@@ -53,17 +53,13 @@ impl<'t, 'a> Roles<'t, 'a> {
             let etcd = &target.node.live.etcd;
             (!etcd.is_serving(), !target.is_member_in_place(), !etcd.is_leader())
         });
-        let mut objections = Vec::new();
-        for roles in members.into_iter().map(|survivor| Self::around(survivor, all)) {
-            match roles.objection(all) {
-                None => return Ok(roles),
-                Some(objection) => objections.push(objection),
-            }
-        }
-        // A line in the mapping mends the way back in, but not the way out.
-        let easiest =
-            objections.into_iter().min_by_key(|why| matches!(why, Finding::CannotLeave { .. }));
-        Err(easiest.unwrap_or(Finding::NoQuorum).into())
+        let mut all_roles =
+            Vec::from_iter(members.into_iter().map(|survivor| Self::around(survivor, all)));
+        all_roles.sort_by_key(|roles| {
+            (!roles.survivor.node.live.etcd.is_serving(), !roles.keeps_the_endpoint(all))
+        });
+        let objection = all_roles.first().and_then(Self::objection).unwrap_or(Finding::NoQuorum);
+        all_roles.into_iter().find(|roles| roles.objection().is_none()).ok_or(objection.into())
     }
 
     fn around(survivor: &'t Target<'a>, all: &'t [Target<'a>]) -> Self {
@@ -98,47 +94,58 @@ impl<'t, 'a> Roles<'t, 'a> {
             && self.leaving.len() >= 2
     }
 
-    fn objection(&self, all: &[Target<'a>]) -> Option<Finding> {
-        let survivor = || self.survivor.name().clone();
+    fn objection(&self) -> Option<Finding> {
         let mut members = self.leaving.iter().filter(|target| target.is_member);
-        if let Some(lost) = members.find(|target| !self.can_leave(target)) {
-            return Some(Finding::CannotLeave { node: lost.name().clone(), survivor: survivor() });
-        }
-        let lost = self.leaving.iter().find(|target| !self.can_join(target, all))?;
-        Some(Finding::CannotRejoin {
+        let lost = members.find(|target| !self.can_leave(target))?;
+        Some(Finding::CannotLeave {
             node: lost.name().clone(),
-            survivor: survivor(),
-            address: self.survivor.to(),
+            survivor: self.survivor.name().clone(),
         })
     }
 
+    /// Workers need the cluster endpoint too, so its node had better not be one that leaves.
+    fn keeps_the_endpoint(&self, all: &[Target<'a>]) -> bool {
+        let is_endpoint = |leaver: &&Target<'_>| Endpoint::of(leaver, all).is(leaver.name());
+        !self.leaving.iter().any(is_endpoint) || !self.survivor.node.endpoints.discovered.is_empty()
+    }
+
     fn can_leave(&self, leaver: &Target<'_>) -> bool {
-        let known = &leaver.node.endpoints;
+        let (known, given) = (&leaver.node.endpoints, leaver.base.settings().endpoint_address());
         self.staying.iter().any(|member| {
             let settings = member.before();
             let mut vips = settings.links.iter().flat_map(|link| &link.vips);
-            member.node.peers.iter().any(|peer| known.contains(peer))
+            member.node.peers.iter().any(|peer| known.contains(peer) || given == Some(*peer))
                 || (member.listens_everywhere() && vips.any(|vip| known.contains(vip)))
         })
     }
 
-    fn can_join(&self, joiner: &Target<'a>, all: &[Target<'a>]) -> bool {
-        // These fill again after the move, once the endpoint or the discovery service answers.
-        let known = &self.survivor.node.endpoints;
-        let is_listed = !known.api_servers.is_empty() || !known.discovered.is_empty();
+    /// A joiner that has just booted knows only its cluster endpoint: it would learn of the API
+    /// servers from its own, which needs etcd.
+    fn is_found_by(&self, joiner: &Target<'a>, all: &[Target<'a>]) -> bool {
         match Endpoint::of(joiner, all) {
             Endpoint::Node(target) => {
                 self.staying.iter().any(|member| member.name() == target.name())
-                    || !known.discovered.is_empty()
             }
-            Endpoint::Vip(vip) => self.staying.iter().any(|member| {
-                let is_wildcard = member.after().etcd_advertised.is_empty()
+            Endpoint::Vip(vip) => self.staying.iter().all(|member| {
+                let is_unbound = member.after().etcd_advertised.is_empty()
                     && member.after().etcd_listen.is_empty();
-                member.vips().any(|own| own == vip) && (is_wildcard || is_listed)
+                member.vips().any(|own| own == vip)
+                    && is_unbound
+                    && (member.needs_reboot || member.listens_everywhere())
             }),
-            // A name can be pointed straight at the survivor; a load balancer forwards only 6443.
-            Endpoint::Outside(Host::Name(_)) => true,
-            Endpoint::Outside(Host::Address(_)) | Endpoint::Unset => is_listed,
+            // A load balancer forwards only the port of Kubernetes, and a name may be that of one.
+            Endpoint::Outside(_) | Endpoint::Unset => false,
         }
+    }
+}
+
+/// Points each joiner that might not find etcd straight at the survivor, until it is in.
+pub(super) fn lead_joiners(all: &mut [Target<'_>], options: Options) {
+    let is_scaling_down = options.strategy == Strategy::ScaleDown;
+    let Some(roles) = Roles::choose(all).ok().filter(|_| is_scaling_down) else { return };
+    let lost = roles.leaving.iter().filter(|joiner| !roles.is_found_by(joiner, all));
+    let (lost, address) = (Vec::from_iter(lost.map(|joiner| joiner.name())), roles.survivor.to());
+    for joiner in all.iter_mut().filter(|target| lost.contains(&target.name())) {
+        joiner.detour = joiner.endpoint_at(address);
     }
 }

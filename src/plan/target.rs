@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,8 @@ pub struct Target<'a> {
     pub(super) detour: Option<Url>,
     /// Members will leave etcd, and this node may be one of them.
     pub(super) may_rejoin: bool,
+    /// It is as it was before any run, so it can take its new address beside the old.
+    pub(super) is_untouched: bool,
     /// Addresses on the old network that are not Talos's to move, and that go by themselves.
     pub(super) transient: Vec<IpAddr>,
     pub(super) widening: Widening,
@@ -168,7 +170,15 @@ impl<'a> Target<'a> {
         target.needs_reboot |= pins.contains(&Pin::Patch);
         let changes = rewrite.changes;
         Ok((
-            Self { base, changes, pins, may_rejoin: etcd_moves, transient, ..target },
+            Self {
+                base,
+                changes,
+                pins,
+                may_rejoin: etcd_moves,
+                is_untouched: true,
+                transient,
+                ..target
+            },
             rewrite.misfits,
         ))
     }
@@ -196,6 +206,7 @@ impl<'a> Target<'a> {
             needs_reboot: loses_address || config::needs_reboot(&node.config, &config),
             detour: None,
             may_rejoin: false,
+            is_untouched: false,
             transient: Vec::new(),
             widening: Widening::default(),
             config,
@@ -277,7 +288,17 @@ impl<'a> Target<'a> {
 
     /// Whether its etcd, as it runs now, listens on addresses that are added later.
     pub fn listens_everywhere(&self) -> bool {
-        self.before().etcd_advertised.is_empty() && self.before().etcd_listen.is_empty()
+        let is_unbound =
+            self.before().etcd_advertised.is_empty() && self.before().etcd_listen.is_empty();
+        // The process keeps the flags that it started with, whatever the config says since.
+        is_unbound
+            && (!self.node.live.etcd.runs()
+                || self.node.etcd_listens.iter().any(IpAddr::is_unspecified))
+    }
+
+    /// Its cluster endpoint, but at a control plane's own API server.
+    pub(super) fn endpoint_at(&self, address: IpAddr) -> Option<Url> {
+        format!("https://{}", SocketAddr::new(address, self.after().api_port)).parse().ok()
     }
 
     pub fn moves(&self) -> bool {
@@ -296,7 +317,7 @@ impl<'a> Target<'a> {
 
     pub fn changes_anything(&self) -> bool {
         let wanted = Digest::of(self.config.text());
-        self.node.live.running != wanted || self.node.live.next_boot() != wanted || self.moves()
+        self.node.live.running != wanted || self.node.live.is_pending() || self.moves()
     }
 }
 

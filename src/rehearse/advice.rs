@@ -62,9 +62,8 @@ fn offered(advice: &str) -> Vec<Vec<String>> {
 }
 
 fn with_flags_asked_for(run: &Run, dead: &[String]) -> Vec<String> {
-    let fences = dead.iter().map(|node| format!("--fenced {node}"));
     let mut command = run.command.clone();
-    for flag in fences.chain(["--allow-wipe".into()]) {
+    for flag in dead.iter().map(|node| format!("--fenced {node}")) {
         if run.advice.contains(&flag) && !command.join(" ").contains(&flag) {
             command.extend(words(&flag));
         }
@@ -125,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_refusal_is_answered_with_the_flag_that_it_names() {
-        let run = stop("rescue", 1, "Copy off what you need, then pass --allow-wipe.");
-        assert_eq!(next(&run, 1, &[]).unwrap(), "rescue --allow-wipe");
+        let run = stop("rescue", 1, "Switch it off, and say so with --fenced cp1.");
+        assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "rescue --fenced cp1");
     }
 }

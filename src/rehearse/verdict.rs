@@ -35,6 +35,9 @@ pub struct Verdict {
     pub writes: Writes,
     pub loss: Option<Loss>,
     pub split: bool,
+    /// The nodes whose `/var` was erased.
+    #[serde(default)]
+    pub wiped: Vec<String>,
     pub clashes: Vec<Clash>,
     pub strikes: Vec<Strike>,
     pub phases: Vec<Phase>,
@@ -84,6 +87,7 @@ impl Verdict {
             writes: after.writes,
             loss: after.loss,
             split: after.split,
+            wiped: after.wiped.clone(),
             clashes: after.clashes.clone(),
             strikes: after.strikes.clone(),
             phases: phases(&runs),
@@ -184,6 +188,18 @@ impl Verdict {
         self.runs.len() - self.runs.iter().filter(is_planned).count()
     }
 
+    /// Whether it took no command but `resume`, besides the one that the operator set out with and a
+    /// rollback that the operator wanted anyway.
+    pub fn took_only_resume(&self, goes_back: bool) -> bool {
+        let first = self.runs.first().and_then(|run| run.command.first()).map(String::as_str);
+        let mut chosen = Vec::from_iter(first.into_iter().chain(goes_back.then_some("rollback")));
+        // A command that was refused, or killed before it began, may be given again.
+        let mut begun = self.runs.iter().filter(|run| run.has_begun() && !run.is("resume"));
+        begun.all(|run| {
+            chosen.iter().position(|verb| run.is(verb)).map(|used| chosen.remove(used)).is_some()
+        })
+    }
+
     /// Only a restore that the operator asked for may lose writes, and none that its snapshot holds.
     pub fn unexcused_loss(&self) -> usize {
         let Loss { lost, after_snapshot, .. } = self.loss.unwrap_or_default();
@@ -217,6 +233,10 @@ impl Verdict {
         let mut found: Vec<_> = clashes.map(Clash::to_string).collect();
         if self.split {
             found.push("a second etcd cluster took writes".into());
+        }
+        let words = || self.runs.iter().flat_map(|run| &run.command);
+        if !self.wiped.is_empty() && words().all(|word| word != "--allow-wipe") {
+            found.push(format!("/var was erased on {}", list(&self.wiped)));
         }
         if let lost @ 1.. = self.unexcused_loss() {
             found.push(format!("{} lost", count(lost, "acknowledged write")));

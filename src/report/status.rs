@@ -1,5 +1,6 @@
 //! Where a run and its cluster stand: what `status` shows, and every stop.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -9,10 +10,10 @@ use serde::Serialize;
 
 use super::BOLD;
 use super::table::table;
-use crate::cluster::{Cluster, Etcd, NodeName, Service, Sight, View};
+use crate::cluster::{Cluster, Etcd, Mark, NodeName, Service, Sight, View};
 use crate::job::Job;
-use crate::runbook::{Edition, Machine, Purpose, Runbook};
-use crate::state::State;
+use crate::runbook::{Action, Edition, Machine, Purpose, Runbook};
+use crate::state::{Event, SetAside, State};
 use crate::text::{count, list};
 
 #[derive(Debug, Serialize)]
@@ -30,7 +31,15 @@ pub struct StatusReport {
     quorum: bool,
     /// The nodes that are known to hold etcd's data.
     copies: Vec<NodeName>,
+    /// The control planes that did not answer.
+    #[serde(skip)]
+    silent: Vec<NodeName>,
+    /// The nodes whose `/var` reip has asked Talos to erase.
+    wiped: BTreeSet<NodeName>,
+    set_aside: Vec<SetAside>,
     snapshot: Option<SnapshotRow>,
+    /// The mark of a run that has gone further than this state file knows.
+    pub overtaken_by: Option<Mark>,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,13 +77,24 @@ impl StatusReport {
             steps: book.steps().count(),
             steps_done: run.done().len(),
             next_step: run.next_step().map(|(number, step)| format!("{number}. {step}")),
-            stopped_because: run.handed_over().map(str::to_owned),
+            stopped_because: run.handed_over(),
             nodes: book.machines.iter().filter_map(row).collect(),
             quorum: listed.is_some(),
             copies: etcds()
                 .filter(|(node, etcd)| etcd.has_data && is_member(node))
                 .map(|(node, _)| node.clone())
                 .collect(),
+            silent: (book.control_planes().map(|(node, _)| node.clone()))
+                .filter(|node| view.get(node).and_then(Sight::live).is_none())
+                .collect(),
+            wiped: (state.runs().flat_map(|run| &run.journal))
+                .filter_map(|entry| match &entry.event {
+                    Event::Intent { action: Action::Wipe { node } } => Some(node.clone()),
+                    _ => None,
+                })
+                .collect(),
+            set_aside: state.set_aside.clone(),
+            overtaken_by: None,
             snapshot: state.baselines().next_back().map(|backup| SnapshotRow {
                 file: folder.join(&backup.file),
                 taken: backup.taken,
@@ -89,16 +109,23 @@ impl StatusReport {
     }
 
     fn data(&self) -> String {
-        let on_nodes = match (self.quorum, self.copies.as_slice()) {
+        let mut on_nodes = match (self.quorum, self.copies.as_slice()) {
+            (true, []) => "etcd has quorum.".into(),
             (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
-            (false, []) => {
-                "etcd is down. No member answers; reip has not erased the data of the last one."
-                    .into()
+            (false, []) if self.silent.is_empty() => {
+                "etcd is down, and no control plane has data to start it from.".into()
             }
+            (false, []) => format!(
+                "No control plane that answers has etcd's data. Not seen: {}.",
+                list(&self.silent)
+            ),
             (false, copies) => {
                 format!("etcd is down, and its data is on the disk of {}.", list(copies))
             }
         };
+        if !self.wiped.is_empty() {
+            on_nodes += &format!(" reip has had /var erased on {}.", list(&self.wiped));
+        }
         match &self.snapshot {
             Some(SnapshotRow { file, taken, keys }) => {
                 format!(
@@ -152,7 +179,8 @@ fn describe(etcd: &Etcd) -> &'static str {
         _ if etcd.members.is_some() && etcd.is_leader() => "leader",
         _ if etcd.members.is_some() => "voter",
         _ if etcd.status.is_some_and(|status| status.is_learner) => "learner",
-        Service::Running | Service::Healthy => "without quorum",
+        Service::Healthy => "does not answer in time",
+        Service::Running => "without quorum",
         _ if etcd.has_data => "stopped, with data",
         Service::Preparing => "asking to join",
         Service::Waiting | Service::Ended => "out, without data",
@@ -185,6 +213,9 @@ impl fmt::Display for StatusReport {
         };
         writeln!(f)?;
         table(f, ["NODE", "ADDRESS", "CONFIG", "NEXT BOOT", "STATE"], self.nodes.iter().map(row))?;
-        writeln!(f, "\n{BOLD}Data:{BOLD:#} {}", self.data())
+        writeln!(f, "\n{BOLD}Data:{BOLD:#} {}", self.data())?;
+        self.set_aside.iter().try_for_each(|old| writeln!(f, "{old}"))?;
+        let Some(mark) = &self.overtaken_by else { return Ok(()) };
+        writeln!(f, "This state file is out of date: {mark}.")
     }
 }

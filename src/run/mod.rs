@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use progress::Progress;
 
-use crate::job::{Job, Memory, Obstacle, Verdict};
+use crate::job::{Cause, Job, Memory, Obstacle, Verdict};
 use crate::state::{Event, Store, StoreError};
 
 /// A job's eyes and hands.
@@ -70,6 +70,27 @@ pub enum Halt<J: Job> {
 }
 
 impl<J: Job> Halt<J> {
+    fn cause(&self) -> Cause {
+        match self {
+            Self::Asked(obstacle) | Self::Blocked(obstacle) | Self::TimedOut { obstacle, .. } => {
+                obstacle.cause()
+            }
+            Self::Failed { .. } | Self::NoEffect(_) | Self::Interrupted | Self::Unrecorded(_) => {
+                Cause::Other
+            }
+        }
+    }
+
+    /// Whether reip could not go on, rather than was told to stop or has a question.
+    pub fn has_given_up(&self) -> bool {
+        match self {
+            Self::Blocked(_) | Self::TimedOut { .. } | Self::Failed { .. } | Self::NoEffect(_) => {
+                true
+            }
+            Self::Asked(_) | Self::Interrupted | Self::Unrecorded(_) => false,
+        }
+    }
+
     pub fn advice(&self) -> String {
         match self {
             Self::Asked(obstacle) | Self::Blocked(obstacle) | Self::TimedOut { obstacle, .. } => {
@@ -77,7 +98,7 @@ impl<J: Job> Halt<J> {
             }
             Self::Failed { failure: Failure { advice: Some(advice), .. }, .. } => advice.clone(),
             Self::Failed { .. } | Self::NoEffect(_) => {
-                "Mend the cause and run `reip resume`, or go back with `reip rollback`.".into()
+                "Fix this and run `reip resume`, or go back with `reip rollback`.".into()
             }
             Self::Interrupted => {
                 "Run `reip resume` to go on, or `reip rollback` to go back.".into()
@@ -148,7 +169,10 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
             Err(halt @ (Halt::Interrupted | Halt::Unrecorded(_))) => Err(halt),
             Err(halt) => {
                 (self.report)(Progress::Halted { step: number, reason: halt.to_string() });
-                self.store.record(number, Event::HandedOver { reason: halt.to_string() })?;
+                self.store.record(
+                    number,
+                    Event::HandedOver { reason: halt.to_string(), cause: Some(halt.cause()) },
+                )?;
                 Err(halt)
             }
         }

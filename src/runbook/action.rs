@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::kubernetes::Change;
 use super::{Edition, Servers};
-use crate::cluster::{MemberId, NodeName};
+use crate::cluster::{BootId, MemberId, NodeName};
+use crate::config::Temporary;
 use crate::job::{self, Weight};
 use crate::net::Host;
+use crate::text::list;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "kebab-case")]
@@ -47,6 +49,10 @@ pub enum Action {
         node: NodeName,
         servers: Vec<Host>,
     },
+    CheckResolvers {
+        node: NodeName,
+        servers: Vec<IpAddr>,
+    },
     /// Has the node use the servers of its moved config.
     Prove {
         node: NodeName,
@@ -55,8 +61,32 @@ pub enum Action {
     Forfeit {
         node: NodeName,
     },
+    /// Sent only once the node's endpoints are shown to lead to this cluster.
     Leave {
         node: NodeName,
+    },
+    /// Likewise. A node without data joins by itself as it boots.
+    RebootToJoin {
+        node: NodeName,
+    },
+    /// Renames etcd's data on a node whose etcd cannot start in this boot. A look shows whether
+    /// that has worked.
+    SetAside {
+        node: NodeName,
+        boot: BootId,
+    },
+    /// Adds the flag `force-new-cluster` to the config of the next boot.
+    Force {
+        node: NodeName,
+    },
+    Undo {
+        node: NodeName,
+        change: Temporary,
+    },
+    /// Lets Talos write a staged config to its disk, which it does after it has replied.
+    AwaitDisk {
+        node: NodeName,
+        boot: BootId,
     },
     Remove {
         member: MemberId,
@@ -109,12 +139,14 @@ impl job::Action for Action {
         match self {
             Self::Snapshot { .. }
             | Self::CheckGateway { .. }
-            | Self::CheckTime { .. }
+            | Self::AwaitDisk { .. }
             | Self::Prove { .. }
             | Self::Reach { .. }
             | Self::Verify => Weight::Reading,
             Self::Remove { .. }
             | Self::Wipe { .. }
+            | Self::SetAside { .. }
+            | Self::Force { .. }
             | Self::Bootstrap { .. }
             | Self::Stage { config: Edition::Parked | Edition::MovedParked, .. } => Weight::Grave,
             Self::Kubernetes(change) => change.weight(),
@@ -135,6 +167,18 @@ impl fmt::Display for Action {
             }
             Self::CheckGateway { node, gateway } => write!(f, "having {node} call {gateway}"),
             Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
+            Self::CheckResolvers { node, servers } => {
+                write!(f, "having {node} ask {} for a name", list(servers))
+            }
+            Self::RebootToJoin { node } => write!(f, "rebooting {node}"),
+            Self::SetAside { node, .. } => write!(f, "setting aside the old etcd data of {node}"),
+            Self::Force { node } => {
+                write!(f, "making etcd on {node} start as the only member, with its data")
+            }
+            Self::Undo { node, change } => write!(f, "taking {change} out of the config of {node}"),
+            Self::AwaitDisk { node, .. } => {
+                write!(f, "letting {node} write its staged config to disk")
+            }
             Self::Prove { node, servers } => write!(f, "having {node} use {servers}"),
             Self::Forfeit { node } => write!(f, "moving leadership away from {node}"),
             Self::Leave { node } => write!(f, "having {node} leave etcd"),

@@ -19,7 +19,7 @@ pub use machine::{Edition, Machine, Volume};
 pub use obstacle::Obstacle;
 pub use step::{Servers, Step, Task};
 
-use crate::cluster::{MemberId, NodeName};
+use crate::cluster::{MemberId, NodeName, Sight, View};
 use crate::job::{Job, Phase};
 
 /// A plan as the executor needs it. It holds no secrets: configs appear as digests.
@@ -75,6 +75,31 @@ impl Runbook {
         if let Some(heir) = heir.filter(|_| lost.contains(&self.survivor)) {
             (self.survivor, self.lineage.survivor) = (heir, None);
         }
+    }
+
+    /// Whether some step needs the survivor itself. Where no member leaves, any can stand in for it.
+    pub fn depends_on_survivor(&self) -> bool {
+        self.steps().any(|step| {
+            matches!(step, Step::Join { .. } | Step::RebootAlone { .. } | Step::Recover { .. })
+        })
+    }
+
+    /// The nodes that run a config of the move's end, although no step up to the phase of step
+    /// `next` gives them one. Somebody else has then moved them.
+    pub fn moved_ahead<'a>(&'a self, next: usize, view: &'a View) -> Vec<&'a NodeName> {
+        let mut begun = Vec::new();
+        for phase in &self.phases {
+            if begun.len() < next {
+                begun.extend(&phase.steps);
+            }
+        }
+        let is_ahead = |(node, machine): &(&NodeName, &Machine)| {
+            let running = view.get(*node).and_then(Sight::live).map(|live| live.running);
+            let mut editions = machine.configs.iter().filter(|(_, own)| Some(**own) == running);
+            editions.next().is_some_and(|(first, _)| *first >= Edition::Moved)
+                && !begun.iter().any(|step| step.node() == Some(node) && step.moves_its_node())
+        };
+        self.machines.iter().filter(is_ahead).map(|(node, _)| node).collect()
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine)> {

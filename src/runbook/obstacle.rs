@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use super::kubernetes::Hitch;
 use super::{Edition, Servers, Task};
-use crate::cluster::{MemberId, NodeName, Sight, View};
-use crate::job;
+use crate::cluster::{Etcd, Mark, MemberId, NodeName, Sight, View};
+use crate::job::{self, Cause};
 use crate::text::list;
 
 /// The first group reads after "waiting for"; the second stands alone.
@@ -14,9 +14,6 @@ use crate::text::list;
 pub enum Obstacle {
     #[error("{node} to answer at {} ({error})", .at.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" or "))]
     Silent { node: NodeName, at: BTreeSet<IpAddr>, error: String, is_survivor: bool },
-    /// The survivor is silent, but the other members carry on without it.
-    #[error("{node} to answer")]
-    Outlived { node: NodeName },
     #[error("{node} to go down")]
     GoingDown { node: NodeName },
     #[error("{node} to take the address {address}")]
@@ -24,7 +21,7 @@ pub enum Obstacle {
     #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
     Clock { node: NodeName },
     #[error("etcd on {node} to be healthy")]
-    Unhealthy { node: NodeName, note: String, silent: Vec<NodeName>, parked: Vec<NodeName> },
+    Unhealthy { node: NodeName, note: String, silent: Vec<NodeName> },
     #[error("{node} to catch up with etcd's log")]
     Behind { node: NodeName },
     #[error("etcd to list {node} at {} instead of {}", list(.wanted), list(.listed))]
@@ -54,13 +51,18 @@ pub enum Obstacle {
     UnknownVoter { member: MemberId },
     #[error("Talos does not manage to remove member {member}, whose node is switched off")]
     Unremovable { member: MemberId },
-    #[error(
-        "{node} is no longer a member of etcd but still has its data, and Talos can clear that only \
-         by erasing all of /var on {node}"
-    )]
+    #[error("{node} is no member of etcd, and its old etcd data could not be set aside")]
     Stranded { node: NodeName },
-    #[error("{node} runs an etcd cluster of its own")]
-    SecondCluster { node: NodeName },
+    #[error("{node} runs an etcd cluster of its own, beside the real one on {real}")]
+    SecondCluster { node: NodeName, real: NodeName },
+    #[error("{node} serves another etcd cluster than the one that is being moved")]
+    OtherCluster { node: NodeName },
+    #[error(
+        "etcd on {node} has the data, but it still expects a member that has gone, so it has no quorum"
+    )]
+    QuorumLost { node: NodeName },
+    #[error("another reip has taken over the cluster: {0}")]
+    TakenOver(Box<Mark>),
     #[error("{node} holds the data, so the run cannot go on without it")]
     SurvivorFenced { node: NodeName },
     #[error("{node} was declared switched off, but it answers")]
@@ -76,22 +78,28 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// A step looks only at the nodes that it needs. With all in view, there may be better advice.
-    pub fn reconsider(&mut self, view: &View, survivor_is_replaceable: bool) {
-        let has_quorum = view.values().filter_map(Sight::live).any(|live| live.etcd.is_serving());
-        match self {
-            Self::Silent { is_survivor, .. } if has_quorum && survivor_is_replaceable => {
-                *is_survivor = false
-            }
-            Self::Silent { node, is_survivor: true, .. } if has_quorum => {
-                *self = Self::Outlived { node: node.clone() }
-            }
-            _ => {}
+    /// A step looks only at the nodes that it needs. With all in view, it may show that another
+    /// member can go on in the survivor's place.
+    pub fn reconsider(&mut self, view: &View) {
+        let mut etcds = view.values().filter_map(Sight::live).map(|live| &live.etcd);
+        if let Self::Silent { is_survivor, .. } = self {
+            *is_survivor &= !etcds.any(Etcd::may_be_voter);
         }
     }
 }
 
 impl job::Obstacle for Obstacle {
+    fn cause(&self) -> Cause {
+        match self {
+            Self::Tasks(_) => Cause::Task,
+            Self::Joining { .. } => Cause::Join,
+            Self::Learner { .. } => Cause::Learner,
+            Self::SecondCluster { .. } => Cause::SecondCluster,
+            Self::Kubernetes(hitch) => hitch.cause(),
+            _ => Cause::Other,
+        }
+    }
+
     fn advice(&self) -> String {
         match self {
             Self::Silent { node, is_survivor: true, .. } => format!(
@@ -101,11 +109,6 @@ impl job::Obstacle for Obstacle {
             Self::Silent { node, .. } => format!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
                  run `reip resume`. If it is lost, keep it off and run `reip resume --fenced {node}`."
-            ),
-            Self::Outlived { node } => format!(
-                "Check that {node} is on and cabled, then run `reip resume`. If it is lost, keep it off and run `reip \
-                 rescue --fenced {node}`, which loses nothing, since the other members have quorum. That ends \
-                 this run with the nodes where they are; plan the move anew, without {node}."
             ),
             Self::GoingDown { node } => {
                 format!("Look at the console of {node}, and power-cycle it if it hangs. Then run `reip resume`.")
@@ -121,25 +124,19 @@ impl job::Obstacle for Obstacle {
                 let fences: String = silent.iter().map(|node| format!(" --fenced {node}")).collect();
                 format!(
                     "There is no answer from {}, which may have cost etcd its quorum. Bring back what you can and \
-                     run `reip resume`. Keep off what is lost, and run `reip rescue --rebuild{fences}`, which goes \
-                     on with the remaining data; or go back to the snapshot with `reip restore{fences}`.",
+                     run `reip resume`. Keep off what is lost, and run `reip resume{fences}`, which can do without \
+                     one member of two. If more are lost, run `reip rescue{fences}`, which goes on with the \
+                     remaining data; or go back to the snapshot with `reip restore{fences}`.",
                     list(silent)
                 )
             }
-            Self::Unhealthy { node, parked, .. } if !parked.is_empty() => format!(
-                "Read `talosctl logs etcd` on {node}, and run `reip resume` if it recovers. If it lacks the vote of \
-                 {}, where etcd is kept off since its data may be unsound, run `reip rescue --rebuild`, which goes \
-                 on with the remaining data; or go back to the snapshot with `reip restore`.",
-                list(parked)
-            ),
             Self::Unhealthy { node, note, .. } => format!(
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
                  reach each other on port 2380, then run `reip resume`. If it has lost its quorum for \
                  good, `reip rescue --rebuild` goes on with the data that is left."
             ),
-            Self::Learner { .. } => "Check that the members reach each other on port 2380, without NAT. Talos has no call that \
-                 promotes a learner, so open port 2379 to this computer and run `reip resume`; or run `reip resume \
-                 --allow-wipe`, which erases /var on the learner and lets it join anew."
+            Self::Learner { .. } => "Check that the members reach each other on port 2380, without NAT, then run `reip \
+                 resume`. It promotes the learner if port 2379 is open to this computer, and otherwise lets it join anew."
                 .into(),
             Self::Behind { .. } | Self::PeerUrl { .. } => {
                 "Check that the members reach each other on port 2380, without NAT, then run `reip resume`.".into()
@@ -171,17 +168,25 @@ impl job::Obstacle for Obstacle {
                  `reip restore` gives the nodes another endpoint, and goes back to the snapshot."
             ),
             Self::Stranded { node } => format!(
-                "The cluster's data is not affected, and {node} is set to keep etcd off if it reboots. Copy \
-                 off what you need from its /var (hostPath and local volumes), then run `reip resume --allow-wipe`."
+                "Nothing was erased, and etcd stays stopped on {node}. If it lacks an image, let it reach a registry \
+                 and run `reip resume`. As a last resort, copy off what you need from its /var (hostPath and local \
+                 volumes) and run `reip resume --allow-wipe`, which erases all of that."
             ),
-            Self::SecondCluster { node } => format!(
-                "Whatever was written to it is missing from the real cluster. Save it with `talosctl etcd \
-                 snapshot` if it matters, then run `reip resume --allow-wipe`, which erases /var on {node}."
+            Self::SecondCluster { node, .. } => format!(
+                "Whatever was written to it is missing from the real cluster. Run `reip resume`, which stops it, \
+                 sets its data aside on {node}, and lets {node} join the real one."
             ),
+            Self::OtherCluster { .. } => "reip will not choose between them. Run `reip rescue --dry-run` to see what \
+                 each node holds, and then `reip rescue`."
+                .into(),
+            Self::QuorumLost { .. } => "This release of Talos cannot safely drop that member. Run `reip rescue`, which \
+                 rebuilds etcd from that node's own data, erases nothing, and finishes this run."
+                .into(),
+            Self::TakenOver(_) => "This one changes nothing more. Run `reip status` where the other runs.".into(),
             Self::SurvivorFenced { node } => format!("Run `reip restore --fenced {node}`."),
             Self::FencedButUp { node } => format!("Switch {node} off, then run `reip resume`."),
             Self::RecoveryFailed { node, .. } => format!(
-                "Read `talosctl dmesg` on {node}. Then run `reip restore --allow-wipe` again, if need be with another --snapshot."
+                "Read `talosctl dmesg` on {node}. Then run `reip restore` again, if need be with another --snapshot."
             ),
             Self::Tasks(_) => "Then run `reip resume`. On another computer it needs the talosconfig, the state file \
                  and the folder beside it."

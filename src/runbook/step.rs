@@ -44,6 +44,11 @@ pub enum Step {
         node: NodeName,
         servers: Vec<Host>,
     },
+    /// Each of the servers answered the node.
+    CheckResolvers {
+        node: NodeName,
+        servers: Vec<IpAddr>,
+    },
     /// The node has its moved config, saved only after these servers worked with it in force.
     Canary {
         node: NodeName,
@@ -102,7 +107,15 @@ pub enum Step {
         node: NodeName,
         boot: BootId,
     },
-    /// The node has no etcd data and is parked, whatever it had.
+    /// The node's etcd is stopped, and stays so across a reboot. Its data is where it was.
+    Hold {
+        node: NodeName,
+    },
+    /// The node serves its own data as the only member.
+    Force {
+        node: NodeName,
+    },
+    /// The node is parked, and any etcd data that it had is set aside.
     Empty {
         node: NodeName,
     },
@@ -149,6 +162,9 @@ impl Step {
             | Self::Try { node, .. }
             | Self::CheckGateway { node, .. }
             | Self::CheckTime { node, .. }
+            | Self::CheckResolvers { node, .. }
+            | Self::Hold { node }
+            | Self::Force { node }
             | Self::Canary { node, .. }
             | Self::Advertise { node }
             | Self::Leave { node }
@@ -171,6 +187,19 @@ impl Step {
         }
     }
 
+    /// Whether it may give its node a config for the new network.
+    pub fn moves_its_node(&self) -> bool {
+        match self {
+            Self::Configure { config, .. }
+            | Self::Stage { config, .. }
+            | Self::Try { config, .. }
+            | Self::Restart { config, .. }
+            | Self::Boot { config, .. } => *config >= Edition::Moved,
+            Self::Canary { .. } | Self::MoveAlone { .. } | Self::ShutDown { .. } => true,
+            _ => self.reboots(),
+        }
+    }
+
     /// Whether it costs its node a boot. That of a carried machine counts when it is back.
     pub fn reboots(&self) -> bool {
         matches!(
@@ -181,6 +210,7 @@ impl Step {
                 | Self::Join { .. }
                 | Self::Reboot { .. }
                 | Self::Recover { .. }
+                | Self::Force { .. }
         )
     }
 }
@@ -243,7 +273,14 @@ impl fmt::Display for Step {
             Self::Reach { from, node, at } => write!(f, "{from}: reach {node} at {at}"),
             Self::Reboot { node, .. } => write!(f, "{node}: reboot"),
             Self::Empty { node } => {
-                write!(f, "{node}: keep etcd off, erasing /var if it has etcd data")
+                write!(f, "{node}: keep etcd stopped, and set aside any etcd data")
+            }
+            Self::CheckResolvers { node, servers } => {
+                write!(f, "{node}: get an answer from DNS at {}", list(servers))
+            }
+            Self::Hold { node } => write!(f, "{node}: reboot with etcd stopped, keeping its data"),
+            Self::Force { node } => {
+                write!(f, "{node}: start etcd as the only member, with its data (two reboots)")
             }
             Self::Recover { node } => write!(f, "{node}: boot, and start etcd from the snapshot"),
             Self::RestartKubelet { node } => write!(f, "{node}: restart the kubelet"),

@@ -64,6 +64,10 @@ impl Write {
         self.stored.key.get(..200).unwrap_or(&self.stored.key).escape_ascii().to_string()
     }
 
+    pub fn value_of(&self, key: &str) -> Option<&[u8]> {
+        (self.stored.key == key).then_some(&self.stored.value)
+    }
+
     /// Whether the key must have existed at an earlier `revision`, if nothing was written between.
     pub fn existed_at(&self, revision: i64) -> bool {
         self.is_deletion || self.stored.create_revision <= revision

@@ -3,6 +3,7 @@
 //! The file may be truncated, torn or not a database at all, so nothing in it is trusted. Memory
 //! is a few pages, one value, and some tens of bytes for each key.
 
+mod ancestry;
 mod bolt;
 mod compare;
 mod history;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+pub use ancestry::LogOwner;
 pub use compare::{Comparison, compare};
 
 use crate::net::Url;

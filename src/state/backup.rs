@@ -1,5 +1,6 @@
-//! A copy of etcd's data in the folder beside the state file.
+//! Copies of etcd's data: in the folder beside the state file, and on the nodes.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -19,4 +20,22 @@ pub struct Backup {
     /// It belongs to a history that a restore or a rescue has left, so the cluster need not hold
     /// its keys.
     pub superseded: bool,
+}
+
+/// Data that a node had before it joined anew. It stays there until the operator deletes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetAside {
+    pub node: NodeName,
+    pub folder: String,
+}
+
+impl fmt::Display for SetAside {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { node, folder } = self;
+        write!(
+            f,
+            "{node} keeps its old etcd data in {folder}. To delete that: kubectl -n kube-system debug node/{node} \
+             --profile=sysadmin --image=busybox -- rm -r /host{folder}"
+        )
+    }
 }

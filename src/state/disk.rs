@@ -39,8 +39,18 @@ pub fn free_bytes(path: &Path) -> Option<u64> {
 
 /// A private folder beside `path`, so that files can be renamed out of it. It vanishes when dropped.
 pub fn scratch(path: &Path) -> io::Result<TempDir> {
-    tempfile::Builder::new()
-        .prefix(".reip-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(parent(path))
+    let private = Permissions::from_mode(0o700);
+    let folder =
+        tempfile::Builder::new().prefix(".reip-").permissions(private).tempdir_in(parent(path))?;
+    hide_from_git(folder.path()).map(|()| folder)
+}
+
+/// Makes Git ignore a folder and all that it holds, in whatever repository it lies.
+pub(super) fn hide_from_git(folder: &Path) -> io::Result<()> {
+    let (path, everything) = (folder.join(".gitignore"), b"*\n");
+    if fs::read(&path).is_ok_and(|rules| rules == everything) {
+        Ok(())
+    } else {
+        replace(&path, everything)
+    }
 }

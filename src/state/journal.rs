@@ -1,11 +1,11 @@
 //! What a run has done. Progress is always folded from this list, never stored beside it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Attempt, Job, Memory};
+use crate::job::{Attempt, Cause, Job, Memory};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -40,6 +40,9 @@ pub enum Event<A> {
     /// reip gave up or asked for something, and exited.
     HandedOver {
         reason: String,
+        /// Format 1 has none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<Cause>,
     },
 }
 
@@ -63,12 +66,15 @@ impl<J: Job> Run<J> {
         self.next_step().is_none()
     }
 
-    /// Why reip last exited, if that is still where the run stands.
-    pub fn handed_over(&self) -> Option<&str> {
-        match &self.journal.last()?.event {
-            Event::HandedOver { reason } => Some(reason),
+    /// Why reip last exited: the reason of each step that has stopped and not gone on since.
+    pub fn handed_over(&self) -> Option<String> {
+        let latest =
+            BTreeMap::from_iter(self.journal.iter().map(|entry| (entry.step, &entry.event)));
+        let reasons = latest.values().filter_map(|event| match event {
+            Event::HandedOver { reason, .. } => Some(reason.as_str()),
             _ => None,
-        }
+        });
+        Some(Vec::from_iter(reasons).join("; ")).filter(|reasons| !reasons.is_empty())
     }
 
     /// What a new invocation knows about a step.
@@ -78,17 +84,25 @@ impl<J: Job> Run<J> {
             match &entry.event {
                 Event::Intent { action } => {
                     memory.earlier.push(Attempt { action: action.clone(), acknowledged: false });
-                    memory.handed_over = false;
+                    memory.stopped = None;
                 }
                 Event::Acknowledged => {
                     if let Some(attempt) = memory.earlier.last_mut() {
                         attempt.acknowledged = true;
                     }
                 }
-                Event::HandedOver { .. } => memory.handed_over = true,
+                Event::HandedOver { reason, cause } => {
+                    memory.stopped = Some(cause.unwrap_or_else(|| cause_in_format_1(reason)));
+                }
                 Event::Failed { .. } | Event::Done => {}
             }
         }
         memory
     }
+}
+
+/// Only a task must be recognised, or the operator would be asked to do it twice.
+fn cause_in_format_1(reason: &str) -> Cause {
+    let tasks = ["once they are off", "make the cluster endpoint", "change the DHCP reservations"];
+    if tasks.iter().any(|task| reason.starts_with(task)) { Cause::Task } else { Cause::Other }
 }

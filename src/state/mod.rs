@@ -6,15 +6,16 @@ mod journal;
 mod keepsakes;
 mod store;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use backup::Backup;
+pub use backup::{Backup, SetAside};
 pub use disk::{free_bytes, replace, scratch};
 pub use journal::{Entry, Event, Run};
 pub use keepsakes::{Keepsakes, Saved};
 pub use store::{Store, StoreError, peek, stamp};
 
-use crate::cluster::{Cluster, Digest};
+use crate::cluster::{Cluster, Digest, Mark, Position};
 use crate::job::{Consent, Job};
 
 /// Everything needed to go on, and no secret.
@@ -24,8 +25,13 @@ pub struct State<J: Job> {
     pub cluster: Cluster,
     pub mapping: MappingRecord,
     pub consent: Consent,
+    /// The turn of the last mark that it put on the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u64>,
     /// Oldest first.
     pub backups: Vec<Backup>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<SetAside>,
     /// The run that began it all, if a rollback or a restore has taken over; and any between.
     pub earlier_runs: Vec<Run<J>>,
     pub run: Run<J>,
@@ -45,6 +51,8 @@ impl<J: Job> State<J> {
             cluster,
             mapping,
             consent,
+            turn: None,
+            set_aside: Vec::new(),
             backups: Vec::new(),
             earlier_runs: Vec::new(),
             run: Run::new(job),
@@ -54,6 +62,25 @@ impl<J: Job> State<J> {
     /// Ends the current run, finished or not, and begins another.
     pub fn take_over(&mut self, job: J) {
         self.earlier_runs.push(std::mem::replace(&mut self.run, Run::new(job)));
+    }
+
+    /// Tells this state file, and its copies, from any other.
+    pub fn begun(&self) -> Timestamp {
+        self.earlier_runs.first().unwrap_or(&self.run).started
+    }
+
+    pub fn position(&self) -> Position {
+        Position { earlier_runs: self.earlier_runs.len(), steps_done: self.run.done().len() }
+    }
+
+    /// Whether the mark shows that a copy of this state has gone further, or that another run has
+    /// come since.
+    pub fn is_behind(&self, mark: &Mark) -> bool {
+        if mark.begun == self.begun() {
+            mark.position > self.position()
+        } else {
+            Some(mark.turn) > self.turn
+        }
     }
 
     /// The backups whose keys the cluster must have, oldest first.

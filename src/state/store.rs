@@ -17,7 +17,8 @@ use crate::config::MachineConfig;
 use crate::job::Job;
 use crate::snapshot::Snapshot;
 
-const VERSION: u64 = 1;
+/// Format 2 only adds to format 1: steps, actions and optional fields.
+const VERSION: u64 = 2;
 const SIZE_LIMIT: u64 = 256 << 20;
 const DRAFT_PREFIX: &str = ".draft-";
 
@@ -79,7 +80,10 @@ impl<J: Job> Store<J> {
         state: State<J>,
         configs: impl IntoIterator<Item = (&'a NodeName, &'a MachineConfig)>,
     ) -> Result<Self, StoreError> {
-        let folder = path.with_extension("d");
+        // No two state files may come to the same folder.
+        let is_json = path.extension() == Some("json".as_ref());
+        let folder =
+            if is_json { path.with_extension("d") } else { path.with_added_extension("files") };
         let folder_name = PathBuf::from(folder.file_name().unwrap_or_default());
         match DirBuilder::new().mode(0o700).create(&folder) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
@@ -151,6 +155,16 @@ impl<J: Job> Store<J> {
         Ok(())
     }
 
+    /// A place in the folder for one of the operator's files, as it was before the current run.
+    pub fn backup_path(&self, original: &Path) -> PathBuf {
+        let name = original.file_name().unwrap_or_default().display();
+        // Several kubeconfigs may have the same name.
+        let whole = std::path::absolute(original).unwrap_or_else(|_| original.into());
+        let (place, started) =
+            (Digest::of(whole.as_os_str().as_encoded_bytes()), self.state().run.started);
+        self.folder().join(format!("{name}.{}.before-{}", place.short(), stamp(started)))
+    }
+
     pub fn config(&self, node: &NodeName, digest: Digest) -> Result<MachineConfig, StoreError> {
         let path = self.config_path(node, digest);
         let text = fs::read_to_string(&path).ok().filter(|text| Digest::of(text) == digest);
@@ -209,6 +223,7 @@ fn lock(state: &Path, folder: &Path) -> Result<File, StoreError> {
     let handle = File::open(folder).map_err(|_| StoreError::Incomplete(folder.to_owned()))?;
     // A copy of the folder may have lost its mode.
     handle.set_permissions(Permissions::from_mode(0o700)).map_err(at(folder))?;
+    disk::hide_from_git(folder).map_err(at(folder))?;
     // A file rather than the folder itself, since NFS locks only what is open for writing.
     let path = folder.join("lock");
     let file = File::create(&path).map_err(at(&path))?;
@@ -252,7 +267,7 @@ fn read<J: Job>(path: &Path) -> Result<Envelope<State<J>>, StoreError> {
     let mut value: Value =
         serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
     match value.get("version").and_then(Value::as_u64) {
-        Some(VERSION) => {}
+        Some(1..=VERSION) => {}
         Some(version) if version > VERSION => {
             return Err(StoreError::TooNew { path: path.to_owned(), version });
         }

@@ -60,7 +60,18 @@ async fn read(session: &Session) -> Result<Node, NodeError> {
     let _turn = TURNS.acquire().await;
     let is_slow =
         |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
-    (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await
+    let look = || (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow);
+    let mut node = look().await?;
+    // An election or a busy moment must not pass for an etcd that is down.
+    for _ in 0..2 {
+        let etcd = &node.live.etcd;
+        let is_learner = etcd.status.is_some_and(|status| status.is_learner);
+        if etcd.runs() && !is_learner && !(etcd.is_serving() && etcd.status.is_some()) {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            node = look().await?;
+        }
+    }
+    Ok(node)
 }
 
 async fn first_open(

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use futures::StreamExt;
+use futures::future::join_all;
 
 use super::Session;
 use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
 use super::kubernetes::{self, Reader};
+use super::mark;
 use super::node::{NodeError, ips};
 use crate::cluster::kubernetes::Kubernetes;
-use crate::cluster::{Inventory, Missing, Node, NodeId, NodeName};
+use crate::cluster::{Inventory, Mark, Missing, NoKubernetes, Node, NodeId, NodeName};
 use crate::etcd;
 use crate::mapping::{Mapping, Value};
 use crate::talos::{Credentials, Error, Target, kind};
@@ -79,7 +81,7 @@ struct Search<'a> {
     silent: Vec<(Lead, String)>,
     followed: BTreeSet<Lead>,
     discovery: bool,
-    kubernetes: Result<Kubernetes, String>,
+    kubernetes: Result<Kubernetes, NoKubernetes>,
 }
 
 pub async fn survey(
@@ -94,7 +96,7 @@ pub async fn survey(
         silent: Vec::new(),
         followed: BTreeSet::new(),
         discovery: false,
-        kubernetes: Err(String::new()),
+        kubernetes: Err(NoKubernetes::Absent),
     };
     let named = seeds.nodes.iter().map(|node| Lead {
         expected: Some(node.to_string().as_str().into()),
@@ -163,7 +165,7 @@ impl Search<'_> {
     async fn ask_kubernetes(&mut self) {
         let nodes = self.found.iter().map(|(node, session)| (node, &session.client));
         let read = async { Reader(&kubernetes::through(nodes).await?).inventory().await };
-        self.kubernetes = read.await.map_err(|error| error.to_string());
+        self.kubernetes = read.await.map_err(NoKubernetes::from);
         let nodes = self.kubernetes.iter().flat_map(|kubernetes| &kubernetes.nodes);
         let leads = nodes.filter(|node| node.is_talos).map(|node| {
             let name = node.item.name.split('.').next().unwrap_or_default();
@@ -318,7 +320,10 @@ impl Search<'_> {
             .collect::<Vec<_>>()
             .into_iter();
         let then = now.clone().filter_map(|address| Some(mapping?.address(address)?.to));
+        let control_planes = self.found.iter().filter(|(node, _)| node.is_control_plane());
+        let marks = join_all(control_planes.map(|(_, session)| mark::read(&session.client))).await;
         let inventory = Inventory {
+            mark: Mark::newest(marks.into_iter().flatten().filter_map(|slot| slot.mark)),
             cluster: first.cluster.clone(),
             missing: self.missing(mapping),
             alarms,

@@ -37,7 +37,7 @@ struct Post {
     destination: IpAddr,
     lines: Vec<Line>,
     /// The connection behind the latest sight.
-    seen_through: Option<Client>,
+    seen_through: Option<Session>,
 }
 
 /// One of a machine's addresses. A dial outlives the look that began it, so that a silent address
@@ -89,6 +89,10 @@ impl Fleet {
 
     /// The very connection through which the node was last seen, and so the same boot.
     pub async fn client(&self, node: &NodeName) -> Result<Client, Error> {
+        Ok(self.session(node).await?.client)
+    }
+
+    pub async fn session(&self, node: &NodeName) -> Result<Session, Error> {
         let post =
             self.posts.get(node).ok_or(Error::Unreachable("it is not in the plan".into()))?;
         post.lock()
@@ -148,7 +152,7 @@ impl Post {
         } else {
             self.through_any_line(fleet).await
         };
-        self.seen_through = outcome.as_ref().ok().map(|(_, client)| client.clone());
+        self.seen_through = outcome.as_ref().ok().map(|(_, session)| session.clone());
         // Once the node has left its old address, that is anybody's.
         let matters = |line: &&Line| {
             line.has_stranger && (outcome.is_err() || line.address == self.destination)
@@ -160,14 +164,14 @@ impl Post {
         }
     }
 
-    async fn through_a_control_plane(&self, fleet: &Fleet) -> Result<(Live, Client), Error> {
+    async fn through_a_control_plane(&self, fleet: &Fleet) -> Result<(Live, Session), Error> {
         let addresses: Vec<_> = self.lines.iter().map(|line| line.address).collect();
         let session = fleet.forwarded(&self.id, &addresses).await?;
-        Ok((session.live(false).await?, session.client))
+        Ok((session.live(false).await?, session))
     }
 
     /// Gives up once every line has failed; one that failed early is retried meanwhile.
-    async fn through_any_line<'a>(&'a mut self, fleet: &Fleet) -> Result<(Live, Client), Error> {
+    async fn through_any_line<'a>(&'a mut self, fleet: &Fleet) -> Result<(Live, Session), Error> {
         let (id, is_control_plane, count) = (&self.id, self.is_control_plane, self.lines.len());
         let begin = |line: &'a mut Line, delay| async move {
             tokio::time::sleep(delay).await;
@@ -200,13 +204,13 @@ impl Line {
         fleet: &Fleet,
         id: &NodeId,
         is_control_plane: bool,
-    ) -> Result<(Live, Client), Error> {
+    ) -> Result<(Live, Session), Error> {
         let session = match self.open.clone() {
             Some(session) => session,
             None => self.dial(fleet, id).await?,
         };
         let live = session.live(is_control_plane).await.inspect_err(|_| self.open = None)?;
-        Ok((live, session.client))
+        Ok((live, session))
     }
 
     async fn dial(&mut self, fleet: &Fleet, id: &NodeId) -> Result<Session, Error> {

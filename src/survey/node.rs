@@ -41,6 +41,7 @@ impl Session {
             endpoints,
             (addresses, leases),
             other_routes,
+            etcd_listens,
         ) = tokio::try_join!(
             self.live_with(async { Ok(&configs) }, is_control_plane),
             client.require(kind::HOSTNAME, "hostname"),
@@ -52,6 +53,9 @@ impl Session {
             self.endpoints(),
             self.own_addresses(&config),
             self.other_routes(),
+            async {
+                if is_control_plane { client.etcd_listeners().await } else { Ok(BTreeSet::new()) }
+            },
         )?;
         let (resolvers, time_servers) =
             (resolvers.unwrap_or_default(), time_servers.unwrap_or_default());
@@ -66,7 +70,9 @@ impl Session {
             id: self.id.clone(),
             name: hostname.hostname.as_str().into(),
             hostname: Sourced { value: full_name, origin: origin(hostname.layer()) },
-            version: self.version,
+            version: self.build.release.line,
+            is_container: self.build.is_container,
+            etcd_listens,
             address: client.address,
             is_forwarded: client.is_forwarded(),
             config,

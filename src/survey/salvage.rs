@@ -1,15 +1,18 @@
 //! Copying etcd's data off a node, whether or not its etcd answers.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use futures::future::join_all;
 use jiff::Timestamp;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
-use crate::cluster::{Member, MemberId};
+use super::Survey;
+use crate::cluster::{Member, MemberId, NodeName};
 use crate::plan::recovery::Salvage;
-use crate::snapshot::{Snapshot, StoredMember};
-use crate::talos::{self, Client};
+use crate::snapshot::{LogOwner, Snapshot, StoredMember};
+use crate::talos::{self, Client, ETCD_FOLDER};
 
 /// A checked copy of a database. The file vanishes when this is dropped.
 #[derive(Debug)]
@@ -76,7 +79,7 @@ impl Download {
         fetch(Source::RawFile).await
     }
 
-    pub fn summary(&self) -> Salvage {
+    pub fn members(&self) -> Vec<Member> {
         let member = |stored: &StoredMember| Member {
             id: MemberId(stored.id),
             name: (!stored.name.is_empty()).then(|| stored.name.as_str().into()),
@@ -84,10 +87,67 @@ impl Download {
             clients: Default::default(),
             is_learner: stored.is_learner,
         };
-        Salvage {
-            index: self.snapshot.consistent_index(),
-            revision: self.snapshot.revision(),
-            members: self.snapshot.members().iter().map(member).collect(),
-        }
+        self.snapshot.members().iter().map(member).collect()
     }
+}
+
+/// Copies of etcd's data from every node that has some, held in a private folder until they are kept.
+#[derive(Debug)]
+pub struct Copies {
+    pub by_node: BTreeMap<NodeName, Download>,
+    pub summaries: BTreeMap<NodeName, Salvage>,
+    pub failed: Vec<(NodeName, DownloadError)>,
+    _folder: TempDir,
+}
+
+impl Copies {
+    pub async fn take(survey: &Survey, folder: TempDir) -> Self {
+        let holders = survey.inventory.control_planes().filter(|node| node.live.etcd.has_data);
+        let clients =
+            holders.filter_map(|node| Some((node, &survey.sessions.get(&node.id)?.client)));
+        let copies = join_all(clients.map(async |(node, client)| {
+            let copy = Download::salvage(client, node.live.etcd.status.is_some(), folder.path());
+            (node.name.clone(), tokio::join!(copy, owner(client), since(client)))
+        }));
+        let (mut by_node, mut summaries, mut failed) =
+            (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for (node, (copy, owner, since)) in copies.await {
+            let Ok(copy) = copy.map_err(|error| failed.push((node.clone(), error))) else {
+                continue;
+            };
+            let summary = Salvage {
+                cluster: owner.map(|owner| MemberId(owner.cluster)),
+                member: owner.map(|owner| MemberId(owner.member)),
+                since,
+                index: copy.snapshot.consistent_index(),
+                revision: copy.snapshot.revision(),
+                keys: copy.snapshot.key_count(),
+                members: copy.members(),
+                differs_from: BTreeSet::new(),
+            };
+            summaries.insert(node.clone(), summary);
+            by_node.insert(node, copy);
+        }
+        for (node, copy) in &by_node {
+            let others = by_node.iter().filter(|(other, theirs)| {
+                *other != node && !copy.snapshot.agrees_with(&theirs.snapshot).unwrap_or_default()
+            });
+            let others = others.map(|(other, _)| other.clone()).collect();
+            summaries.entry(node.clone()).and_modify(|summary| summary.differs_from = others);
+        }
+        Self { by_node, summaries, failed, _folder: folder }
+    }
+}
+
+/// Talos has no call for etcd's cluster ID, but etcd's log begins with it.
+async fn owner(client: &Client) -> Option<LogOwner> {
+    let folder = format!("{ETCD_FOLDER}/member/wal");
+    let files = client.entries(&folder).await.ok()?;
+    let log = files.iter().rfind(|file| file.name.ends_with(".wal"))?;
+    LogOwner::read(&client.head_of(&format!("{folder}/{}", log.name)).await.ok()?)
+}
+
+/// etcd fills its folder `member` once, when it first starts.
+async fn since(client: &Client) -> Option<Timestamp> {
+    client.entries(ETCD_FOLDER).await.ok()?.iter().find(|entry| entry.name == "member")?.modified
 }

@@ -3,25 +3,40 @@
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use crate::cluster::{Cluster, Digest, Etcd, Live, NodeId, Service, Stage, Version};
+use crate::config::{self, Temporary};
 use crate::proto::resources::machine_status;
-use crate::talos::{self, Client, Credentials, Error, Target, kind};
+use crate::talos::{self, Build, Client, Credentials, Error, Target, kind};
+
+/// How long etcd gets to answer while Talos calls it healthy, and while it does not.
+const HEALTHY_DEADLINE: Duration = Duration::from_secs(30);
+const DOUBTFUL_DEADLINE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Debug)]
 pub struct Session {
     pub client: Client,
     pub id: NodeId,
     pub cluster: Cluster,
-    pub version: Version,
+    pub build: Build,
 }
 
-/// A node's configs, as text.
-pub(super) struct Configs {
+/// A node's configs as text, without what reip has changed in them for a moment.
+pub struct Configs {
     pub running: Vec<u8>,
     pub saved: Option<Vec<u8>>,
+    pub temporary: Option<Temporary>,
+    pub will_force: bool,
     /// The running config is no longer the one that the node booted with.
     pub changed_since_boot: bool,
+}
+
+/// The text holds the cluster's private keys.
+impl std::fmt::Debug for Configs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Configs").finish_non_exhaustive()
+    }
 }
 
 impl Session {
@@ -30,22 +45,22 @@ impl Session {
     }
 
     pub async fn over(client: Client) -> Result<Self, Error> {
-        let (version, identity, cluster) = tokio::try_join!(
-            client.version(),
-            client.require(kind::IDENTITY, "local"),
-            client.get(kind::CLUSTER, "current")
-        )?;
+        let ask = async {
+            let identity = client.require(kind::IDENTITY, "local");
+            tokio::try_join!(client.version(), identity, client.get(kind::CLUSTER, "current"))
+        };
+        let (build, identity, cluster) = client.while_present(ask).await?;
         // A config need not give the cluster an ID.
         let cluster = cluster.unwrap_or_default();
         let cluster = Cluster {
             id: cluster.id.as_str().into(),
             name: cluster.name.replace(char::is_control, ""),
         };
-        Ok(Self { client, id: identity.node_id.as_str().into(), cluster, version })
+        Ok(Self { client, id: identity.node_id.as_str().into(), cluster, build })
     }
 
     pub async fn live(&self, is_control_plane: bool) -> Result<Live, Error> {
-        self.live_with(self.configs(), is_control_plane).await
+        self.client.while_present(self.live_with(self.configs(), is_control_plane)).await
     }
 
     /// For a caller that may have read the configs already.
@@ -74,6 +89,9 @@ impl Session {
         };
         let configs = configs.borrow();
         Ok(Live {
+            release: self.build.release,
+            temporary: configs.temporary,
+            will_force: configs.will_force,
             boot,
             stage,
             running: Digest::of(&configs.running),
@@ -84,7 +102,7 @@ impl Session {
         })
     }
 
-    pub(super) async fn configs(&self) -> Result<Configs, Error> {
+    pub async fn configs(&self) -> Result<Configs, Error> {
         let (mut running, mut saved) = (None, None);
         for config in self.client.list(kind::CONFIG).await? {
             match config.id.as_str() {
@@ -93,11 +111,20 @@ impl Session {
                 _ => {}
             }
         }
-        if self.version < Version::v1(10) {
+        if self.build.release.line < Version::v1(10) {
             saved = Some(self.client.config_on_disk().await?);
         }
         let running = running.ok_or(Error::Garbled { call: "MachineConfigs" })?;
-        Ok(Configs { changed_since_boot: running.version > 1, running: running.spec.text, saved })
+        let (changed_since_boot, saved) = (running.version > 1, saved.map(config::beneath));
+        let (running, temporary) = config::beneath(running.spec.text);
+        let next_boot = saved.as_ref().map_or(temporary, |(_, temporary)| *temporary);
+        Ok(Configs {
+            running,
+            saved: saved.map(|(text, _)| text),
+            temporary,
+            will_force: next_boot == Some(Temporary::ForceNewCluster),
+            changed_since_boot,
+        })
     }
 
     pub(super) async fn addresses(&self, list: &str) -> Result<BTreeSet<IpAddr>, Error> {
@@ -108,10 +135,14 @@ impl Session {
     async fn etcd(&self) -> Result<Etcd, Error> {
         let service = self.client.etcd_service().await?;
         let (status, members) = match service.state {
-            // A failure here is a fact about etcd, not about the node.
+            // A failure here says nothing of the node, and only a repeated one says much of etcd.
             Service::Running | Service::Healthy => {
-                let (status, members) =
-                    tokio::join!(self.client.etcd_status(), self.client.etcd_members());
+                let is_healthy = service.state == Service::Healthy;
+                let deadline = if is_healthy { HEALTHY_DEADLINE } else { DOUBTFUL_DEADLINE };
+                let (status, members) = tokio::join!(
+                    self.client.etcd_status(deadline),
+                    self.client.etcd_members(deadline)
+                );
                 (status.ok(), members.ok())
             }
             Service::Waiting | Service::Preparing | Service::Ended => (None, None),

@@ -1,25 +1,28 @@
 //! One connection to one node.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncBufReadExt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Credentials, Error, Target};
 
-const DIAL_DEADLINE: Duration = Duration::from_secs(4);
+/// For the kernel's answer, which comes at once however busy a node is.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
+/// For Talos's answer, which on a busy node does not.
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
 /// A proxy in between may wait for the client to speak first.
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);
 /// For calls that only read.
-pub(super) const READ_DEADLINE: Duration = Duration::from_secs(5);
+pub(super) const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// Enough to keep a snapshot flowing over a slow link.
 const WINDOW: u32 = 2 << 20;
 /// Talos's own limit on a message.
@@ -32,6 +35,7 @@ pub(super) const MESSAGE_LIMIT: usize = 32 << 20;
 #[derive(Clone, Debug)]
 pub struct Client {
     channel: Channel,
+    dialled: SocketAddr,
     /// The node's address, whether it is dialled or reached through another.
     pub address: IpAddr,
     forwarded: bool,
@@ -58,22 +62,22 @@ impl Client {
     pub async fn connect(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
         let name = ServerName::try_from(target.host.to_string())
             .map_err(|_| Error::Unreachable("not a valid host name".into()))?;
+        let socket = open((target.host.to_string(), target.port)).await?;
         let dial = async {
-            let socket = TcpStream::connect((target.host.to_string(), target.port)).await?;
             socket.set_nodelay(true)?;
             notice_death(&socket)?;
-            let address = socket.peer_addr()?.ip();
+            let dialled = socket.peer_addr()?;
             let mut stream = credentials.0.connect(name, socket).await?;
             // Under TLS 1.3 the server judges our certificate after the handshake. Its verdict is
             // the first thing to read: an alert, or the HTTP/2 settings.
             if let Ok(verdict) = tokio::time::timeout(GREETING_DEADLINE, stream.fill_buf()).await {
                 verdict?;
             }
-            io::Result::Ok((stream, address))
+            io::Result::Ok((stream, dialled))
         };
-        let (stream, address) = tokio::time::timeout(DIAL_DEADLINE, dial)
+        let (stream, dialled) = tokio::time::timeout(HANDSHAKE_DEADLINE, dial)
             .await
-            .map_err(|_| Error::Unreachable("no answer".into()))?
+            .map_err(|_| Error::Timeout { call: "the handshake", deadline: HANDSHAKE_DEADLINE })?
             .map_err(|error| Error::from_dial(&error))?;
 
         let mut only = Some(TokioIo::new(stream));
@@ -86,17 +90,35 @@ impl Client {
             .connect_with_connector(connector)
             .await
             .map_err(|_| Error::Broken { call: "the handshake" })?;
-        Ok(Self { channel, address, forwarded: false })
+        Ok(Self { channel, dialled, address: dialled.ip(), forwarded: false })
     }
 
     /// A client for another node, through this one, which must be a control plane. That one does
     /// reconnect, so the caller checks the identity behind it anew with each look.
     pub fn forwarding_to(&self, address: IpAddr) -> Self {
-        Self { channel: self.channel.clone(), address, forwarded: true }
+        Self { address, forwarded: true, ..self.clone() }
     }
 
     pub fn is_forwarded(&self) -> bool {
         self.forwarded
+    }
+
+    /// Gives reading calls their long deadlines only while the machine is there. One that is slow
+    /// still takes a new connection; one that has lost its power or its address does not.
+    pub async fn while_present<T>(
+        &self,
+        reading: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let gone = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                open(self.dialled).await?;
+            }
+        };
+        tokio::select! {
+            read = reading => read,
+            gone = gone => gone,
+        }
     }
 
     pub(super) fn route(&self) -> Route {
@@ -122,6 +144,13 @@ impl Client {
         }
         result
     }
+}
+
+async fn open(to: impl ToSocketAddrs) -> Result<TcpStream, Error> {
+    let socket = tokio::time::timeout(CONNECT_DEADLINE, TcpStream::connect(to)).await;
+    socket
+        .map_err(|_| Error::Unreachable("no answer".into()))?
+        .map_err(|error| Error::from_dial(&error))
 }
 
 /// A Leave may rightly take minutes, and is never cancelled. TCP's own probes tell a node that is

@@ -65,10 +65,16 @@ impl Error {
         matches!(self, Self::Status { .. } | Self::Forbidden { .. } | Self::Garbled { .. })
     }
 
-    /// Talos 1.7 reports a missing file as `Unknown`.
+    pub fn is_unimplemented(&self) -> bool {
+        matches!(self, Self::Status { code: Code::Unimplemented, .. })
+    }
+
+    /// Talos may report a missing file as `Unknown`. While it goes down, the same words mean that
+    /// its own socket is gone.
     pub(super) fn is_not_found(&self) -> bool {
         matches!(self, Self::Status { code, message, .. }
-            if *code == Code::NotFound || message.contains("no such file or directory"))
+            if *code == Code::NotFound
+                || (message.contains("no such file or directory") && !message.contains("dial unix")))
     }
 
     pub(super) fn from_status(call: &'static str, status: &tonic::Status) -> Self {
@@ -134,6 +140,17 @@ mod tests {
     fn unknown_keys_lose_their_values() {
         let text = "unknown keys found during decoding:\nmachine:\n  pasword: hunter2\n";
         assert_eq!(printable(text), "unknown keys found during decoding");
+    }
+
+    #[test]
+    fn a_node_that_goes_down_has_not_lost_its_files() {
+        let is_missing = |status| Error::from_status("List", &status).is_not_found();
+        let socket =
+            "dial unix /system/run/machined/machine.sock: connect: no such file or directory";
+        assert!(!is_missing(tonic::Status::unavailable(socket)));
+        assert!(is_missing(tonic::Status::unknown(
+            "lstat /var/lib/etcd: no such file or directory"
+        )));
     }
 
     #[test]

@@ -5,13 +5,12 @@ use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tonic::Streaming;
 
 use super::client::{MESSAGE_LIMIT, READ_DEADLINE, Route};
 use super::error::printable;
 use super::{Client, Error};
-use crate::cluster::{Alarm, BootId, Member, MemberId, RaftStatus, Service, Version};
+use crate::cluster::{Alarm, BootId, Member, MemberId, RaftStatus, Release, Service};
 use crate::config::MachineConfig;
 use crate::net::{Host, Url};
 use crate::proto::common::Data;
@@ -20,27 +19,30 @@ use crate::proto::machine::{self as pb, Nothing};
 use crate::proto::time::CheckRequest;
 use crate::proto::time::time_service_client::TimeServiceClient;
 
-const CHANGE_DEADLINE: Duration = Duration::from_secs(30);
-/// An etcd without quorum never answers, and Talos sets no deadline of its own.
-const ETCD_DEADLINE: Duration = Duration::from_secs(3);
+pub(super) const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 /// Longer than Talos's own waits inside the call, since cancelling it can strand the data.
 const LEAVE_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(60 * 60);
 /// How long a tried config stays in force unless it is confirmed.
-const TRY_TIMEOUT: Duration = Duration::from_secs(120);
+pub const TRY_TIMEOUT: Duration = Duration::from_secs(120);
 
 const ETCD_DATABASE: &str = "/var/lib/etcd/member/snap/db";
 
 /// The ways in which reip applies a config. None of them reboots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApplyMode {
     /// In force at once, and saved.
     Live,
-    /// In force at once; reverts unless applied again as `Live`.
-    Try,
+    /// In force at once; reverts after this long unless applied again as `Live`.
+    Try(Duration),
     /// Saved for the next boot.
     Staged,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Build {
+    pub release: Release,
+    pub is_container: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,17 +62,20 @@ macro_rules! unary {
     };
 }
 
+pub(super) use unary;
+
 impl Client {
-    fn machine(&self) -> MachineServiceClient<Route> {
+    pub(super) fn machine(&self) -> MachineServiceClient<Route> {
         MachineServiceClient::new(self.route()).max_decoding_message_size(MESSAGE_LIMIT)
     }
 
-    pub async fn version(&self) -> Result<Version, Error> {
+    pub async fn version(&self) -> Result<Build, Error> {
         let reply = unary!(self.version(Nothing {}), "Version", READ_DEADLINE)?;
-        reply
-            .version
-            .and_then(|build| build.tag.parse().ok())
-            .ok_or(Error::Garbled { call: "Version" })
+        let release = reply.version.and_then(|build| build.tag.parse().ok());
+        Ok(Build {
+            release: release.ok_or(Error::Garbled { call: "Version" })?,
+            is_container: reply.platform.is_some_and(|platform| platform.mode == "container"),
+        })
     }
 
     pub async fn boot_id(&self) -> Result<BootId, Error> {
@@ -81,15 +86,6 @@ impl Client {
     /// The config of the next boot. Talos keeps this file mounted only before 1.10.
     pub async fn config_on_disk(&self) -> Result<Vec<u8>, Error> {
         self.read_small("/system/state/config.yaml").await
-    }
-
-    pub async fn has_etcd_data(&self) -> Result<bool, Error> {
-        let first_piece = async { self.open(ETCD_DATABASE).await?.message().await };
-        match self.call("Read", READ_DEADLINE, first_piece).await {
-            Ok(_) => Ok(true),
-            Err(error) if error.is_not_found() => Ok(false),
-            Err(error) => Err(error),
-        }
     }
 
     /// Talos answers before `/var` is mounted, when the database would seem to be missing. It lists
@@ -113,8 +109,9 @@ impl Client {
         })
     }
 
-    pub async fn etcd_status(&self) -> Result<RaftStatus, Error> {
-        let reply = unary!(self.etcd_status(Nothing {}), "EtcdStatus", ETCD_DEADLINE)?;
+    /// An etcd that started without quorum never answers, and Talos sets no deadline of its own.
+    pub async fn etcd_status(&self, deadline: Duration) -> Result<RaftStatus, Error> {
+        let reply = unary!(self.etcd_status(Nothing {}), "EtcdStatus", deadline)?;
         let status = reply.status.ok_or(Error::Garbled { call: "EtcdStatus" })?;
         Ok(RaftStatus {
             member: MemberId(status.member_id),
@@ -127,9 +124,18 @@ impl Client {
     }
 
     /// The members as this node's own etcd lists them, in order of ID.
-    pub async fn etcd_members(&self) -> Result<Vec<Member>, Error> {
-        let request = pb::MemberListRequest { query_local: true };
-        let reply = unary!(self.etcd_member_list(request), "EtcdMemberList", ETCD_DEADLINE)?;
+    pub async fn etcd_members(&self, deadline: Duration) -> Result<Vec<Member>, Error> {
+        self.members(true, deadline).await
+    }
+
+    /// The members of whichever etcd the node's endpoints lead to. A Leave or a join goes there.
+    pub async fn members_at_its_endpoints(&self) -> Result<Vec<Member>, Error> {
+        self.members(false, READ_DEADLINE).await
+    }
+
+    async fn members(&self, query_local: bool, deadline: Duration) -> Result<Vec<Member>, Error> {
+        let request = pb::MemberListRequest { query_local };
+        let reply = unary!(self.etcd_member_list(request), "EtcdMemberList", deadline)?;
         let mut members: Vec<_> = reply.members.iter().map(member).collect();
         members.sort();
         Ok(members)
@@ -238,7 +244,7 @@ impl Client {
         self.drain("Read", stream, into).await
     }
 
-    async fn open(&self, path: &str) -> tonic::Result<Streaming<Data>> {
+    pub(super) async fn open(&self, path: &str) -> tonic::Result<Streaming<Data>> {
         Ok(self.machine().read(pb::ReadRequest { path: path.to_owned() }).await?.into_inner())
     }
 
@@ -249,7 +255,7 @@ impl Client {
         first_file(&archive).ok_or(Error::Garbled { call: "Kubeconfig" })
     }
 
-    async fn read_small(&self, path: &str) -> Result<Vec<u8>, Error> {
+    pub(super) async fn read_small(&self, path: &str) -> Result<Vec<u8>, Error> {
         self.gather("Read", self.open(path)).await
     }
 
@@ -293,16 +299,16 @@ fn first_file(tar_gz: &[u8]) -> Option<String> {
 }
 
 fn apply_request(config: &MachineConfig, mode: ApplyMode) -> pb::ApplyRequest {
-    let mode = match mode {
-        ApplyMode::Live => pb::ApplyMode::NoReboot,
-        ApplyMode::Try => pb::ApplyMode::Try,
-        ApplyMode::Staged => pb::ApplyMode::Staged,
+    let (mode, timeout) = match mode {
+        ApplyMode::Live => (pb::ApplyMode::NoReboot, TRY_TIMEOUT),
+        ApplyMode::Try(timeout) => (pb::ApplyMode::Try, timeout),
+        ApplyMode::Staged => (pb::ApplyMode::Staged, TRY_TIMEOUT),
     };
     pb::ApplyRequest {
         data: config.text().into(),
         mode: mode.into(),
         dry_run: false,
-        try_timeout: TRY_TIMEOUT.try_into().ok(),
+        try_timeout: timeout.try_into().ok(),
     }
 }
 

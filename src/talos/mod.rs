@@ -2,6 +2,7 @@
 
 mod client;
 mod error;
+mod host;
 mod machine;
 mod resources;
 mod talosconfig;
@@ -9,7 +10,8 @@ mod tls;
 
 pub use client::Client;
 pub use error::Error;
-pub use machine::{ApplyMode, EtcdService};
+pub use host::ETCD_FOLDER;
+pub use machine::{ApplyMode, Build, EtcdService, TRY_TIMEOUT};
 pub use resources::{Kind, Versioned, address, kind, prefix};
 pub use talosconfig::{Talosconfig, Target};
 pub use tls::Credentials;

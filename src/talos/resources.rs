@@ -44,6 +44,7 @@ pub mod kind {
         DISCOVERED: DiscoveredMember = "cluster" / "Members.cluster";
         CONFIG: MachineConfig = "config" / "MachineConfigs.config";
         MACHINE: MachineStatus = "runtime" / "MachineStatuses.runtime";
+        META: MetaKey = "runtime" / "MetaKeys.runtime";
         CLOCK: TimeStatus = "runtime" / "TimeStatuses.v1alpha1";
         NODE_ADDRESSES: NodeAddresses = "network" / "NodeAddresses.net";
         ADDRESS: AddressStatus = "network" / "AddressStatuses.net";

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::evidence::Evidence;
 use super::{Check, Outcome};
 use crate::cluster::{Live, NodeName, Sight};
-use crate::runbook::{Edition, Machine, Runbook};
+use crate::runbook::{Edition, Machine, Purpose, Runbook};
 use crate::text::{count, list};
 
 pub(super) type Judgement = (Outcome, String);
@@ -19,7 +19,14 @@ pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
         ("every control plane lists the same members", case.agreement()),
         ("every member serves a linearizable read", case.reads()),
         ("all members hold the same data", case.hashes()),
-        ("no key is lost", case.keys()),
+        (
+            if book.purpose == Purpose::Restore {
+                "no key of the snapshot is lost"
+            } else {
+                "no key is lost"
+            },
+            case.keys(),
+        ),
         ("no old address is left on a node", case.addresses()),
         ("every node runs its final config and will boot with it", case.configs()),
     ];
@@ -82,13 +89,14 @@ impl Case<'_> {
             );
         }
         match (was.survivor, member) {
-            (Some(was), now) if now != Some(was) => {
-                (Outcome::Failed, format!("{node} was member {was} and is {}", list(now)))
+            (Some(was), Some(now)) if now != was => {
+                (Outcome::Failed, format!("{node} was member {was} and is {now}"))
             }
             _ if was.cluster.is_some() && !clusters.is_empty() => {
                 (Outcome::Passed, format!("cluster ID {}", list(clusters)))
             }
-            (Some(id), _) => (Outcome::Passed, format!("{node} is still member {id}")),
+            (Some(_), None) => (Outcome::Unproven, format!("etcd on {node} did not answer")),
+            (Some(id), Some(_)) => (Outcome::Passed, format!("{node} is still member {id}")),
             (None, _) => (
                 Outcome::Unproven,
                 "it was rebuilt, or the member that could show it is lost".into(),
@@ -221,7 +229,7 @@ impl Case<'_> {
     }
 
     fn configs(&self) -> Judgement {
-        let pending = self.nodes().filter(|(.., live)| live.next_boot() != live.running);
+        let pending = self.nodes().filter(|(.., live)| live.is_pending());
         let judgement = unless(
             pending.map(|(node, ..)| format!("{node} would boot with another")),
             "byte for byte".into(),

@@ -1,10 +1,11 @@
 //! What verification reads from the cluster.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::future::join_all;
 
-use crate::cluster::{NodeName, View};
+use crate::cluster::{Live, NodeName, View};
 use crate::etcd::{self, Hash, Reading};
 use crate::runbook::Runbook;
 use crate::snapshot::{self, Comparison, Snapshot};
@@ -27,8 +28,15 @@ pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet
     let mut view = fleet.look_at_all().await;
     view.retain(|node, _| !store.state().consent.fenced.contains(node));
     // One slow answer must not fail the run.
-    for (node, sight) in view.iter_mut().filter(|(_, sight)| sight.live().is_none()).take(8) {
-        *sight = fleet.look(node).await;
+    let is_whole =
+        |live: &Live| !live.etcd.runs() || (live.etcd.is_serving() && live.etcd.status.is_some());
+    for _ in 0..3 {
+        let unknown = view.iter_mut().filter(|(_, sight)| !sight.live().is_some_and(is_whole));
+        join_all(unknown.map(async |(node, sight)| {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            *sight = fleet.look(node).await;
+        }))
+        .await;
     }
 
     let direct = book.control_planes().map(|(node, _)| async move {

@@ -56,6 +56,11 @@ fn a_vip_and_an_open_etcd_port() {
 }
 
 #[test]
+fn where_no_container_can_set_data_aside() {
+    holds("no container", Scenario { can_set_aside: false, ..Scenario::new(3, 1) });
+}
+
+#[test]
 fn an_init_node() {
     holds("init node", Scenario { has_init: true, ..Scenario::new(3, 1) });
 }

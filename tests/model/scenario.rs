@@ -29,6 +29,8 @@ pub struct Scenario {
     pub swaps: bool,
     pub is_routed: bool,
     pub is_etcd_port_open: bool,
+    /// A container can run on the nodes.
+    pub can_set_aside: bool,
     pub allows_wipe: bool,
     /// The operator may end the move at any moment, and roll back.
     pub rolls_back: bool,
@@ -50,6 +52,7 @@ impl Scenario {
             swaps: false,
             is_routed: false,
             is_etcd_port_open: false,
+            can_set_aside: true,
             allows_wipe: false,
             rolls_back: false,
             spoil_plan: |_| {},

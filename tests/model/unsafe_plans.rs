@@ -134,7 +134,22 @@ fn wiping_a_stranded_node_unasked_is_caught() {
         Verdict::Ask(Obstacle::Stranded { node }) => Verdict::Act(Action::Wipe { node }),
         verdict => verdict,
     });
-    is_rejected(scenario, Harm::UnaskedWipe, "CancelledHalfway");
+    is_rejected(
+        Scenario { can_set_aside: false, ..scenario },
+        Harm::UnaskedWipe,
+        "CancelledHalfway",
+    );
+}
+
+#[test]
+fn setting_data_aside_under_an_etcd_that_restarts_splits_the_cluster() {
+    let scenario = spoilt_verdict(0, |verdict| match verdict {
+        Verdict::Act(Action::Stage { node, config: Edition::Parked }) => {
+            Verdict::Act(Action::SetAside { node, boot: "".into() })
+        }
+        verdict => verdict,
+    });
+    is_rejected(scenario, Harm::SecondCluster(Founding::HalfDirectory), "setting aside");
 }
 
 #[test]

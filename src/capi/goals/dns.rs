@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::{Goal, Memory, Trust, Verdict, existing, sent, ungenerated, unpaused};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
+use crate::job::Cause;
 use crate::kube::{Id, Object};
 
 pub fn set(
@@ -49,7 +50,7 @@ pub fn set(
     }
     // After the operator has had a turn, a provider that failed gets time to try again.
     let (has_waited, is_resumed) =
-        (memory.waited >= trust.patience, memory.handed_over && memory.recent.is_empty());
+        (memory.waited >= trust.patience, memory.is_just_resumed(Cause::Provider));
     Ok(match failures.filter(is_new).last() {
         Some(event) if has_waited || !is_resumed => Verdict::Blocked(Obstacle::SubnetFailed {
             object: id.clone(),

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
 
 use crate::config::{Authority, replace_servers};
 use crate::drive::backup;
@@ -18,7 +17,7 @@ pub(super) fn update(
     path: &Path,
     credentials: &Credentials,
     book: &Runbook,
-    run_started: Timestamp,
+    old: &Path,
 ) -> Option<String> {
     // Another cluster may well have the same private address.
     let is_ours = |authority: Authority<'_>| {
@@ -30,9 +29,9 @@ pub(super) fn update(
     };
     let change = |old: &str| Ok(replace_servers(old, is_ours, |server| successor(server, book))?);
     let shown = path.display();
-    path.exists().then(|| match backup::edit(path, run_started, change) {
-        Ok(Some(old)) => format!("{shown} has the new server; the old file is {}", old.display()),
-        Ok(None) => format!("{shown} has no old server of this cluster"),
+    path.exists().then(|| match backup::edit(path, old, change) {
+        Ok(true) => format!("{shown} has the new server; the old file is {}", old.display()),
+        Ok(false) => format!("{shown} has no old server of this cluster"),
         Err(error) => format!("could not update {shown} ({error}): use `talosctl kubeconfig`"),
     })
 }

@@ -106,10 +106,16 @@ impl TalosDriver<'_> {
             }
             Change::UpdateKubeconfig => {
                 let credentials = self.fleet.kubernetes.credentials().await?;
-                let started = self.store.state().run.started;
                 let files = self.kubeconfigs.iter();
                 files
-                    .flat_map(|path| kubeconfig::update(path, &credentials, &self.book, started))
+                    .flat_map(|path| {
+                        kubeconfig::update(
+                            path,
+                            &credentials,
+                            &self.book,
+                            &self.store.backup_path(path),
+                        )
+                    })
                     .for_each(note);
             }
         }

@@ -24,7 +24,9 @@ pub fn images(node: &Node, namespace: ImageNamespace) -> Vec<String> {
     match namespace {
         ImageNamespace::Unknown => Vec::new(),
         ImageNamespace::System => vec![ETCD_IMAGE.into(), KUBELET_IMAGE.into()],
-        ImageNamespace::Cri => [&[PAUSE_IMAGE.into()], &node.world.scenario.quirks.images[..]].concat(),
+        ImageNamespace::Cri => {
+            [&[PAUSE_IMAGE.into()], &node.world.scenario.quirks.images[..]].concat()
+        }
     }
 }
 

@@ -97,7 +97,9 @@ impl Hands {
                 let mut audit = self.world.witness.audit(&self.world.claims).await;
                 audit.strikes.clone_from(&self.saboteur.strikes.borrow());
                 for machine in &self.saboteur.machines {
-                    audit.wiped.extend(machine.has_lost_its_volume().then(|| machine.spec.name.clone()));
+                    audit
+                        .wiped
+                        .extend(machine.has_lost_its_volume().then(|| machine.spec.name.clone()));
                     let Some(console) = machine.console.borrow().clone() else { continue };
                     audit.servers.insert(machine.spec.name.clone(), console.servers());
                     if audit.kubernetes.is_none() {

@@ -98,6 +98,9 @@ impl Finding {
                 "Give any other worker an address pair in the mapping, or name it with -n.".into()
             }
             Self::NoDirectEtcd => "Nothing: the move and the check of every key work without it.".into(),
+            Self::KubernetesDown { is_accepted: false, .. } => "Bring it back, or open port 6443 of a control plane to this \
+                 computer. To move the nodes with no drain, no new kubeconfig and no check of Kubernetes, pass --without-kubernetes."
+                .into(),
             Self::KubernetesDown { .. } => "The nodes and etcd do not need it. Once it answers, on port 6443 of a control plane or \
                  at its endpoint, run this command again: it then updates kube-proxy and the CNI if they need it."
                 .into(),
@@ -150,10 +153,23 @@ impl Finding {
                 format!("Bring it back; or switch it off, keep it off until its disk is wiped, and say so with --fenced {node}.")
             }
             Self::FencedButUp { node } => format!("Switch {node} off, or leave --fenced out."),
-            Self::NeedsWipe { .. } => "Copy off what you need, then pass --allow-wipe.".into(),
-            Self::Split { .. } => "reip will not choose between them. Save each with `talosctl etcd snapshot`, decide which \
-                 holds the real data, and run `reip restore --snapshot FILE --allow-wipe` with that one."
+            Self::SetsAside { .. } => "Nothing is erased. reip says at the end how to delete that data.".into(),
+            Self::Split { .. } => "reip will not choose between them, and quorum proves nothing. Compare what each holds, \
+                 then name a node with the real data: `reip rescue --data-from NODE`. The other data is set aside."
                 .into(),
+            Self::NoDataOn { .. } => "`reip rescue --dry-run` shows what each node holds.".into(),
+            Self::ForeignSnapshot { .. } => "Check the file and the talosconfig's context. If this snapshot is meant, pass \
+                 --from-another-cluster."
+                .into(),
+            Self::GoesOnAlone { .. } => "If the other members can be brought back, do that instead.".into(),
+            Self::ChangedSince { .. } => "Take that one change back with `talosctl edit machineconfig`, and run this again. \
+                 Other changes are kept."
+                .into(),
+            Self::Late { .. } => "The node may be busy. Run this again.".into(),
+            Self::Unfinished { .. } => "Run `reip status` and `reip resume` there. If that state file is lost, run `reip \
+                 rescue --dry-run`; once etcd is whole, pass --take-over to begin anew from where the nodes are."
+                .into(),
+            Self::Container { .. } => "Create the containers anew on the new network.".into(),
             Self::NotAboutAddresses => "It may only be electing a leader, so run this again first. Then bring the other members back or mend the network between them. If a majority is lost \
                  for good, run `reip rescue --rebuild`."
                 .into(),
@@ -164,8 +180,6 @@ impl Finding {
             Self::Unmatched { .. } => "Give `reip rescue` a mapping with its old and its new address.".into(),
             Self::Unsaved { is_vital: true, .. } => "Run this again. If that member's data is beyond reading, pass --rebuild.".into(),
             Self::Unsaved { .. } => "It may be newer than what reip has. If it matters, run this again before you agree.".into(),
-            Self::LeaveMayStrand { .. } => "reip would stop and ask. With --strategy together or rolling, no member leaves.".into(),
-
             Self::NotAHost { .. } | Self::InsideClusterRange { .. } => "Choose another address.".into(),
             Self::SharedAddress { .. } => "Take it out of one of their patches.".into(),
             Self::AddressMissing { .. } => "Make the node's patch and its address pair agree.".into(),
@@ -177,7 +191,7 @@ impl Finding {
                 let key = if *role == Role::Resolver { "nameservers" } else { "ntp" };
                 format!("Add `{key}: [NEW-ADDRESS]` to the mapping.")
             }
-            Self::DeadEndpoint { control_plane: address, .. } | Self::CannotRejoin { address, .. } => {
+            Self::DeadEndpoint { control_plane: address, .. } => {
                 format!("Set {} in the mapping.", endpoint_line(*address))
             }
             Self::ForeignEndpoint { .. } => "Make sure that a load balancer there forwards port 6443 to the new addresses.".into(),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::cluster::{Inventory, Node, Version};
-use crate::plan::Finding;
+use crate::cluster::{Inventory, Mark, Node, Version};
+use crate::plan::{Finding, Options};
 
 /// Talos lets these through, and they then override its own idea of the cluster.
 const PINNING_FLAGS: [&str; 5] = [
@@ -18,7 +18,10 @@ const PINNING_FLAGS: [&str; 5] = [
 const SNAPSHOTS: u64 = 3;
 const SPARE_BYTES: u64 = 16 << 20;
 
-pub(super) fn check(inventory: &Inventory, findings: &mut Vec<Finding>) {
+pub(super) fn check(inventory: &Inventory, options: Options, findings: &mut Vec<Finding>) {
+    if let Some(mark) = inventory.mark.clone().filter(Mark::is_midway) {
+        findings.push(Finding::Unfinished { mark: mark.into(), is_accepted: options.take_over });
+    }
     for missing in &inventory.missing {
         findings.push(Finding::Unreachable {
             node: missing.name.clone(),
@@ -60,10 +63,13 @@ fn check_node(node: &Node, findings: &mut Vec<Finding>) {
     if node.is_cluster_api {
         findings.push(Finding::ClusterApi { node: name() });
     }
+    if node.is_container {
+        findings.push(Finding::Container { node: name() });
+    }
     if settings.omni {
         findings.push(Finding::Omni { node: name() });
     }
-    if node.live.next_boot() != node.live.running {
+    if node.live.is_pending() {
         findings.push(Finding::PendingConfig { node: name() });
     }
     if node.may_be_trying {
@@ -75,6 +81,10 @@ fn check_node(node: &Node, findings: &mut Vec<Finding>) {
 }
 
 fn check_etcd(inventory: &Inventory, findings: &mut Vec<Finding>) {
+    let late = Vec::from_iter(inventory.control_planes().filter(|node| node.live.etcd.is_late()));
+    if !late.is_empty() {
+        return findings.extend(late.iter().map(|node| Finding::Late { node: node.name.clone() }));
+    }
     let listing =
         inventory.control_planes().find_map(|node| Some((node, node.live.etcd.members.as_ref()?)));
     let Some((lister, members)) = listing else { return findings.push(Finding::NoQuorum) };

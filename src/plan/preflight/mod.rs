@@ -16,14 +16,11 @@ use std::collections::BTreeMap;
 
 use super::{Finding, Request, Target};
 use crate::cluster::NodeName;
-use crate::cluster::{Inventory, Node, Version};
-use crate::job::Job;
-use crate::runbook::{Runbook, Step};
 
 /// What can be said without the new configs.
 pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    cluster::check(request.inventory, &mut findings);
+    cluster::check(request.inventory, request.options, &mut findings);
     addresses::check(request, &mut findings);
     findings
 }
@@ -55,14 +52,4 @@ fn shared<'t, 'a, K: Ord, P: IntoIterator<Item = K>>(
         }
     }
     shared
-}
-
-/// Before Talos 1.9.1, a member that serves its own removal may retry it, fail, and skip deleting
-/// its data. The inventory knows only the release line, so all of 1.9 is warned.
-pub(super) fn steps(inventory: &Inventory, book: &Runbook) -> Option<Finding> {
-    let leaves = |node: &&Node| {
-        book.steps().any(|step| matches!(step, Step::Leave { node: own } if *own == node.name))
-    };
-    let version = inventory.control_planes().filter(leaves).map(|node| node.version).min()?;
-    (version <= Version::v1(9)).then_some(Finding::LeaveMayStrand { version })
 }

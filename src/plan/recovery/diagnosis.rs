@@ -5,18 +5,13 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::holdings::Holdings;
+use super::{Rescue, Salvage};
 use crate::cluster::{Inventory, Member, MemberId, Node, NodeName};
+use crate::job::Consent;
 use crate::mapping::Mapping;
+use crate::plan::Finding;
 use crate::text::list;
-
-/// What a copy of one member's data says.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Salvage {
-    /// How far into the raft log the data goes.
-    pub index: u64,
-    pub revision: i64,
-    pub members: Vec<Member>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -29,6 +24,10 @@ pub enum Symptom {
         "etcd has no quorum. Its members dial each other at the addresses in their member list, and changing that list takes quorum"
     )]
     NoQuorum,
+    #[error("{node} holds {data}; its etcd {}", if *.serves { "serves" } else { "does not serve" })]
+    Holds { node: NodeName, serves: bool, data: Salvage },
+    #[error("{node} has the data of another etcd cluster than {real}, which has the real data")]
+    OtherCluster { node: NodeName, real: NodeName },
     #[error("{node} is at {}, but etcd lists it at {}", list(.actual), list(.listed))]
     Readdressed { node: NodeName, listed: BTreeSet<IpAddr>, actual: BTreeSet<IpAddr> },
     #[error("{node} has revision {revision}, {missing} behind {best}")]
@@ -50,38 +49,28 @@ pub enum Symptom {
 /// The members that count, and the node behind each.
 #[derive(Debug)]
 pub(super) struct Diagnosis<'a> {
-    /// A member with quorum, or else the one with the most data.
+    /// Of the nodes with the real data, one with quorum, or else the one with the most.
     pub best: &'a Node,
+    /// The nodes with the data of another cluster.
+    pub foreign: BTreeSet<NodeName>,
     pub has_quorum: bool,
     pub members: Vec<(Member, Option<&'a Node>)>,
 }
 
 impl<'a> Diagnosis<'a> {
-    /// `None` if no node has data.
-    pub fn of(
-        inventory: &'a Inventory,
-        salvage: &BTreeMap<NodeName, Salvage>,
-        mapping: Option<&Mapping>,
-    ) -> Option<Self> {
-        let serving = inventory.control_planes().filter(|node| node.live.etcd.members.is_some());
-        let (best, members) = match serving.max_by_key(|node| node.live.etcd.is_leader()) {
-            Some(node) => (node, node.live.etcd.members.clone()?),
-            None => {
-                let saved = inventory
-                    .control_planes()
-                    .filter_map(|node| Some((node, salvage.get(&node.name)?)));
-                // Of equals, the first.
-                let (node, copy) =
-                    saved.min_by_key(|(_, copy)| std::cmp::Reverse((copy.revision, copy.index)))?;
-                (node, copy.members.clone())
-            }
-        };
+    pub fn of(request: &Rescue<'a>) -> Result<Self, Box<Finding>> {
+        let Rescue { inventory, salvage, mapping, data_from, .. } = *request;
+        let holdings = Holdings { inventory, salvage };
+        let best = holdings.real(data_from)?;
+        let stored = || salvage.get(&best.name).map(|copy| copy.members.clone());
+        let members = best.live.etcd.members.clone().or_else(stored).unwrap_or_default();
         let members = members.into_iter().map(|member| {
             let node = node_of(&member, inventory, mapping);
             (member, node)
         });
-        Some(Self {
+        Ok(Self {
             best,
+            foreign: holdings.foreign(best),
             has_quorum: best.live.etcd.members.is_some(),
             members: members.collect(),
         })
@@ -94,6 +83,16 @@ impl<'a> Diagnosis<'a> {
             .map(|(member, _)| member)
     }
 
+    /// Whether enough members have their data, or may yet answer, for a quorum to come back.
+    pub fn can_regain_quorum(&self, fenced: &BTreeSet<NodeName>) -> bool {
+        let voters = || self.members.iter().filter(|(member, _)| !member.is_learner);
+        let able = voters().filter(|(member, node)| match node {
+            Some(node) => node.live.etcd.has_data && !self.foreign.contains(&node.name),
+            None => member.name.as_ref().is_none_or(|name| !fenced.contains(name)),
+        });
+        able.count() * 2 > voters().count()
+    }
+
     pub fn absent(&self) -> impl Iterator<Item = (NodeName, &Member)> {
         let unseen = self.members.iter().filter(|(_, node)| node.is_none());
         unseen.filter_map(|(member, _)| Some((member.name.clone()?, member)))
@@ -102,6 +101,8 @@ impl<'a> Diagnosis<'a> {
     /// The members whose node no longer has the addresses that etcd lists.
     pub fn readdressed(&self) -> impl Iterator<Item = (&Member, &'a Node)> {
         let known = self.members.iter().filter_map(|(member, node)| Some((member, (*node)?)));
+        let known =
+            known.filter(|(_, node)| node.live.etcd.has_data && !self.foreign.contains(&node.name));
         known.filter(|(member, node)| member.name.is_some() && member.peers != actual_peers(node))
     }
 
@@ -116,10 +117,18 @@ impl<'a> Diagnosis<'a> {
             listed: member.peers.clone(),
             actual: actual_peers(node),
         }));
+        let real = || self.best.name.clone();
+        symptoms.extend(
+            self.foreign
+                .iter()
+                .map(|node| Symptom::OtherCluster { node: node.clone(), real: real() }),
+        );
         symptoms.extend(self.absent().map(|(node, _)| Symptom::Absent { node }));
         if !self.has_quorum {
             let newest = salvage.get(&self.best.name).map_or(0, |copy| copy.revision);
-            let behind = salvage.iter().filter(|(_, copy)| copy.revision < newest);
+            let behind = salvage
+                .iter()
+                .filter(|(node, copy)| copy.revision < newest && !self.foreign.contains(*node));
             symptoms.extend(behind.map(|(node, copy)| Symptom::Behind {
                 node: node.clone(),
                 revision: copy.revision,
@@ -136,6 +145,7 @@ impl<'a> Diagnosis<'a> {
         symptoms.extend(inventory.control_planes().filter_map(|node| {
             let (etcd, member, node) = (&node.live.etcd, self.member_of(node), node.name.clone());
             match member {
+                _ if self.foreign.contains(&node) => Some(Symptom::Stray { node }),
                 Some(member) if member.is_learner && etcd.status.is_some() => {
                     Some(Symptom::StuckLearner { node })
                 }
@@ -156,15 +166,27 @@ pub fn restore_names(
     inventory: &mut Inventory,
     salvage: &mut BTreeMap<NodeName, Salvage>,
     mapping: Option<&Mapping>,
+    data_from: Option<&NodeName>,
 ) -> BTreeMap<NodeName, NodeName> {
-    let members = Diagnosis::of(inventory, salvage, mapping)
-        .map(|diagnosis| diagnosis.members)
-        .unwrap_or_default();
+    let consent = &Consent::default();
+    let request = Rescue {
+        inventory,
+        salvage,
+        mapping,
+        consent,
+        rebuild: false,
+        data_from,
+        unfinished: None,
+    };
+    let members = Diagnosis::of(&request).map(|diagnosis| diagnosis.members).unwrap_or_default();
     let names =
         members.into_iter().filter_map(|(member, node)| Some((node?.name.clone(), member.name?)));
     let renamed: BTreeMap<_, _> = names.filter(|(now, before)| now != before).collect();
     let restored = |name: &NodeName| renamed.get(name).unwrap_or(name).clone();
     inventory.nodes.iter_mut().for_each(|node| node.name = restored(&node.name));
+    for copy in salvage.values_mut() {
+        copy.differs_from = copy.differs_from.iter().map(restored).collect();
+    }
     *salvage =
         std::mem::take(salvage).into_iter().map(|(node, copy)| (restored(&node), copy)).collect();
     renamed
@@ -194,18 +216,4 @@ fn node_of<'a>(
         .or_else(|| {
             find(&|node| member.name.is_none() && member.peers.iter().any(|peer| node.holds(*peer)))
         })
-}
-
-/// The groups of nodes that serve one etcd each. More than one is a split.
-pub(super) fn sides(inventory: &Inventory) -> Vec<Vec<NodeName>> {
-    let mut sides: Vec<(BTreeSet<MemberId>, Vec<NodeName>)> = Vec::new();
-    for node in inventory.control_planes() {
-        let Some(members) = &node.live.etcd.members else { continue };
-        let ids: BTreeSet<_> = members.iter().map(|member| member.id).collect();
-        match sides.iter_mut().find(|(known, _)| !known.is_disjoint(&ids)) {
-            Some((_, nodes)) => nodes.push(node.name.clone()),
-            None => sides.push((ids, vec![node.name.clone()])),
-        }
-    }
-    sides.into_iter().map(|(_, nodes)| nodes).collect()
 }

@@ -25,6 +25,10 @@ pub(super) fn draft(
         steps.into_iter().flatten()
     };
     draft.phase(
+        "Stop the other cluster",
+        diagnosis.foreign.iter().map(|node| Step::Empty { node: node.clone() }),
+    );
+    draft.phase(
         "Correct the member list",
         steps(&|symptom| match symptom {
             Symptom::DeadLearner { member } => vec![Step::Evict { member: *member }],

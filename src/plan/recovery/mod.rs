@@ -1,27 +1,29 @@
 //! Plans for when things have gone wrong. They start from what the nodes show, not from what a
 //! run believed, and are carried out by the same steps as a move.
 
+mod changes;
 mod diagnosis;
+mod holdings;
 mod mend;
 mod rescue;
 mod restore;
-mod rollback;
+mod toward;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-pub use diagnosis::{Salvage, Symptom, restore_names};
+pub use diagnosis::{Symptom, restore_names};
+pub use holdings::Salvage;
 pub use rescue::{Rescue, rescue};
 pub use restore::restore;
-pub use rollback::rollback;
+pub use toward::toward;
 
 use super::survivor::Endpoint;
 use super::{Finding, Pin, Plan, Target};
 use crate::cluster::{Inventory, Node, NodeName};
 use crate::config::MachineConfig;
-use crate::job::Consent;
-use crate::net::Url;
-use crate::runbook::{Edition, Machine, Runbook};
+use crate::job::{Consent, Job};
+use crate::runbook::{Edition, Machine, Runbook, Step};
 
 /// One end of an earlier run, as a place to go to.
 #[derive(Clone, Debug)]
@@ -44,7 +46,11 @@ impl Destination<'_> {
         else {
             return unchanged(inventory, node);
         };
-        let (addresses, main) = self.end_of(machine);
+        let (planned, main) = self.end_of(machine);
+        // An address that was added to the config since stays.
+        let stated = config.settings().links.iter().flat_map(|link| &link.addresses);
+        let kept = stated.filter(|net| node.addresses.iter().any(|own| own.net == **net));
+        let addresses = Vec::from_iter(planned.iter().chain(kept).copied());
         let counterpart = |address: IpAddr| match self.end {
             Edition::Original => {
                 self.book.moved.iter().find(|(_, new)| **new == address).map(|(old, _)| *old)
@@ -65,7 +71,7 @@ impl Destination<'_> {
                     .find_map(|wanted| addresses.iter().find(|net| net.addr() == wanted))?;
                 Some((own.net, *new))
             });
-        Target::toward(inventory, node, config.clone(), addresses.to_vec(), renumbered.collect())
+        Target::toward(inventory, node, config.clone(), addresses.clone(), renumbered.collect())
     }
 
     fn end_of<'m>(&self, machine: &'m Machine) -> (&'m [ipnet::IpNet], IpAddr) {
@@ -96,6 +102,17 @@ impl Destination<'_> {
         for (name, machine) in self.absent(inventory) {
             heir.machines
                 .insert(name.clone(), Machine { configs: BTreeMap::new(), ..machine.clone() });
+        }
+        // The talosconfig has yet to follow the nodes that have moved already.
+        if self.end == Edition::Final && !self.book.moved.is_empty() {
+            heir.moved.extend(&self.book.moved);
+            let update = Step::UpdateTalosconfig;
+            if !heir.steps().any(|step| *step == update) {
+                heir.phases
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|phase| phase.steps.push(update.clone()));
+            }
         }
         for machine in heir.machines.values_mut() {
             let past = self
@@ -137,16 +154,10 @@ fn check_fences(
     plan.add(alive.map(|node| Finding::FencedButUp { node: node.name.clone() }));
 }
 
-fn check_wipes<'t>(plan: &mut Plan<'_>, wiped: impl Iterator<Item = &'t Node>, consent: &Consent) {
-    let nodes: Vec<_> =
-        wiped.filter(|node| node.live.etcd.has_data).map(|node| node.name.clone()).collect();
-    plan.add((!consent.wipe && !nodes.is_empty()).then_some(Finding::NeedsWipe { nodes }));
-}
-
-/// The node's endpoint with another host.
-fn endpoint_at(target: &Target<'_>, address: IpAddr) -> Option<Url> {
-    let port = target.after().endpoint.as_ref()?.port().unwrap_or(443);
-    format!("https://{}", SocketAddr::new(address, port)).parse().ok()
+fn sets_aside<'t>(joiners: impl Iterator<Item = &'t Node>) -> Option<Finding> {
+    let holders = joiners.filter(|node| node.live.etcd.has_data);
+    let nodes = Vec::from_iter(holders.map(|node| node.name.clone()));
+    (!nodes.is_empty()).then_some(Finding::SetsAside { nodes })
 }
 
 /// Points joiners straight at the survivor until they are in. With Kubernetes down, a VIP, a name
@@ -160,7 +171,7 @@ fn lead_to(targets: &mut [Target<'_>], survivor: &NodeName, joins: impl Fn(&Targ
     let needs: Vec<_> = targets.iter().map(|target| joins(target) && !is_direct(target)).collect();
     for (target, needs_detour) in targets.iter_mut().zip(needs) {
         target.may_rejoin |= joins(target);
-        target.detour = endpoint_at(target, address).filter(|_| needs_detour);
+        target.detour = target.endpoint_at(address).filter(|_| needs_detour);
     }
 }
 
@@ -170,7 +181,7 @@ fn repoint(
     heir: impl Fn(IpAddr) -> Option<IpAddr>,
 ) -> Result<(), Box<Finding>> {
     let replacement = |target| match Endpoint::of(target, targets) {
-        Endpoint::Outside(host) => endpoint_at(target, heir(host.address()?)?),
+        Endpoint::Outside(host) => Target::endpoint_at(target, heir(host.address()?)?),
         _ => None,
     };
     let replacements: Vec<_> = targets.iter().map(replacement).collect();

@@ -6,9 +6,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::diagnosis::{Diagnosis, actual_peers, sides};
+use super::diagnosis::{Diagnosis, actual_peers};
 use super::{
-    Salvage, Symptom, check_fences, check_wipes, lead_to, mend, repoint, restore, unchanged,
+    Destination, Salvage, Symptom, check_fences, lead_to, mend, repoint, restore, sets_aside,
+    unchanged,
 };
 use crate::cluster::{Inventory, Member, Node, NodeName};
 use crate::config::{ConfigError, MachineConfig};
@@ -18,7 +19,7 @@ use crate::plan::draft::Draft;
 use crate::plan::editions::without_leases;
 use crate::plan::strategy::common::{self, MANY, Workers, each};
 use crate::plan::{Finding, Options, Pin, Plan, Target, Work};
-use crate::runbook::{Edition, Purpose, Step};
+use crate::runbook::{Edition, Lineage, Purpose, Step};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rescue<'a> {
@@ -29,68 +30,121 @@ pub struct Rescue<'a> {
     pub consent: &'a Consent,
     /// Do not try the old addresses.
     pub rebuild: bool,
+    /// The node that the operator says has the real data.
+    pub data_from: Option<&'a NodeName>,
+    /// Where a run that is not finished was going.
+    pub unfinished: Option<&'a Destination<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Way {
     Mend,
-    /// Lend each member its old address until quorum returns. Nothing is wiped or lost.
+    /// Lend each member its old address until quorum returns. Nothing is lost.
     BringBack,
-    /// All members are emptied, and etcd is restored from the copy of the most advanced.
+    /// The member with the most data drops the others, which then join it anew.
+    Force,
+    /// Likewise, but it starts from a copy of its data.
     Rebuild,
 }
 
 pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
-    let Rescue { inventory, salvage, consent, .. } = request;
+    let Rescue { inventory, salvage, .. } = request;
     let mut plan = Plan::new(Purpose::Rescue, Options::default());
-    let sides = sides(inventory);
-    let diagnosis = Diagnosis::of(inventory, salvage, request.mapping).filter(|_| sides.len() < 2);
-    let Some(diagnosis) = diagnosis else {
-        plan.add([if sides.len() > 1 { Finding::Split { sides } } else { Finding::NoData }]);
-        return plan;
-    };
-    let mut symptoms = diagnosis.symptoms(inventory, salvage);
-    symptoms.extend(crate::plan::kubernetes::lags(inventory).then_some(Symptom::KubernetesLags));
-    if symptoms.is_empty() {
-        return plan;
-    }
-    let way = match obstacle_to_bringing_back(inventory, &diagnosis) {
-        _ if diagnosis.has_quorum => Way::Mend,
-        _ if request.rebuild => Way::Rebuild,
-        _ if diagnosis.readdressed().next().is_none() => {
-            plan.add([Finding::NotAboutAddresses]);
-            return Plan { symptoms, ..plan };
+    let late = inventory.control_planes().filter(|node| node.live.etcd.is_late());
+    plan.add(late.map(|node| Finding::Late { node: node.name.clone() }));
+    let mut symptoms = Vec::new();
+    match Diagnosis::of(&request) {
+        _ if plan.blockers() > 0 => {}
+        Err(finding) => plan.add([*finding]),
+        Ok(diagnosis) => {
+            symptoms = diagnosis.symptoms(inventory, salvage);
+            symptoms.extend(
+                crate::plan::kubernetes::lags(inventory).then_some(Symptom::KubernetesLags),
+            );
+            if symptoms.is_empty() {
+                return plan;
+            }
+            match choose(&request, &diagnosis, &mut symptoms) {
+                Some(way) => plan = repair(&request, &diagnosis, &symptoms, way),
+                None => plan.add([Finding::NotAboutAddresses]),
+            }
+            plan.data_from = Some(diagnosis.best.name.clone());
         }
-        None => Way::BringBack,
+    }
+    let holds = inventory.control_planes().filter_map(|node| {
+        let (serves, data) = (node.live.etcd.is_serving(), salvage.get(&node.name)?.clone());
+        Some(Symptom::Holds { node: node.name.clone(), serves, data })
+    });
+    Plan { symptoms: holds.chain(symptoms).collect(), ..plan }
+}
+
+/// `None` where quorum may come back by itself.
+fn choose(
+    request: &Rescue<'_>,
+    diagnosis: &Diagnosis<'_>,
+    symptoms: &mut Vec<Symptom>,
+) -> Option<Way> {
+    let can_force =
+        diagnosis.best.live.release.can_force_new_cluster() && request.unfinished.is_none();
+    let anew = if can_force { Way::Force } else { Way::Rebuild };
+    let is_beyond_waiting =
+        !diagnosis.foreign.is_empty() || !diagnosis.can_regain_quorum(&request.consent.fenced);
+    match obstacle_to_bringing_back(request.inventory, diagnosis) {
+        _ if diagnosis.has_quorum => Some(Way::Mend),
+        _ if request.rebuild || is_beyond_waiting => Some(anew),
+        _ if diagnosis.readdressed().next().is_none() => None,
+        None => Some(Way::BringBack),
         Some(why) => {
             symptoms.push(Symptom::NoWayBack { why });
-            Way::Rebuild
+            Some(anew)
         }
-    };
+    }
+}
+
+fn repair<'a>(
+    request: &Rescue<'a>,
+    diagnosis: &Diagnosis<'a>,
+    symptoms: &[Symptom],
+    way: Way,
+) -> Plan<'a> {
+    let Rescue { inventory, consent, .. } = *request;
+    let alone = matches!(way, Way::Force | Way::Rebuild)
+        .then(|| Finding::GoesOnAlone { node: diagnosis.best.name.clone() });
+    if let (Way::Rebuild, Some(destination)) = (way, request.unfinished) {
+        // The nodes may be on different networks, which only the rest of that run puts right.
+        let members =
+            diagnosis.absent().map(|(name, member)| (name, member.peers.clone())).collect();
+        let mut plan = restore::restore(inventory, Some(destination), &members, consent);
+        plan.add(alone);
+        return plan;
+    }
+    let mut plan = Plan::new(Purpose::Rescue, Options::default());
     let joins = |node: &Node| match way {
         Way::Mend => symptoms.contains(&Symptom::Stray { node: node.name.clone() }),
         Way::BringBack => false,
+        Way::Force => node.is_control_plane() && node.id != diagnosis.best.id,
         Way::Rebuild => node.is_control_plane(),
     };
+    plan.add(alone);
     check_fences(&mut plan, inventory, diagnosis.absent().map(|(name, _)| name).collect(), consent);
-    check_wipes(&mut plan, inventory.nodes.iter().filter(|node| joins(node)), consent);
-    let unmatched = inventory
-        .control_planes()
-        .filter(|node| node.live.etcd.has_data && diagnosis.member_of(node).is_none());
-    plan.add(
-        unmatched
-            .filter(|_| !diagnosis.has_quorum)
-            .map(|node| Finding::Unmatched { node: node.name.clone() }),
-    );
+    plan.add(sets_aside(inventory.nodes.iter().filter(|node| joins(node))));
+    // It may be a member that seems absent, under a hostname that followed its address.
+    let may_be_renamed = |node: &&Node| {
+        node.live.etcd.has_data
+            && diagnosis.member_of(node).is_none()
+            && !diagnosis.foreign.contains(&node.name)
+    };
+    let unmatched = inventory.control_planes().filter(may_be_renamed);
+    let unmatched =
+        unmatched.filter(|_| !diagnosis.has_quorum && diagnosis.absent().next().is_some());
+    plan.add(unmatched.map(|node| Finding::Unmatched { node: node.name.clone() }));
 
-    match targets(inventory, &diagnosis, &joins) {
+    match targets(inventory, diagnosis, &joins) {
         Ok(targets) => {
-            plan.adopt(work(inventory, &diagnosis, &symptoms, &targets, way));
+            plan.adopt(work(inventory, diagnosis, symptoms, &targets, way));
             // Workers need a new endpoint too, and nothing here says that all were found.
-            if targets
-                .iter()
-                .flat_map(|target| &target.pins)
-                .any(|pin| matches!(pin, Pin::Endpoint(_)))
+            let mut pins = targets.iter().flat_map(|target| &target.pins);
+            if pins.any(|pin| matches!(pin, Pin::Endpoint(_)))
                 && !inventory.discovery
                 && inventory.kubernetes.is_err()
             {
@@ -104,7 +158,7 @@ pub fn rescue(request: Rescue<'_>) -> Plan<'_> {
         }
         Err(finding) => plan.add([*finding]),
     }
-    Plan { symptoms, ..plan }
+    plan
 }
 
 fn obstacle_to_bringing_back(
@@ -190,14 +244,31 @@ fn work(
         Way::BringBack => {
             bring_back(&mut draft, diagnosis, others.into_iter().chain([best]).collect())?
         }
-        // Not by etcd's force-new-cluster flag: that drops log entries whose commit had not reached
-        // the disk, though the member has applied them, so the joiners would end with other data.
+        Way::Force => {
+            let node = || best.name().clone();
+            draft.phase_at_once(
+                "Stop the other members",
+                MANY,
+                each(&others, |node| Step::Hold { node }),
+            );
+            let restart = Step::Restart { node: node(), config: Edition::Moved };
+            draft.phase("Start etcd alone", [Step::Force { node: node() }, restart, Step::Gate]);
+            draft.phase("Grow etcd", each(&others, |node| Step::Join { node }));
+        }
         Way::Rebuild => {
             restore::rebuild(&mut draft, inventory, all, best.name(), Options::default())?;
         }
     }
     if way != Way::Rebuild {
-        Workers::of(all, Options::default()).finish(&mut draft);
+        let workers = Workers::of(all, Options::default());
+        workers.finish(&mut draft);
+        // They may have been watching the other cluster, whose revisions mean nothing here.
+        let misled = Vec::from_iter(workers.all().filter(|_| !diagnosis.foreign.is_empty()));
+        draft.phase_at_once(
+            "Restart what watches etcd",
+            MANY,
+            each(&misled, |node| Step::RestartKubelet { node }),
+        );
     }
     common::close(&mut draft, all);
     let successor = |(member, node): (&Member, &Node)| {
@@ -207,8 +278,12 @@ fn work(
     draft.phase("Follow the nodes", (!moved.is_empty()).then_some(Step::UpdateTalosconfig));
     let mut work = draft.finish(Purpose::Rescue, inventory, all, best)?;
     work.runbook.moved = moved;
-    work.runbook.lineage.survivor =
-        diagnosis.member_of(best.node).map(|member| member.id).filter(|_| way != Way::Rebuild);
+    let member = diagnosis.member_of(best.node).map(|member| member.id);
+    work.runbook.lineage = Lineage {
+        // The inventory has it from whichever node served, which may be of the other cluster.
+        cluster: work.runbook.lineage.cluster.filter(|_| diagnosis.foreign.is_empty()),
+        survivor: member.filter(|_| way != Way::Rebuild),
+    };
     Ok(work)
 }
 

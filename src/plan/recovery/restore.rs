@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Destination, check_fences, check_wipes, lead_to, repoint, unchanged};
+use super::{Destination, check_fences, lead_to, repoint, sets_aside, unchanged};
 use crate::cluster::{Inventory, NodeName, Version};
 use crate::job::Consent;
 use crate::plan::draft::Draft;
@@ -32,7 +32,7 @@ pub fn restore<'a>(
         absent.entry(name.clone()).or_default().extend(machine.addresses());
     }
     check_fences(&mut plan, inventory, absent.keys().cloned().collect(), consent);
-    check_wipes(&mut plan, inventory.control_planes(), consent);
+    plan.add(sets_aside(inventory.control_planes()));
 
     let target = |node| {
         destination.map_or_else(

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use crate::cluster::{Address, NodeName, Origin};
-use crate::config::{self, Settings};
-use crate::net::Host;
+use crate::config;
 use crate::plan::draft::Draft;
 use crate::plan::survivor::Endpoint;
 use crate::plan::{Options, Pin, Target};
@@ -47,7 +48,8 @@ pub fn open(draft: &mut Draft, all: &[Target<'_>]) {
 pub fn bridge(target: &Target<'_>, options: Options) -> Vec<Step> {
     let node = || target.name().clone();
     let is_there = !options.carry && target.stays_on_its_link();
-    let has_both = target.renumbered.iter().all(|(_, new)| target.node.holds(new.addr()));
+    let has = |net: &IpNet| target.node.addresses.iter().any(|own| own.net == *net);
+    let has_both = target.renumbered.iter().all(|(_, new)| has(new));
     if has_both || (!is_there && !options.carry) {
         return Vec::new();
     }
@@ -57,32 +59,40 @@ pub fn bridge(target: &Target<'_>, options: Options) -> Vec<Step> {
         Step::Configure { node: node(), config: Edition::Pinned },
         Step::Try { node: node(), config: Edition::Bridged, via },
     ];
-    let is_near = |address: IpAddr| target.renumbered.iter().any(|(_, new)| new.contains(&address));
-    // Only a control plane forwards calls, which is how a node is made to call anything.
-    let gateways = |settings: &Settings| -> BTreeSet<_> {
-        settings
-            .links
-            .iter()
-            .flat_map(|link| &link.routes)
-            .filter_map(|route| route.gateway)
-            .collect()
+    steps.extend(is_there.then(|| checks(target)).into_iter().flatten());
+    steps
+}
+
+/// What the node must find from its new address, or it would not come back from its reboot.
+fn checks(target: &Target<'_>) -> Vec<Step> {
+    let (node, after) = (|| target.name().clone(), target.after());
+    let is_near = |address: &IpAddr| target.renumbered.iter().any(|(_, new)| new.contains(address));
+    let routes = after.links.iter().flat_map(|link| &link.routes);
+    let gateways = BTreeSet::from_iter(routes.filter_map(|route| route.gateway).filter(is_near));
+    let mut steps = Vec::from_iter(
+        gateways.iter().map(|gateway| Step::CheckGateway { node: node(), gateway: *gateway }),
+    );
+    steps.extend(
+        new_resolvers(target).map(|servers| Step::CheckResolvers { node: node(), servers }),
+    );
+    // What a lease will name is not known yet.
+    let is_leased = target.node.time_servers.origin == Origin::Dhcp;
+    let servers = match &after.ntp[..] {
+        [] if !is_leased && target.before().ntp.is_empty() => {
+            target.node.time_servers.value.clone()
+        }
+        stated => stated.to_vec(),
     };
-    let new_gateways = &gateways(target.after()) - &gateways(target.before());
-    let reachable = new_gateways
-        .into_iter()
-        .filter(|gateway| is_there && target.node.is_control_plane() && is_near(*gateway));
-    steps.extend(reachable.map(|gateway| Step::CheckGateway { node: node(), gateway }));
-    // Servers further away would be asked through the old gateway, which proves nothing.
-    let servers = &target.after().ntp;
-    let is_next_door = |server: &Host| server.address().is_some_and(is_near);
-    if is_there
-        && *servers != target.before().ntp
-        && !servers.is_empty()
-        && servers.iter().all(is_next_door)
-    {
-        steps.push(Step::CheckTime { node: node(), servers: servers.clone() });
+    if !servers.is_empty() && target.config.waits_for_time() {
+        steps.push(Step::CheckTime { node: node(), servers });
     }
     steps
+}
+
+fn new_resolvers(target: &Target<'_>) -> Option<Vec<IpAddr>> {
+    let new =
+        target.after().nameservers.iter().filter(|new| !target.node.resolvers.value.contains(new));
+    Some(Vec::from_iter(new.copied())).filter(|new| !new.is_empty())
 }
 
 /// Bridges several nodes side by side: each of them takes its steps in order.
@@ -99,10 +109,22 @@ pub fn bridge_all(draft: &mut Draft, targets: &[&Target<'_>], options: Options) 
         MANY,
         only(|step| matches!(step, Step::Try { .. })),
     );
-    // They share a network, so one of them asks for all.
-    let first = targets.first().map(|target| target.name());
-    let checks = only(|step| matches!(step, Step::CheckGateway { .. } | Step::CheckTime { .. }));
-    draft.phase("Check the new network", checks.filter(|step| step.node() == first));
+    // A node takes one check at a time, since a check may change its config for a moment.
+    draft.phase_at_once(
+        "Find the new gateways",
+        MANY,
+        only(|step| matches!(step, Step::CheckGateway { .. })),
+    );
+    for step in only(|step| matches!(step, Step::CheckResolvers { .. })) {
+        if !draft.has_like(&step) {
+            draft.phase("Ask the new DNS servers", [step]);
+        }
+    }
+    draft.phase_at_once(
+        "Get the time over the new network",
+        MANY,
+        only(|step| matches!(step, Step::CheckTime { .. })),
+    );
 }
 
 /// Powers the machines off, `first` last of all, and hands over to the operator.
@@ -150,10 +172,9 @@ pub fn operator(all: &[Target<'_>], first: &Target<'_>, carry: Option<Task>) -> 
 
 /// Takes a node that keeps its place in etcd, if it has one, to its moved config.
 pub fn update(target: &Target<'_>) -> Option<Step> {
-    let live = &target.node.live;
-    let has_pending = live.next_boot() != live.running;
-    let is_needed =
-        target.needs_reboot || has_pending || differ(target, Edition::Opened, Edition::Moved);
+    let is_needed = target.needs_reboot
+        || target.node.live.is_pending()
+        || differ(target, Edition::Opened, Edition::Moved);
     is_needed.then(|| bring(target, Edition::Moved, target.needs_reboot))
 }
 
@@ -190,9 +211,14 @@ pub fn canaries(draft: &mut Draft, all: &[Target<'_>]) {
         // A time server may be known by its name.
         let dns = (before.nameservers != after.nameservers).then_some(Servers::Dns);
         let servers = dns.into_iter().chain([Servers::Ntp]).collect();
-        Some(Step::Canary { node: target.name().clone(), servers })
+        // With a dead server among live ones, the node would seem to work.
+        let each_alone = new_resolvers(target).filter(|_| after.nameservers.len() > 1);
+        let node = target.name().clone();
+        let each_alone =
+            each_alone.map(|servers| Step::CheckResolvers { node: node.clone(), servers });
+        Some(each_alone.into_iter().chain([Step::Canary { node, servers }]))
     });
-    draft.phase("Try the new servers", steps);
+    draft.phase("Try the new servers", steps.flatten());
 }
 
 /// Narrows the firewalls again, and proves the result.
@@ -241,13 +267,18 @@ impl<'t, 'a> Workers<'t, 'a> {
         self
     }
 
+    /// Those that can try the new network before their reboot.
+    pub fn within_reach(&self) -> impl Iterator<Item = &'t Target<'a>> {
+        self.all().filter(|worker| worker.is_untouched && !self.options.carry)
+    }
+
     /// A worker gets its API certificate from a control plane, and loses it with a reboot. Its
     /// config must be in place before the last control plane leaves the old network.
     pub fn stage(&self, draft: &mut Draft) {
         // With both addresses, it can be reached through a control plane on either network.
-        let forwarded: Vec<_> =
-            self.all().filter(|target| target.node.is_forwarded && !self.options.carry).collect();
-        bridge_all(draft, &forwarded, self.options);
+        let forwarded =
+            self.all().filter(|target| target.node.is_forwarded && !target.is_untouched);
+        bridge_all(draft, &Vec::from_iter(forwarded.filter(|_| !self.options.carry)), self.options);
         let rebooting = self.all().filter(|target| target.needs_reboot);
         let steps = rebooting
             .map(|target| Step::Stage { node: target.name().clone(), config: Edition::Moved });

@@ -31,7 +31,8 @@ pub(super) fn draft<'t, 'a>(
         at: scout.to(),
     });
     draft.phase("Try the new network", common::bridge(scout, options).into_iter().chain(proof));
-    common::bridge_all(&mut draft, followers, options);
+    let others_to_try = Vec::from_iter(followers.iter().copied().chain(workers.within_reach()));
+    common::bridge_all(&mut draft, &others_to_try, options);
 
     // An etcd that listens on chosen addresses takes up a new one only when it starts.
     let (wildcard, bound): (Vec<_>, Vec<_>) =

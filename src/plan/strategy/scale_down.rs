@@ -36,19 +36,20 @@ pub(super) fn draft<'t, 'a>(
     common::canaries(&mut draft, all);
 
     // Find out now, while nothing is lost, whether the new network works.
-    let mut movers = staying
-        .iter()
-        .chain(leaving)
-        .copied()
-        .chain(workers.all())
-        .filter(|target| target.moves() && !target.node.is_forwarded);
-    let scout = movers
-        .find(|target| turns.holder(target).is_none())
-        .filter(|_| survivor_moves || !options.carry);
+    let nodes = staying.iter().chain(leaving).copied().chain(workers.all());
+    let movers =
+        nodes.filter(|target| !target.renumbered.is_empty() && turns.holder(target).is_none());
+    let mut movers = Vec::from_iter(movers);
+    let scout = movers.iter().position(|target| !target.node.is_forwarded);
+    let scout =
+        scout.map(|index| movers.remove(index)).filter(|_| survivor_moves || !options.carry);
     draft.phase(
         "Try the new network",
         scout.into_iter().flat_map(|scout| common::bridge(scout, options)),
     );
+    // Another node may hang on another switch port, or have another gateway.
+    movers.retain(|target| target.is_untouched && !options.carry);
+    common::bridge_all(&mut draft, &movers, options);
 
     let leaves = each(leaving, |node| Step::Leave { node });
     draft.phase(

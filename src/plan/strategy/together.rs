@@ -19,7 +19,8 @@ pub(super) fn draft<'t, 'a>(
 
     draft.phase("Back up", [Step::Snapshot { node: leader.name().clone() }]);
     common::open(&mut draft, all);
-    common::bridge_all(&mut draft, &moving, options);
+    let to_try = Vec::from_iter(moving.iter().copied().chain(workers.within_reach()));
+    common::bridge_all(&mut draft, &to_try, options);
     // Open connections are not touched by this, so etcd keeps writing until the reboot.
     draft.phase("Register the new addresses", each(&moving, |node| Step::Advertise { node }));
     workers.stage(&mut draft);

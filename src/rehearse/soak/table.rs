@@ -5,21 +5,33 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::Record;
+use super::trial::Trial;
 use crate::lab::fault::Kind;
 use crate::lab::scenario::Ending;
 use crate::rehearse::Verdict;
 use crate::text::list;
 
-type Column = (&'static str, fn(&Verdict) -> bool);
+type Column = (&'static str, fn(&Verdict, &Trial) -> bool);
 
-const COLUMNS: [Column; 7] = [
-    ("Finished unaided", |it| it.is_sound() && it.stops() == 0),
-    ("Finished on advice", |it| it.is_sound() && it.stops() > 0),
-    ("of which rolled back", |it| it.is_sound() && it.outcome == Ending::RolledBack),
-    ("of which restored", |it| it.is_sound() && it.ran("restore")),
-    ("Splits", |it| it.split),
-    ("Lost writes", |it| it.unexcused_loss() > 0),
-    ("Loss unknown", |it| it.loss.is_none()),
+const COLUMNS: [Column; 9] = [
+    ("Finished by `resume` alone", |it, trial| {
+        it.is_sound() && it.took_only_resume(trial.goes_back)
+    }),
+    ("of which never stopped", |it, _| it.is_sound() && it.stops() == 0),
+    ("of which needed `--fenced`", |it, trial| {
+        let mut words = it.runs.iter().flat_map(|run| &run.command);
+        it.is_sound()
+            && it.took_only_resume(trial.goes_back)
+            && words.any(|word| word == "--fenced")
+    }),
+    ("Finished by another command", |it, trial| {
+        it.is_sound() && !it.took_only_resume(trial.goes_back)
+    }),
+    ("Rolled back", |it, _| it.is_sound() && it.outcome == Ending::RolledBack),
+    ("Wipes", |it, _| !it.wiped.is_empty()),
+    ("Splits", |it, _| it.split),
+    ("Lost writes", |it, _| it.loss.is_some_and(|loss| loss.lost > 0)),
+    ("Loss unknown", |it, _| it.loss.is_none()),
 ];
 
 #[derive(Debug, Default)]
@@ -47,8 +59,10 @@ impl Table {
         }
         write!(f, "| {label} | {} |", records.len())?;
         for (_, holds) in COLUMNS {
-            let verdicts = records.iter().filter_map(|record| record.verdict.as_ref());
-            write!(f, " {} |", verdicts.filter(|verdict| holds(verdict)).count())?;
+            let is_counted = |record: &&&Record| {
+                record.verdict.as_ref().is_some_and(|it| holds(it, &record.trial))
+            };
+            write!(f, " {} |", records.iter().filter(is_counted).count())?;
         }
         writeln!(f, " {} |", records.iter().filter(|record| !record.is_sound()).count())
     }

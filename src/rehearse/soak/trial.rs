@@ -34,7 +34,7 @@ pub struct Trial {
     pub scenario: &'static str,
     pub strategy: Option<&'static str>,
     pub faults: Vec<Fault>,
-    goes_back: bool,
+    pub goes_back: bool,
 }
 
 impl Trial {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{GRACE, Goal, Situation, act, wait};
 use crate::cluster::{Member, NodeName, Service};
+use crate::job::Cause;
 use crate::runbook::{Action, Edition, Obstacle};
 
 /// How long a learner keeps trying. Each control plane that has left can cost it 45 seconds.
@@ -16,24 +17,24 @@ impl Situation<'_> {
         match self.member(node)? {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
             Some(voter) if !live.etcd.has_data => self.remove(voter),
-            Some(_) if has_moved => {
+            Some(voter) if has_moved => {
                 self.saved(node, Edition::Moved)?;
+                self.serving_as(node, voter)?;
                 self.caught_up(node)?;
                 self.registered(node)
             }
             Some(_) => self.parked(node),
-            None if live.etcd.has_data => self.cleared(node),
+            None if live.etcd.has_data => self.stray(node),
             None if self.is_idle(node)? => self.launched(node),
             None if has_moved => self.asking(node),
             None => self.called_off(node),
         }
     }
 
-    /// A node without data joins by itself as it boots.
     fn launched(&self, node: &NodeName) -> Goal {
         self.gate()?;
         self.saved(node, Edition::Moved)?;
-        act(Action::Reboot { node: node.clone() })
+        act(Action::RebootToJoin { node: node.clone() })
     }
 
     fn asking(&self, node: &NodeName) -> Goal {
@@ -42,8 +43,9 @@ impl Situation<'_> {
         self.whole()?;
         // Talos resolves the cluster endpoint only at boot, so a mended name needs another. Any
         // other mend lets the node in by itself, at a moment that a reboot must not cut in half.
-        let has_had_its_chance = self.memory.handed_over && self.memory.waited >= GRACE;
-        let reboot = Action::Reboot { node: node.clone() };
+        let has_had_its_chance =
+            self.memory.stopped == Some(Cause::Join) && self.memory.waited >= GRACE;
+        let reboot = Action::RebootToJoin { node: node.clone() };
         if has_had_its_chance && self.memory.recently_acknowledged(&reboot) == 0 {
             return self.called_off(node);
         }
@@ -56,7 +58,7 @@ impl Situation<'_> {
     /// data must never be rebooted: it may be half a directory.
     pub(super) fn promoted(&self, node: &NodeName, learner: &Member) -> Goal {
         let etcd = &self.up(node)?.etcd;
-        if etcd.status.is_some() && self.is_overdue() {
+        if etcd.status.is_some() && self.is_overdue(Cause::Learner) {
             return self.promote(learner);
         }
         // Without data it has never started, and its own entry keeps it from asking again.
@@ -75,7 +77,7 @@ impl Situation<'_> {
         if self.memory.recently_sent(&promote) < 3 {
             return act(promote);
         }
-        if self.consent.wipe && (self.memory.handed_over || self.memory.waited >= SELF_PROMOTION) {
+        if self.memory.stopped == Some(Cause::Learner) || self.memory.waited >= SELF_PROMOTION {
             return self.remove(learner);
         }
         wait(Obstacle::Learner { member: learner.id })

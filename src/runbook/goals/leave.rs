@@ -6,6 +6,7 @@
 
 use super::{Goal, Situation, act, ask, wait};
 use crate::cluster::{Live, Member, NodeName, Service};
+use crate::job::Cause;
 use crate::runbook::{Action, Edition, Obstacle};
 
 const PARKED: &[Edition] = &[Edition::Parked, Edition::Aside, Edition::MovedParked];
@@ -23,9 +24,9 @@ impl Situation<'_> {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
             Some(voter) if self.is_held_back(node, live) => self.released(node, live, voter),
             Some(voter) => self.left(node, live, voter),
-            None if live.etcd.has_data => self.cleared(node),
+            None if live.etcd.has_data => self.stray(node),
             // It is about to join. Letting it finish and leave again is cleaner than cutting in.
-            None if !self.is_overdue() => {
+            None if !self.is_overdue(Cause::Join) => {
                 wait(Obstacle::Joining { node: node.clone(), note: live.etcd.note.clone() })
             }
             None => self.called_off(node),
@@ -42,12 +43,11 @@ impl Situation<'_> {
 
     /// The survivor is the only member, and will remain so.
     pub(super) fn alone(&self) -> Goal {
-        let survivor = &self.book.survivor;
-        let others =
-            self.book.control_planes().map(|(node, _)| node).filter(|node| *node != survivor);
-        others.filter(|node| !self.is_fenced(node)).try_for_each(|node| self.parked(node))?;
+        self.others()
+            .filter(|node| !self.is_fenced(node))
+            .try_for_each(|node| self.parked(node))?;
         // Nobody else has data, so a survivor whose etcd is down has no quorum to lose.
-        let listed = self.up(survivor)?.etcd.members.as_deref().unwrap_or_default();
+        let listed = self.up(&self.book.survivor)?.etcd.members.as_deref().unwrap_or_default();
         if listed.len() > 1 { self.whole() } else { Ok(()) }
     }
 
@@ -74,6 +74,19 @@ impl Situation<'_> {
     pub(super) fn called_off(&self, node: &NodeName) -> Goal {
         self.stays_out(node)?;
         act(Action::Reboot { node: node.clone() })
+    }
+
+    /// Its etcd does not run, and will not in this boot or the next.
+    pub(super) fn held(&self, node: &NodeName) -> Goal {
+        self.stays_out(node)?;
+        if self.is_held(node, self.up(node)?) { Ok(()) } else { self.called_off(node) }
+    }
+
+    pub(super) fn is_held(&self, node: &NodeName, live: &Live) -> bool {
+        self.machine(node).is_ok_and(|own| {
+            let has_left = live.etcd.service == Service::Ended && !live.etcd.has_data;
+            (has_left || own.is(live.running, PARKED)) && own.is(live.next_boot(), PARKED)
+        })
     }
 
     /// It has data, but its etcd does not start.
@@ -104,15 +117,31 @@ impl Situation<'_> {
         act(Action::Leave { node: node.clone() })
     }
 
-    /// Empties a node that has data but is no member: its Leave was cut off, or its join failed.
-    /// Such data may start a cluster of its own, so the node is parked before anyone is asked.
-    pub(super) fn cleared(&self, node: &NodeName) -> Goal {
+    /// It has data but is no member: its Leave was cut off, or its join failed. Such data may start
+    /// a cluster of its own, so the node is parked before anyone is asked.
+    pub(super) fn stray(&self, node: &NodeName) -> Goal {
         self.stays_out(node)?;
-        let (is_cluster, node) = (self.up(node)?.etcd.members.is_some(), node.clone());
-        match self.consent.wipe {
-            true => act(Action::Wipe { node }),
-            false if is_cluster => ask(Obstacle::SecondCluster { node }),
-            false => ask(Obstacle::Stranded { node }),
+        if self.up(node)?.etcd.is_serving() && self.memory.stopped != Some(Cause::SecondCluster) {
+            return ask(Obstacle::SecondCluster {
+                node: node.clone(),
+                real: self.book.survivor.clone(),
+            });
+        }
+        self.cleared(node)
+    }
+
+    /// Taking the data from under an etcd that keeps restarting would found a second cluster, so the
+    /// node first boots without one.
+    fn cleared(&self, node: &NodeName) -> Goal {
+        self.held(node)?;
+        // The kubelet waits for the time.
+        self.has_clock(node)?;
+        let (boot, node) = (self.up(node)?.boot.clone(), node.clone());
+        let set_aside = Action::SetAside { node: node.clone(), boot };
+        match self.memory.recently_acknowledged(&set_aside) {
+            0 => act(set_aside),
+            _ if self.consent.wipe => act(Action::Wipe { node }),
+            _ => ask(Obstacle::Stranded { node }),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! show: a lost reply, a kill and a power cut are all settled by looking again.
 
 mod canary;
+mod force;
 mod join;
 mod kubernetes;
 mod leave;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use super::kubernetes::{Query, Readings};
 use super::{Action, Edition, Machine, Obstacle, Runbook, Step};
 use crate::cluster::{NodeName, Sight, View};
-use crate::job::{Consent, Memory, Verdict};
+use crate::job::{Cause, Consent, Memory, Verdict};
 
 /// How long Talos gets to finish, on its own, something that normally takes it seconds.
 const GRACE: Duration = Duration::from_secs(45);
@@ -71,9 +72,9 @@ impl<'a> Situation<'a> {
             return self.stays_off(node);
         }
         match step {
-            Step::Snapshot { node } => {
-                self.once(Action::Snapshot { node: node.clone() }, || self.serving(node))
-            }
+            Step::Snapshot { node } => self.once(Action::Snapshot { node: node.clone() }, || {
+                self.members().and(self.serving(node))
+            }),
             Step::Configure { node, config } => self.in_force(node, *config),
             Step::Stage { node, config } => self.saved(node, *config),
             Step::Try { node, config, via } => self.tried(node, *config, *via),
@@ -85,6 +86,10 @@ impl<'a> Situation<'a> {
                 .once(Action::CheckTime { node: node.clone(), servers: servers.clone() }, || {
                     self.up(node)
                 }),
+            Step::CheckResolvers { node, servers } => self.once(
+                Action::CheckResolvers { node: node.clone(), servers: servers.clone() },
+                || self.up(node),
+            ),
             Step::Canary { node, servers } => self.servers_proven(node, servers),
             Step::Advertise { node } => self.advertised(node),
             Step::Leave { node } => self.parked(node),
@@ -99,7 +104,7 @@ impl<'a> Situation<'a> {
                 self.booted(node, *config)
             }),
             Step::ShutDown { node } => self.shut_down(node),
-            Step::Operator { .. } if self.memory.handed_over => Ok(()),
+            Step::Operator { .. } if self.memory.stopped == Some(Cause::Task) => Ok(()),
             Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),
             Step::Gate => self.gate(),
             Step::Join { node } => self.joined(node),
@@ -109,6 +114,8 @@ impl<'a> Situation<'a> {
                     self.up(node).and(self.up(from))
                 }),
             Step::Reboot { node, boot } => self.rebooted(node, boot),
+            Step::Hold { node } => self.held(node),
+            Step::Force { node } => self.forced(node),
             Step::Empty { node } => self.emptied(node),
             Step::Recover { node } => self.recovered(node),
             Step::RestartKubelet { node } => {
@@ -153,8 +160,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Talos has had its chance, or the operator has had a turn and wants to go on.
-    fn is_overdue(&self) -> bool {
-        self.memory.waited >= GRACE || (self.memory.handed_over && self.memory.recent.is_empty())
+    /// Talos has had its chance, or the operator has been told of this very cause and wants to go on.
+    fn is_overdue(&self, cause: Cause) -> bool {
+        self.memory.waited >= GRACE || self.memory.is_just_resumed(cause)
     }
 }

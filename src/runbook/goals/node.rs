@@ -25,10 +25,16 @@ impl<'a> Situation<'a> {
             }
             Sight::Up(live) if live.stage == Stage::GoingDown => wait(Obstacle::GoingDown { node }),
             Sight::Up(live) if machine.knows(live.running) && machine.knows(live.next_boot()) => {
-                Ok(live)
+                self.undisturbed(&node, live).map(|()| &**live)
             }
             Sight::Up(_) => blocked(Obstacle::ConfigChanged { node }),
         }
+    }
+
+    /// The control planes but for the survivor.
+    pub(super) fn others(&self) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+        let book = self.book;
+        book.control_planes().map(|(node, _)| node).filter(|node| **node != book.survivor)
     }
 
     pub(super) fn config(&self, node: &NodeName, edition: Edition) -> Goal<Digest> {
@@ -133,6 +139,9 @@ impl<'a> Situation<'a> {
             }
         }
         self.saved(node, config)?;
+        // If the power failed now, it would be carried with its old address and could not be reached.
+        let boot = self.up(node)?.boot.clone();
+        self.once(Action::AwaitDisk { node: node.clone(), boot }, || Ok(()))?;
         act(order)
     }
 }

@@ -17,18 +17,26 @@ impl<'a> Situation<'a> {
 
     /// If it lasts, the cause may be another member, without which there is no quorum.
     pub(super) fn unhealthy<T>(&self, node: &NodeName) -> Goal<T> {
-        let (mut silent, mut parked) = (Vec::new(), Vec::new());
+        let mut silent = Vec::new();
         for (other, _) in self.book.control_planes().filter(|_| self.memory.waited >= GRACE) {
             match self.sight(other)? {
-                Sight::Up(live) => {
-                    parked.extend(self.is_held_back(other, live).then(|| other.clone()))
-                }
+                Sight::Up(_) => {}
                 Sight::Stranger(_) if !self.is_fenced(other) => drop(self.up(other)?),
                 Sight::Stranger(_) | Sight::Silent(_) => silent.push(other.clone()),
             }
         }
         let note = self.up(node)?.etcd.note.clone();
-        wait(Obstacle::Unhealthy { node: node.clone(), note, silent, parked })
+        wait(Obstacle::Unhealthy { node: node.clone(), note, silent })
+    }
+
+    /// It serves as this member, and not as a namesake in another cluster.
+    pub(super) fn serving_as(&self, node: &NodeName, member: &Member) -> Goal {
+        let listed = self.serving(node)?.etcd.members.as_deref().unwrap_or_default();
+        let is_shared = |own: &Member| listed.iter().any(|other| other.id == own.id);
+        if is_shared(member) && self.member(&self.book.survivor)?.is_none_or(is_shared) {
+            return Ok(());
+        }
+        blocked(Obstacle::OtherCluster { node: node.clone() })
     }
 
     /// Talos has noticed too. Only then does it start the API server and stand for the VIP.
@@ -41,7 +49,18 @@ impl<'a> Situation<'a> {
     }
 
     pub(super) fn members(&self) -> Goal<&'a [Member]> {
-        Ok(self.serving(&self.book.survivor)?.etcd.members.as_deref().unwrap_or_default())
+        let node = &self.book.survivor;
+        let live = self.up(node)?;
+        if !live.etcd.is_serving() {
+            self.revived(live)?;
+        }
+        let members = self.serving(node)?.etcd.members.as_deref().unwrap_or_default();
+        // It may have been reset and bootstrapped since, and its list would then condemn the others.
+        if self.book.lineage.survivor.is_some_and(|id| members.iter().all(|member| member.id != id))
+        {
+            return blocked(Obstacle::OtherCluster { node: node.clone() });
+        }
+        Ok(members)
     }
 
     /// A member has no name until it first starts, and is then known only by its address.
@@ -93,7 +112,7 @@ impl<'a> Situation<'a> {
                 Some(node) if member.is_learner => self.promoted(node, member)?,
                 None if member.is_learner => wait(Obstacle::Learner { member: member.id })?,
                 None => blocked(Obstacle::UnknownVoter { member: member.id })?,
-                Some(node) => drop(self.serving(node)?),
+                Some(node) => self.serving_as(node, member)?,
             }
         }
         Ok(())

@@ -20,9 +20,7 @@ impl Situation<'_> {
             }
             return self.serving(node).map(drop);
         }
-        let others =
-            self.book.control_planes().map(|(other, _)| other).filter(|other| *other != node);
-        for other in others {
+        for other in self.others() {
             if self.is_fenced(other) { self.stays_off(other)? } else { self.emptied(other)? }
         }
         if !self.has_booted(node, Edition::Moved)? || etcd.service == Service::Ended {

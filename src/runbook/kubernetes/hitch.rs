@@ -2,6 +2,7 @@
 
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Item, Kind};
+use crate::job::Cause;
 
 /// Each reads after "waiting for".
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +30,21 @@ pub enum Hitch {
 }
 
 impl Hitch {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Replacement { .. } => Cause::Replacement,
+            Self::NotReady { .. } | Self::Misannounced { .. } | Self::OldFlags { .. } => {
+                Cause::Component
+            }
+            Self::Budget { .. }
+            | Self::Deleting { .. }
+            | Self::Unallotted { .. }
+            | Self::RangeNotReady { .. }
+            | Self::Absent(_)
+            | Self::Untrue { .. } => Cause::Other,
+        }
+    }
+
     pub fn advice(&self) -> String {
         match self {
             Self::Budget { .. } => "Make room for the pod elsewhere, relax its disruption budget or delete it yourself, \

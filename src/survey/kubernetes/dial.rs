@@ -11,8 +11,7 @@ use crate::kube::{self, Credentials, Error};
 use crate::survey::Survey;
 use crate::talos;
 
-/// A server that is slower than this is passed over, since others may be waiting to answer.
-const DEADLINE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(20);
 
 pub async fn connect(survey: &Survey) -> Result<kube::Client, Error> {
     let nodes = survey.inventory.nodes.iter();
@@ -31,8 +30,11 @@ pub(in crate::survey) async fn through<'a>(
 }
 
 pub(super) async fn credentials(control_plane: &talos::Client) -> Result<Credentials, Error> {
-    let kubeconfig = control_plane.kubeconfig().await;
-    Credentials::parse(&kubeconfig.map_err(|error| Error::Unreachable(error.to_string()))?).await
+    match control_plane.kubeconfig().await {
+        Ok(kubeconfig) => Credentials::parse(&kubeconfig).await,
+        Err(error) if error.is_unimplemented() => Err(Error::Absent),
+        Err(error) => Err(Error::Unreachable(error.to_string())),
+    }
 }
 
 /// The control planes are asked themselves, since the endpoint may be what is moving. But a

@@ -1,10 +1,12 @@
 //! Keeps a way to Kubernetes while the control planes come and go.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::dial::{answering, any_of, credentials};
 use crate::cluster::NodeId;
@@ -12,6 +14,9 @@ use crate::kube::{self, Error};
 use crate::runbook::Runbook;
 use crate::survey::Session;
 use crate::talos;
+
+/// If the last server is slower than this, all are asked, that one among them.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Lookout {
@@ -44,7 +49,7 @@ impl Lookout {
     pub async fn access(&self) -> Result<Access, Error> {
         let mut last = self.last.lock().await;
         if let Some(access) = last.take()
-            && answering(access.client.clone()).await.is_ok()
+            && let Ok(Ok(_)) = timeout(PATIENCE, answering(access.client.clone())).await
         {
             return Ok(last.insert(access).clone());
         }

@@ -53,9 +53,12 @@ impl System {
         match call {
             _ if reip.sending?.judgement.is_blind => Some(Harm::BlindCall),
             Call::Wipe if !reip.consent.wipe => Some(Harm::UnaskedWipe),
-            Call::Leave | Call::Remove(_) | Call::Wipe | Call::Reboot | Call::ShutDown => {
-                (!is_kept()).then_some(Harm::NoBackup)
-            }
+            Call::Leave
+            | Call::Remove(_)
+            | Call::Wipe
+            | Call::SetAside { .. }
+            | Call::Reboot
+            | Call::ShutDown => (!is_kept()).then_some(Harm::NoBackup),
             _ => None,
         }
     }

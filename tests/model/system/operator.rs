@@ -2,7 +2,7 @@
 
 use reip::job::Obstacle as _;
 use reip::plan::Finding;
-use reip::runbook::{Action, Obstacle, Task};
+use reip::runbook::{Obstacle, Task};
 
 use super::{Label, Move, State, System};
 use crate::harm::Harm;
@@ -15,10 +15,11 @@ const RUNS: usize = 4;
 impl System {
     /// Tries each command that the advice quotes.
     pub(super) fn follow_advice(&mut self, state: State, stop: Stop, moves: &mut Vec<Move>) {
-        let advice = stop.obstacle().map_or_else(|| after_failure(stop.action()), Obstacle::advice);
+        let advice = stop.obstacle().map_or("`reip resume`".into(), Obstacle::advice);
         for command in advice.split('`').filter_map(|quoted| quoted.strip_prefix("reip ")) {
             let Some(consent) = consent(state, command) else { continue };
             let recovery = match command.split(' ').next() {
+                Some("resume") if state.reip.must_plan_anew(consent) => Recovery::Onward,
                 Some("resume") => {
                     let world = state.world.with(|world| {
                         stop.obstacle().into_iter().for_each(|obstacle| mend(world, obstacle));
@@ -72,7 +73,6 @@ impl System {
             Planned::Book(book) => book,
             Planned::Refused(findings) => {
                 let more = findings.iter().try_fold(consent, |consent, finding| match finding {
-                    Finding::NeedsWipe { .. } => Some(Consent { wipe: true, ..consent }),
                     Finding::Unfenced { node, .. } => fencing(&world, consent, index_of(node)),
                     _ => None,
                 });
@@ -92,14 +92,6 @@ impl System {
         let reip = self.reips.intern(Reip::new(book, consent, has_snapshot));
         let state = State { world, reip, ..state };
         Some(if reip.is_finished() { self.judge_end(state) } else { state })
-    }
-}
-
-/// The commands that the driver advises.
-fn after_failure(action: &Action) -> String {
-    match action {
-        Action::Promote { .. } => "`reip resume` or `reip resume --allow-wipe`".into(),
-        _ => "`reip resume`".into(),
     }
 }
 

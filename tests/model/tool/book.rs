@@ -18,6 +18,7 @@ pub struct Book {
     /// For each node, all the addresses at which it is dialled, and the last of them.
     pub dialled: Vec<(Addresses, Addresses)>,
     pub at_once: usize,
+    can_set_aside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +45,7 @@ impl Book {
             earlier,
             dialled,
             at_once: scenario.at_once,
+            can_set_aside: scenario.can_set_aside,
         }
     }
 
@@ -65,13 +67,16 @@ impl Book {
                 (node, Call::Confirm(of(node, config), Addresses::of([*via])))
             }
             Action::CheckGateway { node, .. }
-            | Action::CheckTime { node, .. }
+            | Action::AwaitDisk { node, .. }
             | Action::RestartKubelet { node } => (node, Call::Ping),
             Action::Forfeit { node } => (node, Call::Forfeit),
             Action::Leave { node } => (node, Call::Leave),
             Action::Remove { member, through } => (through, Call::Remove(member_index(*member))),
             Action::Promote { member, through } => (through, Call::Promote(member_index(*member))),
-            Action::Reboot { node } => (node, Call::Reboot),
+            Action::SetAside { node, .. } => (node, Call::SetAside { works: self.can_set_aside }),
+            Action::Force { node } => (node, Call::Force),
+            Action::Undo { node, .. } => (node, Call::UndoForce),
+            Action::Reboot { node } | Action::RebootToJoin { node } => (node, Call::Reboot),
             Action::ShutDown { node } => (node, Call::ShutDown),
             Action::Wipe { node } => (node, Call::Wipe),
             Action::Reach { from, node, at } => {

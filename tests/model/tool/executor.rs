@@ -2,7 +2,7 @@
 
 use std::mem::{Discriminant, discriminant};
 
-use reip::job::{self, Action as _, Attempt, Memory, Verdict, Weight};
+use reip::job::{self, Action as _, Attempt, Cause, Memory, Obstacle as _, Verdict, Weight};
 use reip::runbook::{Action, Obstacle};
 
 use super::{Book, Judgement, Order};
@@ -149,7 +149,7 @@ impl Reip {
                 }
             }
             Verdict::Act(_) => {
-                track.memory.handed_over = false;
+                track.memory.stopped = None;
                 self.sending = Some(Sending { track: index, judgement: seen, is_void: false });
             }
             Verdict::Wait(_) => {
@@ -162,7 +162,8 @@ impl Reip {
     fn halt(&mut self, track: usize, stop: Stop) {
         let track = &mut self.tracks[track];
         track.forget();
-        (track.has_halted, track.memory.handed_over) = (true, true);
+        let cause = stop.obstacle().map(Obstacle::cause).filter(|cause| *cause != Cause::Other);
+        (track.has_halted, track.memory.stopped) = (true, cause);
         self.stop.get_or_insert(stop);
     }
 
@@ -174,6 +175,12 @@ impl Reip {
             track.overdue = None;
             self.has_snapshot |= matches!(judgement.order, Some(Order::Call(_, Call::Snapshot)));
         }
+    }
+
+    /// The survivor is lost, and the steps cannot do without it.
+    pub fn must_plan_anew(&self, consent: Consent) -> bool {
+        let book = &self.book.runbook;
+        consent.real().fenced.contains(&book.survivor) && book.depends_on_survivor()
     }
 
     /// A new invocation, which knows only what the journal says.
@@ -207,7 +214,13 @@ fn remember(memory: &mut Memory<Ref<Judgement>>, action: Ref<Judgement>, acknowl
         Action::Promote { .. } | Action::Remove { .. } => (recent, 3, false),
         _ if !acknowledged => return,
         // Whether it was acknowledged.
-        Action::Try { .. } | Action::Reboot { .. } | Action::Upload { .. } => (recent, 1, true),
+        _ if matches!(action.order, Some(Order::Call(_, Call::SetAside { works: false }))) => {
+            (recent, 1, true)
+        }
+        Action::Try { .. }
+        | Action::Reboot { .. }
+        | Action::RebootToJoin { .. }
+        | Action::Upload { .. } => (recent, 1, true),
         Action::RestartKubelet { .. } | Action::UpdateTalosconfig => (earlier, 1, true),
         action if action.weight() == Weight::Reading => (earlier, 1, true),
         _ => return,

@@ -130,13 +130,13 @@ impl Question {
             });
             real.collect()
         };
-        let Memory { earlier, recent, handed_over, waited } = &self.memory;
+        let Memory { earlier, recent, stopped, waited } = &self.memory;
         let (earlier, recent) = (real(earlier), real(recent));
         let situation = Situation {
             readings: &Default::default(),
             book: &self.book.runbook,
             consent: &self.consent.real(),
-            memory: &Memory { earlier, recent, handed_over: *handed_over, waited: *waited },
+            memory: &Memory { earlier, recent, stopped: *stopped, waited: *waited },
             view: &view.iter().map(|(node, sight)| (name_of(*node), sight.real())).collect(),
         };
         situation.decide(&self.book.runbook.phases[self.phase].steps[self.step])

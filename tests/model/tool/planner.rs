@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use reip::cluster::{Address, Cluster, Endpoints, Inventory, Node, Origin, Sourced, Version};
-use reip::plan::recovery::{Destination, restore, rollback};
+use reip::cluster::{
+    Address, Cluster, Endpoints, Inventory, NoKubernetes, Node, Origin, Sourced, Version,
+};
+use reip::plan::recovery::{Destination, restore, toward};
 use reip::plan::{Finding, Options, Plan, Request, Severity, Work, plan};
 use reip::runbook::{Edition, Purpose, Runbook};
 
@@ -17,6 +19,8 @@ use crate::world::{Addresses, Showing, World, name_of};
 pub enum Recovery {
     Rollback,
     Restore,
+    /// `reip resume` without the survivor.
+    Onward,
 }
 
 #[derive(Clone)]
@@ -99,7 +103,13 @@ fn work(
                 spare: origin.spare(),
                 ..Options::default()
             };
-            rollback(&inventory, &origin, &consent, options)
+            toward(&inventory, &origin, &consent, options)
+        }
+        Recovery::Onward => {
+            let end = destination(current, Edition::Final, &history);
+            let options =
+                Options { carry: survey.awaits_carry, spare: end.spare(), ..Options::default() };
+            toward(&inventory, &end, &consent, options)
         }
         Recovery::Restore => {
             let end = if survey.awaits_carry && current.earlier.is_none() {
@@ -168,7 +178,8 @@ impl Survey {
             operator: self.in_reach.list().into_iter().map(source).collect(),
             etcd_id: None,
             free_bytes: None,
-            kubernetes: Err("the model has none".into()),
+            kubernetes: Err(NoKubernetes::Absent),
+            mark: None,
         }
     }
 }
@@ -187,7 +198,12 @@ fn node(index: usize, showing: &Showing, reached: Addresses, spec: Addresses) ->
         version: Version::v1(12),
         address: reached.list().pop_first().unwrap(),
         is_forwarded: false,
-        config: config.source.clone(),
+        config: config.beneath().source.clone(),
+        is_container: false,
+        etcd_listens: match showing.listens {
+            Some(Addresses::ALL) => [[0, 0, 0, 0].into()].into(),
+            bound => bound.unwrap_or_default().list(),
+        },
         live: showing.live(),
         may_be_trying: false,
         is_cluster_api: false,

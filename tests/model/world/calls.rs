@@ -22,6 +22,12 @@ pub enum Call {
     Reboot,
     ShutDown,
     Wipe,
+    /// It works unless no container can run.
+    SetAside {
+        works: bool,
+    },
+    Force,
+    UndoForce,
     Reach(usize, Addresses),
     Upload,
     Bootstrap,
@@ -54,7 +60,8 @@ impl World {
                 (self.horizon(node) & self.machines[other].addresses()).meets(at)
             }
             Call::Bootstrap => machine.disk == Disk::Empty && !machine.spec.is_empty(),
-            Call::Ping | Call::Stage(_) | Call::Upload => true,
+            Call::Ping | Call::Stage(_) | Call::Upload | Call::Force | Call::UndoForce => true,
+            Call::SetAside { .. } => true,
             Call::Reboot | Call::ShutDown | Call::Wipe => true,
         }
     }
@@ -95,6 +102,22 @@ impl World {
             }
             Call::ShutDown => (machine.power, machine.etcd) = (Power::ShuttingDown, Etcd::Ended),
             Call::Wipe => (machine.power, machine.etcd) = (Power::Resetting, Etcd::Ended),
+            Call::SetAside { works: false } => {}
+            Call::SetAside { works: true } => {
+                machine.disk = Disk::Empty;
+                // An etcd that keeps restarting does so with its old flags.
+                if machine.etcd != Etcd::Waiting {
+                    self.found(node, Founding::HalfDirectory);
+                }
+            }
+            Call::Force => {
+                let config = machine.saved.forcing();
+                self.obey(node, Call::Stage(config));
+            }
+            Call::UndoForce => {
+                let config = machine.saved.beneath();
+                self.obey(node, Call::Stage(config));
+            }
             Call::Upload => machine.has_upload = true,
             Call::Bootstrap => self.found(node, Founding::Bootstrap),
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{LazyLock, Mutex};
 
 use reip::cluster::Digest;
-use reip::config::{Filter, MachineConfig, MachineType};
+use reip::config::{self, Filter, MachineConfig, MachineType};
 
 use super::Addresses;
 use crate::intern::Ref;
@@ -15,6 +15,8 @@ pub struct Config {
     pub digest: Digest,
     pub is_init: bool,
     pub forces_new_cluster: bool,
+    /// reip has added that flag, and sees through it.
+    pub forces_for_a_moment: bool,
     pub addresses: Addresses,
     pub vips: Addresses,
     pub advertised: Addresses,
@@ -26,7 +28,7 @@ impl Config {
     pub fn of(source: &MachineConfig) -> Ref<Self> {
         static KNOWN: Mutex<BTreeMap<Digest, Ref<Config>>> = Mutex::new(BTreeMap::new());
         let digest = Digest::of(source.text());
-        *KNOWN.lock().unwrap().entry(digest).or_insert_with(|| Ref::new(Self::read(source, digest)))
+        *KNOWN.lock().unwrap().entry(digest).or_insert_with(|| Ref::new(Self::read(source)))
     }
 
     /// For a machine that will never boot again, so that it does not matter what it had.
@@ -36,8 +38,18 @@ impl Config {
         *BLANK
     }
 
-    fn read(source: &MachineConfig, digest: Digest) -> Self {
-        let settings = source.settings();
+    pub fn forcing(&self) -> Ref<Self> {
+        Self::of(&self.source.forcing_new_cluster().unwrap())
+    }
+
+    pub fn beneath(&self) -> Ref<Self> {
+        let (text, _) = config::beneath(self.source.text().into());
+        Self::of(&MachineConfig::parse(String::from_utf8(text).unwrap()).unwrap())
+    }
+
+    fn read(source: &MachineConfig) -> Self {
+        let (settings, (beneath, temporary)) =
+            (source.settings(), config::beneath(source.text().into()));
         let links = || settings.links.iter();
         let addresses = Addresses::of(links().flat_map(|link| &link.addresses).map(|a| a.addr()));
         let sorted = Vec::from_iter(addresses.list());
@@ -46,7 +58,8 @@ impl Config {
         let advertised = chosen(&settings.etcd_advertised);
         Self {
             source: source.clone(),
-            digest,
+            digest: Digest::of(beneath),
+            forces_for_a_moment: temporary.is_some(),
             is_init: settings.machine_type == Some(MachineType::Init),
             forces_new_cluster: settings.etcd_flags.contains("force-new-cluster"),
             addresses,

@@ -130,7 +130,11 @@ impl World {
     pub(super) fn found(&mut self, node: usize, how: Founding) {
         let is_rival = |other: usize| {
             let machine = &self.machines[other];
+            // One that has nothing to advertise, now or after a boot, is dropped before it runs again.
+            let is_held =
+                machine.running.advertised.is_empty() && machine.saved.advertised.is_empty();
             other != node
+                && !(how == Founding::Force && is_held && machine.etcd == Etcd::Waiting)
                 && matches!(machine.disk, Disk::Member { .. })
                 && machine.power != Power::Dead { is_fenced: true }
         };

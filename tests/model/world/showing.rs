@@ -1,6 +1,7 @@
 //! What a node shows through the Talos API, and the same in reip's own types.
 
-use reip::cluster::{self, Live, MemberId, NodeName, RaftStatus, Service, Stage};
+use reip::cluster::{self, Live, MemberId, NodeName, RaftStatus, Release, Service, Stage, Version};
+use reip::config::Temporary;
 
 use super::{Addresses, Config, Disk, Etcd, Member, Power, World};
 use crate::intern::Ref;
@@ -27,7 +28,7 @@ pub struct Showing {
     node: usize,
     is_going_down: bool,
     /// Stands in for the boot ID: boots differ only where etcd listens differently in them.
-    listens: Option<Addresses>,
+    pub listens: Option<Addresses>,
     pub running: Ref<Config>,
     saved: Option<Ref<Config>>,
     service: Service,
@@ -96,6 +97,9 @@ impl Showing {
         let members =
             self.members.as_ref().map(|all| all.iter().enumerate().filter_map(listed).collect());
         Live {
+            release: Release { line: Version::v1(12), patch: 6 },
+            temporary: self.running.forces_for_a_moment.then_some(Temporary::ForceNewCluster),
+            will_force: self.saved.unwrap_or(self.running).forces_for_a_moment,
             boot: format!("{:?}", self.listens).as_str().into(),
             stage: if self.is_going_down { Stage::GoingDown } else { Stage::Up },
             running: self.running.digest,

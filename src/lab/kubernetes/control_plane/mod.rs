@@ -73,7 +73,9 @@ async fn keep(host: Host, component: Component, program: Option<PathBuf>) {
         };
         let pod = node.until_some(|state| render(state).filter(|_| may_run(state))).await;
         let is_over = |state: &State| {
-            !state.runs(ServiceId::Etcd) || !may_run(state) || render(state).is_some_and(|wanted| wanted != pod)
+            !state.runs(ServiceId::Etcd)
+                || !may_run(state)
+                || render(state).is_some_and(|wanted| wanted != pod)
         };
         let mut process = None;
         tokio::select! {

@@ -49,9 +49,10 @@ async fn gather(
     path: PathAndQuery,
     request: Request<Streaming<Vec<u8>>>,
 ) -> Result<Response<Messages>, Status> {
-    let streams = ["/Read", "/List", "/ImageList", "/Logs", "/Events", "/EtcdSnapshot", "/Kubeconfig"]
-        .iter()
-        .any(|method| path.path().ends_with(method));
+    let streams =
+        ["/Read", "/List", "/ImageList", "/Logs", "/Events", "/EtcdSnapshot", "/Kubeconfig"]
+            .iter()
+            .any(|method| path.path().ends_with(method));
     let (headers, _, body) = request.into_parts();
     let body: Vec<_> = body.try_collect().await?;
     let answers = stream::select_all(targets.into_iter().map(|target| {

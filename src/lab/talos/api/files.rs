@@ -41,10 +41,11 @@ pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
 /// The folder itself, and then what lies directly in it.
 pub fn list(node: &Node, root: &str) -> Result<Vec<FileInfo>, Status> {
     let folder = Some(node.path(root)).filter(|folder| is_on_disk(root) && folder.exists());
-    let folder =
-        folder.ok_or_else(|| Status::unknown(format!("lstat {root}: no such file or directory")))?;
+    let folder = folder
+        .ok_or_else(|| Status::unknown(format!("lstat {root}: no such file or directory")))?;
     let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-    let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+    let mut names =
+        Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
     names.sort();
     let describe = |name: String| {
         let found = fs::metadata(folder.join(&name)).ok()?;
@@ -55,7 +56,8 @@ pub fn list(node: &Node, root: &str) -> Result<Vec<FileInfo>, Status> {
 }
 
 fn is_on_disk(path: &str) -> bool {
-    path.starts_with("/var/") && Path::new(path).components().all(|part| part != Component::ParentDir)
+    path.starts_with("/var/")
+        && Path::new(path).components().all(|part| part != Component::ParentDir)
 }
 
 /// Only etcd has a log, and following it is not emulated.

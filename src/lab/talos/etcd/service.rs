@@ -228,7 +228,8 @@ async fn check_health<Never>(node: &Node) -> Never {
     loop {
         let read = tokio::time::timeout(CHECK_TIMEOUT, read_with_quorum(node, &mut client)).await;
         // On a busy node the check fails now and then, although etcd works.
-        let read = read.ok().filter(|_| lock(&node.machine.delay).is_zero() || fastrand::u8(..4) > 0);
+        let read =
+            read.ok().filter(|_| lock(&node.machine.delay).is_zero() || fastrand::u8(..4) > 0);
         let member =
             read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
         let is_news = node.read(|state| {

@@ -6,6 +6,7 @@ use super::pods::Pace;
 use super::{Goal, Situation, change, wait_for};
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Addon, Announcement, Item, Kind};
+use crate::job::Cause;
 use crate::runbook::Machine;
 use crate::runbook::kubernetes::{Change, Hitch, Query, Scope, addon};
 
@@ -59,7 +60,7 @@ impl<'a> Situation<'a> {
         })?;
         // The new pod is ready before it has spoken. It may also choose an address that reip does
         // not know of, so in the end verification judges.
-        let awaited = awaited.filter(|_| !self.is_overdue());
+        let awaited = awaited.filter(|_| !self.is_overdue(Cause::Component));
         awaited.map_or(Ok(()), |node| wait_for(Hitch::Misannounced { node: node.clone() }))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{Goal, Situation, change, in_batches, wait_for};
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Cordon, Keeper, KubeNode, Pod};
+use crate::job::Cause;
 use crate::runbook::kubernetes::{Change, Hitch, Query, Scope};
 use crate::runbook::{Action, Edition};
 
@@ -85,7 +86,7 @@ impl<'a> Situation<'a> {
         match self.node(name)?.filter(|node| node.cordon == Some(Cordon::Ours)) {
             Some(node) if node.is_ready => change(Change::Uncordon { node: node.item.clone() }),
             // Its kubelet may be waiting for an endpoint that a later step brings up.
-            Some(_) if self.is_overdue() => Ok(()),
+            Some(_) if self.is_overdue(Cause::Component) => Ok(()),
             Some(node) => wait_for(Hitch::NotReady { node: node.item.clone() }),
             None => Ok(()),
         }

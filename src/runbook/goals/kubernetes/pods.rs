@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Goal, Situation, change, in_batches, wait_for};
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Keeper, Pod};
+use crate::job::Cause;
 use crate::runbook::kubernetes::{Change, Hitch, Query, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +101,7 @@ impl<'a> Situation<'a> {
             let left = now.entry(family.into()).or_default();
             let usual = before.get(family).copied().unwrap_or_default();
             let fewest = usual.saturating_sub((usual / 10).max(1));
-            if !pod.is_ready || *left > fewest || self.memory.handed_over {
+            if !pod.is_ready || *left > fewest || self.memory.stopped == Some(Cause::Replacement) {
                 *left = left.saturating_sub(pod.is_ready.into());
                 next.push(pod);
             } else {

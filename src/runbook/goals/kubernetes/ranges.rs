@@ -3,6 +3,7 @@
 use super::{Goal, Situation, change, in_batches, wait_for};
 use crate::cluster::NodeName;
 use crate::cluster::kubernetes::{Component, Kind, KubeService, ServiceCidr};
+use crate::job::Cause;
 use crate::runbook::kubernetes::{Change, Hitch, Query};
 
 impl<'a> Situation<'a> {
@@ -14,7 +15,8 @@ impl<'a> Situation<'a> {
         let own = || all.iter().filter(|component| component.pod.node == registration.name);
         let is_serving = |component: &Component| component.is_api_server && component.pod.is_ready;
         // Mirror pods go with their Node, which a run that is being rolled back may have deleted.
-        let is_back = own().any(is_serving) || (own().next().is_none() && self.is_overdue());
+        let is_back =
+            own().any(is_serving) || (own().next().is_none() && self.is_overdue(Cause::Component));
         if is_back && own().all(|component| aim.is_shared_by(component)) {
             return Ok(());
         }

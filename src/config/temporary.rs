@@ -1,0 +1,197 @@
+//! Changes that reip makes to a config for a short while, and takes back.
+//!
+//! A last line of comment says how to take the change back. Any later reip can therefore see through
+//! it to the config beneath, with no state file, wherever the first was killed.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::yaml::{Node, Path};
+use super::{ConfigError, MachineConfig};
+
+const NOTE: &str = "\n# reip has changed this config for a moment: ";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Temporary {
+    /// The node uses the new gateway or a new DNS server, to see whether they work.
+    NetworkCheck,
+    /// A static pod sets etcd's data aside.
+    Pod,
+    /// etcd drops all other members when it starts.
+    ForceNewCluster,
+}
+
+impl fmt::Display for Temporary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NetworkCheck => "the gateway and DNS servers that were being tried",
+            Self::Pod => "the pod that sets etcd's data aside",
+            Self::ForceNewCluster => "the flag force-new-cluster",
+        })
+    }
+}
+
+/// The original is the first `head` and the last `tail` bytes, with `was` between them.
+#[derive(Serialize, Deserialize)]
+struct Undo {
+    change: Temporary,
+    head: usize,
+    tail: usize,
+    #[serde(with = "hex")]
+    was: Vec<u8>,
+    /// Of the changed text. If it differs, somebody else has edited the config too.
+    #[serde(with = "hex")]
+    sha256: Vec<u8>,
+}
+
+fn sha256(bytes: &[u8]) -> Vec<u8> {
+    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().into()
+}
+
+/// A config as a node has it, without any temporary change, and that change.
+pub fn beneath(config: Vec<u8>) -> (Vec<u8>, Option<Temporary>) {
+    let undone = || {
+        let (text, note) = str::from_utf8(&config).ok()?.rsplit_once(NOTE)?;
+        let (text, undo) = (text.as_bytes(), serde_json::from_str::<Undo>(note).ok()?);
+        let (head, tail) =
+            (text.get(..undo.head)?, text.get(text.len().checked_sub(undo.tail)?..)?);
+        (sha256(text) == undo.sha256).then(|| ([head, &undo.was, tail].concat(), Some(undo.change)))
+    };
+    undone().unwrap_or((config, None))
+}
+
+impl MachineConfig {
+    fn temporarily(&self, changed: &Self, change: Temporary) -> Result<Self, ConfigError> {
+        let (old, new) = (self.text().as_bytes(), changed.text().as_bytes());
+        let head = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+        let ends = old[head..].iter().rev().zip(new[head..].iter().rev());
+        let tail = ends.take_while(|(a, b)| a == b).count();
+        let was = old[head..old.len() - tail].into();
+        let undo = serde_json::json!(Undo { change, head, tail, was, sha256: sha256(new) });
+        Self::parse(format!("{}{NOTE}{undo}\n", changed.text()))
+    }
+
+    pub fn forcing_new_cluster(&self) -> Result<Self, ConfigError> {
+        let changed = self.edited(|yaml| {
+            let flag = yaml.ensure_v1alpha1()?.at("cluster.etcd.extraArgs.force-new-cluster");
+            yaml.set(&flag, &Node::string("true"))
+        })?;
+        self.temporarily(&changed, Temporary::ForceNewCluster)
+    }
+
+    /// With a privileged static pod that runs `command` once, and has `/var/lib` at `/host/var/lib`.
+    pub fn running_pod(&self, image: &str, command: &[String]) -> Result<Self, ConfigError> {
+        let text = Node::string;
+        let mount = Node::map([("name", text("lib")), ("mountPath", text("/host/var/lib"))]);
+        let container = Node::map([
+            ("name", text("set-aside")),
+            ("image", text(image)),
+            ("imagePullPolicy", text("IfNotPresent")),
+            ("command", Node::strings(command)),
+            ("securityContext", Node::map([("privileged", Node::boolean(true))])),
+            ("volumeMounts", Node::list([mount])),
+        ]);
+        let folder = Node::map([("path", text("/var/lib"))]);
+        let spec = Node::map([
+            ("hostNetwork", Node::boolean(true)),
+            ("restartPolicy", text("OnFailure")),
+            ("priorityClassName", text("system-node-critical")),
+            ("containers", Node::list([container])),
+            ("volumes", Node::list([Node::map([("name", text("lib")), ("hostPath", folder)])])),
+        ]);
+        let name =
+            Node::map([("name", text("reip-set-aside")), ("namespace", text("kube-system"))]);
+        let pod = Node::map([
+            ("apiVersion", text("v1")),
+            ("kind", text("Pod")),
+            ("metadata", name),
+            ("spec", spec),
+        ]);
+        let changed = self.edited(|yaml| {
+            let pods = yaml.ensure_v1alpha1()?.at("machine.pods");
+            yaml.push(&pods, &pod)
+        })?;
+        self.temporarily(&changed, Temporary::Pod)
+    }
+
+    /// With those default gateways of `moved` that it can reach, and with these DNS servers unless
+    /// there are none. `None` if that changes nothing.
+    pub fn trying_network_of(
+        &self,
+        moved: &Self,
+        resolvers: &[IpAddr],
+    ) -> Result<Option<Self>, ConfigError> {
+        let own = Vec::from_iter(self.settings.links.iter().flat_map(|link| &link.addresses));
+        let mut new = moved.default_gateways();
+        new.retain(|gateway| own.iter().any(|net| net.contains(gateway)));
+        let mut changed = self.edited(|yaml| {
+            let mut places = Vec::new();
+            yaml.documents().for_each(|(path, root)| find_gateways(&path, root, &mut places));
+            let replaced = self.default_gateways();
+            places.retain(|(_, old)| replaced.contains(old) && !new.contains(old));
+            for (path, old) in places {
+                if let Some(heir) = new.iter().find(|new| new.is_ipv4() == old.is_ipv4()) {
+                    yaml.set(&path, &Node::string(heir))?;
+                }
+            }
+            Ok(())
+        })?;
+        if !resolvers.is_empty() {
+            changed = changed.with_nameservers(resolvers)?;
+        }
+        (changed != *self).then(|| self.temporarily(&changed, Temporary::NetworkCheck)).transpose()
+    }
+
+    fn default_gateways(&self) -> Vec<IpAddr> {
+        let routes = self.settings.links.iter().flat_map(|link| &link.routes);
+        let defaults =
+            routes.filter(|route| route.destination.is_none_or(|net| net.prefix_len() == 0));
+        defaults.filter_map(|route| route.gateway).collect()
+    }
+}
+
+fn find_gateways(path: &Path, node: &Node, found: &mut Vec<(Path, IpAddr)>) {
+    for (index, item) in node.items().iter().enumerate() {
+        find_gateways(&path.index(index), item, found);
+    }
+    for (key, value) in node.fields() {
+        match value.parsed().filter(|_| key == "gateway") {
+            Some(gateway) => found.push((path.key(key), gateway)),
+            None => find_gateways(&path.key(key), value, found),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOCK: &str =
+        "machine: # é\r\n  type: controlplane\r\ncluster:\r\n  etcd:\r\n    extraArgs: {}";
+    const FLOW: &str = r#"{"machine": {"pods": []}, "cluster": {}}"#;
+
+    #[test]
+    fn a_change_is_taken_back_byte_for_byte() {
+        for text in [BLOCK, FLOW] {
+            let config = MachineConfig::parse(text).unwrap();
+            let forced = config.forcing_new_cluster().unwrap();
+            assert!(forced.settings().etcd_flags.contains("force-new-cluster"));
+            assert_eq!(
+                beneath(forced.text().into()),
+                (text.into(), Some(Temporary::ForceNewCluster))
+            );
+            let with_pod = config.running_pod("busybox", &["a && b".into()]).unwrap();
+            assert_eq!(beneath(with_pod.text().into()), (text.into(), Some(Temporary::Pod)));
+        }
+    }
+
+    #[test]
+    fn a_config_that_was_edited_since_is_left_as_it_is() {
+        let forced = MachineConfig::parse(BLOCK).unwrap().forcing_new_cluster().unwrap();
+        let edited = forced.text().replace("force-new", "farce-new").into_bytes();
+        assert_eq!(beneath(edited.clone()), (edited, None));
+    }
+}

@@ -1,0 +1,80 @@
+//! Whether two databases come from one cluster.
+//!
+//! IDs cannot show that: a node that is bootstrapped again at its address gets the same cluster ID
+//! and member ID as the first time. What was written at each revision can.
+
+use prost::Message;
+
+use super::{Snapshot, SnapshotError};
+
+/// Kubernetes publishes its CA here, unencrypted.
+const CA_KEY: &str = "/registry/configmaps/kube-system/kube-root-ca.crt";
+
+impl Snapshot {
+    /// Whether both have the same write at every revision that both still have, and there is such a
+    /// revision. A database that was never written to agrees with any.
+    pub fn agrees_with(&self, other: &Self) -> Result<bool, SnapshotError> {
+        let (mut theirs, mut has_shared) = (other.history()?, false);
+        let mut their = theirs.next().transpose()?;
+        for own in self.history()? {
+            let own = own?;
+            while their.as_ref().is_some_and(|their| their.revision < own.revision) {
+                their = theirs.next().transpose()?;
+            }
+            match their.as_ref().filter(|their| their.revision == own.revision) {
+                Some(their) if *their != own => return Ok(false),
+                shared => has_shared |= shared.is_some(),
+            }
+        }
+        Ok(has_shared || self.is_unwritten() || other.is_unwritten())
+    }
+
+    pub fn is_unwritten(&self) -> bool {
+        self.revision() <= 1
+    }
+
+    /// Whether the Kubernetes in it has this CA. `None` if it holds no Kubernetes.
+    pub fn has_kubernetes_ca(&self, pem: &[u8]) -> Result<Option<bool>, SnapshotError> {
+        let (pem, mut has_it) = (pem.trim_ascii(), None);
+        for write in self.history()? {
+            if let Some(value) = write?.value_of(CA_KEY).filter(|value| !value.is_empty()) {
+                has_it = Some(value.windows(pem.len().max(1)).any(|part| part == pem));
+            }
+        }
+        Ok(has_it)
+    }
+}
+
+/// Whose log it is. Each file of etcd's write-ahead log begins with this.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct LogOwner {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
+    #[prost(uint64, tag = "2")]
+    pub cluster: u64,
+}
+
+#[derive(Message)]
+struct Record {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(bytes = "vec", tag = "3")]
+    data: Vec<u8>,
+}
+
+impl LogOwner {
+    /// From the first bytes of such a file. Each record has its length before it, and is padded to
+    /// eight bytes.
+    pub fn read(mut log: &[u8]) -> Option<Self> {
+        const OWNER: i64 = 1;
+        loop {
+            let (length, rest) = log.split_first_chunk()?;
+            let length = usize::try_from(u64::from_le_bytes(*length) << 8 >> 8).ok()?;
+            let record = Record::decode(rest.get(..length)?).ok()?;
+            if record.kind == OWNER {
+                return Self::decode(record.data.as_slice()).ok();
+            }
+            log = rest.get(length.next_multiple_of(8)..)?;
+        }
+    }
+}
