@@ -89,9 +89,10 @@ pub async fn run_for(
         .as_ref()
         .map_or(Ok(()), |state| guard::up_to_date(&common.state, state, inventory.mark.as_ref()))?;
     let is_unattended = matches!(occasion, Occasion::Fallback);
-    if is_unattended && inventory.members().is_some() {
+    let is_late = inventory.control_planes().any(|node| node.live.etcd.is_late());
+    if is_unattended && (inventory.members().is_some() || is_late) {
         return Err(Stop::refused(anyhow!(
-            "not restoring: etcd has quorum, so a restore could only lose writes"
+            "not restoring: etcd has quorum or is only slow, so a restore could only lose writes"
         )));
     }
     let mut copies = recovery::copies(&survey, &common.state).await?;

@@ -99,7 +99,9 @@ impl Etcd {
 
     /// It gave no answer, and Talos says that it works. That shows nothing about its quorum.
     pub fn is_late(&self) -> bool {
-        self.service == Service::Healthy && self.members.is_none()
+        let is_explained =
+            self.status.is_some_and(|status| status.is_learner || !status.has_leader());
+        self.service == Service::Healthy && self.members.is_none() && !is_explained
     }
 
     pub fn is_leader(&self) -> bool {
@@ -130,6 +132,12 @@ pub struct RaftStatus {
     pub committed: u64,
     pub applied: u64,
     pub db_bytes: u64,
+}
+
+impl RaftStatus {
+    pub fn has_leader(self) -> bool {
+        self.leader != MemberId(0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -16,8 +16,8 @@ const NOTE: &str = "\n# reip has changed this config for a moment: ";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Temporary {
-    /// The node uses the new gateway or a new DNS server, to see whether they work.
-    NetworkCheck,
+    /// The node uses the new gateway and DNS servers, or only this DNS server, to see whether they work.
+    NetworkCheck { resolver: Option<IpAddr> },
     /// A static pod sets etcd's data aside.
     Pod,
     /// etcd drops all other members when it starts.
@@ -27,7 +27,7 @@ pub enum Temporary {
 impl fmt::Display for Temporary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NetworkCheck => "the gateway and DNS servers that were being tried",
+            Self::NetworkCheck { .. } => "the gateway and DNS servers that were being tried",
             Self::Pod => "the pod that sets etcd's data aside",
             Self::ForceNewCluster => "the flag force-new-cluster",
         })
@@ -117,13 +117,13 @@ impl MachineConfig {
         self.temporarily(&changed, Temporary::Pod)
     }
 
-    /// With those default gateways of `moved` that it can reach, and with these DNS servers unless
-    /// there are none. `None` if that changes nothing.
+    /// With those default gateways of `moved` that it can reach, and with its DNS servers or only
+    /// this one.
     pub fn trying_network_of(
         &self,
         moved: &Self,
-        resolvers: &[IpAddr],
-    ) -> Result<Option<Self>, ConfigError> {
+        resolver: Option<IpAddr>,
+    ) -> Result<Self, ConfigError> {
         let own = Vec::from_iter(self.settings.links.iter().flat_map(|link| &link.addresses));
         let mut new = moved.default_gateways();
         new.retain(|gateway| own.iter().any(|net| net.contains(gateway)));
@@ -139,10 +139,12 @@ impl MachineConfig {
             }
             Ok(())
         })?;
+        let resolvers =
+            if resolver.is_some() { resolver.as_slice() } else { &moved.settings.nameservers };
         if !resolvers.is_empty() {
             changed = changed.with_nameservers(resolvers)?;
         }
-        (changed != *self).then(|| self.temporarily(&changed, Temporary::NetworkCheck)).transpose()
+        self.temporarily(&changed, Temporary::NetworkCheck { resolver })
     }
 
     fn default_gateways(&self) -> Vec<IpAddr> {

@@ -115,7 +115,8 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 probes::gateway(&client(node).await?, *gateway).await?
             }
             Action::CheckTime { node, servers } => self.check_time(node, servers).await?,
-            Action::CheckResolvers { node, servers } => self.check_resolvers(node, servers).await?,
+            Action::CheckResolver { node, server } => self.check_resolver(node, *server).await?,
+            Action::TryNetwork { node, resolver } => self.try_network(node, *resolver).await?,
             Action::Prove { node, servers } => {
                 let (client, tried) = (client(node).await?, self.config(node, Edition::Moved)?);
                 match servers {
@@ -140,12 +141,8 @@ impl Driver<Runbook> for TalosDriver<'_> {
                     .apply(&self.next_config(node).await?, ApplyMode::Staged)
                     .await?;
             }
-            Action::Undo { node, change: Temporary::NetworkCheck | Temporary::Pod } => {
-                let session = self.fleet.session(node).await?;
-                session
-                    .client
-                    .apply(&parse(session.configs().await?.running)?, ApplyMode::Live)
-                    .await?;
+            Action::Undo { node, change: Temporary::NetworkCheck { .. } | Temporary::Pod } => {
+                self.undo_try(node).await?
             }
             Action::AwaitDisk { node, boot } => self.await_disk(node, boot).await?,
             Action::Remove { member, through } => {

@@ -12,7 +12,6 @@ use crate::cluster::{BootId, MemberId, NodeName};
 use crate::config::Temporary;
 use crate::job::{self, Weight};
 use crate::net::Host;
-use crate::text::list;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "kebab-case")]
@@ -49,9 +48,14 @@ pub enum Action {
         node: NodeName,
         servers: Vec<Host>,
     },
-    CheckResolvers {
+    CheckResolver {
         node: NodeName,
-        servers: Vec<IpAddr>,
+        server: IpAddr,
+    },
+    /// Has the node use the new gateway and DNS servers, or only this DNS server, until it is undone.
+    TryNetwork {
+        node: NodeName,
+        resolver: Option<IpAddr>,
     },
     /// Has the node use the servers of its moved config.
     Prove {
@@ -140,6 +144,8 @@ impl job::Action for Action {
             Self::Snapshot { .. }
             | Self::CheckGateway { .. }
             | Self::AwaitDisk { .. }
+            | Self::CheckTime { .. }
+            | Self::CheckResolver { .. }
             | Self::Prove { .. }
             | Self::Reach { .. }
             | Self::Verify => Weight::Reading,
@@ -167,8 +173,11 @@ impl fmt::Display for Action {
             }
             Self::CheckGateway { node, gateway } => write!(f, "having {node} call {gateway}"),
             Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
-            Self::CheckResolvers { node, servers } => {
-                write!(f, "having {node} ask {} for a name", list(servers))
+            Self::CheckResolver { node, server } => {
+                write!(f, "having {node} ask {server} for a name")
+            }
+            Self::TryNetwork { node, .. } => {
+                write!(f, "trying the new gateway and DNS servers on {node}")
             }
             Self::RebootToJoin { node } => write!(f, "rebooting {node}"),
             Self::SetAside { node, .. } => write!(f, "setting aside the old etcd data of {node}"),

@@ -106,3 +106,30 @@ fn cause_in_format_1(reason: &str) -> Cause {
     let tasks = ["once they are off", "make the cluster endpoint", "change the DHCP reservations"];
     if tasks.iter().any(|task| reason.starts_with(task)) { Cause::Task } else { Cause::Other }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runbook::{Lineage, Purpose, Runbook};
+
+    #[test]
+    fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
+        let mut run = Run::new(Runbook {
+            purpose: Purpose::Move,
+            survivor: "cp1".into(),
+            lineage: Lineage::default(),
+            machines: BTreeMap::new(),
+            moved: BTreeMap::new(),
+            kubernetes: None,
+            phases: Vec::new(),
+        });
+        let stop = Event::HandedOver { reason: "w2 is silent".into(), cause: Some(Cause::Other) };
+        let entry = |(step, event)| Entry { at: Timestamp::UNIX_EPOCH, step, event };
+        run.journal = [(1, stop), (2, Event::Done)].map(entry).into();
+        assert_eq!(run.handed_over().as_deref(), Some("w2 is silent"));
+        assert_eq!([1, 2].map(|step| run.memory(step).stopped), [Some(Cause::Other), None]);
+
+        run.journal.push(entry((1, Event::Done)));
+        assert_eq!(run.handed_over(), None);
+    }
+}

@@ -1,21 +1,95 @@
-//! A state file that a release wrote opens whole in every later one.
+//! A state file that a release wrote opens whole in every later one, and its move goes on.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use reip::job::Cause;
 use reip::runbook::{Runbook, Step};
-use reip::state::peek;
+use reip::state::{State, Store, peek};
+
+use crate::kills::kill_at;
+use crate::support::{Lab, in_lab, kill_when};
+use crate::witness::{Witness, unattended};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/moves/states")
+}
+
+fn stored(name: &str) -> State<Runbook> {
+    peek(&folder().join(name)).unwrap().0
+}
 
 #[test]
-fn version_1_opens_at_the_step_where_it_stopped() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/moves/states/version-1.json");
-    let (state, _) = peek::<Runbook>(&path).unwrap();
+fn every_stored_state_opens_whole() {
+    let files = Vec::from_iter(folder().read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    assert!(files.len() >= 4);
+    for path in files {
+        let written: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let state = peek::<Runbook>(&path).unwrap().0;
+        for (field, read) in serde_json::to_value(&state).unwrap().as_object().unwrap() {
+            assert_eq!(*read, written[field], "{field} of {}", path.display());
+        }
+    }
+}
+
+#[test]
+fn version_1_remembers_that_the_operator_was_given_a_task() {
+    let state = stored("version-1.json");
     let (number, step) = state.run.next_step().unwrap();
     assert!(matches!(step, Step::Operator { .. }), "{step}");
     assert_eq!(state.run.memory(number).stopped, Some(Cause::Task));
+}
 
-    let stored: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    for (field, read) in serde_json::to_value(&state).unwrap().as_object().unwrap() {
-        assert_eq!(*read, stored[field], "{field}");
+/// A stored state names the nodes and keys of a lab that is gone. This gives a state of this lab the
+/// stored steps, takes the cluster as far as they had come, and puts the stored journal in place.
+fn as_left_by_version_1(lab: &Lab, name: &str) {
+    let old = stored(name).run;
+    let open = || Store::<Runbook>::open(Path::new("reip-state.json")).unwrap();
+    kill_at(lab, &["before"]).unwrap();
+    let boot_now =
+        lab.talosctl_at("192.168.1.101", &["read", "/proc/sys/kernel/random/boot_id"]).stdout;
+    let mut phases = old.plan.phases.clone();
+    for step in phases.iter_mut().flat_map(|phase| &mut phase.steps) {
+        if let Step::MoveAlone { boot, .. } = step {
+            *boot = boot_now.as_str().into();
+        }
     }
+    open().update(|state| state.run.plan.phases = phases).unwrap();
+    let next = old.next_step().unwrap().0;
+    assert!(kill_when::<Runbook>(&["resume"], |event| event["event"] == "acted"
+        && event["step"] == next));
+    open().update(|state| (state.run.journal, state.turn) = (old.journal, None)).unwrap();
+    for node in ["192.168.1.101", "192.168.1.102", "192.168.1.103"] {
+        lab.talosctl_at(node, &["meta", "delete", "0x0e"]);
+    }
+}
+
+#[test]
+fn version_1_resumes_from_a_try() {
+    in_lab("three-nodes", |lab| {
+        let witness = Witness::new(lab);
+        as_left_by_version_1(lab, "version-1-step-3.json");
+        unattended(lab, &["resume"]).success();
+        witness.confirms_the_move();
+    });
+}
+
+#[test]
+fn version_1_rolls_back_from_a_leave() {
+    in_lab("three-nodes", |lab| {
+        let witness = Witness::new(lab);
+        as_left_by_version_1(lab, "version-1-step-7.json");
+        unattended(lab, &["rollback"]).success();
+        witness.confirms_the_rollback();
+    });
+}
+
+#[test]
+fn version_1_resumes_from_a_join() {
+    in_lab("three-nodes", |lab| {
+        let witness = Witness::new(lab);
+        as_left_by_version_1(lab, "version-1-step-12.json");
+        unattended(lab, &["resume"]).success();
+        witness.confirms_the_move();
+    });
 }

@@ -42,36 +42,29 @@ fn killed_before_and_after_every_action_it_ends_as_an_unbroken_run_does() {
                 &["before"]
             };
             killed_after.push(call);
-            assert!(killed_after.len() < 40, "it goes in circles: {killed_after:#?}");
+            assert!(killed_after.len() < 60, "it goes in circles: {killed_after:#?}");
         }
         witness.confirms_the_move();
 
-        // Whether leadership has to move depends on the first election.
+        // Whether leadership has to move depends on the first election, and nodes take their new
+        // addresses side by side.
         killed_after.retain(|call| !call.contains("Forfeit"));
-        let apply = |node| format!("{node} ApplyConfiguration");
-        let call = str::to_owned;
-        let expected = [
-            vec![call("cp1 EtcdSnapshot"), apply("cp1"), apply("cp1"), apply("cp1")],
-            vec![
-                call("cp2 EtcdLeaveCluster"),
-                apply("cp2"),
-                call("cp3 EtcdLeaveCluster"),
-                apply("cp3"),
-            ],
-            vec![call("cp1 EtcdSnapshot"), apply("w1")],
-            vec![apply("cp1")],
-            ["cp2", "cp3"]
-                .into_iter()
-                .flat_map(|node| [apply(node), format!("{node} Reboot")])
-                .collect(),
-            vec![call("w1 Reboot"), apply("cp1"), call("cp1 Reboot"), call("cp1 EtcdSnapshot")],
-        ];
-        assert_eq!(killed_after, expected.concat());
+        let (applies, others): (Vec<_>, Vec<_>) =
+            killed_after.iter().partition(|call| call.contains("Apply"));
+        let snapshot = "cp1 EtcdSnapshot";
+        let (leaves, reboots) = (
+            ["cp2 EtcdLeaveCluster", "cp3 EtcdLeaveCluster"],
+            ["cp2 Reboot", "cp3 Reboot", "w1 Reboot", "cp1 Reboot"],
+        );
+        assert_eq!(others, [&[snapshot][..], &leaves, &[snapshot], &reboots, &[snapshot]].concat());
+        for node in ["cp1", "cp2", "cp3", "w1"] {
+            assert!(applies.iter().any(|call| call.starts_with(node)), "{applies:?}");
+        }
     });
 }
 
 #[test]
-fn a_leave_survives_ctrl_c_and_one_that_is_killed_needs_consent() {
+fn a_leave_survives_ctrl_c_and_one_that_is_killed_erases_nothing() {
     in_lab("three-nodes", |lab| {
         let witness = Witness::new(lab);
         let hold = lab.hold(&["midway", "--node", "cp2", "--call", "EtcdLeaveCluster"]);
@@ -87,16 +80,18 @@ fn a_leave_survives_ctrl_c_and_one_that_is_killed_needs_consent() {
         assert!(reip.is_running());
         reip.kill();
 
-        unattended(lab, &["resume"]).exits(3).says("--allow-wipe").says("Safe: etcd has quorum");
-        let is_drastic = |call: &String| call.contains("Reboot") || call.contains("Reset");
-        assert!(!calls(lab).iter().any(is_drastic));
-        unattended(lab, &["resume", "--allow-wipe"]).success();
+        let end = unattended(lab, &["resume"]).success();
+        let folder =
+            end.stdout.split("cp2 keeps its old etcd data in ").nth(1).unwrap().split(". ").next();
+        lab.talosctl_at("192.168.10.2", &["list", &format!("{}/snap", folder.unwrap())])
+            .success()
+            .says("db");
         witness.confirms_the_move();
     });
 }
 
 #[test]
-fn the_oldest_talos_comes_back_from_the_wipe_of_a_stranded_member() {
+fn the_oldest_talos_comes_back_from_a_member_that_kept_its_data() {
     in_lab("talos-1.7", |lab| {
         let witness = Witness::new(lab);
         // Removed from outside, it keeps its data, as after a Leave that failed.
@@ -107,9 +102,7 @@ fn the_oldest_talos_comes_back_from_the_wipe_of_a_stranded_member() {
             lab.etcdctl("192.168.1.101", &["member", "remove", &id]).ok()
         });
 
-        unattended(lab, &["resume"]).exits(3).says("--allow-wipe");
-        unattended(lab, &["resume", "--allow-wipe"]).success();
-        assert!(calls(lab).contains(&"cp2 Reset".into()));
+        unattended(lab, &["resume"]).success().says("cp2 keeps its old etcd data");
         witness.confirms_the_move();
     });
 }

@@ -2,13 +2,18 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod current;
 mod formats;
 mod kills;
 mod kubernetes;
+mod power;
 mod refusals;
 mod restore;
 mod rollback;
 mod scenarios;
+mod set_aside;
+mod slow;
+mod stranding;
 mod strategies;
 #[path = "../support/mod.rs"]
 mod support;

@@ -28,8 +28,9 @@ fn a_dual_stack_member_of_an_older_talos_is_restored_with_both_its_addresses() {
         lab.etcdctl(node, &["put", "kept", "yes"]).success();
         lab.talosctl_at(node, &["etcd", "snapshot", "etcd.snapshot"]).success();
 
-        unattended(lab, &["restore", "--snapshot", "etcd.snapshot", "--allow-wipe"]).success();
+        unattended(lab, &["restore", "--snapshot", "etcd.snapshot"]).success();
         assert!((lab.members(node).remove(0).peer_urls, lab.config(node)) == (urls, config));
         lab.etcdctl(node, &["get", "kept"]).success().says("yes");
+        assert!(lab.has_its_volume(node, node));
     });
 }

@@ -153,6 +153,7 @@ impl<'a> Witness<'a> {
             let own: BTreeSet<IpNet> =
                 held.filter(|net: &IpNet| net.prefix_len() < net.max_prefix_len()).collect();
             assert_eq!(own, expected.iter().copied().collect(), "the addresses of {node}");
+            assert!(lab.has_its_volume(&members[0], &first(expected)), "/var of {node} was erased");
         }
         lab.validate_configs();
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reip::cluster::kubernetes::{Announcement, Cordon, Kind};
-use reip::job::{Attempt, Memory, Verdict};
+use reip::job::{Attempt, Cause, Memory, Verdict};
 use reip::kube::Object;
 use reip::plan::Strategy;
 use reip::runbook::kubernetes::{Aim, Chore, Readings, Scope, addon, copy};
@@ -25,9 +25,12 @@ fn has(ready: &Ready, chore: Chore) -> bool {
 }
 
 #[test]
-fn without_kubernetes_the_nodes_move_all_the_same() {
+fn if_the_operator_says_so_the_nodes_move_without_kubernetes() {
     let rolling = site().with_vip().with(|site| site.options.strategy = Strategy::Rolling);
-    let down = rolling.clone().with(|site| site.inventory.kubernetes = Err("refused".into()));
+    let down = rolling.clone().with(|site| {
+        site.options.without_kubernetes = true;
+        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+    });
     let (whole, bare) = (rolling.ready(MOVE), down.ready(MOVE));
     let of_nodes = whole.steps().into_iter().filter(|step| !matches!(step, Step::Kubernetes(_)));
     assert_eq!(of_nodes.collect::<Vec<_>>(), bare.steps());
@@ -222,6 +225,11 @@ fn a_node_that_has_registered_bare_is_given_its_marks_again() {
 
 #[test]
 fn a_controllers_last_working_pod_waits_for_a_replacement_that_nobody_has_made() {
+    // A stop for another reason is no leave to evict the rest.
+    [None, Some(Cause::Other), Some(Cause::Component)].into_iter().for_each(last_pod_waits);
+}
+
+fn last_pod_waits(stopped: Option<Cause>) {
     let mut book = site().ready("nameservers: [192.168.1.54]").0.runbook;
     let step = book.phases.pop().unwrap().steps.into_iter().rev().nth(1).unwrap();
     let pod = |name: &str| {
@@ -231,7 +239,7 @@ fn a_controllers_last_working_pod_waits_for_a_replacement_that_nobody_has_made()
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         })))
     };
-    let mut memory = Memory::default();
+    let mut memory = Memory { stopped, ..Memory::default() };
     let mut verdict = |names: &[&str]| {
         let pods = [(Scope::Cluster, names.iter().filter_map(|name| pod(name)).collect())].into();
         let (consent, view) = (&Default::default(), &Default::default());

@@ -114,6 +114,9 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
         version: Version::v1(12),
         address: addresses[0].net.addr(),
         live: Live {
+            release: Release { line: Version::v1(12), patch: 6 },
+            temporary: None,
+            will_force: false,
             boot: "boot".into(),
             stage: Stage::Up,
             running: Digest::of(config.text()),
@@ -140,6 +143,11 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
         peers: BTreeSet::new(),
         kubelet,
         is_cluster_api: false,
+        is_container: false,
+        etcd_listens: match settings.etcd_advertised.is_empty() && settings.etcd_listen.is_empty() {
+            true => [[0, 0, 0, 0].into()].into(),
+            false => chosen(&settings.etcd_advertised).into_iter().collect(),
+        },
         endpoints: Endpoints {
             configured: settings.endpoint_address().into_iter().collect(),
             ..Endpoints::default()
@@ -211,6 +219,7 @@ impl Site {
         };
         let inventory = Inventory {
             kubernetes: Ok(kubernetes),
+            mark: None,
             cluster: Cluster { id: "cluster-id".into(), name: "home".into() },
             nodes,
             missing: Vec::new(),

@@ -62,7 +62,7 @@ fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
         lab.resume_until(stop, "waiting for cp3 to find etcd");
 
         let hold = lab.hold(&["before", "--node", "cp3", "--call", "Reboot"]);
-        let patient = ["resume", "--yes", "--allow-wipe", "--timeout=150s"];
+        let patient = ["resume", "--yes", "--timeout=150s"];
         let mut resume = lab.spawn_reip(&patient);
         hold.wait_on(&mut resume).unwrap_or_else(|| panic!("{}", resume.stderr()));
         resume.kill();
@@ -88,7 +88,7 @@ fn a_member_that_never_returns_is_fenced() {
         ["kill, when: midway, to: cp2", "death, when: after, call: reboot, to: cp3, delay: 0.2"];
     let rehearsal = rehearse("three-nodes", &faults, &["--", IMPATIENT])
         .passes(faults.len())
-        .shows("operator: reip resume --allow-wipe")
+        .shows("cp2 keeps its old etcd data")
         .shows("operator: reip resume --fenced cp3");
     assert_eq!(rehearsal.verdict.voters.len(), 2);
 }

@@ -6,9 +6,11 @@
 mod support;
 
 mod faults;
+mod real_data;
 mod rescue;
 mod restore;
 mod round_trip;
+mod survivor;
 mod twin;
 mod verdict;
 
@@ -42,6 +44,7 @@ impl Rehearsal {
         let Self { output, verdict } = &self;
         assert!(output.ok() && verdict.passed, "{output}");
         assert_eq!(verdict.strikes.len(), strikes, "{output}");
+        assert_eq!(verdict.wiped, [""; 0], "{output}");
         assert!(verdict.writes.acknowledged > 0, "{output}");
         assert_eq!(verdict.loss.unwrap().lost, 0, "{output}");
         self

@@ -37,21 +37,20 @@ fn with_no_shared_link_the_most_advanced_member_leads() {
         lab.etcdctl(APART[1], &count).says("\"Count\" : 120\n");
 
         let rescue = ["rescue", "-n", &APART.join(","), "--yes"];
-        lab.reip(&rescue).exits(2).says("--allow-wipe");
-        assert_eq!(lab.changing_calls(), 0);
-
-        lab.reip(&[&rescue[..], &["--allow-wipe"]].concat()).success();
+        let id = lab.etcdctl(APART[1], &["endpoint", "status", "-w", "fields"]).success().stdout;
+        lab.reip(&rescue).success().says("cp1 keeps its old etcd data");
         assert_whole(lab, &APART, 120);
-        assert!(lab.log().contains("cp1: wiping"));
+        assert!(id.contains(&lab.cluster_id(APART[0]).to_string()), "it is the same cluster");
     });
 }
 
 #[track_caller]
-fn assert_whole(lab: &Lab, addresses: &[&str], keys: usize) {
+pub fn assert_whole(lab: &Lab, addresses: &[&str], keys: usize) {
     lab.assert_voters(addresses);
     for address in addresses {
         assert_eq!(lab.keys(address).len(), keys);
     }
+    assert_eq!(lab.audit().wiped, [""; 0]);
     let loss = lab.audit().loss.unwrap();
     assert_eq!((loss.checked, loss.lost), (keys, 0));
 }

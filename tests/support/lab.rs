@@ -33,12 +33,12 @@ pub fn in_any_lab(scenario: impl AsRef<Path>, body: impl FnOnce()) {
             fs::write(Path::new(&env::var("REIP_LAB_LOGS").unwrap()).join("passed"), "").unwrap();
         }
         Ok(_another_call) => {}
-        Err(_) => run_again(scenario.as_ref(), &call, 1),
+        Err(_) => run_inside(scenario.as_ref(), &call),
     }
 }
 
 #[track_caller]
-fn run_again(scenario: &Path, call: &str, spare_labs: u8) {
+fn run_inside(scenario: &Path, call: &str) {
     let test = thread::current().name().expect("call in_lab on the test's own thread").to_owned();
     let folder = tempfile::Builder::new().prefix("reip-test-").tempdir().unwrap();
     let [work, home, logs] = ["work", "home", "logs"].map(|name| folder.path().join(name));
@@ -56,9 +56,6 @@ fn run_again(scenario: &Path, call: &str, spare_labs: u8) {
 
     if !output.ok() || !logs.join("passed").exists() {
         let log = text(&logs.join("lab.log"));
-        if spare_labs > 0 && log.lines().any(is_unscripted_stranding) {
-            return run_again(scenario, call, spare_labs - 1);
-        }
         let lines: Vec<_> = log.lines().collect();
         let tail = lines.rchunks(60).next().unwrap_or_default().join("\n");
         panic!(
@@ -69,11 +66,16 @@ fn run_again(scenario: &Path, call: &str, spare_labs: u8) {
     print!("{}{}", output.stdout, output.stderr);
 }
 
-/// An etcd that serves its own removal exits once a peer turns it away, on a busy machine before it
-/// has replied. Talos then keeps the data and reip rightly asks for a wipe, which is a fault that
-/// the test did not call for.
-fn is_unscripted_stranding(line: &str) -> bool {
-    line.contains("leave failed: failed to remove member") && line.contains("h2 protocol error")
+/// A built-in scenario with more lines in its `scenario.yaml`.
+pub fn variant(name: &str, more: &str) -> tempfile::TempDir {
+    let (from, folder) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios").join(name),
+        tempfile::tempdir().unwrap(),
+    );
+    fs::copy(from.join("mapping.yaml"), folder.path().join("mapping.yaml")).unwrap();
+    fs::write(folder.path().join("scenario.yaml"), text(&from.join("scenario.yaml")) + more + "\n")
+        .unwrap();
+    folder
 }
 
 #[derive(Debug)]
@@ -226,6 +228,17 @@ impl Lab {
             run(tool("talosctl").args(["validate", "--mode", "metal", "--config"]).arg(config))
                 .success();
         }
+    }
+
+    /// Whether talosctl still reads the file that the lab has put in the node's `/var`.
+    pub fn has_its_volume(&self, through: &str, node: &str) -> bool {
+        self.talosctl(&["-e", through, "-n", node, "read", "/var/local-volume"]).stdout == "kept\n"
+    }
+
+    /// Changes a node's config as `talosctl patch` does, which writes all of it anew.
+    #[track_caller]
+    pub fn patch(&self, address: &str, patch: &str) {
+        self.talosctl_at(address, &["patch", "mc", "--mode=no-reboot", "--patch", patch]).success();
     }
 
     /// What the machines have done so far. Each changing call is a line with `NODE: call METHOD`.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use killing::{kill_when, killed_at_every_step};
 #[cfg(target_os = "linux")]
-pub use lab::{Hold, Lab, Member, in_any_lab, in_lab};
+pub use lab::{Hold, Lab, Member, in_any_lab, in_lab, variant};
 pub use process::{Background, Output, reip, run, spawn, tool};
 
 /// Generous, since many labs may share two cores. Only a failing test waits this long.

@@ -69,6 +69,9 @@ pub fn toward<'a>(
 
 /// One member alone may be down, as after a wrong gateway. Of several, none can be told to leave.
 fn without_quorum(inventory: &Inventory, destination: &Destination<'_>) -> Option<Finding> {
+    if let Some(late) = inventory.control_planes().find(|node| node.live.etcd.is_late()) {
+        return Some(Finding::Late { node: late.name.clone() });
+    }
     let holders = Vec::from_iter(inventory.nodes.iter().filter(|node| node.live.etcd.has_data));
     match holders[..] {
         [only] if only.name == destination.history.last()?.survivor => None,

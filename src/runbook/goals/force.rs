@@ -4,7 +4,7 @@
 //! no other etcd can run, and a second boot without it comes before anybody joins.
 
 use super::{GRACE, Goal, Situation, act, blocked, wait};
-use crate::cluster::{Live, NodeName, Service};
+use crate::cluster::{Live, NodeName, RaftStatus, Service};
 use crate::config::Temporary;
 use crate::runbook::{Action, Edition, Obstacle};
 
@@ -21,7 +21,10 @@ impl Situation<'_> {
     /// For a survivor without quorum. A power cut before etcd has saved the last removal leaves it
     /// waiting for a member that has gone, and so does the death of the second member.
     pub(super) fn revived(&self, survivor: &Live) -> Goal {
-        let is_stuck = survivor.etcd.service == Service::Running && self.memory.waited >= GRACE;
+        let is_only_slow = survivor.etcd.status.is_some_and(RaftStatus::has_leader);
+        let is_stuck = survivor.etcd.service == Service::Running
+            && !is_only_slow
+            && self.memory.waited >= GRACE;
         if !is_stuck || !self.has_every_write()? {
             return Ok(());
         }
@@ -43,7 +46,12 @@ impl Situation<'_> {
                 _ if self.is_fenced(other) => partners += 1,
                 _ if !can_be_held => return Ok(false),
                 Some(live) if !live.etcd.has_data => {}
-                Some(live) if live.time_synced && !live.etcd.runs() => partners += 1,
+                Some(live)
+                    if live.time_synced
+                        && matches!(live.etcd.service, Service::Waiting | Service::Ended) =>
+                {
+                    partners += 1
+                }
                 _ => return Ok(false),
             }
         }

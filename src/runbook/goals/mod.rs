@@ -12,6 +12,7 @@ mod leave;
 mod node;
 mod quorum;
 mod repair;
+mod trial;
 
 use std::time::Duration;
 
@@ -76,20 +77,14 @@ impl<'a> Situation<'a> {
                 self.members().and(self.serving(node))
             }),
             Step::Configure { node, config } => self.in_force(node, *config),
-            Step::Stage { node, config } => self.saved(node, *config),
+            Step::Stage { node, config } => self.on_disk(node, *config),
             Step::Try { node, config, via } => self.tried(node, *config, *via),
             Step::CheckGateway { node, gateway } => self
                 .once(Action::CheckGateway { node: node.clone(), gateway: *gateway }, || {
-                    self.up(node)
+                    self.on_both_networks(node)
                 }),
-            Step::CheckTime { node, servers } => self
-                .once(Action::CheckTime { node: node.clone(), servers: servers.clone() }, || {
-                    self.up(node)
-                }),
-            Step::CheckResolvers { node, servers } => self.once(
-                Action::CheckResolvers { node: node.clone(), servers: servers.clone() },
-                || self.up(node),
-            ),
+            Step::CheckTime { node, servers } => self.has_the_time(node, servers),
+            Step::CheckResolvers { node, servers } => self.each_resolver_answers(node, servers),
             Step::Canary { node, servers } => self.servers_proven(node, servers),
             Step::Advertise { node } => self.advertised(node),
             Step::Leave { node } => self.parked(node),
@@ -111,7 +106,7 @@ impl<'a> Situation<'a> {
             Step::Reach { from, .. } if self.is_fenced(from) => self.stays_off(from),
             Step::Reach { from, node, at } => self
                 .once(Action::Reach { from: from.clone(), node: node.clone(), at: *at }, || {
-                    self.up(node).and(self.up(from))
+                    self.on_both_networks(node).and(self.up(from))
                 }),
             Step::Reboot { node, boot } => self.rebooted(node, boot),
             Step::Hold { node } => self.held(node),

@@ -3,13 +3,19 @@
 use std::net::IpAddr;
 
 use super::{Goal, Situation, act, blocked, wait};
-use crate::cluster::{BootId, Digest, Live, NodeName, Sight, Stage};
+use crate::cluster::{BootId, Digest, Live, NodeName, Sight, Stage, Version};
 use crate::job::Job;
 use crate::runbook::{Action, Edition, Obstacle, Step};
 
 impl<'a> Situation<'a> {
     /// The node answers, is who it should be, and nobody else has changed its config.
     pub(super) fn up(&self, node: &NodeName) -> Goal<&'a Live> {
+        let live = self.present(node)?;
+        self.undisturbed(node, live).map(|()| live)
+    }
+
+    /// Likewise, but it may have a change that reip has made for a moment.
+    pub(super) fn present(&self, node: &NodeName) -> Goal<&'a Live> {
         let machine = self.machine(node)?;
         let (sight, node) = (self.sight(node)?, node.clone());
         match sight {
@@ -25,7 +31,7 @@ impl<'a> Situation<'a> {
             }
             Sight::Up(live) if live.stage == Stage::GoingDown => wait(Obstacle::GoingDown { node }),
             Sight::Up(live) if machine.knows(live.running) && machine.knows(live.next_boot()) => {
-                self.undisturbed(&node, live).map(|()| &**live)
+                Ok(live)
             }
             Sight::Up(_) => blocked(Obstacle::ConfigChanged { node }),
         }
@@ -49,6 +55,18 @@ impl<'a> Situation<'a> {
             return Ok(());
         }
         act(Action::Stage { node: node.clone(), config })
+    }
+
+    /// For a node that could not be reached again if a power cut lost the config: one that is carried,
+    /// or a worker once the control planes have left its network.
+    pub(super) fn on_disk(&self, node: &NodeName, config: Edition) -> Goal {
+        self.saved(node, config)?;
+        let live = self.up(node)?;
+        let is_written_at_once = live.release.line < Version::v1(10);
+        if is_written_at_once || live.saved.is_none() {
+            return Ok(());
+        }
+        self.once(Action::AwaitDisk { node: node.clone(), boot: live.boot.clone() }, || Ok(()))
     }
 
     pub(super) fn in_force(&self, node: &NodeName, config: Edition) -> Goal {
@@ -138,10 +156,7 @@ impl<'a> Situation<'a> {
                 return Ok(());
             }
         }
-        self.saved(node, config)?;
-        // If the power failed now, it would be carried with its old address and could not be reached.
-        let boot = self.up(node)?.boot.clone();
-        self.once(Action::AwaitDisk { node: node.clone(), boot }, || Ok(()))?;
+        self.on_disk(node, config)?;
         act(order)
     }
 }

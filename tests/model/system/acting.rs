@@ -85,8 +85,20 @@ impl System {
         };
         let has_moved = || living().all(|node| is_at(node, scenario.new_address(node)));
         let is_back = || living().all(|node| is_at(node, scenario.old_address(node)));
-        let is_original =
-            |node: usize| world.machines[node].running == Config::of(&scenario.original(node));
+        // If the cluster endpoint was a node that has died, a living one has taken its place.
+        let is_endpoint_lost = !scenario.has_vip && world.machines[0].is_dead();
+        let is_original = |node: usize| {
+            let original = scenario.original(node);
+            let with_heir = |heir| {
+                let endpoint = format!("https://{}:6443", scenario.old_address(heir));
+                original.moved_to_endpoint(&endpoint.parse().unwrap()).unwrap()
+            };
+            let is_running = |config| world.machines[node].running == Config::of(&config);
+            match is_endpoint_lost {
+                true => living().map(with_heir).chain([original.clone()]).any(is_running),
+                false => is_running(original.clone()),
+            }
+        };
         let is_right = match state.reip.book.runbook.purpose {
             Purpose::Move => has_moved(),
             Purpose::Rollback => is_back() && living().all(is_original),

@@ -14,6 +14,10 @@ fn listing(who: &str, change: fn(&mut Member)) -> Site {
     site().seen(who, |node| change(&mut node.live.etcd.members.as_mut().unwrap()[2]))
 }
 
+fn stall(node: &mut Node) {
+    (node.live.etcd.members, node.live.etcd.service) = (None, Service::Running);
+}
+
 pub fn unreachable() -> Case {
     let missing = Missing { name: "w2".into(), is_member: false, error: "timed out".into() };
     either(site().with(|site| site.inventory.missing.push(missing)), site())
@@ -21,11 +25,11 @@ pub fn unreachable() -> Case {
 
 pub fn no_quorum() -> Case {
     let lone = Site::of([node("cp1", &plain("cp1", 101), None)]);
-    either(site().seen("cp", |node| node.live.etcd.members = None), lone)
+    either(site().seen("cp", stall), lone)
 }
 
 pub fn unhealthy() -> Case {
-    let stalled = |who| site().seen(who, |node| node.live.etcd.members = None);
+    let stalled = |who| site().seen(who, stall);
     either(stalled("cp3"), stalled("w1"))
 }
 
@@ -97,9 +101,31 @@ pub fn unknown_version() -> Case {
     either(running(6), running(7))
 }
 
-pub fn leave_may_strand() -> Case {
-    let running = |minor| site().seen("cp2", |node| node.version = Version::v1(minor));
-    either(running(9), running(10))
+pub fn late() -> Case {
+    either(site().seen("cp", |node| node.live.etcd.members = None), site())
+}
+
+pub fn container() -> Case {
+    either(site().seen("w1", |node| node.is_container = true), site())
+}
+
+pub fn unfinished() -> Case {
+    let marked = |activity| {
+        let mark = Mark {
+            begun: jiff::Timestamp::UNIX_EPOCH,
+            turn: 1,
+            holder: 7,
+            position: Position { earlier_runs: 0, steps_done: 5 },
+            activity,
+            purpose: "move".into(),
+            computer: "laptop".into(),
+            state_file: "/home/ops/reip-state.json".into(),
+            updated: jiff::Timestamp::UNIX_EPOCH,
+            is_asked: false,
+        };
+        site().with(|site| site.inventory.mark = Some(mark))
+    };
+    either(marked(Activity::Stopped), marked(Activity::Finished))
 }
 
 pub fn disk_space() -> Case {
@@ -110,7 +136,9 @@ pub fn disk_space() -> Case {
 
 pub fn workers_uncertain() -> Case {
     let unlisted = with_workers(9).with(|site| site.inventory.discovery = false);
-    let down = unlisted.clone().with(|site| site.inventory.kubernetes = Err("refused".into()));
+    let down = unlisted.clone().with(|site| {
+        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+    });
     let [mut triggered, near_miss] = either(down, unlisted);
     triggered.retain(|finding| !matches!(finding, reip::plan::Finding::KubernetesDown { .. }));
     [triggered, near_miss]

@@ -15,7 +15,10 @@ fn id(kind: &str, name: &str) -> Id {
 }
 
 pub fn kubernetes_down() -> Case {
-    let down = site().with(|site| site.inventory.kubernetes = Err("connection refused".into()));
+    let down = site().with(|site| {
+        site.inventory.kubernetes =
+            Err(reip::cluster::NoKubernetes::Silent("connection refused".into()))
+    });
     [down, site()].map(|site| site.findings(MOVE))
 }
 
@@ -80,7 +83,9 @@ fn each_reason_why_a_range_is_unfit() {
         "cluster: {controllerManager: {extraArgs: {cluster-cidr: 10.244.0.0/16}}}",
     );
     let guarded = site().running(|it| it.nodes[3].has_finalizer = true);
-    let down = site().with(|site| site.inventory.kubernetes = Err("refused".into()));
+    let down = site().with(|site| {
+        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+    });
     let overlap = |mapping| matches!(why(&site(), mapping), Some(Unfit::Overlaps { .. }));
 
     assert_eq!(why(&site(), pods), None);

@@ -67,7 +67,9 @@ cases! {
     Omni => cluster::omni,
     ClusterApi => cluster::cluster_api,
     UnknownVersion => cluster::unknown_version,
-    LeaveMayStrand => cluster::leave_may_strand,
+    Late => cluster::late,
+    Container => cluster::container,
+    Unfinished => cluster::unfinished,
     DiskSpace => cluster::disk_space,
     WorkersUncertain => cluster::workers_uncertain,
     NoDirectEtcd => cluster::no_direct_etcd,
@@ -111,7 +113,6 @@ cases! {
     NoRoute => network::no_route,
     Untried => network::untried,
     CannotLeave => network::cannot_leave,
-    CannotRejoin => network::cannot_rejoin,
 
     KubernetesDown => kubernetes::kubernetes_down,
     ForeignNodes => kubernetes::foreign_nodes,
@@ -124,13 +125,16 @@ cases! {
 
     Unfenced => recovery::unfenced,
     FencedButUp => recovery::fenced_but_up,
-    NeedsWipe => recovery::needs_wipe,
+    SetsAside => recovery::sets_aside,
+    NoDataOn => recovery::no_data_on,
+    GoesOnAlone => recovery::goes_on_alone,
+    ChangedSince => recovery::changed_since,
     Split => recovery::split,
     NotAboutAddresses => recovery::not_about_addresses,
     NoData => recovery::no_data,
     Unmatched => recovery::unmatched,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, Loses, Unsaved
+    ; Rejected, Loses, Unsaved, ForeignSnapshot
 }
 
 #[test]

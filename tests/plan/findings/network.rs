@@ -227,7 +227,3 @@ pub fn cannot_leave() -> Case {
     let site = etcd("advertisedSubnets", "192.168.1.0/24").with_vip();
     [site.findings(MOVE), site.with_kubernetes().findings(MOVE)]
 }
-
-pub fn cannot_rejoin() -> Case {
-    mended(&site(), &format!("{MOVE}\nendpoint: https://192.168.10.102:6443"), "")
-}

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use reip::cluster::{MemberId, NodeName};
+use reip::cluster::{Member, MemberId, Node, NodeName, Service};
 use reip::job::Consent;
+use reip::job::Job;
 use reip::plan::recovery::{self, Destination, Rescue, Salvage};
 use reip::plan::{Finding, Options};
-use reip::runbook::Edition;
+use reip::runbook::{Edition, Step};
 
 use super::{Case, check};
 use crate::site::*;
@@ -20,7 +21,12 @@ fn without_cp3(site: Site) -> Site {
 }
 
 fn without_quorum(site: Site) -> Site {
-    site.seen("cp", |node| (node.live.etcd.members, node.live.etcd.status) = (None, None))
+    site.seen("cp", lose_quorum)
+}
+
+fn lose_quorum(node: &mut Node) {
+    let etcd = &mut node.live.etcd;
+    (etcd.members, etcd.status, etcd.service) = (None, None, Service::Running);
 }
 
 /// Every node has a new address, and etcd knows only the old.
@@ -28,15 +34,49 @@ fn readdressed() -> Site {
     without_quorum(site().after(MOVE))
 }
 
-/// With a copy of each member's data, which lists the members as they were at first.
-fn rescue(site: &Site, mapping: Option<&str>, consent: &Consent, rebuild: bool) -> Vec<Finding> {
+/// A copy of each member's data, which lists the members as they were at first.
+fn copies(site: &Site) -> BTreeMap<NodeName, Salvage> {
     let members = crate::site::site().inventory.members().unwrap().to_vec();
-    let copy = Salvage { index: 9, revision: 5, members };
-    let holders = site.inventory.nodes.iter().filter(|node| node.live.etcd.has_data);
-    let salvage: BTreeMap<_, _> = holders.map(|node| (node.name.clone(), copy.clone())).collect();
-    let mapping = mapping.map(|mapping| site.request(mapping).mapping);
+    let copy = |member: &Member| Salvage {
+        member: Some(member.id),
+        index: 9,
+        revision: 5,
+        members: members.clone(),
+        ..Salvage::default()
+    };
+    let holders =
+        site.inventory.nodes.iter().zip(&members).filter(|(node, _)| node.live.etcd.has_data);
+    holders.map(|(node, member)| (node.name.clone(), copy(member))).collect()
+}
+
+fn request<'a>(
+    site: &'a Site,
+    salvage: &'a BTreeMap<NodeName, Salvage>,
+    consent: &'a Consent,
+) -> Rescue<'a> {
     let inventory = &site.inventory;
-    recovery::rescue(Rescue { inventory, salvage: &salvage, mapping, consent, rebuild }).findings
+    Rescue {
+        inventory,
+        salvage,
+        mapping: None,
+        consent,
+        rebuild: false,
+        data_from: None,
+        unfinished: None,
+    }
+}
+
+fn rescue(site: &Site, mapping: Option<&str>, consent: &Consent, rebuild: bool) -> Vec<Finding> {
+    let mapping = mapping.map(|mapping| site.request(mapping).mapping);
+    recovery::rescue(Rescue { mapping, rebuild, ..request(site, &copies(site), consent) }).findings
+}
+
+/// Without what every rebuild says.
+fn objections(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.retain(|finding| {
+        !matches!(finding, Finding::SetsAside { .. } | Finding::GoesOnAlone { .. })
+    });
+    findings
 }
 
 fn restore(now: &Site, consent: &Consent) -> Vec<Finding> {
@@ -49,18 +89,25 @@ fn rollback(now: &Site, consent: &Consent) -> Vec<Finding> {
     let Ready(work) = site().ready(MOVE);
     let originals = site().inventory.nodes.into_iter().map(|node| (node.name, node.config));
     let book = &work.runbook;
-    let origin = Destination {
+    let mut origin = Destination {
         book,
         end: Edition::Original,
         configs: originals.collect(),
         history: vec![book],
     };
     let inventory = now.request("192.168.10.0/24: 192.168.1.0/24").inventory;
-    recovery::rollback(inventory, &origin, consent, Options::default()).findings
+    let mut findings = origin.keep_changes(inventory, |node, digest| {
+        work.configs_of(node)
+            .find(|config| reip::cluster::Digest::of(config.text()) == digest)
+            .cloned()
+    });
+    findings.extend(recovery::toward(inventory, &origin, consent, Options::default()).findings);
+    findings
 }
 
 pub fn unfenced() -> Case {
-    [&[][..], &["cp3"]].map(|fenced| restore(&without_cp3(site()), &consent(true, fenced)))
+    [&[][..], &["cp3"]]
+        .map(|fenced| objections(restore(&without_cp3(site()), &consent(false, fenced))))
 }
 
 #[test]
@@ -82,28 +129,90 @@ fn a_rollback_needs_quorum_and_a_route_back() {
 }
 
 pub fn fenced_but_up() -> Case {
-    [site(), without_cp3(site())].map(|site| restore(&site, &consent(true, &["cp3"])))
+    [site(), without_cp3(site())].map(|site| objections(restore(&site, &consent(false, &["cp3"]))))
 }
 
-pub fn needs_wipe() -> Case {
-    [false, true].map(|wipe| restore(&site(), &consent(wipe, &[])))
+pub fn sets_aside() -> Case {
+    let emptied = without_quorum(site()).seen("cp", |node| node.live.etcd.has_data = false);
+    [site(), emptied].map(|site| restore(&site, &Consent::default()))
 }
 
-#[test]
-fn a_rescue_wipes_only_to_rebuild() {
-    check(
-        "NeedsWipe",
-        [true, false].map(|rebuild| rescue(&readdressed(), None, &Consent::default(), rebuild)),
-    );
+pub fn goes_on_alone() -> Case {
+    let emptied = |site: Site, who| site.seen(who, |node| node.live.etcd.has_data = false);
+    [emptied(emptied(readdressed(), "cp1"), "cp3"), readdressed()]
+        .map(|site| rescue(&site, None, &Consent::default(), false))
+}
+
+pub fn changed_since() -> Case {
+    let changes = [
+        ("192.168.10.101:6443", "192.168.10.102:6443"),
+        ("machine:\n", "machine:\n  nodeLabels: {zone: a}\n"),
+    ];
+    changes.map(|(old, new)| {
+        let changed = site().after(MOVE).seen("cp2", |node| {
+            node.config =
+                reip::config::MachineConfig::parse(node.config.text().replace(old, new)).unwrap();
+            node.live.running = reip::cluster::Digest::of(node.config.text());
+        });
+        rollback(&changed, &Consent::default())
+    })
+}
+
+pub fn no_data_on() -> Case {
+    let (site, consent) = (readdressed(), Consent::default());
+    ["w1", "cp2"].map(|node| {
+        recovery::rescue(Rescue {
+            data_from: Some(&node.into()),
+            ..request(&site, &copies(&site), &consent)
+        })
+        .findings
+    })
+}
+
+/// cp1 was bootstrapped again, which gave it its old member ID, and cp3 has joined it. cp2 has the
+/// real data, and no quorum.
+fn bootstrapped_again(revision: i64, differs: bool) -> (Site, BTreeMap<NodeName, Salvage>) {
+    let site = site().seen("cp", |node| {
+        let members = node.live.etcd.members.as_mut().unwrap();
+        members.remove(1);
+        members[1].id = MemberId(99);
+    });
+    let site =
+        site.seen("cp3", |node| node.live.etcd.status.as_mut().unwrap().member = MemberId(99));
+    let site = site.seen("cp2", lose_quorum);
+    let mut copies = copies(&site);
+    for (node, copy) in &mut copies {
+        let others = if node.as_str() == "cp2" { &["cp1", "cp3"][..] } else { &["cp2"] };
+        copy.differs_from = others.iter().filter(|_| differs).map(|name| (*name).into()).collect();
+        copy.revision = if node.as_str() == "cp2" { 5 } else { revision };
+    }
+    (site, copies)
 }
 
 pub fn split() -> Case {
-    let founded = site().seen("cp3", |node| {
-        let members = node.live.etcd.members.as_mut().unwrap();
-        members.drain(..2);
-        members[0].id = MemberId(99);
-    });
-    [founded, site()].map(|site| rescue(&site, None, &Consent::default(), false))
+    let ((site, copies), consent) = (bootstrapped_again(9, true), Consent::default());
+    [None, Some("cp2".into())].map(|named: Option<NodeName>| {
+        objections(
+            recovery::rescue(Rescue {
+                data_from: named.as_ref(),
+                ..request(&site, &copies, &consent)
+            })
+            .findings,
+        )
+    })
+}
+
+#[test]
+fn quorum_never_decides_which_data_is_real() {
+    let consent = Consent::default();
+    let forced = |revision, differs| {
+        let (site, copies) = bootstrapped_again(revision, differs);
+        let work = recovery::rescue(request(&site, &copies, &consent)).work?;
+        work.runbook.steps().find(|step| matches!(step, Step::Force { .. }))?.node().cloned()
+    };
+    assert_eq!(forced(1, false), Some("cp2".into()), "the other cluster is empty");
+    assert_eq!(forced(3, false), None, "it may have been restored on purpose");
+    assert_eq!(forced(3, true), None);
 }
 
 pub fn not_about_addresses() -> Case {
@@ -114,7 +223,7 @@ pub fn not_about_addresses() -> Case {
 pub fn no_data() -> Case {
     ["cp", "cp3"].map(|who| {
         let emptied = readdressed().seen(who, |node| node.live.etcd.has_data = false);
-        rescue(&emptied, None, &consent(true, &[]), true)
+        objections(rescue(&emptied, None, &consent(false, &[]), true))
     })
 }
 

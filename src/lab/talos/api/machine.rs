@@ -51,10 +51,13 @@ impl MachineService for Node {
 
     async fn processes(&self, _: Request<Nothing>) -> Reply<ProcessReplies> {
         let etcd = Node::read(self, |state| {
-            let args = format!("/usr/local/bin/etcd {}", state.etcd_flags.join(" "));
-            state
-                .runs(ServiceId::Etcd)
-                .then(|| process_reply::Process { command: "etcd".into(), args })
+            let program = "/usr/local/bin/etcd";
+            let args = format!("{program} {}", state.etcd_flags.join(" "));
+            state.runs(ServiceId::Etcd).then(|| process_reply::Process {
+                command: "etcd".into(),
+                executable: program.into(),
+                args,
+            })
         });
         let reply = ProcessReply { metadata: None, processes: Vec::from_iter(etcd) };
         Ok(Response::new(ProcessReplies { messages: vec![reply] }))
