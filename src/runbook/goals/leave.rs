@@ -22,7 +22,7 @@ impl Situation<'_> {
         }
         match self.member(node)? {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
-            Some(voter) if self.is_held_back(node, live) => self.released(node, live, voter),
+            Some(voter) if self.is_held_back(node, live) => self.remove(voter),
             Some(voter) => self.left(node, live, voter),
             None if live.etcd.has_data => self.stray(node),
             // It is about to join. Letting it finish and leave again is cleaner than cutting in.
@@ -89,20 +89,9 @@ impl Situation<'_> {
         })
     }
 
-    /// It has data, but its etcd does not start.
+    /// It has data, but its etcd does not start: it got in just as it was called off.
     pub(super) fn is_held_back(&self, node: &NodeName, live: &Live) -> bool {
         live.etcd.has_data && self.machine(node).is_ok_and(|own| own.is(live.running, PARKED))
-    }
-
-    /// A voter that got in just as it was called off must run again before it can leave.
-    fn released(&self, node: &NodeName, live: &Live, voter: &Member) -> Goal {
-        if voter.peers.is_disjoint(&live.addresses) {
-            // From where it is now, it could not reach the others.
-            return self.remove(voter);
-        }
-        let has_moved = self.machine(node)?.is(live.running, &[Edition::MovedParked]);
-        self.saved(node, if has_moved { Edition::Moved } else { Edition::Demoted })?;
-        act(Action::Reboot { node: node.clone() })
     }
 
     fn left(&self, node: &NodeName, live: &Live, member: &Member) -> Goal {
