@@ -39,7 +39,7 @@ check-install: demo-tools
 
 ## Fetch what the build, the lab and the tests need into .tools/bin.
 tools: demo-tools
-	@scripts/tools talosctl nft kube-apiserver kube-controller-manager kubectl
+	@scripts/tools talosctl nft kube-apiserver kube-controller-manager kubectl sops
 
 demo-tools:
 	@scripts/tools protoc etcd etcdctl
