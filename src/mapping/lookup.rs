@@ -1,6 +1,6 @@
 //! Where a value goes. Every lookup answers `None` for a value that stays as it is.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 
 use ipnet::IpNet;
@@ -125,6 +125,36 @@ impl Mapping {
         self.index.covering(value.extent()).next()
     }
 
+    /// The address that moves to this one. A pair of its own wins over a subnet or range.
+    pub fn origin(&self, address: IpAddr) -> Option<IpAddr> {
+        let candidates = self.pairs().iter().filter_map(|pair| {
+            let old =
+                advance(pair.old.extent().first, distance(pair.target().extent().first, address)?)?;
+            self.address(old).filter(|moved| moved.to == address).map(|moved| (moved.named, old))
+        });
+        candidates.max().map(|(_, old)| old)
+    }
+
+    /// How far the IPv4 addresses from `first` to `last` move, if all move equally far.
+    pub fn common_shift(&self, first: Ipv4Addr, last: Ipv4Addr) -> Option<i64> {
+        let shift = |old: Ipv4Addr| match self.destination(old.into()) {
+            Some(Moved { to: IpAddr::V4(new), .. }) => {
+                Some(i64::from(new.to_bits()) - i64::from(old.to_bits()))
+            }
+            _ => self.pair_for(Value::Address(old.into())).is_none().then_some(0),
+        };
+        // The distance can change only where a pair starts or ends.
+        let start = self.pairs().partition_point(|pair| pair.old.extent().first < first);
+        let extents = self.pairs().get(start..)?.iter().map(|pair| pair.old.extent());
+        let edges = (extents.take_while(|extent| extent.first <= last))
+            .flat_map(|extent| [Some(extent.first), Some(extent.last), advance(extent.last, 1)]);
+        let inside = edges.filter_map(|edge| match edge {
+            Some(IpAddr::V4(edge)) if edge <= last => Some(edge),
+            _ => None,
+        });
+        shift(first).filter(|common| inside.chain([last]).all(|edge| shift(edge) == Some(*common)))
+    }
+
     /// Moves every value in free text at once. All other bytes stay.
     pub fn rewrite_text(&self, original: &str) -> Rewritten {
         let mut result = Rewritten::default();
@@ -132,7 +162,8 @@ impl Mapping {
         for found in text::addresses(original) {
             if let Some(Moved { to: new, named }) = self.value(found.value) {
                 result.text += original.get(copied..found.span.start).unwrap_or_default();
-                result.text += &new.to_string();
+                let old = original.get(found.span.clone()).unwrap_or_default();
+                result.text += &text::spell_like(old, new);
                 copied = found.span.end;
                 let text::Found { span, value: old } = found;
                 result.replaced.push(Replacement { span, old, new, named });

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 pub use errors::MappingErrors;
 pub use lookup::{Moved, Replacement, Rewritten};
 pub use pair::{New, Old, Pair, Value};
-pub(crate) use read::unmarked_utf16;
+pub(crate) use read::{guess_encoding, unmarked_utf16};
 
 use crate::net::{Host, Url};
 use index::Index;
@@ -30,6 +30,14 @@ pub const MAX_BYTES: usize = 16 << 20;
 pub struct Mapping {
     index: Index,
     settings: Settings,
+    unused: Vec<Unused>,
+}
+
+/// An address or a prefix length that the file has outside of any pair or comment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unused {
+    pub line: usize,
+    pub value: String,
 }
 
 /// What a mapping says besides its pairs.
@@ -65,7 +73,11 @@ impl Mapping {
         let line = |(old, new)| format!("\"{old}\": \"{new}\"\n");
         let text: String = pairs.into_iter().map(line).collect();
         if text.is_empty() {
-            return Ok(Self { index: Index::default(), settings: Settings::default() });
+            return Ok(Self {
+                index: Index::default(),
+                settings: Settings::default(),
+                unused: Vec::new(),
+            });
         }
         Self::parse("mapping", text.as_bytes())
     }
@@ -73,6 +85,10 @@ impl Mapping {
     /// Every pair once, by old address, a wider pair before those inside it.
     pub fn pairs(&self) -> &[Pair] {
         self.index.pairs()
+    }
+
+    pub fn unused(&self) -> &[Unused] {
+        &self.unused
     }
 
     pub fn nameservers(&self) -> Option<&[IpAddr]> {

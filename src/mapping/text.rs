@@ -23,6 +23,9 @@ pub fn addresses(text: &str) -> impl Iterator<Item = Found> + '_ {
         if let Some((subnet, end)) = with_prefix(text, start..end, first) {
             return Some(Found { span: start..end, value: Value::Subnet(subnet) });
         }
+        if let Some((last, end)) = last_octet(text, start..end, first) {
+            return Some(Found { span: start..end, value: Value::Range(first, last) });
+        }
         let range_end = bare.next_if(|(span, last)| {
             text.get(end..span.start) == Some("-")
                 && first.is_ipv4() == last.is_ipv4()
@@ -34,6 +37,24 @@ pub fn addresses(text: &str) -> impl Iterator<Item = Found> + '_ {
             None => Found { span: start..end, value: Value::Address(first) },
         })
     })
+}
+
+/// Writes `new` as `old` was written: a range stays short, as in `10.0.0.5-9`, where it can.
+pub fn spell_like(old: &str, new: Value) -> String {
+    let is_short = old.split_once('-').is_some_and(|(_, last)| last.parse::<u8>().is_ok());
+    match new {
+        Value::Range(IpAddr::V4(first), IpAddr::V4(last))
+            if is_short && first.to_bits() >> 8 == last.to_bits() >> 8 =>
+        {
+            format!("{first}-{}", last.to_bits() & 0xff)
+        }
+        _ => new.to_string(),
+    }
+}
+
+/// Whether an IPv4 address can start after `head`.
+pub(crate) fn can_start_after(head: &str) -> bool {
+    !ends_in_word(head) && !ends_in_version(head)
 }
 
 fn before(text: &str, position: usize) -> &str {
@@ -52,13 +73,21 @@ fn is_digit(c: char) -> bool {
     c.is_ascii_digit()
 }
 
-/// Whether what follows `head` would be the rest of a word. The `n` of `\n` is no word.
+/// Whether what follows `head` would be the rest of a word. An escape, as in a string or a URL,
+/// is no word.
 fn ends_in_word(head: &str) -> bool {
-    head.ends_with(is_word) && !["\\n", "\\r", "\\t"].iter().any(|escape| head.ends_with(escape))
+    const ESCAPES: [&str; 14] = [
+        r"\n", r"\r", r"\t", r"\b", "%0a", "%20", "%22", "%2c", "%2f", "%3a", "%3b", "%3d", "%40",
+        "%5b",
+    ];
+    let ends_in = |escape: &&str| {
+        after(head, head.len().saturating_sub(escape.len())).eq_ignore_ascii_case(escape)
+    };
+    head.ends_with(is_word) && !ESCAPES.iter().any(ends_in)
 }
 
 /// Whether `tail` goes on with a word or a dotted number.
-fn goes_on(tail: &str) -> bool {
+pub(crate) fn goes_on(tail: &str) -> bool {
     tail.starts_with(is_word) || tail.strip_prefix('.').is_some_and(|t| t.starts_with(is_digit))
 }
 
@@ -83,7 +112,7 @@ fn in_run(text: &str, run: Range<usize>) -> impl Iterator<Item = (Range<usize>, 
 
 fn ipv4(text: &str, start: usize) -> Option<(Range<usize>, IpAddr)> {
     let (head, rest) = text.split_at_checked(start)?;
-    if !rest.starts_with(is_digit) || ends_in_word(head) || ends_in_version(head) {
+    if !rest.starts_with(is_digit) || !can_start_after(head) {
         return None;
     }
     let mut dots = 0;
@@ -133,6 +162,17 @@ fn ipv6(text: &str, Range { mut start, mut end }: Range<usize>) -> Option<(Range
     (candidate != "::" && !wraps_ipv4).then_some((start..start + candidate.len(), address.into()))
 }
 
+/// The end of a range such as `10.0.0.5-9`, and where its text ends.
+fn last_octet(text: &str, span: Range<usize>, first: IpAddr) -> Option<(IpAddr, usize)> {
+    let IpAddr::V4(first) = first else { return None };
+    let rest = after(text, span.end).strip_prefix('-')?;
+    let (digits, tail) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    let ([a, b, c, low], high) = (first.octets(), digits.parse::<u8>().ok()?);
+    let is_date = tail.strip_prefix('-').is_some_and(|tail| tail.starts_with(is_digit));
+    let is_range = low < high && !digits.starts_with('0') && !goes_on(tail) && !is_date;
+    is_range.then_some(([a, b, c, high].into(), text.len() - tail.len()))
+}
+
 /// The address with the `/24` that follows it, and where that ends.
 fn with_prefix(text: &str, span: Range<usize>, address: IpAddr) -> Option<(IpNet, usize)> {
     let rest = after(text, span.end).strip_prefix('/')?;
@@ -168,6 +208,8 @@ mod tests {
             "::ffff:10.0.0.1",
             "é10.0.0.1é",
             "10.0.0.1:/export",
+            "http%3A%2F%2F10.0.0.1%3A80",
+            "backup-10.0.0.1-12-25",
         ] {
             finds(text, &["10.0.0.1"]);
         }
@@ -193,6 +235,7 @@ mod tests {
     fn finds_subnets_and_ranges() {
         finds("10.0.0.0/8,!10.0.0.5/32 fd00::/64.", &["10.0.0.0/8", "10.0.0.5/32", "fd00::/64"]);
         finds("10.0.0.1-10.0.0.9 fd00::1-fd00::9", &["10.0.0.1-10.0.0.9", "fd00::1-fd00::9"]);
+        finds("10.0.0.5-9 10.0.0.5-2 10.0.0.5-2026", &["10.0.0.5-9", "10.0.0.5", "10.0.0.5"]);
         finds("10.0.0.9-10.0.0.1", &["10.0.0.9", "10.0.0.1"]);
         finds("10.0.0.1-10.0.1.0/24", &["10.0.0.1", "10.0.1.0/24"]);
     }

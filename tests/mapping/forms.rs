@@ -45,6 +45,7 @@ fn yaml_and_json() {
             "addresses:\n  cp1: {new: <B>, old: <A>}\n  cp2: {from: '<C>', to: <D>}",
             "- node: cp1\n  to: <B>\n  from: <A>\n- old_ip: '<C>'\n  new_ip: <D>",
             "```json\n// plan\n{\n  // first\n  \"<A>\": \"<B>\",\n  \"<C>\": \"<D>\"\n}\n```",
+            "<A>: <B>\n; 10.9.9.1: 10.9.9.2\n<C>: <D>",
             r#"{"<A>":"<B>","<C>":"<D>",}"#,
             r#"[{"newIp": "<B>", "oldIp": "<A>", "vlan": 20}, {"old": "<C>", "new": "<D>"}]"#,
             r#"[["new", "old"], ["<B>", "<A>"], ["<D>", "<C>"]]"#,
@@ -65,6 +66,8 @@ fn lines() {
             "addresses:\n<A> -> <B> - the first\n<C> -> <D>\n<A> -> <B>",
             "Node  New IP  Old IP\n----  ---  ---\ncp1  <B>  <A>\ncp2  <D>  <C>",
             "# New addresses from old range\n<A> <B>\n<C> <D>",
+            "; <A> -> 10.9.9.9; or not\n<A> -> <B>\n  ;10.9.9.1,10.9.9.2\n<C> -> <D>",
+            "Role Old New\ndns <A> <B>\nntp <C> <D>",
             "# new old\n<B> <A>\n<D> <C>",
             "New addresses for the old rack, 25.12.2026\n<A> -> <B>\n<C> -> <D>",
         ],
@@ -77,6 +80,8 @@ fn tables() {
         PAIRS,
         &[
             "<A>,<B>\n<C>, <D> # six",
+            "<A>,<B>\n;10.9.9.1,10.9.9.2\n<C>,<D>",
+            "cp1;<A>;<B>\n;<C>;<D>",
             "Plan\ncp1;<A>;<B>;aa:bb:cc:dd:ee:ff\ncp2;<C>;<D>;25.12.2026",
             "sep=;\nNEW_ADDRESS;old address\n<B>;<A>\n;\n<D>;<C>\nTotal;2",
             "Move out of 10.0.1.0/24,,\n,,\nNote,To,From\n\"a, b\nc\",<B>,<A>\nWorkers,,\n,<D>,<C>",
@@ -100,6 +105,36 @@ fn masks_and_ranges() {
              <A>,,<B>,23\n10.0.1.5-9,,keep,",
         ],
     );
+}
+
+#[test]
+fn a_mask_column_sets_the_prefix_length() {
+    all_mean(
+        "<A>: <B>/23",
+        &[
+            "Old IP,New IP,New subnet\n<A>,<B>,/23",
+            "Old IP,New IP,New subnet,New prefix length\n<A>,<B>,255.255.254.0,23",
+            "IP,Netmask,New IP,New netmask\n<A>,255.255.255.0,<B>,255.255.254.0",
+            "Old IP,Old prefix,New IP,Prefix\n<A>,24,<B>,23",
+        ],
+    );
+}
+
+#[test]
+fn what_looks_like_an_address_or_a_length_and_is_not_used_is_named() {
+    for (text, expected) in [
+        ("old,new,gateway\n<A>,<B>,10.9.9.9", "2 10.9.9.9"),
+        ("Out of 10.0.1.0/24,\nold,new\n<A>,<B>", "1 10.0.1.0/24"),
+        ("old,new,new mask\n<A>,keep,23", "2 /23"),
+        ("<A>,<B>,23", "1 23"),
+        ("<A> -> <B> mask 23", "1 23"),
+        ("old,new,vlan\n<A>,<B>,23\n# 10.9.9.9", ""),
+    ] {
+        let mapping = parse(spelled(text));
+        let unused =
+            mapping.unused().iter().map(|unused| format!("{} {}", unused.line, unused.value));
+        assert_eq!(unused.collect::<String>(), expected, "{text}");
+    }
 }
 
 #[test]

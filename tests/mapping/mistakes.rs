@@ -70,6 +70,37 @@ fn what_could_be_read_two_ways_is_called_ambiguous() {
 }
 
 #[test]
+fn a_mask_is_never_dropped() {
+    all_say(
+        "which address this mask is for",
+        &[
+            "Old IP,New IP,Netmask\n10.0.0.1,10.0.1.1,255.255.254.0",
+            "Old IP,New IP,Prefix\n10.0.0.1,10.0.1.1,23",
+            "old,new,size\n10.0.0.1,10.0.1.1,/23",
+            "old,new,new mask,new prefix\n10.0.0.1,10.0.1.1,255.255.254.0,24",
+            "10.0.0.1,10.0.1.1,/23",
+            "[{old: 10.0.0.1, new: 10.0.1.1, prefix: 23}]",
+        ],
+    );
+    all_say("not a netmask", &["old,new,new prefix\n10.0.0.1,10.0.1.1,23 bits"]);
+    all_say("contradicts the mask", &["old,new,new prefix\n10.0.0.1,10.0.1.1/24,23"]);
+}
+
+#[test]
+fn a_list_or_a_remark_is_not_taken_for_a_pair() {
+    all_say(
+        "a pair or a list",
+        &[
+            "10.0.0.1 -> 10.0.1.1\nDNS 1.1.1.1, 8.8.8.8",
+            "10.0.0.1 10.0.1.1\nDNS: 1.1.1.1 8.8.8.8",
+            "10.0.0.1 -> 10.0.1.1\nWorkers 10.0.0.2 10.0.0.3",
+            "cp1,10.0.0.1,10.0.1.1\nDNS,1.1.1.1,8.8.8.8",
+        ],
+    );
+    all_say("a pair or a remark", &["10.0.0.1;10.0.1.1\n;10.0.0.2;10.0.1.2"]);
+}
+
+#[test]
 fn no_row_is_dropped_or_turned_in_silence() {
     for row in
         ["10.0.0.2,", ",10.0.1.2", "#REF!,10.0.1.2", "10000002,10001002", "10.0.0.2 10.0.1.2"]

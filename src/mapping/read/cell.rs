@@ -40,6 +40,16 @@ impl Cell {
         text.contains(['.', ':']) && (value(text).is_ok() || is_slip())
     }
 
+    /// Whether this is `/23` or `255.255.254.0`, which can be nothing else.
+    pub fn is_mask(&self) -> bool {
+        (self.text.starts_with('/') || self.text.starts_with("255.")) && self.length().is_some()
+    }
+
+    /// Reads `23`, `/23` or `255.255.254.0`.
+    pub fn length(&self) -> Option<u8> {
+        prefix_length(self.text.trim_start_matches('/').trim_start())
+    }
+
     pub fn is_keep(&self) -> bool {
         self.text.eq_ignore_ascii_case("keep")
     }

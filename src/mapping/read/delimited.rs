@@ -24,7 +24,10 @@ pub fn read(draft: &mut Draft, delimiter: u8) {
         } else if record.iter().skip(WIDEST).any(words::mentions_address) {
             let what = format!("this row has addresses beyond column {WIDEST}");
             draft.problems.add(&(start..end), what, "write one pair a row");
-        } else if record.get(0).is_some_and(words::is_comment) {
+        } else if record
+            .get(0)
+            .is_some_and(|first| words::is_comment(first) || words::is_semicolon_comment(first))
+        {
             table.comment(&cells);
         } else {
             drop_comment(&record, &mut cells);

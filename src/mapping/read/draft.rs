@@ -7,7 +7,7 @@ use super::Source;
 use super::cell::{self, Cell, Mistake};
 use crate::mapping::errors::Problems;
 use crate::mapping::index::{Clash, Index};
-use crate::mapping::{Mapping, MappingErrors, Pair, Settings, Value};
+use crate::mapping::{Mapping, MappingErrors, Pair, Settings, Unused, Value, text};
 
 #[derive(Debug)]
 pub struct Draft<'a> {
@@ -15,12 +15,13 @@ pub struct Draft<'a> {
     pub problems: Problems,
     pub settings: Settings,
     pairs: Vec<(Pair, Range<usize>)>,
+    unused: Vec<Unused>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(source: &'a Source) -> Self {
-        let (problems, settings, pairs) = Default::default();
-        Self { source, problems, settings, pairs }
+        let (problems, settings, pairs, unused) = Default::default();
+        Self { source, problems, settings, pairs, unused }
     }
 
     /// The value, or `None` with the mistake noted.
@@ -42,9 +43,39 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Takes a cell that is part of no pair. A mask is refused, since without it a node would get
+    /// the wrong prefix length. An address is noted.
+    pub fn pass_over(&mut self, cell: &Cell) {
+        if cell.is_mask() {
+            return self.stray_mask(cell);
+        }
+        for found in text::addresses(&cell.text) {
+            self.note_unused(cell, found.value);
+        }
+    }
+
+    /// Like [`Self::pass_over`], for what follows a pair and has no title to say what it is.
+    pub fn pass_over_remark(&mut self, cell: &Cell) {
+        match cell.text.parse::<u8>() {
+            Ok(length @ (8..=32 | 48 | 56 | 64)) => self.note_unused(cell, length),
+            _ => self.pass_over(cell),
+        }
+    }
+
+    pub fn stray_mask(&mut self, cell: &Cell) {
+        let mend = "call its column `New netmask` or `Old netmask`, or write it with the address, \
+                    as in 192.168.10.1/23";
+        self.problems.add(&cell.span, "it is ambiguous which address this mask is for", mend);
+    }
+
+    pub fn note_unused(&mut self, cell: &Cell, value: impl ToString) {
+        let line = self.source.line_number(cell.span.start);
+        self.unused.push(Unused { line, value: value.to_string() });
+    }
+
     pub fn finish(mut self, name: &str) -> Result<Mapping, MappingErrors> {
         self.find_shared_targets();
-        let Self { source, mut problems, settings, pairs } = self;
+        let Self { source, mut problems, settings, pairs, unused } = self;
         let index = Index::build(pairs, |pair, span, clash| match clash {
             Clash::Contradicts(other) => problems.add(
                 &span,
@@ -67,7 +98,7 @@ impl<'a> Draft<'a> {
                            `192.168.1.101: 192.168.10.1`; `reip init` drafts one";
             return Err(MappingErrors::whole(name, verdict));
         }
-        Ok(Mapping { index, settings })
+        Ok(Mapping { index, settings, unused })
     }
 
     /// Subnets may merge, since only the cluster shows which of their addresses are in use.

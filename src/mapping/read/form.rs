@@ -67,7 +67,8 @@ fn is_yaml_entry(line: &str) -> bool {
 /// How many lines this delimiter splits into a pair or a header.
 fn votes(sample: &[&str], delimiter: u8) -> usize {
     let (mut pairs, mut headers, mut undelimited) = (0, 0, 0);
-    for line in sample {
+    for line in sample.iter().filter(|line| delimiter == b';' || !words::is_semicolon_comment(line))
+    {
         let cells = line.split(char::from(delimiter)).take(CELLS_JUDGED);
         let cells: Vec<_> = cells.map(|text| Cell::loose(text, 0..0)).collect();
         let values = cells.iter().filter(|cell| cell.is_address() || cell.is_keep()).count();

@@ -59,11 +59,14 @@ impl Header {
         !self.pairs.is_empty()
     }
 
+    pub fn is_paired(&self, column: usize) -> bool {
+        self.pairs.iter().any(|(old, new)| column == *old || column == *new)
+    }
+
     /// The titled columns of one side that have no partner.
     pub fn free(&self, side: Option<Side>) -> impl Iterator<Item = (usize, &Column)> {
-        let is_paired = |index| self.pairs.iter().any(|(old, new)| index == *old || index == *new);
         let columns = self.columns.iter().enumerate();
-        columns.filter(move |(index, c)| c.side == side && c.is_titled && !is_paired(*index))
+        columns.filter(move |(index, c)| c.side == side && c.is_titled && !self.is_paired(*index))
     }
 
     fn join(

@@ -17,10 +17,17 @@ pub fn has_arrow(line: &str) -> bool {
 
 /// Reads the lines in one stretch of the source.
 pub fn read(draft: &mut Draft, span: Range<usize>) {
-    let mut reader = Reader { order: Order::OldFirst, has_pairs: false };
     let mut start = span.start;
-    for line in draft.source.text().get(span).unwrap_or_default().split_inclusive('\n') {
-        reader.line(draft, line.trim_end(), start);
+    let text = draft.source.text().get(span).unwrap_or_default();
+    let mut content =
+        text.lines().filter(|line| !words::is_semicolon_comment(line)).map(words::without_comment);
+    let has_arrows = content.any(|line| has_arrow(line) && words::mentions_address(line));
+    let mut reader =
+        Reader { order: Order::OldFirst, has_pairs: false, has_header: false, has_arrows };
+    for line in text.split_inclusive('\n') {
+        if !words::is_semicolon_comment(line) {
+            reader.line(draft, line.trim_end(), start);
+        }
         start += line.len();
     }
 }
@@ -28,6 +35,8 @@ pub fn read(draft: &mut Draft, span: Range<usize>) {
 struct Reader {
     order: Order,
     has_pairs: bool,
+    has_header: bool,
+    has_arrows: bool,
 }
 
 impl Reader {
@@ -49,9 +58,24 @@ impl Reader {
         let around = [start..first.span.start, second.span.end..span.end];
         let around = around.map(|span| draft.source.text().get(span).unwrap_or_default());
         let is_crowded = around.into_iter().any(words::mentions_address);
+        let has_comma = draft
+            .source
+            .text()
+            .get(first.span.clone())
+            .is_some_and(|word| word.ends_with([',', ';']));
+        let is_named = |word: &Cell| self.has_arrows || words::names_a_list(&word.text);
+        let is_list = arrow.is_empty()
+            && second.is_address()
+            && !self.has_header
+            && !is_turned
+            && (has_comma || label.iter().any(is_named));
         self.has_pairs = true;
+        if !is_crowded {
+            remark.iter().for_each(|word| draft.pass_over_remark(word));
+        }
         match (self.order, arrow.is_empty()) {
             _ if is_crowded || remark.iter().any(Cell::is_keep) => not_a_pair(draft, &span),
+            _ if is_list => list_or_pair(draft, &span),
             (Order::OldFirst, _) | (Order::Unclear, false) if !is_turned => {
                 draft.pair(first, second)
             }
@@ -69,7 +93,7 @@ impl Reader {
         let content = words::without_comment(line).trim();
         match words::order(line) {
             Some(Order::Unclear) if content.is_empty() => {}
-            Some(order) => self.order = order,
+            Some(order) => (self.order, self.has_header) = (order, true),
             None => {
                 let mut words = content.split([' ', '\t', '=', ',', ';']);
                 let slips = words.clone().filter(|word| words::resembles_address(word)).count();
@@ -122,6 +146,16 @@ fn tokens(line: &str, offset: usize) -> Vec<Cell> {
 fn opens_with_address(text: &str) -> bool {
     let word = text.split_whitespace().next().unwrap_or_default();
     word.parse::<u8>().is_ok() || words::mentions_address(word)
+}
+
+pub fn list_or_pair(draft: &mut Draft, span: &Range<usize>) {
+    let mend = "for a pair, write `old -> new`, or name the columns `old` and `new`; new DNS or \
+                time servers go under `nameservers:` or `ntp:` in a YAML mapping";
+    draft.problems.add(
+        span,
+        "it is ambiguous whether this is a pair or a list of two addresses",
+        mend,
+    );
 }
 
 fn not_a_pair(draft: &mut Draft, span: &Range<usize>) {

@@ -14,7 +14,7 @@ pub(super) mod words;
 mod yaml;
 
 pub(super) use source::Source;
-pub(crate) use source::unmarked_utf16;
+pub(crate) use source::{guess_encoding, unmarked_utf16};
 
 use super::{MAX_BYTES, Mapping, MappingErrors};
 use draft::Draft;

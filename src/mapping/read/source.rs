@@ -38,7 +38,7 @@ impl Source {
     }
 }
 
-fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
     // Addresses are ASCII in every legacy encoding, so a wrong guess spoils only remarks.
     let single_byte = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
     unmarked_utf16(bytes).unwrap_or_else(single_byte)

@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::cell::{self, Cell};
 use super::draft::Draft;
 use super::header::Header;
+use super::lines;
 use super::words::{self, Side};
+use crate::mapping::Value;
 
 /// The most columns that are read.
 pub const WIDEST: usize = 100;
@@ -19,7 +21,9 @@ pub struct Table {
     /// Without one, the last row that could be a header all the same.
     vague_header: Option<Vec<Cell>>,
     /// Rows with addresses but no pair. They are part of a title only if a header follows.
-    preamble: Option<Range<usize>>,
+    preamble: Vec<Vec<Cell>>,
+    /// Without a header: the old column of the first pair, and whether its row starts empty.
+    first_pair: Option<(usize, bool)>,
     has_rows: bool,
 }
 
@@ -43,7 +47,8 @@ impl Table {
                     let what = "this header has rows of addresses above it";
                     draft.problems.add(&span(&cells), what, "move them below it, or remove them");
                 }
-                (self.header, self.preamble) = (Some(header), None);
+                self.header = Some(header);
+                self.preamble.drain(..).flatten().for_each(|cell| draft.pass_over(&cell));
                 return;
             }
         }
@@ -57,8 +62,8 @@ impl Table {
     }
 
     pub fn finish(self, draft: &mut Draft) {
-        if let Some(span) = self.preamble {
-            not_a_pair(draft, &span);
+        if let Some(row) = self.preamble.first() {
+            not_a_pair(draft, &span(row));
         }
     }
 
@@ -74,13 +79,35 @@ impl Table {
                 // A row labelled "old" or "new" belongs to a table that lies on its side.
                 let turns =
                     |cell: &Cell| cell.text.contains(['<', '←']) || words::is_side(&cell.text);
+                let is_indented = cells.first().is_some_and(Cell::is_empty);
+                let (column, was_indented) = *self.first_pair.get_or_insert((left, is_indented));
                 if is_titled(left) && is_titled(right) {
                     let titles = self.vague_header.take().unwrap_or_default();
                     ambiguous(draft, &span(&titles));
                 } else if cells.iter().take(right).any(turns) {
                     ambiguous(draft, &span(&cells));
+                } else if column != left && is_indented != was_indented {
+                    let what = "it is ambiguous whether a row that starts with an empty cell is a pair or a remark";
+                    draft.problems.add(
+                        &span(&cells),
+                        what,
+                        "put all pairs in the same columns, and start a remark with `#`",
+                    );
+                } else if new.is_address()
+                    && cells.iter().take(left).any(|cell| words::names_a_list(&cell.text))
+                {
+                    lines::list_or_pair(draft, &span(&cells));
                 } else {
                     draft.pair(old, new);
+                    for (column, cell) in cells.iter().enumerate() {
+                        let title =
+                            self.vague_header.as_ref().and_then(|titles| titles.get(column));
+                        match column {
+                            _ if column == left || column == right => {}
+                            _ if column > right || title.is_some() => draft.pass_over_remark(cell),
+                            _ => draft.pass_over(cell),
+                        }
+                    }
                 }
                 self.has_rows = true;
             }
@@ -88,7 +115,7 @@ impl Table {
             _ if self.has_rows && is_note(&cells, &cells.iter().collect::<Vec<_>>()) => {}
             _ if self.has_rows => not_a_pair(draft, &span(&cells)),
             _ if cells.iter().any(|cell| words::mentions_address(&cell.text)) => {
-                self.preamble.get_or_insert(span(&cells));
+                self.preamble.push(cells);
             }
             _ if cells.iter().filter(|cell| !cell.is_empty()).count() > 1 => {
                 self.vague_header = Some(cells);
@@ -107,11 +134,28 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
     let pairs: Vec<_> =
         columns().filter(|(old, new)| old.is_address() || new.is_address()).collect();
 
-    let unpaired = header.free(Some(Side::Old)).chain(header.free(Some(Side::New)));
-    for cell in unpaired.map(|(column, _)| at(column)).filter(|cell| cell.is_address()) {
-        let what = "it is ambiguous which column this address pairs with";
-        let mend = "give its column a partner, as in `old gateway` and `new gateway`, or remove it";
-        draft.problems.add(&cell.span, what, mend);
+    for (index, cell) in cells.iter().enumerate().filter(|(index, _)| !header.is_paired(*index)) {
+        let column = header.columns.get(index);
+        let is_mask = column.is_some_and(|column| column.is_mask);
+        let has_side = column.is_some_and(|column| column.side.is_some());
+        if is_mask && cell.length().is_some() && !pairs.is_empty() {
+            draft.stray_mask(cell);
+        } else if has_side && cell.is_address() {
+            let what = "it is ambiguous which column this address pairs with";
+            let mend =
+                "give its column a partner, as in `old gateway` and `new gateway`, or remove it";
+            draft.problems.add(&cell.span, what, mend);
+        } else if !pairs.is_empty() {
+            draft.pass_over(cell);
+        }
+    }
+    let masks = header.columns.iter().zip(&cells).filter(|(column, _)| column.is_mask);
+    for (_, cell) in masks.filter(|(_, cell)| !pairs.is_empty() && is_mistyped_mask(cell)) {
+        draft.problems.add(
+            &cell.span,
+            "this is not a netmask",
+            "write it as 23 or as 255.255.254.0",
+        );
     }
     match (&pairs[..], lengths) {
         ([], _) => {
@@ -120,7 +164,10 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
                 not_a_pair(draft, &whole);
             }
         }
-        ([(old, new)], [from, to]) => draft.pair(&with_length(old, from), &with_length(new, to)),
+        ([(old, new)], [from, to]) => {
+            let (old, new) = (with_length(draft, old, from), with_length(draft, new, to));
+            draft.pair(&old, &new);
+        }
         (_, [from, to]) if to.is_some() && from != to => {
             let what = "it is ambiguous which address of this row the new mask is for";
             draft.problems.add(&whole, what, "write it with the address, as in 192.168.10.1/23");
@@ -129,21 +176,43 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
     }
 }
 
-/// Takes the prefix length out of a column such as "New netmask".
+/// Takes the prefix length out of the columns such as "New netmask" that agree on it. A plain
+/// "Netmask" is for this side if the other side has a column of its own.
 fn take_length(header: &Header, side: Side, cells: &mut [Cell]) -> Option<u8> {
-    header.columns.iter().zip(cells).find_map(|(column, cell)| {
-        let is_mask = column.is_mask && column.side == Some(side);
-        let length = cell::prefix_length(cell.text.trim_start_matches('/')).filter(|_| is_mask)?;
-        cell.text.clear();
-        Some(length)
-    })
+    let sides =
+        || header.columns.iter().filter(|column| column.is_mask).filter_map(|column| column.side);
+    let is_implied = sides().next().is_some() && sides().all(|other| other != side);
+    let mut taken = None;
+    for (column, cell) in header.columns.iter().zip(cells) {
+        let is_ours = column.is_mask && column.side.map_or(is_implied, |own| own == side);
+        if let Some(length) = cell.length().filter(|_| is_ours)
+            && *taken.get_or_insert(length) == length
+        {
+            cell.text.clear();
+        }
+    }
+    taken
 }
 
-fn with_length(cell: &Cell, length: Option<u8>) -> Cell {
-    match length.filter(|_| cell::address(&cell.text).is_ok()) {
-        Some(length) => Cell::new(&format!("{}/{length}", cell.text), cell.span.clone()),
-        None => cell.clone(),
+fn is_mistyped_mask(cell: &Cell) -> bool {
+    let is_numeric = cell.text.starts_with(|c: char| c == '/' || c.is_ascii_digit());
+    is_numeric && cell.length().is_none() && (!cell.is_address() || cell.text.starts_with("255."))
+}
+
+fn with_length(draft: &mut Draft, cell: &Cell, length: Option<u8>) -> Cell {
+    let Some(length) = length else { return cell.clone() };
+    match cell::value(&cell.text) {
+        Ok(Value::Address(_)) => {
+            return Cell::new(&format!("{}/{length}", cell.text), cell.span.clone());
+        }
+        Ok(Value::Subnet(net)) if net.prefix_len() == length => {}
+        Ok(Value::Subnet(net)) => {
+            let what = format!("{net} contradicts the mask /{length} in its row");
+            draft.problems.add(&cell.span, what, "remove one of them");
+        }
+        _ => draft.note_unused(cell, format!("/{length}")),
     }
+    cell.clone()
 }
 
 /// Whether a row without a pair is a heading or a footer, and not a pair gone wrong. `fields` are

@@ -76,7 +76,9 @@ const NEW: &str = "new to target after destination dest dst future planned propo
                    neu neue nach nouveau nouvelle nueva nieuw";
 const FILLERS: &str = "ip ips address addresses addr adresse value";
 const ADDRESS_NOUNS: &str = "ipv4 ipv6 v4 v6 subnet network cidr range";
-const MASKS: &str = "mask netmask prefix cidr";
+const MASKS: &str = "mask netmask subnetmask prefix prefixlen prefixlength cidr subnet bits maske \
+                     netzmaske subnetzmaske masque";
+const SERVER_LISTS: &str = "dns nameserver nameservers resolver resolvers ntp servers";
 const LABELS: &str = "node host hostname name role note notes comment";
 const FOOTERS: &str = "total totals subtotal sum count note notes source exported generated \
                        printed updated page end";
@@ -100,6 +102,16 @@ pub fn is_address_noun(word: &str) -> bool {
 
 pub fn is_mask(word: &str) -> bool {
     is_one_of(MASKS, word)
+}
+
+/// Whether two addresses after this label may well be a list, as in `DNS 1.1.1.1 8.8.8.8`.
+pub fn names_a_list(label: &str) -> bool {
+    of_title(label).iter().any(|word| is_one_of(SERVER_LISTS, word))
+}
+
+/// A remark as INI files and zone files write it. In a table with semicolons it is an empty cell.
+pub fn is_semicolon_comment(line: &str) -> bool {
+    line.trim_start().starts_with(';')
 }
 
 pub fn opens_footer(text: &str) -> bool {

@@ -35,11 +35,12 @@ pub fn read(draft: &mut Draft) {
     }
 }
 
-/// Lets tabs indent and `//` start a comment line. Every byte keeps its place.
+/// Lets tabs indent and `//` or `;` start a comment line. Every byte keeps its place.
 fn lenient(text: &str) -> String {
-    let mend = |line: &str| match line.trim_start().starts_with("//") {
-        true => line.replacen("//", "# ", 1),
-        false => line.to_owned(),
+    let mend = |line: &str| match line.trim_start() {
+        rest if rest.starts_with("//") => line.replacen("//", "# ", 1),
+        rest if words::is_semicolon_comment(rest) => line.replacen(';', "#", 1),
+        _ => line.to_owned(),
     };
     text.replace('\t', " ").split_inclusive('\n').map(mend).collect()
 }
