@@ -1,5 +1,6 @@
 //! What looks wrong after a rewrite, or cannot be judged, from one config alone.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use ipnet::IpNet;
 use super::{
     Filter, Link, MachineConfig, MachineType, Mention, Misfit, Protocol, Rewrite, Role, Settings,
 };
-use crate::mapping::Mapping;
+use crate::mapping::{self, Mapping};
 
 /// The Talos API, trustd, etcd's peers, the API server and the kubelet.
 const CLUSTER_PORTS: [u16; 5] = [50000, 50001, 2380, 6443, 10250];
@@ -55,7 +56,50 @@ pub enum Doubt {
     Quorum,
 }
 
+/// A smaller subnet parts a node from its gateway.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the gateway {gateway} would be outside the node's network {network}; add the line \
+     `{needs_pair}: NEW-ADDRESS` to the mapping, with an address in {room}"
+)]
+pub struct LostGateway {
+    gateway: IpAddr,
+    network: IpNet,
+    /// The old address of the gateway, or of the node if it is the node that has no room.
+    needs_pair: IpAddr,
+    room: mapping::Value,
+}
+
 impl Rewrite {
+    pub fn lost_gateway(&self, original: &MachineConfig, mapping: &Mapping) -> Option<LostGateway> {
+        let (old, new) = (original.settings(), self.config.settings());
+        let gateways = |settings: &'_ Settings| -> BTreeSet<IpAddr> {
+            settings
+                .links
+                .iter()
+                .flat_map(|link| &link.routes)
+                .filter_map(|route| route.gateway)
+                .collect()
+        };
+        // A patch may have replaced the route.
+        let in_use = gateways(new);
+        gateways(old).into_iter().find_map(|former| {
+            let own = *networks(old).find(|network| network.contains(&former))?;
+            let gateway = mapping.address(former).map_or(former, |moved| moved.to);
+            if !in_use.contains(&gateway) || is_on_link(new, gateway) {
+                return None;
+            }
+            let network = mapping.interface(own).map_or(own, |moved| moved.to).trunc();
+            let shrinks =
+                network.prefix_len() > own.prefix_len() || mapping.does_not_fit(former).is_some();
+            let (needs_pair, room) = match mapping.does_not_fit(own.addr()) {
+                Some(pair) => (own.addr(), pair.target()),
+                None => shrinks.then_some((former, mapping::Value::Subnet(network)))?,
+            };
+            Some(LostGateway { gateway, network, needs_pair, room })
+        })
+    }
+
     pub fn doubts(&self, original: &MachineConfig, mapping: &Mapping) -> Vec<Doubt> {
         let (old, new) = (original.settings(), self.config.settings());
         let moves = hosts(old) != hosts(new);

@@ -12,6 +12,9 @@ use crate::net::{Host, Url};
 
 type Edited = Result<MachineConfig, ConfigError>;
 
+/// The API server's flags for the issuer and the audience of service-account tokens.
+pub const TOKEN_FLAGS: [&str; 2] = ["service-account-issuer", "api-audiences"];
+
 impl Setting {
     /// Where the setting is written, or would have to be.
     fn home(&self, yaml: &mut Yaml) -> Result<Path, ConfigError> {
@@ -174,7 +177,7 @@ impl MachineConfig {
                 return Ok(());
             }
             let flags = Setting::API_SERVER_FLAGS.home(yaml)?;
-            for flag in ["service-account-issuer", "api-audiences"].map(|name| flags.key(name)) {
+            for flag in TOKEN_FLAGS.map(|name| flags.key(name)) {
                 if yaml.get(&flag).is_null() {
                     yaml.set(&flag, &Node::string(issuer))?;
                 }

@@ -61,14 +61,15 @@ impl Hit {
         std::iter::once(first).chain(second)
     }
 
-    pub fn spell(&self, value: mapping::Value) -> String {
+    /// Writes `value` as this is written in `scalar`.
+    pub fn spell(&self, scalar: &str, value: mapping::Value) -> String {
         match (self.spelling, value) {
             (Spelling::Pattern, mapping::Value::Subnet(net)) => {
                 let network = net.network().to_string();
                 network.trim_end_matches(|c| c != '.').replace('.', "\\.")
             }
             (Spelling::Pattern, _) => value.to_string().replace('.', "\\."),
-            _ => value.to_string(),
+            _ => text::spell_like(scalar.get(self.span.clone()).unwrap_or_default(), value),
         }
     }
 }
@@ -76,8 +77,8 @@ impl Hit {
 pub fn hits(scalar: &Scalar<'_>) -> Vec<Hit> {
     let (role, shape) = match scalar.field {
         Field::Holds(role, shape) => (role, shape),
-        Field::Unlisted => (Role::FreeText, Shape::Text),
-        Field::Name | Field::Issuer | Field::Secret => return Vec::new(),
+        Field::Unlisted | Field::Secret => (Role::FreeText, Shape::Text),
+        Field::Name | Field::Issuer => return Vec::new(),
     };
     let text = scalar.text;
     // Most scalars are plain words.
@@ -98,6 +99,7 @@ pub fn hits(scalar: &Scalar<'_>) -> Vec<Hit> {
         }
     };
     (found.into_iter().filter(|found| !is_wildcard(found.value)))
+        .filter(|found| scalar.field != Field::Secret || is_server(text, &found.span))
         .map(|text::Found { span, value }| Hit { span, value, role, spelling })
         .collect()
 }
@@ -132,13 +134,29 @@ pub fn host_of_url(url: &str) -> Option<(Range<usize>, IpAddr)> {
 
 /// The addresses in free text, without what only looks like one.
 pub fn in_free_text(text: &str) -> impl Iterator<Item = text::Found> + '_ {
-    text::addresses(text).filter(|found| {
-        let start = text.ceil_char_boundary(found.span.start.saturating_sub(LOOK_BACK));
-        let before = text.get(start..found.span.start).unwrap_or_default();
-        let line = before.rsplit('\n').next().unwrap_or(before);
-        let after = text.get(found.span.end..).unwrap_or_default();
-        !is_netmask(line) && !is_image_tag(line) && !is_user(line, after) && !is_identifier(line)
-    })
+    text::addresses(text).filter(|found| !is_lookalike(text, &found.span))
+}
+
+/// Whether the text around an address shows it to be a netmask, a version, a password or the like.
+pub fn is_lookalike(text: &str, span: &Range<usize>) -> bool {
+    let start = text.ceil_char_boundary(span.start.saturating_sub(LOOK_BACK));
+    let before = text.get(start..span.start).unwrap_or_default();
+    let line = before.rsplit('\n').next().unwrap_or(before);
+    let after = text.get(span.end..).unwrap_or_default();
+    is_netmask(line)
+        || is_image_tag(line)
+        || is_user(line, after)
+        || is_issuer(line)
+        || (is_identifier(line) && !is_server(text, span))
+}
+
+/// The host of a URL, or an address with a port, is one whatever its key is called.
+fn is_server(text: &str, span: &Range<usize>) -> bool {
+    let before = text.get(..span.start).unwrap_or_default().trim_end_matches('[');
+    let after = text.get(span.end..).unwrap_or_default().trim_start_matches(']');
+    let has_port =
+        after.strip_prefix(':').is_some_and(|port| port.starts_with(|c: char| c.is_ascii_digit()));
+    has_port || before.ends_with("://") || before.ends_with('@')
 }
 
 fn last_word(line: &str) -> &str {
@@ -171,13 +189,15 @@ fn is_user(line: &str, after: &str) -> bool {
         && after.chars().take(LOOK_BACK).find(|c| ends_authority(*c)) == Some('@')
 }
 
-/// The value of `version: …`, `PASSWORD=…` or `--service-account-issuer=…`.
+fn is_issuer(line: &str) -> bool {
+    ["service-account-issuer=", "api-audiences="].iter().any(|flag| last_word(line).contains(flag))
+}
+
+/// The value of `version: …` or `PASSWORD=…`.
 fn is_identifier(line: &str) -> bool {
-    let word = last_word(line);
     let name = line.trim_end_matches([' ', '\t', '"', '\'', ':', '=']);
     let assigned = line.get(name.len()..).is_some_and(|gap| gap.contains([':', '=']));
-    (assigned && (names_version(name) || super::fields::names_secret(name)))
-        || ["service-account-issuer=", "api-audiences="].iter().any(|flag| word.contains(flag))
+    assigned && (names_version(name) || super::fields::names_secret(name))
 }
 
 /// Addresses with escaped dots, and the first three octets of one, which match a /24.

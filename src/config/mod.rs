@@ -30,9 +30,11 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use diff::{Diff, diff};
-pub use doubts::Doubt;
+pub use doubts::{Doubt, LostGateway};
+pub use edit::TOKEN_FLAGS;
 pub use error::{Claim, Collision, ConfigError, Position};
 pub use filter::Filter;
+pub use find::is_lookalike;
 pub use firewall::{Firewall, Protocol};
 pub use hardware::Hardware;
 pub use kubeconfig::{Authority, replace_servers};
@@ -76,6 +78,22 @@ impl MachineConfig {
     /// Whether this is all of a node's config. A fragment says nothing about what it leaves out.
     pub fn is_complete(&self) -> bool {
         self.settings.machine_type.is_some() && self.yaml.v1alpha1().field("version").is_some()
+    }
+
+    /// Whether every document is meant for Talos. Kubernetes objects and Helm values parse too.
+    pub fn is_for_talos(&self) -> bool {
+        let is_v1alpha1 =
+            |key: &str| ["version", "machine", "cluster", "debug", "persist"].contains(&key);
+        let in_config = |operation: &Node| {
+            let path = operation.at("path").text().unwrap_or_default();
+            path.split('/').nth(1).is_some_and(is_v1alpha1)
+        };
+        self.yaml.documents().all(|(_, root)| match root.field("kind") {
+            Some(_) => root.at("apiVersion").text() == Some(V1ALPHA1),
+            None => {
+                root.fields().all(|(key, _)| is_v1alpha1(key)) && root.items().iter().all(in_config)
+            }
+        })
     }
 
     fn from(yaml: Yaml) -> Self {

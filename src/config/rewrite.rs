@@ -126,7 +126,10 @@ impl Survey {
             let span = scalar.node.span();
             let edits: Vec<_> = (find::hits(&scalar).into_iter())
                 .filter(|hit| !is_replaced(hit.role, mapping))
-                .filter_map(|hit| survey.follow(&hit, mapping, &own, place.to_string(), span.start))
+                .filter_map(|hit| {
+                    let to = survey.follow(&hit, mapping, &own, place.to_string(), span.start)?;
+                    Some(Splice { text: hit.spell(scalar.text, to), range: hit.span })
+                })
                 .collect();
             let splice = (!edits.is_empty()).then(|| yaml.within(scalar.node, &edits));
             if *survey.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
@@ -136,7 +139,7 @@ impl Survey {
         survey
     }
 
-    /// Notes where one address goes, and returns the edit if it moves.
+    /// Notes where one address goes, and returns its new value if it moves.
     fn follow(
         &mut self,
         hit: &Hit,
@@ -144,7 +147,7 @@ impl Survey {
         own: &HashSet<IpAddr>,
         place: String,
         offset: usize,
-    ) -> Option<Splice> {
+    ) -> Option<mapping::Value> {
         let role = hit.role;
         let moved = match (hit.spelling, hit.value) {
             (Spelling::Interface, mapping::Value::Subnet(net)) => {
@@ -169,7 +172,7 @@ impl Survey {
         let is_range = matches!(hit.value, mapping::Value::Range(..));
         let host = hit.values(hit.value).next().and_then(Value::host).filter(|_| !is_range);
         self.changes.push(Change { role, place, old, new, host, assumed });
-        Some(Splice { range: hit.span.clone(), text: hit.spell(to) })
+        Some(to)
     }
 }
 

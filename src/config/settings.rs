@@ -1,12 +1,12 @@
 //! One view of the settings that a move depends on, whichever form the config has them in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
 use super::yaml::{Node, Path, Yaml};
-use super::{Filter, Firewall, Link, links};
+use super::{Filter, Firewall, Link, TOKEN_FLAGS, links};
 use crate::net::{Host, Url};
 
 const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
@@ -53,6 +53,8 @@ pub struct Settings {
     pub node_prefixes: (u8, u8),
     /// Flags of the control plane that override those ranges.
     pub range_flags: BTreeSet<&'static str>,
+    /// The API server's flags for the issuer and audience of tokens, where they have one value.
+    pub token_flags: BTreeMap<&'static str, String>,
     pub flannel_arguments: Vec<String>,
     /// Which of its addresses KubeSpan announces. Empty if that is all of them, or if it is off.
     pub kubespan_endpoints: Filter,
@@ -204,6 +206,11 @@ impl Settings {
             node_prefixes: (node_prefix("v4", 24), node_prefix("v6", 64)),
             range_flags: (["cluster-cidr", "service-cluster-ip-range"].into_iter())
                 .filter(is_flag)
+                .collect(),
+            token_flags: (TOKEN_FLAGS.into_iter())
+                .filter_map(|flag| {
+                    Some((flag, Setting::API_SERVER_FLAGS.read(yaml).field(flag)?.parsed()?))
+                })
                 .collect(),
             flannel_arguments: Setting::FLANNEL_FLAGS.read(yaml).each().collect(),
             kubespan_endpoints: match Setting::KUBESPAN.read(yaml).is_true() {

@@ -1,6 +1,8 @@
 //! Writes a patch that replaces. Talos appends lists, so a plain patch would leave the old
 //! address beside the new one; what must be replaced is deleted first and then stated again.
 
+use std::collections::HashMap;
+
 use super::{Merge, is_zero, keys};
 use crate::config::yaml::{self, Node, Path};
 use crate::config::{ConfigError, MachineConfig, V1ALPHA1, identity};
@@ -12,12 +14,15 @@ pub fn patch_between(
     new: &MachineConfig,
 ) -> Result<MachineConfig, ConfigError> {
     let (old, new) = (documents(old), documents(new));
+    let [old_by_identity, new_by_identity] = [&old, &new].map(|documents| {
+        documents.iter().map(|root| (identity(root), *root)).collect::<HashMap<_, _>>()
+    });
     // Deletions go in documents of their own, ahead of the rest, so that names can be swapped.
     let (mut deletions, mut additions) = (Vec::new(), Vec::new());
-    let gone = old.iter().filter(|ours| twin(&new, ours).is_none());
+    let gone = old.iter().filter(|ours| !new_by_identity.contains_key(&identity(ours)));
     deletions.extend(gone.map(|ours| with_head(ours, &deletion())));
     for theirs in &new {
-        let Some(ours) = twin(&old, theirs) else {
+        let Some(ours) = old_by_identity.get(&identity(theirs)) else {
             additions.push((*theirs).clone());
             continue;
         };
@@ -47,10 +52,6 @@ pub fn patch_between(
 
 fn documents(config: &MachineConfig) -> Vec<&Node> {
     config.yaml.documents().map(|(_, root)| root).filter(|root| root.is_map()).collect()
-}
-
-fn twin<'a>(documents: &[&'a Node], of: &Node) -> Option<&'a Node> {
-    documents.iter().copied().rfind(|document| identity(document) == identity(of))
 }
 
 fn deletion() -> Node {
@@ -89,9 +90,11 @@ impl Delta {
 
     fn of_maps(kind: &str, path: &Path, old: &Node, new: &Node) -> Self {
         let (mut delete, mut state) = (Vec::new(), Vec::new());
-        let gone = old.fields().filter(|(key, _)| new.field(key).is_none());
+        let [ours, theirs] = [old, new].map(|map| map.fields().collect::<HashMap<_, _>>());
+        let gone = old.fields().filter(|(key, _)| !theirs.contains_key(key));
         for (key, _) in gone.chain(new.fields()) {
-            let [old, new] = [old, new].map(|map| map.field(key).unwrap_or(Node::null()));
+            let [old, new] =
+                [&ours, &theirs].map(|map| map.get(key).copied().unwrap_or(Node::null()));
             let delta = Self::between(kind, &path.key(key), old, new);
             delete.extend(delta.delete.map(|node| (key, node)));
             state.extend(delta.state.map(|node| (key, node)));
