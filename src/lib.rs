@@ -17,6 +17,7 @@ pub mod proto;
 #[cfg(target_os = "linux")]
 pub mod rehearse;
 pub mod report;
+pub mod repository;
 pub mod run;
 pub mod runbook;
 pub mod scan;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
@@ -11,7 +11,9 @@ use serde::Serialize;
 use super::flags::Common;
 use super::{Outcome, Status, Stop, load, print, runtime};
 use crate::kube;
-use crate::scan::{self, Event, Leftover, Matcher, cluster};
+use crate::mapping::Mapping;
+use crate::repository::{self, Event, Request};
+use crate::scan::{Matcher, cluster};
 use crate::survey::{kubernetes, survey};
 use crate::text::count;
 
@@ -26,7 +28,7 @@ use crate::text::count;
 pub struct Args {
     /// The mapping file
     mapping: PathBuf,
-    /// Files and folders to search instead of the cluster; in folders, .gitignore applies
+    /// Files and folders to search instead of the cluster; in folders, .gitignore applies to untracked files
     #[arg(value_name = "PATH", conflicts_with = "kubeconfig")]
     paths: Vec<PathBuf>,
 
@@ -36,7 +38,10 @@ pub struct Args {
 
 fn fit_to_scan(arg: clap::Arg) -> clap::Arg {
     match arg.get_id().as_str() {
-        "state" | "yes" => arg.hide(true),
+        "yes" => arg.hide(true),
+        "state" => arg.help(
+            "The move's state file, if there is one; it shows what the move added to the configs",
+        ),
         "json" => arg.help("Print a JSON array"),
         "kubeconfig" => arg.help("The kubeconfig [default: one that Talos gives out]"),
         "context" => arg.help("The context in the talosconfig, or in --kubeconfig"),
@@ -46,29 +51,31 @@ fn fit_to_scan(arg: clap::Arg) -> clap::Arg {
 
 pub fn run(args: Args) -> Outcome {
     let mapping = load::mapping(&args.mapping)?;
-    let matcher = Matcher::new(&mapping);
     if args.paths.is_empty() {
-        runtime::block_on(args.common.verbose, in_cluster(&matcher, &args.common))
+        runtime::block_on(args.common.verbose, in_cluster(&Matcher::new(&mapping), &args.common))
     } else {
-        in_files(&matcher, &args)
+        in_files(&mapping, &args)
     }
 }
 
-fn in_files(matcher: &Matcher, args: &Args) -> Outcome {
+fn in_files(mapping: &Mapping, args: &Args) -> Outcome {
     for path in &args.paths {
         let context = || format!("cannot read {}", path.display());
         path.metadata().with_context(context).map_err(Stop::refused)?;
     }
     let mut listing = Listing::begin(args.common.json);
-    for root in &args.paths {
-        scan::scan(matcher, root, &args.mapping, |event| match event {
-            Event::Leftover { path, line, leftover } => {
-                listing.add(&InFile::new(path, line, leftover));
-            }
-            Event::Scanned => listing.scanned += 1,
-            Event::Unreadable(error) => listing.miss(&error),
-        });
-    }
+    let request = Request {
+        mapping,
+        mapping_file: &args.mapping,
+        state_file: &args.common.state,
+        roots: &args.paths,
+    };
+    let remarks = repository::scan(&request, |event| match event {
+        Event::Found(finding) => listing.add(&finding),
+        Event::Scanned => listing.scanned += 1,
+        Event::Unread(unread) => listing.miss(&unread),
+    });
+    remarks.map_err(Stop::refused)?.lines().for_each(tell);
     let (files, missed) = (count(listing.scanned, "file"), count(listing.missed, "path"));
     listing.end(&files, &missed)
 }
@@ -99,27 +106,6 @@ async fn connect(common: &Common) -> Result<kube::Client, Stop> {
     };
     let context = "with no PATH and no --kubeconfig, the cluster is reached through Talos";
     through_talos.await.context(context).map_err(Stop::refused)
-}
-
-#[derive(Serialize)]
-struct InFile {
-    path: String,
-    line: Option<u64>,
-    #[serde(flatten)]
-    leftover: Leftover,
-}
-
-impl InFile {
-    fn new(path: &Path, line: Option<u64>, leftover: Leftover) -> Self {
-        Self { path: path.to_string_lossy().into(), line, leftover }
-    }
-}
-
-impl fmt::Display for InFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.line.map_or(" in the name".to_owned(), |line| line.to_string());
-        write!(f, "{}:{place}: {}", self.path.replace(char::is_control, "?"), self.leftover)
-    }
 }
 
 /// Prints results as they come, since there may be more than memory holds.

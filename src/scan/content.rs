@@ -38,17 +38,10 @@ pub fn scan(
         }
 
         let (ready, _) = text.split_at(if is_last { text.len() } else { cut(&text) });
-        let pinned = issuers.pinned(ready);
-        let mut counted = 0;
-        for (span, leftover) in matcher.in_text(ready) {
-            line += newlines(ready.get(counted..span.start));
-            counted = span.start;
-            let next = pinned.get(pinned.partition_point(|url| url.end <= span.start));
-            if !next.is_some_and(|url| url.contains(&span.start)) {
-                report(line, leftover);
-            }
+        for (offset, found) in matcher.in_piece(ready, &mut issuers) {
+            report(line + offset - 1, found.leftover);
         }
-        line += newlines(ready.get(counted..));
+        line += ready.matches('\n').count() as u64;
         text.drain(..ready.len());
         if is_last {
             return Ok(Kind::Text);
@@ -62,8 +55,4 @@ fn cut(text: &str) -> usize {
     let in_value = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || ".:/-_[\\".contains(c);
     let gap = tail.rfind('\n').or_else(|| tail.rfind(|c| !in_value(c)));
     gap.map_or(text.len(), |gap| head.len() + gap + 1)
-}
-
-fn newlines(text: Option<&str>) -> u64 {
-    text.unwrap_or_default().matches('\n').count() as u64
 }

@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-const FLAGS: [&str; 2] = ["service-account-issuer", "api-audiences"];
+use crate::config::TOKEN_FLAGS as FLAGS;
+
 /// These are issuers only in the document below. Elsewhere they may be an OIDC server's address.
 const FIELDS: [&str; 3] = ["issuerURL", "issuers", "audiences"];
 const DOCUMENT: &str = "KubeServiceAccountConfig";

@@ -2,11 +2,9 @@
 //! them back, and in the objects of a [`cluster`].
 
 pub mod cluster;
-mod content;
-mod dashed;
-mod files;
+pub(crate) mod content;
 mod issuers;
 mod matcher;
+mod octets;
 
-pub use files::{Event, ScanError, scan};
-pub use matcher::{Leftover, Matcher};
+pub use matcher::{Leftover, Match, Matcher};

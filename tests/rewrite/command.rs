@@ -108,12 +108,10 @@ fn in_place_keeps_the_mode_the_link_and_the_encoding() {
 #[test]
 fn one_bad_file_leaves_all_as_they_were() {
     let good = SHAPES[0].fragment.text();
-    let folder = Folder::with(&[("good", good), ("bad", "machine: [\n"), ("other", "a: b\n")]);
-    let ran = folder.rewrite("--in-place good bad other absent");
+    let folder = Folder::with(&[("good", good), ("bad", "machine: [\n")]);
+    let ran = folder.rewrite("--in-place good bad absent");
     assert_eq!((ran.status, folder.read("good").as_str()), (2, good));
-    for complaint in
-        ["bad: line ", "other: line 1, column 1: expected a Talos", "absent: cannot be read"]
-    {
+    for complaint in ["bad: line ", "absent: cannot be read"] {
         assert!(ran.err.contains(complaint), "{}", ran.err);
     }
 }

@@ -7,6 +7,7 @@ mod edits;
 mod fields;
 mod patches;
 mod properties;
+mod repository;
 mod settings;
 mod shapes;
 mod support;

@@ -1,0 +1,50 @@
+//! The files that a cluster is generated from: what a move changes in them, and what is left.
+//!
+//! [`rewrite`] and [`scan`] walk the same files and find the same values, so a scan after a rewrite
+//! lists what the rewrite left to do by hand.
+
+mod edit;
+mod file;
+mod finding;
+mod kind;
+mod pins;
+mod record;
+mod replace;
+mod rewrite;
+mod scan;
+mod sops;
+mod summary;
+mod talos;
+mod walk;
+
+use std::path::{Path, PathBuf};
+
+pub use file::TextFile;
+pub use finding::{Finding, Unread};
+pub use replace::ReplaceError;
+pub use rewrite::{Output, rewrite};
+pub use scan::{Event, scan};
+
+use crate::mapping::Mapping;
+
+/// What to look at, and what is known about the move.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub mapping: &'a Mapping,
+    pub mapping_file: &'a Path,
+    /// There may be no such file.
+    pub state_file: &'a Path,
+    /// Files and folders.
+    pub roots: &'a [PathBuf],
+}
+
+impl Request<'_> {
+    /// Where a patch that the mapping names lies.
+    fn patch_file(&self, patch: &Path) -> PathBuf {
+        self.mapping_file.with_file_name(patch)
+    }
+
+    fn first_folder(&self) -> Option<&Path> {
+        self.roots.iter().map(PathBuf::as_path).find(|root| root.is_dir())
+    }
+}

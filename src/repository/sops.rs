@@ -1,0 +1,260 @@
+//! Reads and changes encrypted files through `sops`. Plain text passes only through pipes.
+//!
+//! `sops edit` would put plain text into a file, and `sops encrypt` would choose the recipients
+//! anew. `sops set` does neither, and leaves the other values' lines as they are.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+const VALUE_MARK: &str = "ENC[AES256_GCM,data:";
+const NEXT_DOCUMENT: &str = "\n---\n";
+/// What sops exits with when no key opens the file.
+const NO_KEY: i32 = 128;
+
+/// sops may ask for a passphrase or a touch, so only one runs at a time.
+static TURN: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Yaml,
+    Json,
+    Dotenv,
+    Ini,
+    /// Any other file, which sops encrypts as one value.
+    Binary,
+}
+
+/// sops's own messages are never shown, since they may quote what it decrypted.
+#[derive(Debug, thiserror::Error)]
+pub enum SopsError {
+    #[error("is encrypted, and `sops` is not on the PATH; install it and run this again")]
+    Missing,
+    #[error("is encrypted, and sops has no key for it; provide the key and run this again")]
+    NoKey,
+    #[error("is encrypted, and sops cannot read it; `sops decrypt` says why")]
+    Unreadable,
+    #[error(
+        "is encrypted, and `sops set` could not change it; use sops 3.11 or later, or `sops edit`"
+    )]
+    Unchanged,
+    #[error("is encrypted, and sops could not be run: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl Format {
+    /// `None` unless sops has encrypted the file. It is known by its MAC, whatever it is called.
+    pub fn of(ending: &str, text: &str) -> Option<Self> {
+        let keys = text.match_indices(VALUE_MARK).filter_map(|(start, _)| text.get(..start));
+        let keys = keys.map(|head| head.trim_end_matches([' ', '"', '\'', ':', '=']));
+        let mac = keys
+            .filter_map(|key| key.rsplit([' ', '\n', '"']).next())
+            .filter(|key| ["mac", "sops_mac"].contains(key))
+            .last()?;
+        let is_one_value = || {
+            let fields = serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default();
+            ending != "json"
+                && fields.len() == 2
+                && fields.get("data").is_some_and(Value::is_string)
+        };
+        Some(match text.trim_start().starts_with('{') {
+            true if is_one_value() => Self::Binary,
+            true => Self::Json,
+            false if mac == "sops_mac" => Self::Dotenv,
+            false if text.contains("\n[sops]") => Self::Ini,
+            false => Self::Yaml,
+        })
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Yaml => "yaml",
+            Self::Json => "json",
+            Self::Dotenv => "dotenv",
+            Self::Ini => "ini",
+            Self::Binary => "binary",
+        }
+    }
+
+    /// The form in which its plain text is read.
+    fn plain(self) -> Self {
+        if matches!(self, Self::Dotenv | Self::Ini) { Self::Json } else { self }
+    }
+
+    fn documents(self, text: &str) -> Vec<&str> {
+        if self == Self::Yaml { text.split(NEXT_DOCUMENT).collect() } else { vec![text] }
+    }
+
+    fn values(self, plain: &str) -> Result<Vec<Value>, SopsError> {
+        let parse = |document: &str| match self.plain() {
+            Self::Yaml => {
+                let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+                serde_saphyr::from_str_with_options(&format!("{document}\n"), options).ok()
+            }
+            Self::Binary => Some(json!({"data": document})),
+            _ => serde_json::from_str(document).ok(),
+        };
+        self.documents(plain)
+            .into_iter()
+            .map(parse)
+            .collect::<Option<_>>()
+            .ok_or(SopsError::Unchanged)
+    }
+}
+
+pub struct Sops {
+    format: Format,
+    /// The nearest `.sops.yaml`, which may say how to indent.
+    config: Option<PathBuf>,
+}
+
+impl Sops {
+    pub fn new(path: &Path, format: Format) -> Self {
+        let path = path.canonicalize().unwrap_or_default();
+        let config = path
+            .ancestors()
+            .map(|folder| folder.join(".sops.yaml"))
+            .find(|config| config.is_file());
+        Self { format, config }
+    }
+
+    pub fn decrypt(&self, encrypted: &str) -> Result<String, SopsError> {
+        let copy = copy_of(encrypted)?;
+        let plain = self.run("decrypt", self.format.plain(), &[copy.path().as_os_str()], "")?;
+        Ok(String::from_utf8_lossy(&plain).into_owned())
+    }
+
+    /// Makes a file that decrypts to `old` decrypt to the values of `new`. Returns the new file and
+    /// its plain text, in which comments are as they were.
+    pub fn change(
+        &self,
+        encrypted: &str,
+        old: &str,
+        new: &str,
+    ) -> Result<(String, String), SopsError> {
+        let (old, new) = (self.format.values(old)?, self.format.values(new)?);
+        let encrypted = encrypted.replace("\r\n", "\n");
+        // `sops set` reaches only the first document, so each is changed as a file of its own.
+        let mut documents = Vec::new();
+        for (document, (old, new)) in
+            self.format.documents(&encrypted).into_iter().zip(old.iter().zip(&new))
+        {
+            let mut changes = Vec::new();
+            differences(String::new(), old, new, &mut changes);
+            documents.push(self.set(document, &changes)?.trim_end_matches('\n').to_owned());
+        }
+        let mut changed = documents.join(NEXT_DOCUMENT) + "\n";
+        // The MAC covers all documents, and setting any value renews it.
+        if documents.len() > 1 && old != new {
+            changed = self.set(
+                &changed,
+                new.first().and_then(|root| first_text(String::new(), root)).as_slice(),
+            )?;
+        }
+        let plain = self.decrypt(&changed).map_err(|_| SopsError::Unchanged)?;
+        if self.format.values(&plain)? == new {
+            Ok((changed, plain))
+        } else {
+            Err(SopsError::Unchanged)
+        }
+    }
+
+    /// The MAC does not hold for a single document. `decrypt` checks it before and afterwards.
+    fn set(&self, encrypted: &str, changes: &[(String, &Value)]) -> Result<String, SopsError> {
+        let copy = copy_of(encrypted)?;
+        for (place, value) in changes {
+            let arguments = [
+                "--ignore-mac".as_ref(),
+                "--value-stdin".as_ref(),
+                copy.path().as_os_str(),
+                place.as_ref(),
+            ];
+            self.run("set", self.format, &arguments, &value.to_string())
+                .map_err(|_| SopsError::Unchanged)?;
+        }
+        Ok(fs::read_to_string(copy.path())?)
+    }
+
+    fn run(
+        &self,
+        verb: &str,
+        output: Format,
+        arguments: &[&OsStr],
+        input: &str,
+    ) -> Result<Vec<u8>, SopsError> {
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut command = Command::new("sops");
+        command
+            .args(self.config.iter().flat_map(|config| ["--config".as_ref(), config.as_os_str()]));
+        command.args([verb, "--input-type", self.format.name(), "--output-type", output.name()]);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => SopsError::Missing,
+            _ => SopsError::Io(error),
+        })?;
+        let stdin = child.stdin.take();
+        let output = thread::scope(|scope| {
+            // If sops stops reading, its exit status says so.
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
+            child.wait_with_output()
+        })?;
+        match output.status.code() {
+            Some(0) => Ok(output.stdout),
+            Some(NO_KEY) => Err(SopsError::NoKey),
+            _ => Err(SopsError::Unreadable),
+        }
+    }
+}
+
+fn copy_of(encrypted: &str) -> io::Result<NamedTempFile> {
+    let mut copy = NamedTempFile::new()?;
+    copy.write_all(encrypted.as_bytes())?;
+    Ok(copy)
+}
+
+/// Each child with its place, as sops writes it: `["nodes"][0]`.
+fn children<'a>(place: &str, value: &'a Value) -> Vec<(String, &'a Value)> {
+    match value {
+        Value::Object(map) => {
+            map.iter().map(|(key, child)| (format!("{place}[\"{key}\"]"), child)).collect()
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, child)| (format!("{place}[{index}]"), child))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The smallest values to set. A map or list that loses an entry is set as a whole.
+fn differences<'a>(
+    place: String,
+    old: &Value,
+    new: &'a Value,
+    changes: &mut Vec<(String, &'a Value)>,
+) {
+    let before: Vec<_> = match (old, new) {
+        _ if old == new => return,
+        (Value::Object(old), Value::Object(new)) if old.keys().all(|key| new.contains_key(key)) => {
+            new.keys().map(|key| old.get(key).unwrap_or(&Value::Null)).collect()
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => old.iter().collect(),
+        _ => return changes.push((place, new)),
+    };
+    for (old, (place, new)) in before.into_iter().zip(children(&place, new)) {
+        differences(place, old, new, changes);
+    }
+}
+
+fn first_text(place: String, value: &Value) -> Option<(String, &Value)> {
+    let in_children =
+        children(&place, value).into_iter().find_map(|(place, child)| first_text(place, child));
+    in_children.or(value.is_string().then_some((place, value)))
+}
