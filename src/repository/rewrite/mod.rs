@@ -174,8 +174,9 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
     swapped.into_iter().for_each(|(entry, file)| records.add(entry.root, &entry.path, file));
     // The record goes first: a run that is killed half way then picks up where it was.
     for record in records.replacements() {
-        if matches!(output, Output::Diff | Output::Nothing) && record.old.is_none() {
-            changes.summary.added(&record.path);
+        if record.old.is_none() {
+            let here = std::env::current_dir().unwrap_or_default();
+            changes.summary.added(record.path.strip_prefix(here).unwrap_or(&record.path));
         }
         changes.replacements.insert(0, record);
     }
