@@ -1,6 +1,6 @@
 //! What looks wrong after a rewrite, or cannot be judged, from one config alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -82,13 +82,13 @@ impl Rewrite {
                 .collect()
         };
         // A patch may have replaced the route.
-        let in_use = gateways(new);
+        let (in_use, was_on_link, is_on_link) = (gateways(new), on_link(old), on_link(new));
         gateways(old).into_iter().find_map(|former| {
-            let own = *networks(old).find(|network| network.contains(&former))?;
             let gateway = mapping.address(former).map_or(former, |moved| moved.to);
-            if !in_use.contains(&gateway) || is_on_link(new, gateway) {
+            if !in_use.contains(&gateway) || is_on_link(gateway) || !was_on_link(former) {
                 return None;
             }
+            let own = *networks(old).find(|network| network.contains(&former))?;
             let network = mapping.interface(own).map_or(own, |moved| moved.to).trunc();
             let shrinks =
                 network.prefix_len() > own.prefix_len() || mapping.does_not_fit(former).is_some();
@@ -113,9 +113,9 @@ impl Rewrite {
             (moves && old.machine_type.is_some_and(MachineType::is_control_plane), Doubt::Quorum),
         ];
         // What was wrong before the move is not the mapping's doing.
-        let known = faults(old);
+        let known: HashSet<_> = faults(old).iter().map(Doubt::to_string).collect();
         (self.misfits.iter().cloned().map(Doubt::Misfit))
-            .chain(faults(new).into_iter().filter(|fault| !known.contains(fault)))
+            .chain(faults(new).into_iter().filter(|fault| !known.contains(&fault.to_string())))
             .chain(left_behind(old, &self.config, mapping))
             .chain(locked_out(old, new, mapping))
             .chain(general.into_iter().filter_map(|(applies, doubt)| applies.then_some(doubt)))
@@ -131,8 +131,14 @@ fn hosts(settings: &Settings) -> Vec<IpAddr> {
     networks(settings).map(IpNet::addr).collect()
 }
 
-fn is_on_link(settings: &Settings, address: IpAddr) -> bool {
-    networks(settings).any(|network| network.contains(&address))
+/// Tells whether an address is on one of the node's networks, however many it has.
+fn on_link(settings: &Settings) -> impl Fn(IpAddr) -> bool {
+    let subnets: HashSet<_> = networks(settings).map(IpNet::trunc).collect();
+    let lengths: BTreeSet<_> = subnets.iter().map(IpNet::prefix_len).collect();
+    move |address| {
+        let mut candidates = lengths.iter().filter_map(|length| IpNet::new(address, *length).ok());
+        candidates.any(|candidate| subnets.contains(&candidate.trunc()))
+    }
 }
 
 fn is_named_by_address(config: &MachineConfig) -> bool {
@@ -158,9 +164,13 @@ fn faults(settings: &Settings) -> Vec<Doubt> {
     if hosts(settings).is_empty() || settings.links.iter().any(|link| link.dhcp) {
         return faults;
     }
-    for (role, address) in settings.links.iter().flat_map(|link| off_link(settings, link)) {
-        faults.push(Doubt::OffLink(role, address));
-    }
+    let is_on_link = on_link(settings);
+    let needed = settings.links.iter().flat_map(must_be_on_link);
+    faults.extend(
+        needed
+            .filter(|(_, address)| !is_on_link(*address))
+            .map(|(role, address)| Doubt::OffLink(role, address)),
+    );
     let filters = [
         (Role::EtcdFilter, &settings.etcd_advertised),
         (Role::EtcdFilter, &settings.etcd_listen),
@@ -175,21 +185,22 @@ fn faults(settings: &Settings) -> Vec<Doubt> {
     faults
 }
 
-fn off_link(settings: &Settings, link: &Link) -> Vec<(Role, IpAddr)> {
+fn must_be_on_link(link: &Link) -> impl Iterator<Item = (Role, IpAddr)> {
     let gateways = link.routes.iter().filter_map(|route| Some((Role::Gateway, route.gateway?)));
     let vips = link.vips.iter().map(|vip| (Role::Vip, *vip));
-    gateways.chain(vips).filter(|(_, address)| !is_on_link(settings, *address)).collect()
+    gateways.chain(vips)
 }
 
 fn left_behind(old: &Settings, new: &MachineConfig, mapping: &Mapping) -> Vec<Doubt> {
     use Role::*;
+    let (was_on_link, is_on_link) = (on_link(old), on_link(new.settings()));
     let stranded = |Mention { value, role, place }| {
         let address = value.host()?;
         let dialled = matches!(
             role,
             Endpoint | Resolver | TimeServer | HostEntry | Registry | DiskUnlock | External
         );
-        let left = is_on_link(old, address) && !is_on_link(new.settings(), address);
+        let left = was_on_link(address) && !is_on_link(address);
         (dialled && left && !mapping.keeps(address)).then_some(Doubt::LeftBehind {
             role,
             address,

@@ -156,7 +156,9 @@ fn is_server(text: &str, span: &Range<usize>) -> bool {
     let after = text.get(span.end..).unwrap_or_default().trim_start_matches(']');
     let has_port =
         after.strip_prefix(':').is_some_and(|port| port.starts_with(|c: char| c.is_ascii_digit()));
-    has_port || before.ends_with("://") || before.ends_with('@')
+    has_port
+        || before.ends_with("://")
+        || (before.ends_with('@') && last_word(before).contains("://"))
 }
 
 fn last_word(line: &str) -> &str {

@@ -1,5 +1,6 @@
 //! Links and their addresses, in v1alpha1 and in the link documents of Talos 1.12.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -127,9 +128,10 @@ pub(super) fn read(yaml: &Yaml) -> Vec<Link> {
         dhcp: true,
         ..Link::default()
     });
-    let mut links: Vec<Link> = Vec::new();
+    let (mut links, mut positions) = (Vec::<Link>::new(), HashMap::new());
     for part in stanzas(yaml).into_iter().map(|stanza| stanza.link).chain(vips).chain(leased) {
-        match links.iter_mut().find(|link| link.name == part.name) {
+        let position = *positions.entry(part.name.clone()).or_insert(links.len());
+        match links.get_mut(position) {
             None => links.push(part),
             Some(link) => {
                 link.addresses.extend(part.addresses);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::sops::Format;
+use super::sops::{Format, VALUE_MARK};
 
 const PROSE_ENDINGS: [&str; 8] =
     ["md", "mdx", "markdown", "rst", "adoc", "svg", "drawio", "excalidraw"];
@@ -38,7 +38,7 @@ impl Kind {
         }
     }
 
-    /// Why some of the file cannot be searched, if it is encrypted by other means than sops.
+    /// Why some of the file cannot be searched, if it is encrypted and sops cannot open it.
     pub fn sealed_part(self, text: &str) -> Option<String> {
         let has_line = |start: &str| {
             text.contains(start) && text.lines().any(|line| line.trim_start().starts_with(start))
@@ -57,10 +57,11 @@ impl Kind {
                 "age"
             }
             _ if has_line("-----BEGIN PGP MESSAGE") => "PGP",
+            _ if text.contains(VALUE_MARK) => "sops but has no MAC",
             _ => return None,
         };
         Some(format!(
-            "is encrypted with {tool}, which reip cannot read; check it for old addresses"
+            "is encrypted with {tool}, so reip cannot read it; check it for old addresses"
         ))
     }
 }

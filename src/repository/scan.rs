@@ -98,7 +98,10 @@ impl Scanner<'_> {
                 if leftovers(plain).len() > in_the_clear.len() {
                     found(What::Encrypted);
                 }
-                self.evidence.add(self.pins.evidence(path, plain));
+                let mut evidence = self.pins.evidence(path, plain);
+                // The endpoint is shown, so it counts only if it is not encrypted.
+                self.pins.find_endpoints(text, is_rewritten, &mut evidence);
+                self.evidence.add(evidence);
             }
             Some(Err(error)) => report(Event::Unread(Unread::new(path, error))),
             None if kind == Kind::Prose => {}

@@ -13,7 +13,7 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-const VALUE_MARK: &str = "ENC[AES256_GCM,data:";
+pub const VALUE_MARK: &str = "ENC[AES256_GCM,data:";
 const NEXT_DOCUMENT: &str = "\n---\n";
 /// What sops exits with when no key opens the file.
 const NO_KEY: i32 = 128;

@@ -24,11 +24,14 @@ pub fn parse(text: &str) -> Result<Option<MachineConfig>, ConfigError> {
     let is_template = || ["{{", "{%", "${", "%{"].iter().any(|mark| text.contains(mark));
     match MachineConfig::parse(text) {
         Ok(config) => Ok(config.is_for_talos().then_some(config)),
-        Err(error) if text.lines().any(|line| line.starts_with("machine:")) && !is_template() => {
-            Err(error)
-        }
+        Err(error) if has_section(text, "machine:") && !is_template() => Err(error),
         Err(_) => Ok(None),
     }
+}
+
+/// Whether a line starts with this key, in a text that need not be valid YAML.
+pub fn has_section(text: &str, key: &str) -> bool {
+    text.contains(key) && text.lines().any(|line| line.starts_with(key))
 }
 
 impl<'a> Config<'a> {

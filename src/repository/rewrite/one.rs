@@ -18,7 +18,7 @@ use crate::repository::sops::Sops;
 use crate::repository::summary::Tone;
 use crate::repository::walk::{Entry, Reach};
 use crate::repository::{Finding, Request, TextFile, Unread, talos};
-use crate::scan::Matcher;
+use crate::scan::{Match, Matcher};
 
 pub struct Rewriter<'a> {
     pub request: &'a Request<'a>,
@@ -139,8 +139,7 @@ impl<'a> Rewriter<'a> {
             }
             parsed => parsed.and_then(Result::ok).flatten(),
         };
-        outcome.is_template =
-            config.is_none() && (old.starts_with("machine:") || old.contains("\nmachine:"));
+        outcome.is_template = config.is_none() && talos::has_section(old, "machine:");
         if is_rewritten {
             ensure!(
                 self.output != Output::Patch,
@@ -267,9 +266,8 @@ impl<'a> Rewriter<'a> {
             ));
         }
         let is_changed = new != old;
-        let is_left = |found: &(u64, crate::scan::Match)| {
-            !((is_rewritten || is_changed) && found.1.leftover.also_new)
-        };
+        let is_left =
+            |found: &(u64, Match)| !((is_rewritten || is_changed) && found.1.leftover.also_new);
         if self.matcher.in_file(&plain).iter().any(is_left) {
             outcome.left.push((Finding::new(path, What::Encrypted), "change it with `sops edit`"));
         }
@@ -279,6 +277,8 @@ impl<'a> Rewriter<'a> {
         (outcome.changes, outcome.patched_as) =
             (if is_changed { inner.changes } else { 0 }, inner.patched_as);
         outcome.evidence = self.pins.evidence(path, &plain);
+        // The endpoint goes into a patch, so it counts only if it is not encrypted.
+        self.pins.find_endpoints(old, is_rewritten, &mut outcome.evidence);
         Ok((new, is_changed && self.is_ambiguous(&plain)))
     }
 }

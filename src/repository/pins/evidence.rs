@@ -1,136 +1,23 @@
-//! What a move adds to the machine configs, and a repository must have too: without the token
-//! issuer every pod's token is rejected, and without its hostname a node becomes a new Node.
+//! Which pins a repository needs, and which of them its files have.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
-use serde_json::json;
-
-use super::Request;
-use crate::cluster::Digest;
-use crate::config::{MachineConfig, TOKEN_FLAGS};
+use super::recorded::recorded;
+use super::{FOLDER, Form, HOSTNAME, ISSUER, Pin, is_patch};
+use crate::config::TOKEN_FLAGS;
 use crate::mapping::Mapping;
 use crate::net::{Host, Url};
-use crate::runbook::{Edition, Runbook};
-use crate::state::{self, StoreError};
-
-const FOLDER: &str = "reip-patches";
-const ISSUER: &str = "token-issuer";
-const HOSTNAME: &str = "hostname";
-
-/// Newer Talos has a document for what older Talos has in v1alpha1, and rejects a mix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
-    V1alpha1,
-    Document,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pin {
-    Issuer { flags: BTreeMap<&'static str, String>, form: Form },
-    Hostname { name: String, form: Form },
-}
-
-impl Pin {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Issuer { .. } => ISSUER,
-            Self::Hostname { .. } => HOSTNAME,
-        }
-    }
-
-    /// Its patch's path in the repository.
-    pub fn file(&self) -> PathBuf {
-        Path::new(FOLDER).join(match self {
-            Self::Issuer { .. } => format!("{ISSUER}.yaml"),
-            Self::Hostname { name, .. } => {
-                format!(
-                    "{HOSTNAME}-{}.yaml",
-                    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
-                )
-            }
-        })
-    }
-
-    pub fn patch(&self) -> String {
-        match self {
-            Self::Issuer { flags, form } => {
-                let (head, indent) = match form {
-                    Form::V1alpha1 => ("cluster:\n  apiServer:\n    extraArgs:", "      "),
-                    Form::Document => {
-                        ("apiVersion: v1alpha1\nkind: KubeAPIServerConfig\nextraArgs:", "  ")
-                    }
-                };
-                let flags: String = flags
-                    .iter()
-                    .map(|(flag, url)| format!("{indent}{flag}: {}\n", json!(url)))
-                    .collect();
-                format!(
-                    "# For every control plane. Pods' tokens carry this URL; nothing connects to it.\n{head}\n{flags}"
-                )
-            }
-            Self::Hostname { name, form: Form::V1alpha1 } => {
-                format!("machine:\n  network:\n    hostname: {}\n", json!(name))
-            }
-            Self::Hostname { name, form: Form::Document } => {
-                format!(
-                    "apiVersion: v1alpha1\nkind: HostnameConfig\nauto: \"off\"\nhostname: {}\n",
-                    json!(name)
-                )
-            }
-        }
-    }
-
-    /// Where the patch goes.
-    pub fn advice(&self) -> String {
-        let file = self.file();
-        let file = file.display();
-        let (whom, flag, list, resource) = match self {
-            Self::Issuer { .. } => (
-                "every control plane",
-                "gen config … --config-patch-control-plane",
-                "controlPlane.patches",
-                "the control planes' talos_machine_configuration",
-            ),
-            Self::Hostname { name, .. } => (
-                name.as_str(),
-                "machineconfig patch … --patch",
-                "that node's patches",
-                "that node's talos_machine_configuration_apply",
-            ),
-        };
-        format!(
-            "give {file} to {whom}, with its path adjusted:\n    \
-             talosctl:  {flag} @{file}\n    \
-             talhelper: \"@./{file}\" in {list}\n    \
-             Terraform: file(\"{file}\") in config_patches of {resource}"
-        )
-    }
-}
-
-impl fmt::Display for Pin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Issuer { flags, .. } => write!(
-                f,
-                "no config keeps {} as the token issuer and audience, so the next apply makes every pod's token invalid",
-                flags.values().next().map_or("", String::as_str)
-            ),
-            Self::Hostname { name, .. } => {
-                write!(f, "no config sets the hostname {name}, so the next apply renames that node")
-            }
-        }
-    }
-}
+use crate::repository::Request;
+use crate::repository::talos::has_section;
+use crate::state::StoreError;
 
 /// What some files say about the pins.
 #[derive(Debug, Default)]
 pub struct Evidence {
     /// Machine configs are, or are generated from, these files.
     configures_talos: bool,
-    /// Those of Talos are generated by other means than a config that reip can read.
+    /// A tool or a template generates them, so reip cannot add a setting there.
     pub is_generated: bool,
     /// The cluster endpoints before the move.
     endpoints: BTreeSet<String>,
@@ -288,11 +175,6 @@ impl<'a> Pins<'a> {
     }
 }
 
-/// Whether this is one of the patches that a rewrite adds.
-pub fn is_patch(path: &Path) -> bool {
-    path.parent().is_some_and(|folder| folder.ends_with(FOLDER))
-}
-
 fn generates_configs(path: &Path, text: &str) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with("talconfig")
@@ -301,48 +183,6 @@ fn generates_configs(path: &Path, text: &str) -> bool {
 }
 
 fn has_config(text: &str) -> bool {
-    text.starts_with("machine:")
-        || text.contains("\nmachine:")
-        || text.contains("\n  controlPlane:")
-        || text.contains("\n    controlPlane:\n        endpoint:")
-}
-
-/// Compares each node's config before the move with the one after it.
-fn recorded(request: &Request) -> Result<Option<BTreeSet<Pin>>, StoreError> {
-    let (state, folder) = state::peek::<Runbook>(request.state_file)?;
-    let first = &state.runs().next().unwrap_or(&state.run).plan;
-    let mut addresses = first.machines.values().flat_map(|machine| &machine.before);
-    if !addresses.any(|own| request.mapping.interface(*own).is_some())
-        && request.mapping.endpoint().is_none()
-    {
-        return Ok(None);
-    }
-    let files = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let texts = files
-        .filter(|path| path.extension().is_some_and(|ending| ending == "yaml"))
-        .filter_map(|path| fs::read_to_string(path).ok());
-    let texts: BTreeMap<_, _> = texts.map(|text| (Digest::of(&text), text)).collect();
-    let config = |digest: Option<&Digest>| {
-        let config = digest
-            .and_then(|digest| texts.get(digest))
-            .and_then(|text| MachineConfig::parse(text).ok());
-        config.ok_or_else(|| StoreError::Incomplete(folder.clone()))
-    };
-    let mut pins = BTreeSet::new();
-    for (node, machine) in &state.run.plan.machines {
-        let before =
-            config(first.machines.get(node).unwrap_or(machine).configs.get(&Edition::Original))?;
-        let after = config(machine.configs.get(&Edition::Final))?;
-        let form = |kind| if after.text().contains(kind) { Form::Document } else { Form::V1alpha1 };
-        let (old, new) = (before.settings(), after.settings());
-        let mut flags = new.token_flags.clone();
-        flags.retain(|flag, _| !old.token_flags.contains_key(flag));
-        pins.extend(
-            (!flags.is_empty())
-                .then(|| Pin::Issuer { flags, form: form("kind: KubeAPIServerConfig") }),
-        );
-        let name = new.hostname.clone().filter(|_| old.hostname.is_none());
-        pins.extend(name.map(|name| Pin::Hostname { name, form: form("kind: HostnameConfig") }));
-    }
-    Ok(Some(pins))
+    has_section(text, "machine:")
+        || has_section(text, "cluster:") && text.contains(" controlPlane:")
 }
