@@ -21,15 +21,8 @@ pub struct Spelled {
     separator: &'static str,
     /// How many octets are written out.
     count: usize,
-    form: Form,
-}
-
-enum Form {
-    Forwards,
-    /// In a reverse DNS name.
-    Backwards,
-    /// The last octet is `{101..103}` or the like.
-    Counted([&'static str; 3]),
+    /// Set if the last octet is `{101..103}` or the like.
+    counter: Option<[&'static str; 3]>,
 }
 
 impl Spelled {
@@ -41,13 +34,9 @@ impl Spelled {
         let (first, last) = (moved(self.first)?, moved(self.last)?);
         let mut octets: Vec<_> =
             first.octets().iter().take(self.count).map(u8::to_string).collect();
-        match self.form {
-            Form::Forwards => {}
-            Form::Backwards => octets.reverse(),
-            Form::Counted([open, between, close]) => {
-                let [from, to] = [first, last].map(|end| end.to_bits() & 0xff);
-                octets.push(format!("{open}{from}{between}{to}{close}"));
-            }
+        if let Some([open, between, close]) = self.counter {
+            let [from, to] = [first, last].map(|end| end.to_bits() & 0xff);
+            octets.push(format!("{open}{from}{between}{to}{close}"));
         }
         let shares_its_start = first.octets().get(..self.count) == last.octets().get(..self.count);
         shares_its_start.then(|| (first, last, octets.join(self.separator)))
@@ -55,7 +44,7 @@ impl Spelled {
 
     /// Whether the text gives only the first octets, and leaves the rest open.
     pub fn is_open(&self) -> bool {
-        self.count < 4 && !matches!(self.form, Form::Counted(_))
+        self.count < 4 && self.counter.is_none()
     }
 }
 
@@ -114,29 +103,20 @@ fn octets(
     (octets.len() > 1).then_some((separator, octets))
 }
 
-fn spelled(
-    start: usize,
-    separator: &'static str,
-    octets: &[(u8, usize)],
-    form: Form,
-) -> Option<Spelled> {
-    let mut numbers: Vec<_> = octets.iter().map(|(number, _)| *number).collect();
-    if matches!(form, Form::Backwards) {
-        numbers.reverse();
-    }
+fn spelled(start: usize, separator: &'static str, octets: &[(u8, usize)]) -> Option<Spelled> {
     let filled = |rest| {
         Ipv4Addr::from(std::array::from_fn::<u8, 4, _>(|index| {
-            *numbers.get(index).unwrap_or(&rest)
+            octets.get(index).map_or(rest, |(number, _)| *number)
         }))
     };
     let (span, count) = (start..octets.last()?.1, octets.len());
-    Some(Spelled { span, first: filled(0), last: filled(255), separator, count, form })
+    Some(Spelled { span, first: filled(0), last: filled(255), separator, count, counter: None })
 }
 
 fn dashed(text: &str, start: usize) -> Option<Spelled> {
     let (separator, octets) =
         octets(text, start, &DASHES).filter(|(_, octets)| octets.len() == 4)?;
-    spelled(start, separator, &octets, Form::Forwards)
+    spelled(start, separator, &octets)
 }
 
 fn dotted(text: &str, start: usize) -> Option<Spelled> {
@@ -145,10 +125,7 @@ fn dotted(text: &str, start: usize) -> Option<Spelled> {
     if !text::can_start_after(head) || (dot != "." && head.ends_with(dot)) {
         return None;
     }
-    if tail.starts_with(".in-addr.arpa") {
-        return spelled(start, dot, &octets, Form::Backwards);
-    }
-    let written = |count| spelled(start, dot, octets.get(..count)?, Form::Forwards);
+    let written = |count| spelled(start, dot, octets.get(..count)?);
     let open = |marks: &str| {
         tail.strip_prefix(dot).is_some_and(|rest| rest.starts_with(|c| marks.contains(c)))
     };
@@ -179,7 +156,7 @@ fn is_bare_prefix(head: &str, start: [u8; 2], tail: &str) -> bool {
         .iter()
         .any(|word| after(name, name.len().saturating_sub(word.len())).eq_ignore_ascii_case(word));
     let is_private = matches!(start, [192, 168] | [172, 16..=31]);
-    (is_named || is_private) && !text::goes_on(tail)
+    (is_named || is_private) && !text::goes_on(tail) && !tail.starts_with(".in-addr.arpa")
 }
 
 /// Takes in the `{101..103}` after three octets, if there is one.
@@ -197,7 +174,7 @@ fn counted(text: &str, start: Spelled) -> Spelled {
             span: start.span.start..text.len() - rest.len(),
             first: Ipv4Addr::new(a, b, c, from),
             last: Ipv4Addr::new(a, b, c, to),
-            form: Form::Counted(counter),
+            counter: Some(counter),
             ..start
         })
     };
