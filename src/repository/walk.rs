@@ -51,7 +51,9 @@ pub struct Tree<'a> {
 impl<'a> Tree<'a> {
     pub fn of(request: &Request<'a>) -> Self {
         let patches = request.mapping.patches().values().map(|patch| request.patch_file(patch));
-        let state = [request.state_file.to_owned(), request.state_file.with_extension("d")];
+        let file = request.state_file;
+        // A state of format 1 has its folder at NAME.d, whatever its own extension.
+        let state = [file.to_owned(), crate::state::folder_for(file), file.with_extension("d")];
         let own = patches.chain(state).chain([request.mapping_file.to_owned()]);
         let own: Vec<_> = own.filter_map(|path| path.canonicalize().ok()).collect();
         let mut tree = Self::default();

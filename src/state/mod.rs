@@ -13,7 +13,7 @@ pub use backup::{Backup, SetAside};
 pub use disk::{free_bytes, replace, scratch};
 pub use journal::{Entry, Event, Run};
 pub use keepsakes::{Keepsakes, Saved};
-pub use store::{Store, StoreError, peek, stamp};
+pub use store::{Store, StoreError, folder_for, peek, stamp};
 
 use crate::cluster::{Cluster, Digest, Mark, Position};
 use crate::job::{Consent, Job};

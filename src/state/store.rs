@@ -67,6 +67,12 @@ pub struct Store<J: Job> {
     _lock: File,
 }
 
+/// The folder of a new state file. No two state files come to the same one.
+pub fn folder_for(path: &Path) -> PathBuf {
+    let is_json = path.extension() == Some("json".as_ref());
+    if is_json { path.with_extension("d") } else { path.with_added_extension("files") }
+}
+
 /// Reads a state without locking it. Gives the path of its folder too.
 pub fn peek<J: Job>(path: &Path) -> Result<(State<J>, PathBuf), StoreError> {
     let envelope = read(path)?;
@@ -80,10 +86,7 @@ impl<J: Job> Store<J> {
         state: State<J>,
         configs: impl IntoIterator<Item = (&'a NodeName, &'a MachineConfig)>,
     ) -> Result<Self, StoreError> {
-        // No two state files may come to the same folder.
-        let is_json = path.extension() == Some("json".as_ref());
-        let folder =
-            if is_json { path.with_extension("d") } else { path.with_added_extension("files") };
+        let folder = folder_for(path);
         let folder_name = PathBuf::from(folder.file_name().unwrap_or_default());
         match DirBuilder::new().mode(0o700).create(&folder) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {

@@ -35,7 +35,7 @@ pub fn unhealthy() -> Case {
 
 pub fn learner() -> Case {
     let joining = listing("cp", |member| member.is_learner = true);
-    either(joining.seen("cp3", |node| node.live.etcd.members = None), site())
+    either(joining.seen("cp3", stall), site())
 }
 
 pub fn members_differ() -> Case {
