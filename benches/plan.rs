@@ -11,7 +11,7 @@ mod site;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use reip::report::PlanReport;
+use reip::output::PlanReport;
 use site::{Site, node, rule};
 
 /// A control plane as `talosctl gen config` writes it, with a network section added.
@@ -42,7 +42,7 @@ fn measure(nodes: u32, label: &str, firewall: &str) -> Duration {
     let request = site.with_kubernetes().request(&(pairs + "10.0.0.0/13: 10.8.0.0/13"));
 
     let start = Instant::now();
-    let plan = reip::plan::plan(request);
+    let plan = reip::talos_move::plan::plan(request);
     let planned = start.elapsed();
     assert!(plan.findings.is_empty() && plan.work.is_some(), "{:?}", plan.findings.first());
     let lines = PlanReport::new(&request.inventory.cluster, &plan).to_string().lines().count();

@@ -1,29 +1,36 @@
 //! Moves a running Talos cluster to new IP addresses.
+//!
+//! The modules are listed bottom first, and each imports only those before it. `docs/architecture.md`
+//! says what each is for.
+
+pub mod proto;
+
+pub mod model;
+
+pub mod mapping;
+
+pub mod config;
+
+pub mod engine;
+
+pub mod clients;
+
+pub mod state;
+
+pub mod kubernetes;
+
+pub mod talos_move;
 
 pub mod capi;
-pub mod cli;
-pub mod cluster;
-pub mod config;
-pub mod drive;
-pub mod etcd;
-pub mod job;
-pub mod kube;
+
+mod files;
+
+pub mod output;
+
 #[cfg(target_os = "linux")]
 pub mod lab;
-pub mod mapping;
-pub mod net;
-pub mod plan;
-pub mod proto;
+
 #[cfg(target_os = "linux")]
 pub mod rehearse;
-pub mod report;
-pub mod repository;
-pub mod run;
-pub mod runbook;
-pub mod scan;
-pub mod snapshot;
-pub mod state;
-pub mod survey;
-pub mod talos;
-mod text;
-pub mod verify;
+
+pub mod cli;

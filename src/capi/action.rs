@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Ranges;
 use super::changes::{TemplateCopy, Zone, offspring};
 use super::inventory::{GOES_FIRST, Link, Owner, PAUSED, PIN, provider};
-use crate::job::{self, Weight};
-use crate::kube::{Id, Object};
-use crate::text::{count, list};
+use crate::engine::{self, Weight};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
+use crate::model::text::{count, list};
 
 /// The value of a pause annotation that is reip's to remove.
 pub const OUR_PAUSE: &str = "reip";
@@ -74,7 +74,7 @@ pub enum Action {
     },
 }
 
-impl job::Action for Action {
+impl engine::Action for Action {
     fn weight(&self) -> Weight {
         match self {
             Self::Replaced { .. } => Weight::Reading,

@@ -10,11 +10,11 @@ use super::changes::{
     Changes, ClusterChange, PoolMove, Replacement, TemplateCopy, Vacated, Way, Zone,
 };
 use super::inventory::{Layout, Link};
-use super::{Action, Obstacle, Ranges};
-use crate::job::{Job, Phase};
-use crate::kube::{Id, Object};
-use crate::state::Run;
-use crate::text::list;
+use super::{Action, Obstacle};
+use crate::engine::{Job, Phase, Run};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
+use crate::model::text::list;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Campaign {
@@ -40,6 +40,10 @@ impl Job for Campaign {
 
     fn phases(&self) -> &[Phase<Step>] {
         &self.phases
+    }
+
+    fn title(&self, step: &Step) -> String {
+        step.to_string()
     }
 }
 

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Ranges;
 use super::inventory::{Address, Layout, Link, PAUSED};
-use crate::kube::{Id, Object};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
 
 const LABELS: &str = "/metadata/labels";
 const ANNOTATIONS: &str = "/metadata/annotations";

@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use super::inventory::Inventory;
 use super::plan::Finding;
 use super::{Action, Campaign, Obstacle, Step, Trust, goals};
-use crate::job::{Attempt, Job, Memory, Verdict};
-use crate::kube::{Client, Error, Filter, Id, Object, Resource, Write};
-use crate::run::{Driver, Failure};
-use crate::state::Run;
-use crate::verify::{Check, Outcome};
+use crate::clients::kube::{Client, Error, Filter, Resource, Write};
+use crate::engine::{Attempt, Failure, Job, Memory, Run, Verdict};
+use crate::model::check::{Check, Outcome};
+use crate::model::object::{Id, Object};
+use crate::state::Driver;
 
 const GROUPS: [&str; 4] = ["", "controlplane.", "infrastructure.", "ipam."];
 /// Controllers keep writing status, so losing a race to one is no reason to report anything.

@@ -5,18 +5,15 @@
 
 mod action;
 mod campaign;
-mod changes;
+pub(crate) mod changes;
 mod goals;
 pub mod inventory;
 mod management;
 mod obstacle;
 pub mod plan;
-mod report;
 
-pub use crate::cluster::Ranges;
 pub use action::Action;
 pub use campaign::{Campaign, Purpose, Step};
 pub use goals::Trust;
 pub use management::{CapiDriver, Management};
 pub use obstacle::Obstacle;
-pub use report::{PlanReport, StatusReport};

@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use super::inventory::Unsettled;
-use crate::job;
-use crate::kube::{self, Id};
+use crate::clients::kube;
+use crate::engine;
+use crate::model::object::Id;
+use crate::model::{Advice, RESUME, ROLLBACK, advice};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
@@ -49,38 +51,35 @@ pub enum Obstacle {
     Unconfirmed { cluster: Id },
 }
 
-impl job::Obstacle for Obstacle {
-    fn cause(&self) -> job::Cause {
+impl engine::Obstacle for Obstacle {
+    fn cause(&self) -> engine::Cause {
         let is_provider =
             matches!(self, Self::NoEvent(_) | Self::SubnetFailed { .. } | Self::Unconfirmed { .. });
-        if is_provider { job::Cause::Provider } else { job::Cause::Other }
+        if is_provider { engine::Cause::Provider } else { engine::Cause::Other }
     }
 
-    fn advice(&self) -> String {
-        let mend = match self {
+    fn advice(&self) -> Advice {
+        let fix: String = match self {
             Self::Unreachable(_) => "Check the way to the management cluster".into(),
             Self::Refused(_) => "Check the kubeconfig's credentials and their role".into(),
             Self::Lingering(id) => format!("See which finalizer holds {id}"),
             Self::Underived { .. } => "Read the Proxmox provider's log".into(),
             Self::InUse { user, .. } => format!("Replace or remove {user}"),
             Self::Unsettled { owner, .. } | Self::Unreplaced { owner, .. } => format!(
-                "Cluster API goes on trying. Find the cause with `clusterctl describe cluster` in namespace {} and mend it",
+                "Cluster API goes on trying. Find the cause with `clusterctl describe cluster` in namespace {} and fix it",
                 owner.namespace.as_deref().unwrap_or_default()
             ),
             Self::Exhausted { pool, .. } => {
                 format!("Free an address of {pool}: find what has claimed them since the plan was made")
             }
             Self::Nodeless(machine) => {
-                return format!(
-                    "It is to be replaced anyway. Run `kubectl delete machine -n {} {}`, then `reip resume`.",
-                    machine.namespace.as_deref().unwrap_or_default(),
-                    machine.name
-                );
+                let (namespace, name) = (machine.namespace.as_deref().unwrap_or_default(), &machine.name);
+                return advice!("It is to be replaced anyway. Run `kubectl delete machine -n {namespace} {name}`, then {}.", RESUME);
             }
             Self::Generated(id) => format!("Take {id} out of the ClusterClass"),
             Self::NoEvent(_) => "Read the OpenStack provider's log".into(),
             Self::SubnetFailed { .. } => {
-                "No machine has been given the change. Mend the cause; the provider retries by itself".into()
+                "No machine has been given the change. Fix the cause; the provider retries by itself".into()
             }
             Self::Missing(id) | Self::Altered(id) => format!("Put {id} back as it was, and suspend any GitOps tool that manages it"),
             Self::Paused(id) => format!("Find out why, and unpause {id}"),
@@ -89,13 +88,13 @@ impl job::Obstacle for Obstacle {
             }
             Self::Overlooked(machine) => format!("Delete {machine} once etcd is healthy"),
             Self::Unconfirmed { cluster } => {
-                return format!(
+                return advice!(
                     "Machines made now could get the wrong servers. Look with `openstack subnet show`, and if the \
-                     servers are there run `reip resume --dns-confirmed {}`.",
-                    cluster.path()
+                     servers are there run {}.",
+                    RESUME.with("--dns-confirmed").with(cluster.path())
                 );
             }
         };
-        format!("{mend}, then run `reip resume`; or go back with `reip rollback`.")
+        advice!("{fix}, then run {}; or go back with {}.", RESUME, ROLLBACK)
     }
 }

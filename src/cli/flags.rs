@@ -1,19 +1,17 @@
 //! The flags that several commands share.
 
 use std::env;
-use std::io::{BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
-
-use super::Stop;
-use crate::cluster::{Inventory, NodeName};
-use crate::job::Consent;
-use crate::kube;
-use crate::plan::Options;
-use crate::survey::Seeds;
-use crate::talos::{Talosconfig, Target};
+use crate::clients::kube;
+use crate::clients::talos::{Talosconfig, Target};
+use crate::model::{NodeName, Outcome, Stop};
+use crate::state::Store;
+use crate::talos_move::commands::{Context, Ending};
+use crate::talos_move::inspect::Seeds;
+use crate::talos_move::plan::Options;
+use crate::talos_move::runbook::Runbook;
 
 /// For every command that talks to a cluster.
 #[derive(Debug, clap::Args)]
@@ -84,26 +82,6 @@ impl Common {
             nodes: either(&self.nodes, &talosconfig.nodes),
         }
     }
-
-    pub fn confirm(&self, question: &str) -> Result<(), Stop> {
-        if self.yes {
-            return Ok(());
-        }
-        if !std::io::stdin().is_terminal() {
-            return Err(Stop::refused(anyhow!(
-                "there is no terminal to ask on, so nothing was changed. Pass --yes to go ahead"
-            )));
-        }
-        let mut answer = String::new();
-        let asked = write!(std::io::stderr(), "\n{question} Type yes to go ahead: ");
-        asked
-            .and_then(|()| std::io::stdin().lock().read_line(&mut answer))
-            .map_err(Stop::refused)?;
-        match answer.trim().to_lowercase().as_str() {
-            "yes" | "y" => Ok(()),
-            _ => Err(Stop::refused(anyhow!("not confirmed, so nothing was changed"))),
-        }
-    }
 }
 
 /// For every command that changes a cluster.
@@ -111,7 +89,7 @@ impl Common {
 pub struct Limits {
     /// Allow erasing /var on a control plane whose old etcd data could not be set aside
     #[arg(long)]
-    allow_wipe: bool,
+    pub allow_wipe: bool,
 
     /// Go on without this node, which is switched off and stays off; may be repeated
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
@@ -120,22 +98,6 @@ pub struct Limits {
     /// Give up on a wait after this long, such as 90s or 1h; `reip resume` waits again
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     pub timeout: Duration,
-}
-
-impl Limits {
-    /// For a new run. A fence lasts for as long as its node stays silent; leave to wipe was given
-    /// for one run only.
-    pub fn consent(&self, earlier: &Consent, inventory: &Inventory) -> Consent {
-        let mut earlier = Consent { wipe: false, ..earlier.clone() };
-        earlier.fenced.retain(|fenced| inventory.nodes.iter().all(|node| node.name != *fenced));
-        self.added_to(earlier)
-    }
-
-    pub fn added_to(&self, mut consent: Consent) -> Consent {
-        consent.wipe |= self.allow_wipe;
-        consent.fenced.extend(self.fenced.iter().cloned());
-        consent
-    }
 }
 
 /// How fast the nodes move.
@@ -169,4 +131,30 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed =
         text.parse::<jiff::SignedDuration>().ok().and_then(|length| length.try_into().ok());
     parsed.ok_or("expected a length of time with its unit, such as 90s, 20m or 1h")
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Fallback {
+    /// If the move fails with etcd down, restore its newest snapshot, unless a node needs fencing
+    #[arg(long, value_enum, value_name = "WAY")]
+    fallback: Option<Way>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Way {
+    Restore,
+}
+
+impl Fallback {
+    pub async fn after(
+        &self,
+        ending: Ending,
+        store: &Store<Runbook>,
+        context: &Context<'_>,
+    ) -> Outcome {
+        match self.fallback {
+            Some(Way::Restore) => context.fall_back(ending, store).await,
+            None => Ok(ending.exit),
+        }
+    }
 }

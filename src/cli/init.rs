@@ -7,8 +7,8 @@ use ipnet::IpNet;
 
 use super::flags::Common;
 use super::{Outcome, Stop, print, runtime};
-use crate::report::mapping_draft;
-use crate::survey::survey;
+use crate::output::mapping_draft;
+use crate::talos_move::inspect::inspect;
 
 /// Print a draft mapping with every address that the cluster uses
 #[derive(Debug, clap::Args)]
@@ -31,10 +31,10 @@ pub fn run(Args { to, common }: Args) -> Outcome {
             )));
         }
         let talosconfig = common.talosconfig()?;
-        let survey = survey(&talosconfig.credentials, &common.seeds(&talosconfig), None)
+        let inspection = inspect(&talosconfig.credentials, &common.seeds(&talosconfig), None)
             .await
             .map_err(Stop::refused)?;
-        print(mapping_draft(&survey.inventory, &to).map_err(Stop::refused)?)?;
+        print(mapping_draft(&inspection.inventory, &to).map_err(Stop::refused)?)?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::Stop;
 use crate::mapping::{MAX_BYTES, Mapping};
-use crate::text::first_few;
+use crate::model::Stop;
+use crate::model::text::first_few;
+use crate::talos_move::commands::Wanted;
 
 /// Reads a mapping file, or a pipe. One byte past the limit is enough to refuse it.
 pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
@@ -32,4 +33,17 @@ pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
         );
     }
     Ok(mapping)
+}
+
+/// Likewise, with the patches that it names.
+pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
+    let (mapping, folder) = (mapping(path)?, path.parent().unwrap_or(Path::new("")));
+    let read = |(node, path): (&String, &PathBuf)| {
+        let path = folder.join(path);
+        let text = std::fs::read_to_string(&path)
+            .with_context(|| format!("cannot read the patch for {node}, {}", path.display()))?;
+        anyhow::Ok((node.clone(), text))
+    };
+    let patches = mapping.patches().iter().map(read).collect::<Result<_, _>>();
+    Ok(Wanted { patches: patches.map_err(Stop::refused)?, mapping })
 }

@@ -2,16 +2,12 @@
 
 mod apply;
 mod capi;
-mod exit;
-mod fallback;
 mod flags;
-mod guard;
 mod init;
 #[cfg(target_os = "linux")]
 mod lab;
-pub mod load;
+mod load;
 mod plan;
-mod recovery;
 mod reference;
 #[cfg(target_os = "linux")]
 mod rehearse;
@@ -23,8 +19,8 @@ mod rewrite;
 mod rollback;
 mod runtime;
 mod scan;
-mod session;
 mod status;
+mod terminal;
 mod verify;
 
 use std::ffi::OsString;
@@ -34,7 +30,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-pub use exit::{Outcome, Status, Stop, print, print_json};
+use crate::model::{Outcome, Status, Stop};
+use terminal::{print, print_json};
 
 /// Move a running Talos cluster to new IP addresses
 #[derive(Debug, Parser)]
@@ -112,7 +109,7 @@ pub fn main() -> ExitCode {
         }
         Command::Reference(command) => reference::run(command),
     };
-    outcome.unwrap_or_else(Stop::report)
+    outcome.unwrap_or_else(terminal::report)
 }
 
 /// Every command and flag, with its help.
@@ -135,14 +132,27 @@ fn parse(args: Vec<OsString>) -> Result<Cli, clap::Error> {
     let is_command = |arg: &OsString| arg.to_str().is_some_and(Command::has_subcommand);
     let is_file = |arg: &OsString| Path::new(arg).is_file() || Path::new(arg).extension().is_some();
     let mut reordered = args.clone();
-    let command = match args.iter().skip(1).position(is_command) {
-        Some(0) => return Err(error),
-        Some(index) => reordered.remove(index + 1),
-        None if args.iter().skip(1).any(is_file) => "apply".into(),
-        None => return Err(error),
-    };
+    let follows_no_flag = |pair: &[OsString]| !takes_a_value(&pair[0]);
+    let command =
+        match args.windows(2).position(|pair| is_command(&pair[1]) && follows_no_flag(pair)) {
+            Some(0) => return Err(error),
+            Some(index) => reordered.remove(index + 1),
+            None if args.iter().skip(1).any(is_file) => "apply".into(),
+            None => return Err(error),
+        };
     reordered.insert(1, command);
     Cli::try_parse_from(reordered)
+}
+
+/// Whether the next word belongs to this one, as `lab` does in `--context lab`.
+fn takes_a_value(word: &OsString) -> bool {
+    let cli = command();
+    let mut flags = cli.get_subcommands().flat_map(clap::Command::get_arguments);
+    flags.any(|flag| {
+        let long = flag.get_long().map(|name| format!("--{name}"));
+        let mut names = long.into_iter().chain(flag.get_short().map(|name| format!("-{name}")));
+        flag.get_action().takes_values() && names.any(|name| *word == *name)
+    })
 }
 
 #[cfg(test)]
@@ -158,6 +168,9 @@ mod tests {
     #[test]
     fn the_command_may_follow_its_flags_or_be_left_out() {
         assert!(matches!(command("reip --state a.json status"), Ok(Command::Status(_))));
+        assert!(matches!(command("reip --context lab status"), Ok(Command::Status(_))));
+        assert!(matches!(command("reip --context status verify"), Ok(Command::Verify(_))));
+        assert!(matches!(command("reip --context lab mapping.yaml"), Ok(Command::Apply(_))));
         assert!(matches!(command("reip mapping.yaml"), Ok(Command::Apply(_))));
         assert!(matches!(command("reip --yes --carry mapping.yaml"), Ok(Command::Apply(_))));
     }

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::terminal::{self, screen, transcript};
 use super::{Outcome, Stop};
-use crate::report::{Document, Format, Record, SIGNATURE, screen, transcript};
-use crate::runbook::Runbook;
+use crate::output::{Document, Format, Record, SIGNATURE};
 use crate::state::{self, StoreError};
+use crate::talos_move::runbook::Runbook;
 
 #[derive(Debug, clap::Args)]
 pub struct Report {
@@ -77,7 +78,7 @@ impl Report {
             }
             // The command's own ending matters more.
             (outcome, Err(stop)) => {
-                stop.report();
+                terminal::report(stop);
                 outcome
             }
         }

@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Stop;
-use crate::report::{screen, transcript};
+use super::terminal::{screen, transcript};
 
 static LOG: Mutex<Log> = Mutex::new(Log::Pending(Vec::new()));
 

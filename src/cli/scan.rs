@@ -10,12 +10,14 @@ use serde::Serialize;
 
 use super::flags::Common;
 use super::{Outcome, Status, Stop, load, print, runtime};
-use crate::kube;
+use crate::clients::kube;
+use crate::files::{self, Event, Request};
+use crate::kubernetes::scan;
 use crate::mapping::Mapping;
-use crate::repository::{self, Event, Request};
-use crate::scan::{Matcher, cluster};
-use crate::survey::{kubernetes, survey};
-use crate::text::count;
+use crate::mapping::search::Matcher;
+use crate::model::text::count;
+use crate::talos_move::inspect::connect_to_kubernetes;
+use crate::talos_move::inspect::inspect;
 
 /// List the old addresses that are left in files or, with no path, in the cluster
 ///
@@ -70,7 +72,7 @@ fn in_files(mapping: &Mapping, args: &Args) -> Outcome {
         state_file: &args.common.state,
         roots: &args.paths,
     };
-    let remarks = repository::scan(&request, |event| match event {
+    let remarks = files::scan(&request, |event| match event {
         Event::Found(finding) => listing.add(&finding),
         Event::Scanned => listing.scanned += 1,
         Event::Unread(unread) => listing.miss(&unread),
@@ -83,11 +85,11 @@ fn in_files(mapping: &Mapping, args: &Args) -> Outcome {
 async fn in_cluster(matcher: &Matcher<'_>, common: &Common) -> Outcome {
     let client = connect(common).await?;
     let mut listing = Listing::begin(common.json);
-    cluster::scan(&client, matcher, |event| match event {
-        cluster::Event::Hit(hit) => listing.add(&hit),
-        cluster::Event::Scanned => listing.scanned += 1,
-        cluster::Event::Unread(unread) => listing.miss(&unread),
-        cluster::Event::Pool(_) | cluster::Event::Monitor(_) => {}
+    scan::scan(&client, matcher, |event| match event {
+        scan::Event::Hit(hit) => listing.add(&hit),
+        scan::Event::Scanned => listing.scanned += 1,
+        scan::Event::Unread(unread) => listing.miss(&unread),
+        scan::Event::Pool(_) | scan::Event::Monitor(_) => {}
     })
     .await;
     let objects = format!("{} at {}", count(listing.scanned, "object"), client.server());
@@ -101,8 +103,9 @@ async fn connect(common: &Common) -> Result<kube::Client, Stop> {
     }
     let through_talos = async {
         let talosconfig = common.talosconfig().map_err(|stop| stop.cause)?;
-        let survey = survey(&talosconfig.credentials, &common.seeds(&talosconfig), None).await?;
-        anyhow::Ok(kubernetes::connect(&survey).await?)
+        let inspection =
+            inspect(&talosconfig.credentials, &common.seeds(&talosconfig), None).await?;
+        anyhow::Ok(connect_to_kubernetes(&inspection).await?)
     };
     let context = "with no PATH and no --kubeconfig, the cluster is reached through Talos";
     through_talos.await.context(context).map_err(Stop::refused)

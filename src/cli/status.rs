@@ -6,12 +6,12 @@ use serde_json::json;
 
 use super::flags::Common;
 use super::report::Report;
-use super::{Outcome, Stop, capi, print, print_json, runtime, session};
-use crate::drive::Board;
-use crate::report::{Reporter, StatusReport};
-use crate::runbook::Runbook;
+use super::terminal::Terminal;
+use super::{Outcome, Stop, capi, print, print_json, runtime};
+use crate::output::StatusReport;
 use crate::state::{self, StoreError};
-use crate::survey::{Fleet, survey};
+use crate::talos_move::commands::Standing;
+use crate::talos_move::runbook::Runbook;
 
 /// Show where the run and the cluster stand; works while another reip is running
 #[derive(Debug, clap::Args)]
@@ -29,29 +29,20 @@ pub fn run(Args { common, report }: Args) -> Outcome {
 }
 
 async fn status(common: &Common) -> Outcome {
+    let terminal = Terminal::new(common);
     if capi::stateful::applies(common) {
-        return capi::stateful::status(common).await;
+        return capi::stateful::status(&terminal).await;
     }
     let (state, folder) = match state::peek::<Runbook>(&common.state) {
         Err(absent @ StoreError::Absent(_)) => {
-            return by_the_mark(common).await.unwrap_or(Err(Stop::refused(absent)));
+            return by_the_mark(&terminal).await.unwrap_or(Err(Stop::refused(absent)));
         }
         read => read.map_err(Stop::refused)?,
     };
-    let talosconfig = common.talosconfig()?;
-    let (credentials, book) = (&talosconfig.credentials, &state.run.plan);
-    let (fleet, board) = (Fleet::new(credentials, book), Board::new(credentials, book));
-    let (bound, view, mark) = tokio::join!(
-        session::bind(common, &talosconfig, &state),
-        fleet.look_at_all(),
-        board.newest()
-    );
-    bound?;
-    // A run that is under way here writes the file first and the mark after it.
-    let now = state::peek::<Runbook>(&common.state).map_or(state.clone(), |(now, _)| now);
+    let Standing { view, overtaken_by } = terminal.context(None)?.status(&state).await?;
     let mut report = StatusReport::new(&state, &folder, &view);
-    report.overtaken_by = mark.filter(|mark| now.is_behind(mark));
-    Reporter::new(false).emit(&json!({ "event": "status", "status": report }));
+    report.overtaken_by = overtaken_by;
+    terminal.record(&json!({ "event": "status", "status": report }));
     match (common.json, state.run.is_finished() || report.overtaken_by.is_some()) {
         (true, _) => print_json(&report)?,
         (false, true) => print(&report)?,
@@ -63,10 +54,9 @@ async fn status(common: &Common) -> Outcome {
 }
 
 /// `None` unless the cluster answers and knows of a run.
-async fn by_the_mark(common: &Common) -> Option<Outcome> {
-    let talosconfig = common.talosconfig().ok()?;
-    let inventory =
-        survey(&talosconfig.credentials, &common.seeds(&talosconfig), None).await.ok()?.inventory;
+async fn by_the_mark(terminal: &Terminal<'_>) -> Option<Outcome> {
+    let (common, context) = (terminal.common, terminal.context(None).ok()?);
+    let inventory = context.inspect(&context.seeds, None).await.ok()?.inventory;
     let (cluster, mark) = (inventory.cluster, inventory.mark?);
     let printed = match common.json {
         true => print_json(&json!({ "cluster": cluster, "mark": mark })),

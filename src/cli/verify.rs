@@ -6,10 +6,11 @@ use anyhow::anyhow;
 use serde_json::json;
 
 use super::flags::Common;
-use super::{Outcome, Stop, capi, print, print_json, runtime, session};
-use crate::survey::Fleet;
-use crate::text::count;
-use crate::verify;
+use super::terminal::Terminal;
+use super::{Outcome, Stop, capi, print, print_json, runtime};
+use crate::model::check::{self, Check};
+use crate::model::text::count;
+use crate::state::Store;
 
 /// Prove that the cluster is where the run was to take it, and that no key is lost
 #[derive(Debug, clap::Args)]
@@ -21,17 +22,17 @@ pub struct Args {
 
 pub fn run(Args { common }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
+        let terminal = Terminal::new(&common);
         if capi::stateful::applies(&common) {
-            return capi::stateful::verify(&common).await;
+            return capi::stateful::verify(&terminal).await;
         }
-        let (store, talosconfig) = session::open(&common).await?;
-        let fleet = Fleet::new(&talosconfig.credentials, &store.state().run.plan);
-        conclude(&common, &verify::run(&store, &fleet).await)
+        let store = Store::open(&common.state).map_err(Stop::refused)?;
+        conclude(&common, &terminal.context(None)?.verify(&store).await?)
     })
 }
 
-pub fn conclude(common: &Common, checks: &[verify::Check]) -> Outcome {
-    let failed = checks.iter().filter(|check| check.outcome == verify::Outcome::Failed).count();
+pub fn conclude(common: &Common, checks: &[Check]) -> Outcome {
+    let failed = checks.iter().filter(|check| check.outcome == check::Outcome::Failed).count();
     match common.json {
         true => print_json(&json!({ "passed": failed == 0, "checks": checks }))?,
         false => checks.iter().try_for_each(|check| print(format_args!("{check}\n")))?,

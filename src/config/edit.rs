@@ -8,12 +8,10 @@ use ipnet::IpNet;
 use super::settings::Setting;
 use super::yaml::{Node, Path, Yaml};
 use super::{ConfigError, MachineConfig, MachineType, Settings};
-use crate::net::{Host, Url};
+use crate::model::TOKEN_FLAGS;
+use crate::model::net::{Host, Url};
 
 type Edited = Result<MachineConfig, ConfigError>;
-
-/// The API server's flags for the issuer and the audience of service-account tokens.
-pub const TOKEN_FLAGS: [&str; 2] = ["service-account-issuer", "api-audiences"];
 
 impl Setting {
     /// Where the setting is written, or would have to be.

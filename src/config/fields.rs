@@ -4,6 +4,7 @@
 //! What is not listed is searched as free text, so a field that is new to us still moves.
 
 use super::{Role, V1ALPHA1};
+use crate::mapping::lookalike::{names_secret, names_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -217,19 +218,4 @@ fn document(kind: &str, keys: &[&str]) -> Option<Field> {
         _ if kind.starts_with("Kube") => component(keys)?,
         _ => return None,
     })
-}
-
-pub fn names_secret(key: &str) -> bool {
-    ["password", "passphrase", "secret", "token", "key", "auth", "crt"]
-        .iter()
-        .any(|word| ends_with_word(key, word))
-}
-
-pub fn names_version(key: &str) -> bool {
-    ["version", "revision", "tag", "chart"].iter().any(|word| ends_with_word(key, word))
-}
-
-fn ends_with_word(key: &str, word: &str) -> bool {
-    let tail = key.len().checked_sub(word.len()).and_then(|start| key.get(start..));
-    tail.is_some_and(|tail| tail.eq_ignore_ascii_case(word))
 }

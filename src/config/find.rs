@@ -5,13 +5,11 @@ use std::ops::Range;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::fields::{Field, Shape, names_version};
+use super::fields::{Field, Shape};
 use super::walk::{self, Scalar};
 use super::{MachineConfig, Mention, Role, Value};
+use crate::mapping::lookalike::{is_lookalike, is_server};
 use crate::mapping::{self, text};
-
-/// How far back in free text to look for what an address belongs to.
-const LOOK_BACK: usize = 160;
 
 /// Something that a mapping can move.
 pub struct Hit {
@@ -135,71 +133,6 @@ pub fn host_of_url(url: &str) -> Option<(Range<usize>, IpAddr)> {
 /// The addresses in free text, without what only looks like one.
 pub fn in_free_text(text: &str) -> impl Iterator<Item = text::Found> + '_ {
     text::addresses(text).filter(|found| !is_lookalike(text, &found.span))
-}
-
-/// Whether the text around an address shows it to be a netmask, a version, a password or the like.
-pub fn is_lookalike(text: &str, span: &Range<usize>) -> bool {
-    let start = text.ceil_char_boundary(span.start.saturating_sub(LOOK_BACK));
-    let before = text.get(start..span.start).unwrap_or_default();
-    let line = before.rsplit('\n').next().unwrap_or(before);
-    let after = text.get(span.end..).unwrap_or_default();
-    is_netmask(line)
-        || is_image_tag(line)
-        || is_user(line, after)
-        || is_issuer(line)
-        || (is_identifier(line) && !is_server(text, span))
-}
-
-/// The host of a URL, or an address with a port, is one whatever its key is called.
-fn is_server(text: &str, span: &Range<usize>) -> bool {
-    let before = text.get(..span.start).unwrap_or_default().trim_end_matches('[');
-    let after = text.get(span.end..).unwrap_or_default().trim_start_matches(']');
-    let has_port =
-        after.strip_prefix(':').is_some_and(|port| port.starts_with(|c: char| c.is_ascii_digit()));
-    has_port
-        || before.ends_with("://")
-        || (before.ends_with('@') && last_word(before).contains("://"))
-}
-
-fn last_word(line: &str) -> &str {
-    line.rsplit([' ', '\t', '"', '\'']).next().unwrap_or(line)
-}
-
-/// The fourth field of the kernel's `ip=client:server:gateway:netmask:…`.
-fn is_netmask(line: &str) -> bool {
-    last_word(line).strip_prefix("ip=").is_some_and(|fields| {
-        let outside_brackets =
-            fields.split('[').map(|part| part.rsplit(']').next().unwrap_or(part));
-        let unclosed = fields.ends_with('[');
-        outside_brackets.map(|part| part.matches(':').count()).sum::<usize>() == 3
-            && (unclosed || fields.ends_with(':'))
-    })
-}
-
-/// `ghcr.io/org/tool:1.2.3.4`, or `image: tool:1.2.3.4`.
-fn is_image_tag(line: &str) -> bool {
-    let Some(image) = last_word(line).strip_suffix(':') else { return false };
-    let named = image.ends_with(|c: char| c.is_ascii_alphanumeric()) && !image.contains("://");
-    let in_repository = image.contains('/') && !image.starts_with('/') && !image.contains('=');
-    named && (in_repository || line.contains("image"))
-}
-
-/// Part of `scheme://user:password@`.
-fn is_user(line: &str, after: &str) -> bool {
-    let ends_authority = |c: char| c.is_whitespace() || "/,\"'@".contains(c);
-    last_word(line).rsplit_once("://").is_some_and(|(_, user)| !user.contains(ends_authority))
-        && after.chars().take(LOOK_BACK).find(|c| ends_authority(*c)) == Some('@')
-}
-
-fn is_issuer(line: &str) -> bool {
-    ["service-account-issuer=", "api-audiences="].iter().any(|flag| last_word(line).contains(flag))
-}
-
-/// The value of `version: …` or `PASSWORD=…`.
-fn is_identifier(line: &str) -> bool {
-    let name = line.trim_end_matches([' ', '\t', '"', '\'', ':', '=']);
-    let assigned = line.get(name.len()..).is_some_and(|gap| gap.contains([':', '=']));
-    assigned && (names_version(name) || super::fields::names_secret(name))
 }
 
 /// Addresses with escaped dots, and the first three octets of one, which match a /24.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields::LINK_KINDS;
 use super::yaml::Node;
 use super::{MachineConfig, identity, walk};
-use crate::cluster::Version;
+use crate::model::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {

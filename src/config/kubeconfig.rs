@@ -2,7 +2,7 @@
 
 use super::ConfigError;
 use super::yaml::{Node, Path, Yaml};
-use crate::net::Url;
+use crate::model::net::Url;
 
 /// Where an entry has the certificates that it trusts.
 #[derive(Clone, Copy, Debug)]

@@ -33,10 +33,8 @@ use std::sync::Arc;
 
 pub use diff::{Diff, diff};
 pub use doubts::{Doubt, LostGateway};
-pub use edit::TOKEN_FLAGS;
 pub use error::{Claim, Collision, ConfigError, Position};
 pub use filter::Filter;
-pub use find::is_lookalike;
 pub use firewall::{Firewall, Protocol};
 pub use hardware::Hardware;
 pub use kubeconfig::{Authority, replace_servers};
@@ -48,7 +46,7 @@ pub use reboot::needs_reboot;
 pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
-pub use temporary::{Temporary, beneath};
+pub use temporary::beneath;
 use yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.

@@ -1,7 +1,7 @@
 //! What only a recovery or a check of the new network asks of a config.
 
 use super::{ConfigError, MachineConfig, MachineType};
-use crate::net::Url;
+use crate::model::net::Url;
 
 impl MachineConfig {
     /// Whether etcd and the kubelet wait for ever for an NTP server.

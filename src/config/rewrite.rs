@@ -10,11 +10,10 @@ use serde::Serialize;
 use super::collisions::{self, Use};
 use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
-use super::walk;
 use super::yaml::{Splice, Yaml};
-use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value};
+use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value, walk};
 use crate::mapping::{self, Mapping, Moved, Pair};
-use crate::net::Url;
+use crate::model::net::Url;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rewrite {
@@ -81,19 +80,19 @@ pub fn rewrite_patched(
 
 fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
     let mut yaml = config.yaml.clone();
-    let mut survey = Survey::of(&yaml, config, mapping);
+    let mut inspection = Inspection::of(&yaml, config, mapping);
     // An anchor can serve one place that moves and another that must not, such as an endpoint
     // and a token issuer. Each round writes out at least one alias.
-    while let Some(span) = survey.disputed.take()
+    while let Some(span) = inspection.disputed.take()
         && yaml.unshare(&span, false)?
     {
-        survey = Survey::of(&yaml, config, mapping);
+        inspection = Inspection::of(&yaml, config, mapping);
     }
-    let collisions = collisions::of_addresses(yaml.text(), &survey.uses);
+    let collisions = collisions::of_addresses(yaml.text(), &inspection.uses);
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let splices: Vec<_> = survey.splices.into_values().flatten().collect();
+    let splices: Vec<_> = inspection.splices.into_values().flatten().collect();
     yaml.splice(&splices).map_err(|error| match error {
         ConfigError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
         other => other,
@@ -102,13 +101,13 @@ fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, 
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let Survey { changes, misfits, .. } = survey;
+    let Inspection { changes, misfits, .. } = inspection;
     Ok(Rewrite { config: config.with_yaml(yaml), changes, pinned_issuer: None, misfits })
 }
 
 /// What a mapping does to each address of a config.
 #[derive(Default)]
-struct Survey {
+struct Inspection {
     /// By the offset of each scalar, with `None` for one that stays.
     splices: BTreeMap<usize, Option<Splice>>,
     /// A scalar whose uses disagree on what it becomes.
@@ -118,25 +117,26 @@ struct Survey {
     misfits: Vec<Misfit>,
 }
 
-impl Survey {
+impl Inspection {
     fn of(yaml: &Yaml, config: &MachineConfig, mapping: &Mapping) -> Self {
         let own = own_addresses(config);
-        let mut survey = Self::default();
+        let mut inspection = Self::default();
         walk::scalars(yaml, |scalar, place| {
             let span = scalar.node.span();
             let edits: Vec<_> = (find::hits(&scalar).into_iter())
                 .filter(|hit| !is_replaced(hit.role, mapping))
                 .filter_map(|hit| {
-                    let to = survey.follow(&hit, mapping, &own, place.to_string(), span.start)?;
+                    let to =
+                        inspection.follow(&hit, mapping, &own, place.to_string(), span.start)?;
                     Some(Splice { text: hit.spell(scalar.text, to), range: hit.span })
                 })
                 .collect();
             let splice = (!edits.is_empty()).then(|| yaml.within(scalar.node, &edits));
-            if *survey.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
-                survey.disputed = Some(span);
+            if *inspection.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
+                inspection.disputed = Some(span);
             }
         });
-        survey
+        inspection
     }
 
     /// Notes where one address goes, and returns its new value if it moves.

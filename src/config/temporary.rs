@@ -3,36 +3,15 @@
 //! A last line of comment says how to take the change back. Any later reip can therefore see through
 //! it to the config beneath, with no state file, wherever the first was killed.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use super::yaml::{Node, Path};
 use super::{ConfigError, MachineConfig};
+use crate::model::Temporary;
 
 const NOTE: &str = "\n# reip has changed this config for a moment: ";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Temporary {
-    /// The node uses the new gateway and DNS servers, or only this DNS server, to see whether they work.
-    NetworkCheck { resolver: Option<IpAddr> },
-    /// A static pod sets etcd's data aside.
-    Pod,
-    /// etcd drops all other members when it starts.
-    ForceNewCluster,
-}
-
-impl fmt::Display for Temporary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NetworkCheck { .. } => "the gateway and DNS servers that were being tried",
-            Self::Pod => "the pod that sets etcd's data aside",
-            Self::ForceNewCluster => "the flag force-new-cluster",
-        })
-    }
-}
 
 /// The original is the first `head` and the last `tail` bytes, with `was` between them.
 #[derive(Serialize, Deserialize)]

@@ -5,9 +5,11 @@
 
 mod errors;
 mod index;
+pub(crate) mod lookalike;
 mod lookup;
 mod pair;
 mod read;
+pub mod search;
 pub mod text;
 
 use std::collections::BTreeMap;
@@ -20,7 +22,7 @@ pub use lookup::{Moved, Replacement, Rewritten};
 pub use pair::{New, Old, Pair, Value};
 pub(crate) use read::{guess_encoding, unmarked_utf16};
 
-use crate::net::{Host, Url};
+use crate::model::net::{Host, Url};
 use index::Index;
 
 /// The size of the largest mapping file that is read.

@@ -1,8 +1,9 @@
-//! Reads reip's advice as an operator would, and picks the next command from it. Pure.
+//! Picks the next command from those that reip's advice names. Pure.
 
 use super::process::Run;
+use crate::model::{Command, NodeName, Verb};
 
-/// What the operator knows beyond reip's words.
+/// What the operator knows beyond what reip says.
 #[derive(Clone, Copy, Debug)]
 pub struct Knowledge<'a> {
     /// The machines that will never come back.
@@ -30,19 +31,21 @@ pub fn next_command(runs: &[Run], knows: Knowledge<'_>) -> Option<Vec<String>> {
         });
     }
 
-    let mut offers = offered(&last.advice);
-    if !last.has_begun() {
-        offers.insert(0, with_flags_asked_for(last, knows.dead));
-    }
-    offers.retain(|offer| fenced(offer).all(|node| knows.dead.contains(node)));
+    let is_dead = |node: &NodeName| knows.dead.iter().any(|dead| dead == node.as_str());
+    let mut offers = last.offers.clone();
+    offers.retain(|offer| offer.fenced.iter().all(is_dead));
     // A restore always loses writes, so it is no answer to a stop that merely repeats.
-    offers.retain(|offer| !knows.dead.is_empty() || !is("restore", offer) || last.is("restore"));
-    // Waiting for a dead machine is of no use.
-    offers.sort_by_key(|offer| {
-        (!(wants_back && is("rollback", offer)), fenced(offer).next().is_none())
+    offers.retain(|offer| {
+        !knows.dead.is_empty() || offer.verb != Verb::Restore || last.is("restore")
     });
+    // Waiting for a dead machine is of no use.
+    offers.sort_by_key(|own| (!(wants_back && own.verb == Verb::Rollback), own.fenced.is_empty()));
+    let fences = last.unfenced.iter().filter(|node| is_dead(node));
+    let fences = fences.flat_map(|node| ["--fenced".into(), node.to_string()]);
+    let again = (!last.has_begun()).then(|| last.command.iter().cloned().chain(fences).collect());
+    let offers = Vec::from_iter(again.into_iter().chain(offers.iter().map(Command::words)));
     let repeats = repeats(runs);
-    // Things that were mended may take a while to come back, so the last offer gets one more try.
+    // Things that were repaired may take a while to come back, so the last offer gets one more try.
     let last_try = offers.last().filter(|_| repeats == offers.len() * TRIES);
     offers.get(repeats / TRIES).or(last_try).cloned()
 }
@@ -54,32 +57,6 @@ pub fn repeats(runs: &[Run]) -> usize {
     earlier.iter().rev().take_while(|run| gist(run) == gist(last)).count()
 }
 
-/// The reip commands in backquotes, in order, but for those with a blank to fill in.
-fn offered(advice: &str) -> Vec<Vec<String>> {
-    let quoted = advice.split('`').skip(1).step_by(2);
-    let commands = quoted.filter_map(|text| text.strip_prefix("reip "));
-    commands.filter(|text| !text.contains(char::is_uppercase)).map(words).collect()
-}
-
-fn with_flags_asked_for(run: &Run, dead: &[String]) -> Vec<String> {
-    let mut command = run.command.clone();
-    for flag in dead.iter().map(|node| format!("--fenced {node}")) {
-        if run.advice.contains(&flag) && !command.join(" ").contains(&flag) {
-            command.extend(words(&flag));
-        }
-    }
-    command
-}
-
-fn fenced(command: &[String]) -> impl Iterator<Item = &String> {
-    let pairs = command.iter().zip(command.iter().skip(1));
-    pairs.filter(|(flag, _)| *flag == "--fenced").map(|(_, node)| node)
-}
-
-fn is(verb: &str, command: &[String]) -> bool {
-    command.first().is_some_and(|first| first == verb)
-}
-
 fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(String::from).collect()
 }
@@ -88,13 +65,14 @@ fn words(text: &str) -> Vec<String> {
 mod tests {
     use super::super::process::Phase;
     use super::*;
+    use crate::model::{RESTORE, RESUME, ROLLBACK};
 
-    fn stop(command: &str, phases: usize, advice: &str) -> Run {
+    fn stop(command: &str, phases: usize, offers: &[Command]) -> Run {
         let phases = vec![Phase { title: String::new(), seconds: 0.0 }; phases];
         Run {
             command: words(command),
             exit: Some(1),
-            advice: advice.into(),
+            offers: offers.into(),
             phases,
             ..Run::default()
         }
@@ -107,8 +85,7 @@ mod tests {
 
     #[test]
     fn only_the_dead_are_fenced() {
-        let run =
-            stop("apply", 2, "Run `reip resume`. If it is lost, run `reip restore --fenced cp1`.");
+        let run = stop("apply", 2, &[RESUME, RESTORE.fencing([&"cp1".into()])]);
         assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "restore --fenced cp1");
         assert_eq!(next(&run, 1, &["cp2".into()]).unwrap(), "resume");
         assert_eq!(next(&run, 4, &[]), None);
@@ -116,15 +93,14 @@ mod tests {
 
     #[test]
     fn what_does_not_help_gives_way_to_the_next_offer() {
-        let run =
-            stop("resume", 2, "Read `talosctl dmesg`, run `reip resume`, or `reip rollback`.");
+        let run = stop("resume", 2, &[RESUME, ROLLBACK]);
         assert_eq!(next(&run, 2, &[]).unwrap(), "resume");
         assert_eq!(next(&run, 3, &[]).unwrap(), "rollback");
     }
 
     #[test]
     fn a_refusal_is_answered_with_the_flag_that_it_names() {
-        let run = stop("rescue", 1, "Switch it off, and say so with --fenced cp1.");
+        let run = Run { unfenced: vec!["cp1".into()], ..stop("rescue", 1, &[]) };
         assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "rescue --fenced cp1");
     }
 }

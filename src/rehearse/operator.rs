@@ -1,7 +1,6 @@
 //! Plays the person at the keyboard: runs reip, reads what it says, and does that.
 
 use std::io::Write;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use super::process::{Run, Terminal};
 use crate::lab::fault::{Kind, Strike};
 use crate::lab::scenario::{Ending, Source};
 use crate::lab::{self, Power, Request, Scenario};
+use crate::talos_move::runbook::Task;
 
 /// Nobody would go on for ever.
 const MOST_RUNS: usize = 14;
@@ -68,7 +68,8 @@ impl<'a> Operator<'a> {
 
     fn respond(&self, runs: &[Run]) -> Result<Option<Vec<String>>> {
         let Some(last) = runs.last().filter(|run| run.exit != Some(0)) else { return Ok(None) };
-        if last.exit == Some(3) && self.do_tasks(&last.reason)? {
+        if !last.tasks.is_empty() {
+            last.tasks.iter().try_for_each(|task| self.carry_out(task))?;
             return Ok(Some(vec!["resume".into()]));
         }
         // Where nothing is meant to go wrong, a stop is the result.
@@ -94,38 +95,38 @@ impl<'a> Operator<'a> {
         Ok(next_command(runs, knows))
     }
 
-    /// Does what reip waits for, and says whether there was anything that it could do.
-    fn do_tasks(&self, asked: &str) -> Result<bool> {
-        let (leases, carry) =
-            (asked.contains("DHCP reservation"), asked.contains("move these machines"));
-        if leases {
-            say("operator", "changes the DHCP reservations");
-            for node in self.scenario.nodes.iter().filter(|node| node.source == Source::Dhcp) {
-                let wanted = self.scenario.expect.addresses.get(&node.name);
-                if let Some(address) = wanted.and_then(|addresses| addresses.first()) {
-                    Request::Lease { node: node.name.clone(), address: *address }.ask()?;
+    fn carry_out(&self, task: &Task) -> Result<()> {
+        let Scenario { nodes, outside, expect, .. } = self.scenario;
+        match task {
+            Task::Reserve { .. } => {
+                say("operator", "changes the DHCP reservations");
+                for node in nodes.iter().filter(|node| node.source == Source::Dhcp) {
+                    if let Some(address) =
+                        expect.addresses.get(&node.name).and_then(|own| own.first())
+                    {
+                        Request::Lease { node: node.name.clone(), address: *address }.ask()?;
+                    }
                 }
             }
-        }
-        let repoint = repointing(asked);
-        if let Some((name, address)) = repoint {
-            let outside = &self.scenario.outside;
-            let now = outside.names.get(name);
-            // A load balancer has the old and the new addresses from the start.
-            if now.is_some_and(|now| outside.balancers.iter().all(|it| it.at.ip() != *now)) {
-                say("operator", format_args!("points {name} at {address}"));
-                Request::Resolve { name: name.into(), address }.ask()?;
+            Task::Repoint { endpoint, first, .. } => {
+                let (name, address) = (endpoint.to_string(), *first);
+                // A load balancer has the old and the new addresses from the start.
+                let is_balancer = |now| outside.balancers.iter().any(|own| own.at.ip() == now);
+                if outside.names.get(&name).is_some_and(|now| !is_balancer(*now)) {
+                    say("operator", format_args!("points {name} at {address}"));
+                    Request::Resolve { name, address }.ask()?;
+                }
+            }
+            Task::Carry { .. } => {
+                say("operator", "carries the machines over, and switches them all on");
+                if self.scenario.has_new_site() {
+                    Request::Carry.ask()?;
+                }
+                let nodes = nodes.iter().map(|node| node.name.clone()).collect();
+                Request::Power { state: Power::On, nodes }.ask()?;
             }
         }
-        if carry {
-            say("operator", "carries the machines over, and switches them all on");
-            if self.scenario.has_new_site() {
-                Request::Carry.ask()?;
-            }
-            let nodes = self.scenario.nodes.iter().map(|node| node.name.clone()).collect();
-            Request::Power { state: Power::On, nodes }.ask()?;
-        }
-        Ok(leases || carry || repoint.is_some())
+        Ok(())
     }
 
     /// Adds those of the first command's flags that every command takes.
@@ -148,13 +149,6 @@ fn with_patience(command: Vec<String>) -> Vec<String> {
         }
         _ => command,
     }
-}
-
-/// The cluster endpoint, and where it is to lead.
-fn repointing(asked: &str) -> Option<(&str, IpAddr)> {
-    let (_, task) = asked.split_once("make the cluster endpoint ")?;
-    let (name, rest) = task.split_once(" lead to ")?;
-    Some((name, rest.split(' ').next()?.parse().ok()?))
 }
 
 /// Each flag with its values.

@@ -2,14 +2,17 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{self, Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::runbook;
+use crate::engine::Job;
+use crate::model::check::Severity;
+use crate::model::{Command, NodeName};
+use crate::talos_move::runbook::{Runbook, Task};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -19,6 +22,15 @@ pub struct Run {
     /// Why it stopped or refused, and what it said to do.
     pub reason: String,
     pub advice: String,
+    /// The commands that the advice names.
+    #[serde(default)]
+    pub offers: Vec<Command>,
+    /// What it asks to be done by hand.
+    #[serde(default)]
+    pub tasks: Vec<Task>,
+    /// The nodes that it refuses to do without, unless they are fenced.
+    #[serde(default)]
+    pub unfenced: Vec<NodeName>,
     pub phases: Vec<Phase>,
     /// Those of its plan, if it made one.
     #[serde(default)]
@@ -40,12 +52,16 @@ impl Step {
     pub fn is_like(&self, other: &Self) -> bool {
         self.kind == other.kind && (self.kind != "kubernetes" || self.title == other.title)
     }
-}
 
-impl From<&runbook::Step> for Step {
-    fn from(step: &runbook::Step) -> Self {
-        let fields = serde_json::to_value(step).unwrap_or_default();
-        Self { kind: fields["step"].as_str().unwrap_or_default().into(), title: step.to_string() }
+    pub fn all(book: &Runbook) -> Vec<Self> {
+        let of = |step| {
+            let fields = serde_json::to_value(step).unwrap_or_default();
+            Self {
+                kind: fields["step"].as_str().unwrap_or_default().into(),
+                title: book.title(step),
+            }
+        };
+        book.steps().map(of).collect()
     }
 }
 
@@ -68,6 +84,8 @@ enum Event {
     Stopped {
         reason: String,
         advice: String,
+        commands: Vec<Command>,
+        tasks: Vec<Task>,
     },
     #[serde(other)]
     Other,
@@ -75,9 +93,23 @@ enum Event {
 
 #[derive(Deserialize)]
 struct Finding {
-    severity: String,
+    severity: Severity,
+    #[serde(flatten)]
+    kind: Kind,
     reason: String,
-    mend: String,
+    #[serde(rename = "mend")]
+    fix: String,
+    commands: Vec<Command>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+enum Kind {
+    Unfenced {
+        node: NodeName,
+    },
+    #[serde(other)]
+    Other,
 }
 
 /// Where reip runs, one command at a time.
@@ -87,7 +119,7 @@ pub struct Terminal(Mutex<Option<Child>>);
 impl Terminal {
     /// Its progress goes to our stderr.
     pub fn run(&self, command: Vec<String>, folder: &Path) -> Result<Run> {
-        let mut child = Command::new(std::env::current_exe()?)
+        let mut child = process::Command::new(std::env::current_exe()?)
             .args(&command)
             .args(["--yes", "--json"])
             .current_dir(folder)
@@ -107,7 +139,10 @@ impl Terminal {
                     run.steps = steps;
                 }
                 Event::Phase { title } => starts.push((title, Instant::now())),
-                Event::Stopped { reason, advice } => (run.reason, run.advice) = (reason, advice),
+                Event::Stopped { reason, advice, commands, tasks } => {
+                    (run.reason, run.advice, run.offers, run.tasks) =
+                        (reason, advice, commands, tasks);
+                }
                 Event::Other => {}
             }
         }
@@ -143,8 +178,14 @@ impl Run {
     }
 
     fn note_blockers(&mut self, findings: &[Finding]) {
-        let blockers = || findings.iter().filter(|finding| finding.severity == "blocker");
+        let blockers = || findings.iter().filter(|finding| finding.severity == Severity::Blocker);
         self.reason = Vec::from_iter(blockers().map(|finding| &*finding.reason)).join("; ");
-        self.advice = Vec::from_iter(blockers().map(|finding| &*finding.mend)).join(" ");
+        self.advice = Vec::from_iter(blockers().map(|finding| &*finding.fix)).join(" ");
+        for Finding { kind, commands, .. } in blockers() {
+            self.offers.extend(commands.clone());
+            if let Kind::Unfenced { node } = kind {
+                self.unfenced.push(node.clone());
+            }
+        }
     }
 }

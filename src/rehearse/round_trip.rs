@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::operator::say;
 use super::process::{Run, Terminal};
-use crate::cluster::{Digest, Inventory, Node};
-use crate::text::list;
+use crate::model::Digest;
+use crate::model::text::list;
+use crate::talos_move::inventory::{Inventory, Node};
 
 #[derive(Debug, Serialize)]
 pub struct RoundTrip {

@@ -8,8 +8,8 @@ use super::process::{Phase, Run};
 use super::verdict::Voter;
 use super::{RoundTrip, Verdict};
 use crate::lab::{Census, Loss};
-use crate::report::BOLD;
-use crate::text::{count, list};
+use crate::model::text::{count, list};
+use crate::output::BOLD;
 
 /// Labels, and what stands beside each.
 type Facts = Vec<(String, String)>;

@@ -12,7 +12,7 @@ use super::process::{Phase, Run, Step};
 use crate::lab::fault::Strike;
 use crate::lab::scenario::{Ending, Expected};
 use crate::lab::{Audit, Census, Clash, Loss, Scenario, Writes};
-use crate::text::{count, list};
+use crate::model::text::{count, list};
 
 /// What no twin shows.
 const BEYOND_A_TWIN: [&str; 4] = [
@@ -115,7 +115,7 @@ impl Verdict {
             _ if outcome == verdict.expected || outcome == Ending::Done => {
                 scenario.expect.addresses.clone()
             }
-            _ => BTreeMap::new(),
+            Ending::Done | Ending::Refused | Ending::Failed => BTreeMap::new(),
         };
         wanted.retain(|node, _| !dead.contains(node));
         failures.extend(misplaced(&wanted, &after));

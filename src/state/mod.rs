@@ -2,21 +2,22 @@
 
 mod backup;
 mod disk;
-mod journal;
-mod keepsakes;
+mod executor;
+pub mod snapshot;
 mod store;
+pub(crate) mod user_file;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use backup::{Backup, SetAside};
 pub use disk::{free_bytes, replace, scratch};
-pub use journal::{Entry, Event, Run};
-pub use keepsakes::{Keepsakes, Saved};
+pub(crate) use executor::Executor;
+pub use executor::{Driver, Halted};
 pub use store::{Store, StoreError, folder_for, peek, stamp};
 
-use crate::cluster::{Cluster, Digest, Mark, Position};
-use crate::job::{Consent, Job};
+use crate::engine::{Consent, Job, Run};
+use crate::model::{Cluster, Digest, Mark, Position};
 
 /// Everything needed to go on, and no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]

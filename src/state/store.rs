@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{Backup, Entry, Event, State, disk};
-use crate::cluster::{Digest, NodeName};
+use super::snapshot::Snapshot;
+use super::{Backup, State, disk};
 use crate::config::MachineConfig;
-use crate::job::Job;
-use crate::snapshot::Snapshot;
+use crate::engine::{Entry, Event, Job};
+use crate::model::{Digest, NodeName};
 
 /// Format 2 only adds to format 1: steps, actions and optional fields.
 const VERSION: u64 = 2;

@@ -7,7 +7,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use reip::capi::Campaign;
-use reip::state::{Event, Store};
+use reip::engine::Event;
+use reip::state::Store;
 use serde_json::Value;
 
 use crate::lab::{operate, words};

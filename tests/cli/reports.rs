@@ -3,7 +3,7 @@
 use std::fs;
 
 use jiff::{SignedDuration, Timestamp};
-use reip::report::{Format, Gap, PlanReport, Record, Rehearsal};
+use reip::output::{Format, Gap, PlanReport, Record, Rehearsal};
 use serde_json::{Value, json};
 
 use crate::site::{MOVE, Site, node, plain, site};

@@ -128,9 +128,7 @@ impl Search {
     fn tell(&self, path: Vec<(State, Option<Move>)>) -> Counterexample {
         let (mut story, mut title) = (String::new(), String::new());
         for (State { reip, .. }, next) in &path {
-            let book = &reip.book.runbook;
-            let steps = reip.tracks.first().map(|own| &book.phases[reip.phase].steps[own.step]);
-            let now = steps.map_or("finished".into(), |step| format!("{}: {step}", book.purpose));
+            let now = reip.title();
             if now != title {
                 writeln!(story, "{now}").unwrap();
                 title = now;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use reip::plan::{Options, Strategy};
+use reip::talos_move::plan::{Options, Strategy};
 
 use crate::check::{Counterexample, Proof, check};
 use crate::scenario::Scenario;

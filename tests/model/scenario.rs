@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use reip::config::MachineConfig;
 use reip::mapping::Mapping;
-use reip::plan::{Options, Work};
-use reip::runbook::{Action, Obstacle};
+use reip::talos_move::plan::{Options, Work};
+use reip::talos_move::runbook::{Action, Obstacle};
 
 use crate::world::{Addresses, Config, Machine, World};
 
-pub type Verdict = reip::job::Verdict<Action, Obstacle>;
+pub type Verdict = reip::engine::Verdict<Action, Obstacle>;
 
 #[derive(Clone, Copy)]
 pub struct Scenario {

@@ -1,10 +1,10 @@
 //! The check can fail: each of these spoils a plan or a verdict, and is caught for its own reason.
 
-use reip::cluster::Digest;
 use reip::config::MachineConfig;
-use reip::job::Phase;
-use reip::plan::Work;
-use reip::runbook::{Action, Edition, Obstacle, Step};
+use reip::engine::Phase;
+use reip::model::Digest;
+use reip::talos_move::plan::Work;
+use reip::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
 
 use crate::check::{Counterexample, check};
 use crate::harm::{Founding, Harm};
@@ -34,14 +34,14 @@ fn edit(work: &mut Work, change: fn(Step) -> Option<Step>) {
     work.runbook.phases.retain(|phase| !phase.steps.is_empty());
 }
 
-fn replace_config(work: &mut Work, node: usize, edition: Edition, config: MachineConfig) {
+fn replace_config(work: &mut Work, node: usize, stage: ConfigStage, config: MachineConfig) {
     let machine = work.runbook.machines.get_mut(&name_of(node)).unwrap();
-    machine.configs.insert(edition, Digest::of(config.text()));
-    work.configs.insert((name_of(node), edition), config);
+    machine.configs.insert(stage, Digest::of(config.text()));
+    work.configs.insert((name_of(node), stage), config);
 }
 
 fn boot(node: usize) -> Step {
-    Step::Boot { node: name_of(node), config: Edition::Moved }
+    Step::Boot { node: name_of(node), config: ConfigStage::Moved }
 }
 
 fn instead(work: &mut Work, steps: Vec<Step>) {
@@ -63,7 +63,7 @@ fn joining_without_the_gate_founds_a_cluster_from_half_a_directory() {
     let scenario = spoilt_plan(1, |work| {
         edit(work, |step| match step {
             Step::Gate => None,
-            Step::Join { node } => Some(Step::Boot { node, config: Edition::Moved }),
+            Step::Join { node } => Some(Step::Boot { node, config: ConfigStage::Moved }),
             step => Some(step),
         })
     });
@@ -73,8 +73,8 @@ fn joining_without_the_gate_founds_a_cluster_from_half_a_directory() {
 #[test]
 fn an_init_node_that_is_not_demoted_founds_a_cluster() {
     let scenario = spoilt_plan(1, |work| {
-        let original = work.configs[&(name_of(1), Edition::Original)].clone();
-        replace_config(work, 1, Edition::Demoted, original);
+        let original = work.configs[&(name_of(1), ConfigStage::Original)].clone();
+        replace_config(work, 1, ConfigStage::NotInit, original);
     });
     let scenario = Scenario { has_init: true, ..scenario };
     is_rejected(scenario, Harm::SecondCluster(Founding::Init), "cp2 LosesPower");
@@ -83,10 +83,10 @@ fn an_init_node_that_is_not_demoted_founds_a_cluster() {
 #[test]
 fn forcing_a_new_cluster_beside_live_members_splits_it() {
     let scenario = spoilt_plan(0, |work| {
-        let moved = &work.configs[&(name_of(0), Edition::Moved)];
+        let moved = &work.configs[&(name_of(0), ConfigStage::Moved)];
         let forced =
             moved.patched(r#"cluster: {etcd: {extraArgs: {force-new-cluster: "true"}}}"#).unwrap();
-        replace_config(work, 0, Edition::Moved, forced);
+        replace_config(work, 0, ConfigStage::Moved, forced);
         instead(work, vec![boot(0)]);
     });
     is_rejected(scenario, Harm::SecondCluster(Founding::Force), "cp1 Boots");
@@ -95,7 +95,7 @@ fn forcing_a_new_cluster_beside_live_members_splits_it() {
 #[test]
 fn bootstrapping_a_node_that_has_left_splits_the_cluster() {
     let scenario = spoilt_verdict(0, |verdict| match verdict {
-        Verdict::Act(Action::Stage { node, config: Edition::Parked }) => {
+        Verdict::Act(Action::Stage { node, config: ConfigStage::EtcdStopped }) => {
             Verdict::Act(Action::Bootstrap { node })
         }
         verdict => verdict,
@@ -144,7 +144,7 @@ fn wiping_a_stranded_node_unasked_is_caught() {
 #[test]
 fn setting_data_aside_under_an_etcd_that_restarts_splits_the_cluster() {
     let scenario = spoilt_verdict(0, |verdict| match verdict {
-        Verdict::Act(Action::Stage { node, config: Edition::Parked }) => {
+        Verdict::Act(Action::Stage { node, config: ConfigStage::EtcdStopped }) => {
             Verdict::Act(Action::SetAside { node, boot: "".into() })
         }
         verdict => verdict,
@@ -156,7 +156,7 @@ fn setting_data_aside_under_an_etcd_that_restarts_splits_the_cluster() {
 fn a_swap_without_stepping_aside_shares_an_address() {
     let spoil_plan = |work: &mut Work| {
         edit(work, |step| {
-            (!matches!(step, Step::Boot { config: Edition::Aside, .. })).then_some(step)
+            (!matches!(step, Step::Boot { config: ConfigStage::SpareAddress, .. })).then_some(step)
         })
     };
     is_rejected(Scenario { spoil_plan, ..swap(0) }, Harm::SharedAddress, "Boots");

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use reip::job::Cause;
-use reip::runbook::{Runbook, Step};
+use reip::engine::Cause;
 use reip::state::{State, Store, peek};
+use reip::talos_move::runbook::{Runbook, Step};
 
 use crate::kills::kill_at;
 use crate::support::{Lab, in_lab, kill_when};
@@ -36,7 +36,7 @@ fn every_stored_state_opens_whole() {
 fn version_1_remembers_that_the_operator_was_given_a_task() {
     let state = stored("version-1.json");
     let (number, step) = state.run.next_step().unwrap();
-    assert!(matches!(step, Step::Operator { .. }), "{step}");
+    assert!(matches!(step, Step::Operator { .. }), "{step:?}");
     assert_eq!(state.run.memory(number).stopped, Some(Cause::Task));
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reip::runbook::Runbook;
+use reip::talos_move::runbook::Runbook;
 
 use crate::kills::kill_at;
 use crate::support::{Lab, in_lab, kill_when};

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use reip::runbook::Runbook;
 use reip::state::{Store, peek};
+use reip::talos_move::runbook::Runbook;
 
 use crate::kills::kill_at;
 use crate::support::{Lab, eventually, in_lab, run, tool};

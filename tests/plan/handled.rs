@@ -1,9 +1,9 @@
 //! What the planner sees to by itself, and need not refuse.
 
-use reip::cluster::Origin;
 use reip::config::{MachineType, Protocol};
-use reip::plan::Strategy;
-use reip::runbook::{Edition, Step, Task};
+use reip::talos_move::inventory::Origin;
+use reip::talos_move::plan::Strategy;
+use reip::talos_move::runbook::{ConfigStage, Step, Task};
 
 use crate::site::*;
 
@@ -24,52 +24,55 @@ fn a_hostname_that_follows_the_address_is_pinned_before_anything_moves() {
         let ready = named(name, origin);
         assert_eq!(
             ready.steps()[2],
-            &Step::Configure { node: name.into(), config: Edition::Opened }
+            &Step::Configure { node: name.into(), config: ConfigStage::FirewallOpen }
         );
-        for edition in [Edition::Opened, Edition::Moved, Edition::Final] {
-            assert_eq!(ready.config(name, edition).settings().hostname.as_deref(), Some(name));
+        for stage in [ConfigStage::FirewallOpen, ConfigStage::Moved, ConfigStage::Final] {
+            assert_eq!(ready.config(name, stage).settings().hostname.as_deref(), Some(name));
         }
     }
     let stable = named("talos-3k9-x2f", Origin::Default);
-    assert_eq!(stable.config("talos-3k9-x2f", Edition::Final).settings().hostname, None);
+    assert_eq!(stable.config("talos-3k9-x2f", ConfigStage::Final).settings().hostname, None);
 }
 
 #[test]
 fn an_init_node_is_a_control_plane_before_it_leaves_and_for_good() {
     let site = site().edited("cp3", "controlplane", "init");
-    let kind = |ready: &Ready, edition| ready.config("cp3", edition).settings().machine_type;
+    let kind = |ready: &Ready, stage| ready.config("cp3", stage).settings().machine_type;
     let ready = site.ready(MOVE);
-    for edition in [Edition::Demoted, Edition::Parked, Edition::Moved, Edition::Final] {
-        assert_eq!(kind(&ready, edition), Some(MachineType::ControlPlane), "{edition}");
+    for stage in
+        [ConfigStage::NotInit, ConfigStage::EtcdStopped, ConfigStage::Moved, ConfigStage::Final]
+    {
+        assert_eq!(kind(&ready, stage), Some(MachineType::ControlPlane), "{stage}");
     }
     let worker_only = site.ready("192.168.1.111: 192.168.1.112");
-    assert_eq!(kind(&worker_only, Edition::Final), Some(MachineType::Init));
+    assert_eq!(kind(&worker_only, ConfigStage::Final), Some(MachineType::Init));
 }
 
 /// Every config between the first and the last admits both addresses of every node; all have one
 /// before any address changes, and keep one until the last node has moved.
 #[track_caller]
 fn assert_open_throughout(ready: &Ready, nodes: &[u8]) {
-    let is_between = |edition: &Edition| ![Edition::Original, Edition::Final].contains(edition);
-    for ((node, edition), config) in ready.0.configs.iter().filter(|(key, _)| is_between(&key.1)) {
+    let is_between =
+        |stage: &ConfigStage| ![ConfigStage::Original, ConfigStage::Final].contains(stage);
+    for ((node, stage), config) in ready.0.configs.iter().filter(|(key, _)| is_between(&key.1)) {
         for source in nodes.iter().flat_map(|host| [old(*host), new(*host)]) {
             for port in [2380, 10250, 50001] {
                 let allows = config.settings().firewall.allows(source, Protocol::Tcp, port);
-                assert!(allows, "{node}, {edition}: {source} to {port}");
+                assert!(allows, "{node}, {stage}: {source} to {port}");
             }
         }
     }
     let stage = |step: &&Step| match step {
-        Step::Configure { config: Edition::Opened, .. } => Some(0),
-        Step::Try { config: Edition::Final, .. } => Some(2),
+        Step::Configure { config: ConfigStage::FirewallOpen, .. } => Some(0),
+        Step::Try { config: ConfigStage::Final, .. } => Some(2),
         Step::Try { .. } => Some(1),
         _ => step.reboots().then_some(1),
     };
     assert!(ready.steps().iter().filter_map(stage).is_sorted(), "{:#?}", ready.steps());
 }
 
-fn admits(ready: &Ready, edition: Edition, source: std::net::IpAddr) -> bool {
-    ready.config("cp2", edition).settings().firewall.allows(source, Protocol::Tcp, 50001)
+fn admits(ready: &Ready, stage: ConfigStage, source: std::net::IpAddr) -> bool {
+    ready.config("cp2", stage).settings().firewall.allows(source, Protocol::Tcp, 50001)
 }
 
 #[test]
@@ -81,16 +84,22 @@ fn firewalls_are_widened_first_and_narrowed_last() {
         assert_open_throughout(&ready, &[101, 102, 103, 111, 250]);
         assert_eq!(
             ready
-                .nodes(|step| matches!(step, Step::Configure { config: Edition::Opened, .. }))
+                .nodes(|step| matches!(
+                    step,
+                    Step::Configure { config: ConfigStage::FirewallOpen, .. }
+                ))
                 .len(),
             4
         );
         assert_eq!(
-            ready.nodes(|step| matches!(step, Step::Try { config: Edition::Final, .. })).len(),
+            ready.nodes(|step| matches!(step, Step::Try { config: ConfigStage::Final, .. })).len(),
             4
         );
-        assert!(!admits(&ready, Edition::Moved, old(1)) && !admits(&ready, Edition::Moved, new(1)));
-        assert!(!admits(&ready, Edition::Final, old(101)));
+        assert!(
+            !admits(&ready, ConfigStage::Moved, old(1))
+                && !admits(&ready, ConfigStage::Moved, new(1))
+        );
+        assert!(!admits(&ready, ConfigStage::Final, old(101)));
     }
 }
 
@@ -119,10 +128,10 @@ fn a_firewall_admits_the_spare_address_only_during_the_move() {
     let site = with_workers(2).configured("", &rule("trustd", "50001", &nodes.join(", ")));
     let site = site.with(|site| site.options.spare = Some(old(50)));
     let ready = site.ready("192.168.1.111: 192.168.1.112\n192.168.1.112: 192.168.1.111");
-    assert!(admits(&ready, Edition::Opened, old(50)));
-    assert!(!admits(&ready, Edition::Opened, old(51)));
-    assert!(!admits(&ready, Edition::Final, old(50)));
-    let aside = &ready.config("w2", Edition::Aside).settings().firewall;
+    assert!(admits(&ready, ConfigStage::FirewallOpen, old(50)));
+    assert!(!admits(&ready, ConfigStage::FirewallOpen, old(51)));
+    assert!(!admits(&ready, ConfigStage::Final, old(50)));
+    let aside = &ready.config("w2", ConfigStage::SpareAddress).settings().firewall;
     assert!(aside.allows(old(112), Protocol::Tcp, 50001));
 }
 
@@ -133,7 +142,7 @@ fn a_lease_becomes_a_static_address_with_all_that_came_with_it() {
         node.time_servers.origin = Origin::Dhcp;
     });
     let ready = site.ready(MOVE);
-    let settings = ready.config("w1", Edition::Final).settings();
+    let settings = ready.config("w1", ConfigStage::Final).settings();
     let link = &settings.links[0];
     assert_eq!((link.addresses[0].to_string(), link.dhcp), ("192.168.10.111/24".into(), false));
     assert_eq!(link.routes[0].gateway, Some(new(1)));
@@ -149,7 +158,7 @@ fn a_lease_that_is_kept_pauses_the_move_before_the_first_reboot() {
     let leases = [("cp1", 101), ("cp2", 102), ("cp3", 103), ("w1", 111)];
     let leases = leases.map(|(node, host)| (node.into(), new(host))).into();
     assert_eq!(first, Some(&&Step::Operator { tasks: vec![Task::Reserve { leases }] }));
-    assert_eq!(ready.config("cp1", Edition::Final).settings().links, []);
+    assert_eq!(ready.config("cp1", ConfigStage::Final).settings().links, []);
 }
 
 #[test]
@@ -207,7 +216,7 @@ fn a_finished_mapping_leaves_nothing_to_do() {
     }
     // A patch that is not in force is work, even where the addresses are done.
     let ready = site.after(MOVE).patching("w1", appending).ready(MOVE);
-    assert!(ready.config("w1", Edition::Final).text().contains("k8s.test"));
+    assert!(ready.config("w1", ConfigStage::Final).text().contains("k8s.test"));
 }
 
 #[test]
@@ -219,7 +228,7 @@ fn a_pinned_lease_keeps_an_unusual_mtu_and_metric() {
     let kept = |site: Site| {
         let ready = site.ready(MOVE);
         ["mtu: 1450", "metric: 2048", "mtu"]
-            .map(|it| ready.config("w1", Edition::Final).text().contains(it))
+            .map(|it| ready.config("w1", ConfigStage::Final).text().contains(it))
     };
     assert_eq!([kept(unusual), kept(plain)], [[true; 3], [false; 3]]);
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use reip::cluster::kubernetes::{Announcement, Cordon, Kind};
-use reip::job::{Attempt, Cause, Memory, Verdict};
-use reip::kube::Object;
-use reip::plan::Strategy;
-use reip::runbook::kubernetes::{Aim, Chore, Readings, Scope, addon, copy};
-use reip::runbook::{Decision, Edition, Servers, Situation, Step};
-use reip::survey::kubernetes::objects;
+use reip::engine::{Attempt, Cause, Memory, Verdict};
+use reip::kubernetes::desired::DesiredState;
+use reip::kubernetes::facts::{Announcement, Cordon, Kind};
+use reip::kubernetes::read::objects;
+use reip::kubernetes::steps::{KubernetesStep, Readings, Scope, addon, copy};
+use reip::model::object::Object;
+use reip::talos_move::plan::Strategy;
+use reip::talos_move::runbook::{ConfigStage, Decision, Servers, Situation, Step};
 use serde_json::{Value, json};
 
 use crate::site::*;
@@ -16,12 +17,12 @@ use crate::site::*;
 const PODS: &str = "10.244.0.0/16: 10.200.0.0/16";
 const SERVICES: &str = "10.96.0.0/12: 172.20.0.0/16";
 
-fn aim(site: &Site, mapping: &str) -> Aim {
+fn desired(site: &Site, mapping: &str) -> DesiredState {
     site.ready(mapping).0.runbook.kubernetes.unwrap()
 }
 
-fn has(ready: &Ready, chore: Chore) -> bool {
-    ready.steps().contains(&&Step::Kubernetes(chore))
+fn has(ready: &Ready, step: KubernetesStep) -> bool {
+    ready.steps().contains(&&Step::Kubernetes(step))
 }
 
 #[test]
@@ -29,12 +30,13 @@ fn if_the_operator_says_so_the_nodes_move_without_kubernetes() {
     let rolling = site().with_vip().with(|site| site.options.strategy = Strategy::Rolling);
     let down = rolling.clone().with(|site| {
         site.options.without_kubernetes = true;
-        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+        site.inventory.kubernetes =
+            Err(reip::kubernetes::facts::NoKubernetes::Silent("refused".into()))
     });
     let (whole, bare) = (rolling.ready(MOVE), down.ready(MOVE));
     let of_nodes = whole.steps().into_iter().filter(|step| !matches!(step, Step::Kubernetes(_)));
     assert_eq!(of_nodes.collect::<Vec<_>>(), bare.steps());
-    assert!(has(&whole, Chore::FollowEndpoint));
+    assert!(has(&whole, KubernetesStep::FollowEndpoint));
 }
 
 #[test]
@@ -54,16 +56,21 @@ fn a_second_run_does_what_kubernetes_has_missed() {
     let cordoned = moved.clone().running(|it| it.nodes[3].cordon = Some(Cordon::Ours));
     for site in [proxy("https://192.168.1.101:6443"), announced, cordoned] {
         let ready = site.ready(MOVE);
-        assert!(has(&ready, Chore::Announce) && !ready.steps().iter().any(|step| step.reboots()));
+        assert!(
+            has(&ready, KubernetesStep::Announce)
+                && !ready.steps().iter().any(|step| step.reboots())
+        );
     }
 }
 
 #[test]
 fn nodes_are_drained_only_where_their_pods_have_somewhere_to_go() {
     let rolling = site().with(|site| site.options.strategy = Strategy::Rolling);
-    assert!(aim(&rolling, MOVE).drains && aim(&site(), "192.168.1.111: 192.168.1.112").drains);
-    assert!(!aim(&site(), MOVE).drains && !aim(&site(), PODS).drains);
-    assert!(!aim(&rolling.with(|site| site.options.drain = false), MOVE).drains);
+    assert!(
+        desired(&rolling, MOVE).drains && desired(&site(), "192.168.1.111: 192.168.1.112").drains
+    );
+    assert!(!desired(&site(), MOVE).drains && !desired(&site(), PODS).drains);
+    assert!(!desired(&rolling.with(|site| site.options.drain = false), MOVE).drains);
 }
 
 #[test]
@@ -73,10 +80,10 @@ fn a_worker_tries_new_servers_and_pods_are_renewed_unless_they_ask_the_host() {
         ready
             .steps()
             .iter()
-            .any(|step| matches!(step, Step::Kubernetes(Chore::RenewResolvers { .. })))
+            .any(|step| matches!(step, Step::Kubernetes(KubernetesStep::RenewResolvers { .. })))
     };
     let ready = site().ready(mapping);
-    let canary = Step::Canary { node: "w1".into(), servers: vec![Servers::Dns, Servers::Ntp] };
+    let canary = Step::TryServers { node: "w1".into(), servers: vec![Servers::Dns, Servers::Ntp] };
     assert!(ready.steps()[2] == &canary && renews(&ready));
     let forwarding = "machine: {features: {hostDNS: {enabled: true, forwardKubeDNSToHost: true}}}";
     assert!(!renews(&site().configured("", forwarding).ready(mapping)));
@@ -87,7 +94,7 @@ fn a_range_that_only_grows_takes_the_short_way() {
     let site = site().configured("", "cluster: {network: {serviceSubnets: [10.97.0.0/16]}}");
     let disturbs = |mapping| {
         let ready = site.ready(mapping);
-        [ready.steps().iter().any(|step| step.reboots()), has(&ready, Chore::RestartPods)]
+        [ready.steps().iter().any(|step| step.reboots()), has(&ready, KubernetesStep::RestartPods)]
     };
     assert_eq!(disturbs(PODS), [true, false]);
     assert_eq!(disturbs("10.244.0.0/16: 10.240.0.0/13"), [false, false]);
@@ -99,8 +106,10 @@ fn a_range_that_only_grows_takes_the_short_way() {
 fn the_switched_config_has_the_ranges_the_pins_and_the_apis_old_address_but_no_more() {
     let patch = "machine: {env: {no_proxy: 10.96.0.0/12}, kubelet: {clusterDNS: [10.96.0.10]}}";
     let ready = site().configured("", patch).ready(SERVICES);
-    let (switched, last) =
-        (ready.config("cp1", Edition::Switched).text(), ready.config("cp1", Edition::Final).text());
+    let (switched, last) = (
+        ready.config("cp1", ConfigStage::NewRanges).text(),
+        ready.config("cp1", ConfigStage::Final).text(),
+    );
     for both in ["172.20.0.0/16", "172.20.0.10"] {
         assert!(switched.contains(both) && last.contains(both), "{both}");
     }
@@ -114,7 +123,7 @@ fn only_the_addresses_change_in_an_addon() {
     let reach =
         "cluster: {network: {cni: {flannel: {extraArgs: [--iface-can-reach=192.168.1.1]}}}}";
     let site = site().configured("", reach);
-    let (moving, renumbering) = (aim(&site, MOVE), aim(&site, PODS));
+    let (moving, renumbering) = (desired(&site, MOVE), desired(&site, PODS));
     let data = |text: &str| Object(json!({"data": {"key": text}}));
     let args = |args: &[&str]| {
         Object(json!({"spec": {"template": {"spec": {"containers": [{"args": args}]}}}}))
@@ -151,8 +160,11 @@ fn only_the_addresses_change_in_an_addon() {
             data("clusterCIDR: 10.200.0.0/16\nother: 10.244.0.0/16"),
         ),
     ];
-    for (aim, old, new) in cases {
-        assert_eq!((addon::updated(&old, aim), addon::updated(&new, aim)), (new.clone(), new));
+    for (desired, old, new) in cases {
+        assert_eq!(
+            (addon::updated(&old, desired), addon::updated(&new, desired)),
+            (new.clone(), new)
+        );
     }
 }
 
@@ -166,10 +178,11 @@ fn service(namespace: &str, name: &str, address: &str) -> Object {
 
 #[test]
 fn a_service_asks_for_its_earlier_address_then_for_its_host_number_then_for_any() {
-    let aim = aim(&site(), SERVICES);
+    let desired = desired(&site(), SERVICES);
     let wishes = |object: Object, earlier: Option<Object>| {
         let earlier = earlier.as_ref().map(objects::service);
-        let copies = copy::of_service(&objects::service(&object), &object, earlier.as_ref(), &aim);
+        let copies =
+            copy::of_service(&objects::service(&object), &object, earlier.as_ref(), &desired);
         Value::from_iter(copies.into_iter().map(|copy| copy.0["spec"]["clusterIP"].clone()))
     };
     let web = |address| service("default", "web", address);

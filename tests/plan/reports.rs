@@ -1,7 +1,7 @@
 //! How plans and drafts read.
 
 use reip::mapping::Mapping;
-use reip::report::{PlanReport, mapping_draft};
+use reip::output::{PlanReport, mapping_draft};
 
 use crate::site::*;
 

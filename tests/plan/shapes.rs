@@ -1,8 +1,8 @@
 //! A cluster of each shape of config, as talosctl generates it, plans without a finding.
 
-use reip::cluster::Node;
-use reip::plan::Strategy;
-use reip::report::{PlanReport, mapping_draft};
+use reip::output::{PlanReport, mapping_draft};
+use reip::talos_move::inventory::Node;
+use reip::talos_move::plan::Strategy;
 
 use crate::site::{Site, node};
 use crate::talosctl::{assert_valid, shape};

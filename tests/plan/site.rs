@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use reip::cluster::kubernetes::{Ipam, Item, Kind, KubeNode, Kubernetes};
-use reip::cluster::*;
 use reip::config::MachineConfig;
-use reip::job::Job;
+use reip::engine::Job;
+use reip::kubernetes::facts::{Ipam, Item, Kind, KubeNode, Kubernetes};
 use reip::mapping::Mapping;
-use reip::plan::{self, Finding, Options, Plan, Request};
-use reip::runbook::{Edition, Step};
+use reip::model::*;
+use reip::talos_move::inventory::*;
+use reip::talos_move::plan::{self, Finding, Options, Plan, Request};
+use reip::talos_move::runbook::{ConfigStage, Step};
 
 /// The whole network moves, and each address keeps its host number.
 pub const MOVE: &str = "192.168.1.0/24: 192.168.10.0/24";
@@ -341,7 +342,7 @@ impl Site {
     pub fn after(&self, mapping: &str) -> Self {
         let ready = self.ready(mapping);
         let moved = |Node { name, .. }: &Node| {
-            node(name.as_str(), ready.config(name.as_str(), Edition::Final).text(), None)
+            node(name.as_str(), ready.config(name.as_str(), ConfigStage::Final).text(), None)
         };
         Self {
             inventory: Self::of(self.inventory.nodes.iter().map(moved)).inventory,
@@ -364,8 +365,8 @@ impl Ready {
     }
 
     #[track_caller]
-    pub fn config(&self, node: &str, edition: Edition) -> &MachineConfig {
-        &self.0.configs[&(node.into(), edition)]
+    pub fn config(&self, node: &str, stage: ConfigStage) -> &MachineConfig {
+        &self.0.configs[&(node.into(), stage)]
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which member stays, for each sort of cluster endpoint.
 
-use reip::runbook::{Step, Task};
+use reip::talos_move::runbook::{Step, Task};
 
 use crate::site::*;
 

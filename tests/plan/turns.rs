@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use reip::runbook::{Edition, Step};
+use reip::talos_move::runbook::{ConfigStage, Step};
 
 use crate::site::*;
 
@@ -14,15 +14,15 @@ fn play(site: &Site, ready: &Ready, mapping: &str) -> BTreeMap<String, Vec<IpAdd
     let mut held: BTreeMap<_, _> =
         nodes.map(|node| (node.name.to_string(), vec![node.address])).collect();
     for step in ready.steps() {
-        let (node, edition) = match step {
+        let (node, stage) = match step {
             Step::Configure { node, config }
             | Step::Try { node, config, .. }
             | Step::Boot { node, config }
             | Step::Restart { node, config } => (node.as_str(), *config),
-            Step::RebootAlone { node } | Step::Join { node } => (node.as_str(), Edition::Moved),
+            Step::RebootAlone { node } | Step::Join { node } => (node.as_str(), ConfigStage::Moved),
             _ => continue,
         };
-        let settings = ready.config(node, edition).settings();
+        let settings = ready.config(node, stage).settings();
         held.insert(
             node.into(),
             settings.links[0].addresses.iter().map(|net| net.addr()).collect(),
@@ -31,9 +31,12 @@ fn play(site: &Site, ready: &Ready, mapping: &str) -> BTreeMap<String, Vec<IpAdd
         let has_trustd =
             held.iter().any(|(name, own)| name.starts_with("cp") && own.contains(&endpoint));
         let boots_worker = step.reboots() && node.starts_with('w');
-        assert!(!boots_worker || has_trustd || endpoint == old(100), "{step}: {held:?}\n{mapping}");
+        assert!(
+            !boots_worker || has_trustd || endpoint == old(100),
+            "{step:?}: {held:?}\n{mapping}"
+        );
         let all: Vec<_> = held.values().flatten().collect();
-        assert_eq!(BTreeSet::from_iter(&all).len(), all.len(), "{step}: {held:?}\n{mapping}");
+        assert_eq!(BTreeSet::from_iter(&all).len(), all.len(), "{step:?}: {held:?}\n{mapping}");
     }
     held
 }

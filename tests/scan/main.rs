@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use reip::cluster::Leftovers;
+use reip::kubernetes::leftovers::Leftovers;
 use reip::mapping::Mapping;
 use serde_json::{Value, json};
 use support::{Output, eventually, in_any_lab, in_lab, reip, run, tool};
@@ -110,8 +110,8 @@ fn each_kind_is_listed_and_secrets_only_by_name() -> String {
 fn a_plan_learns_of_pools_and_monitors() {
     let mapping = Mapping::parse("mapping", &fs::read("mapping.yaml").unwrap()).unwrap();
     let found = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let client = reip::kube::Client::new(None, None).await.unwrap();
-        reip::scan::cluster::leftovers(&client, &mapping).await
+        let client = reip::clients::kube::Client::new(None, None).await.unwrap();
+        reip::kubernetes::scan::leftovers(&client, &mapping).await
     });
     assert_eq!((found.hits.len(), found.total, &*found.unread), (Leftovers::KEPT, 21, &[][..]));
 
@@ -180,7 +180,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_searched(planted: &str) {
     assert_eq!(output.stderr.matches("warning").count(), 2, "{}", output.stderr);
 
     let in_crowd = (0..20_000).filter(|number| crowd::is_planted(*number)).map(|number| {
-        let object = reip::kube::Object(crowd::object(number));
+        let object = reip::model::object::Object(crowd::object(number));
         let place = match object.kind() {
             "Secret" => return format!("{}: holds an old address", object.id()),
             "Pod" => "spec.containers[0].args[0]",

@@ -1,6 +1,6 @@
 //! What a comparison calls a loss, and what it does not.
 
-use reip::snapshot::{Comparison, compare};
+use reip::state::snapshot::{Comparison, compare};
 
 use crate::etcd::{Etcd, open};
 

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use etcd_client::{Client, CompactionOptions};
-use reip::snapshot::Snapshot;
+use reip::state::snapshot::Snapshot;
 use tempfile::{NamedTempFile, TempDir};
 
 fn tool(name: &str) -> Command {

@@ -1,7 +1,7 @@
 //! Whole files are read as etcd reads them; damaged ones are refused.
 
 use etcd_client::{GetOptions, MemberAddOptions};
-use reip::snapshot::{Fault, Snapshot, compare};
+use reip::state::snapshot::{Fault, Snapshot, compare};
 
 use crate::etcd::{Etcd, open, saved};
 

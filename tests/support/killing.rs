@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 
-use reip::job::Job;
-use reip::state::{Event, Store};
+use reip::engine::{Event, Job};
+use reip::state::Store;
 use serde_json::Value;
 
 use super::reip;

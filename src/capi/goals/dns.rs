@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::{Goal, Memory, Trust, Verdict, existing, sent, ungenerated, unpaused};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
-use crate::job::Cause;
-use crate::kube::{Id, Object};
+use crate::engine::Cause;
+use crate::model::object::{Id, Object};
 
 pub fn set(
     inventory: &Inventory,

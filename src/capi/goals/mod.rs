@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use super::inventory::Inventory;
 use super::{Action, Obstacle, Step};
-use crate::job;
-use crate::kube::Id;
+use crate::engine;
+use crate::model::object::Id;
 
-type Verdict = job::Verdict<Action, Obstacle>;
-type Memory = job::Memory<Action>;
+type Verdict = engine::Verdict<Action, Obstacle>;
+type Memory = engine::Memory<Action>;
 
 /// What stands in for the event that an OpenStack subnet was updated.
 #[derive(Clone, Debug, Default)]

@@ -5,8 +5,9 @@ use serde_json::Value;
 use super::{Goal, Verdict, existing};
 use crate::capi::changes::{TemplateCopy, Zone};
 use crate::capi::inventory::{Inventory, provider};
-use crate::capi::{Action, Obstacle, Ranges};
-use crate::kube::{Id, Object};
+use crate::capi::{Action, Obstacle};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
 
 pub fn create_pool(inventory: &Inventory, pool: &Object) -> Verdict {
     let addresses = |pool: &Object| pool.get::<Ranges>("/spec/addresses");

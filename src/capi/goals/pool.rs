@@ -8,8 +8,9 @@
 use super::{Goal, Verdict, existing};
 use crate::capi::action::OUR_PAUSE;
 use crate::capi::inventory::{Address, Inventory, Link, Pool, provider};
-use crate::capi::{Action, Obstacle, Ranges};
-use crate::kube::Id;
+use crate::capi::{Action, Obstacle};
+use crate::model::Ranges;
+use crate::model::object::Id;
 
 pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<Link>) -> Goal {
     let pool = ours_to_edit(inventory, pool)?;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Objects, PAUSED, ancestor};
-use crate::capi::Ranges;
-use crate::kube::{Id, Object};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
 
 /// reip's finalizer. An address that has it counts as used even after its claim is gone.
 pub const PIN: &str = "reip/reserved";

@@ -11,8 +11,8 @@ use crate::capi::changes::{
 };
 use crate::capi::inventory::provider::{self, NETWORK};
 use crate::capi::inventory::{Owner, OwnerKind, pool_references};
-use crate::kube::{Id, Object};
 use crate::mapping::Mapping;
+use crate::model::object::{Id, Object};
 
 pub fn changes(
     request: Request<'_>,

@@ -6,11 +6,11 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::capi::Ranges;
 use crate::capi::inventory::Unsettled;
-use crate::kube::Id;
-use crate::plan::Severity;
-use crate::text::count;
+use crate::model::Ranges;
+use crate::model::check::Severity;
+use crate::model::object::Id;
+use crate::model::text::count;
 
 /// Displays as its reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]

@@ -3,9 +3,9 @@
 use ipnet::IpNet;
 
 use super::Finding;
-use crate::capi::Ranges;
 use crate::capi::inventory::{Layout, Pool};
 use crate::mapping::{Mapping, New, Value};
+use crate::model::Ranges;
 
 /// `None` for a pool that stays as it is.
 pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Option<Layout> {

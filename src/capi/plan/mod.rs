@@ -14,10 +14,10 @@ pub use preflight::before_rollback;
 use super::Campaign;
 use super::changes::Changes;
 use super::inventory::Inventory;
-use crate::cluster::Digest;
-use crate::kube::{Id, Object};
 use crate::mapping::Mapping;
-use crate::plan::Severity;
+use crate::model::Digest;
+use crate::model::check::Severity;
+use crate::model::object::{Id, Object};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {

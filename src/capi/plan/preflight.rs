@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use super::pools::draws_on;
 use super::{Finding, Request};
-use crate::capi::Ranges;
 use crate::capi::changes::{Changes, ClusterChange, PoolMove, Way, is_gitops_mark};
 use crate::capi::inventory::{Inventory, Layout, Owner, OwnerKind};
-use crate::kube::{Id, Object};
+use crate::model::Ranges;
+use crate::model::object::{Id, Object};
 
 pub fn check(request: Request<'_>, changes: &Changes, findings: &mut Vec<Finding>) {
     let inventory = request.inventory;

@@ -7,7 +7,7 @@ use super::*;
 use crate::capi::changes::Way;
 use crate::capi::inventory::OwnerKind;
 use crate::capi::{Action, Obstacle, Step, Trust, goals};
-use crate::job::{Attempt, Job, Memory, Verdict};
+use crate::engine::{Attempt, Job, Memory, Verdict};
 
 /// One cluster with one MachineDeployment, whose machines have 10.0.0.10 and .11 from a pool.
 struct World(Vec<Object>);

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::capi::Management;
 use crate::capi::inventory::Inventory;
-use crate::kube::{Id, Object};
-use crate::text::list;
+use crate::model::object::{Id, Object};
+use crate::model::text::list;
 
 #[derive(Debug, clap::Args)]
 pub struct Choice {

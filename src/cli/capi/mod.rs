@@ -10,12 +10,15 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 
 use super::flags::{Common, Limits};
-use super::{Outcome, Stop, load, plan::nothing_to_do, print, print_json, runtime};
+use super::terminal::Terminal;
+use super::{Outcome, Stop, load, runtime};
+use crate::capi::Campaign;
 use crate::capi::plan::{Plan, Request, plan};
-use crate::capi::{Campaign, PlanReport};
-use crate::cluster::Digest;
-use crate::job::{Consent, Job};
+use crate::engine::{Consent, Job};
+use crate::model::Digest;
+use crate::output::capi::PlanReport;
 use crate::state::{self, MappingRecord, State, Store, StoreError};
+use crate::talos_move::commands::Console;
 use choice::Choice;
 use session::Session;
 
@@ -77,34 +80,33 @@ pub fn run(Args { command }: Args) -> Outcome {
 }
 
 async fn show(input: &Input) -> Outcome {
-    let (session, plan, _) = prepare(input).await?;
-    let report = PlanReport::new(&session.cluster, &plan);
-    if input.common.json {
-        print_json(&report)?
-    } else {
-        print(&report)?
-    }
-    session::refuse_blocked(&plan)?;
+    let terminal = Terminal::new(&input.common);
+    let (session, plan, _) = prepare(input, &terminal).await?;
+    terminal.print(&PlanReport::new(&session.cluster, &plan))?;
+    Stop::if_blocked(plan.blockers())?;
     match plan.campaign.steps().next() {
         Some(_) => Ok(ExitCode::SUCCESS),
-        None => nothing_to_do(&input.common, AS_MAPPED),
+        None => terminal.nothing_to_do(AS_MAPPED),
     }
 }
 
 async fn apply(input: &Input, limits: &Limits) -> Outcome {
-    let common = &input.common;
-    let (session, plan, record) = prepare(input).await?;
+    let terminal = Terminal::new(&input.common);
+    let (session, plan, record) = prepare(input, &terminal).await?;
     session.present(&plan)?;
     if plan.campaign.steps().next().is_none() {
-        return nothing_to_do(common, AS_MAPPED);
+        return terminal.nothing_to_do(AS_MAPPED);
     }
-    common.confirm("Make these changes, and replace these machines?")?;
+    terminal.confirm("Make these changes, and replace these machines?")?;
     let state = State::new(session.cluster.clone(), record, Consent::default(), plan.campaign);
-    let store = Store::create(&common.state, state, []).map_err(Stop::refused)?;
+    let store = Store::create(&input.common.state, state, []).map_err(Stop::refused)?;
     session.execute(&store, limits, Default::default()).await
 }
 
-async fn prepare(input: &Input) -> Result<(Session<'_>, Plan, MappingRecord), Stop> {
+async fn prepare<'a>(
+    input: &Input,
+    terminal: &'a Terminal<'a>,
+) -> Result<(Session<'a>, Plan, MappingRecord), Stop> {
     let mapping = load::mapping(&input.mapping)?;
     let path = &input.common.state;
     match state::peek::<Campaign>(path) {
@@ -118,7 +120,7 @@ async fn prepare(input: &Input) -> Result<(Session<'_>, Plan, MappingRecord), St
         Ok(_) | Err(StoreError::Absent(_)) => {}
         Err(error) => return Err(Stop::refused(error)),
     }
-    let session = Session::open(&input.common).await?;
+    let session = Session::open(terminal).await?;
     let management = &session.management;
     let inventory = management.inventory().await.map_err(Stop::refused)?;
     let clusters = input.choice.clusters(management, &inventory).await.map_err(Stop::refused)?;

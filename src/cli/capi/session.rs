@@ -7,42 +7,42 @@ use anyhow::anyhow;
 use serde_json::json;
 
 use crate::capi::plan::Plan;
-use crate::capi::{Campaign, CapiDriver, Management, PlanReport, StatusReport, Trust};
-use crate::cli::flags::{Common, Limits};
-use crate::cli::{Outcome, Stop, print, runtime, session};
-use crate::cluster::Cluster;
-use crate::kube::Id;
-use crate::report::Reporter;
-use crate::run::Executor;
-use crate::state::{State, Store};
-use crate::text::count;
+use crate::capi::{Campaign, CapiDriver, Management, Trust};
+use crate::cli::flags::Limits;
+use crate::cli::terminal::Terminal;
+use crate::cli::{Outcome, Stop, print};
+use crate::model::Cluster;
+use crate::model::object::Id;
+use crate::output::capi::{PlanReport, StatusReport};
+use crate::state::{Executor, State, Store};
+use crate::talos_move::commands::Console;
 
 /// The OpenStack provider updates a subnet within seconds, or not at all.
 const EVENT_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub struct Session<'a> {
-    common: &'a Common,
+    terminal: &'a Terminal<'a>,
     pub cluster: Cluster,
     pub management: Management,
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(common: &'a Common) -> Result<Self, Stop> {
-        let client = common.kubernetes().await?;
+    pub async fn open(terminal: &'a Terminal<'a>) -> Result<Self, Stop> {
+        let client = terminal.common.kubernetes().await?;
         let cluster = client.cluster().await.map_err(Stop::refused)?;
         let management = Management::discover(client).await.map_err(Stop::refused)?;
-        Ok(Self { common, cluster, management })
+        Ok(Self { terminal, cluster, management })
     }
 
     /// Makes sure that the kubeconfig leads to the state's management cluster.
-    pub async fn open_for(common: &'a Common, recorded: &Cluster) -> Result<Self, Stop> {
-        let session = Self::open(common).await?;
+    pub async fn open_for(terminal: &'a Terminal<'a>, recorded: &Cluster) -> Result<Self, Stop> {
+        let session = Self::open(terminal).await?;
         if session.cluster.id != recorded.id {
             return Err(Stop::refused(anyhow!(
                 "{} is for the management cluster at {}, and the kubeconfig leads to another, at {}. Choose the right \
                  --state, --kubeconfig or --context; nothing was changed",
-                common.state.display(),
+                terminal.common.state.display(),
                 recorded.name,
                 session.cluster.name,
             )));
@@ -53,12 +53,12 @@ impl<'a> Session<'a> {
     /// Shows a plan that is about to run, and refuses one with blockers.
     pub fn present(&self, plan: &Plan) -> Result<(), Stop> {
         let report = PlanReport::new(&self.cluster, plan);
-        if self.common.json {
-            Reporter::new(true).emit(&json!({"event": "plan", "plan": report}));
+        if self.terminal.common.json {
+            self.terminal.emit(&json!({"event": "plan", "plan": report}));
         } else {
             print(report)?;
         }
-        refuse_blocked(plan)
+        Stop::if_blocked(plan.blockers())
     }
 
     pub async fn status(&self, state: &State<Campaign>) -> StatusReport {
@@ -71,24 +71,17 @@ impl<'a> Session<'a> {
         limits: &Limits,
         confirmed: BTreeSet<Id>,
     ) -> Outcome {
-        runtime::log_into(&store.folder());
-        let reporter = Reporter::new(self.common.json);
+        self.terminal.begin(&store.folder());
         let trust = Trust { confirmed, patience: EVENT_PATIENCE.min(limits.timeout / 2) };
         let executor = Executor {
             store,
             driver: &CapiDriver::new(&self.management, trust),
-            report: &|progress| reporter.progress(&progress),
-            interrupt: runtime::interrupt().map_err(Stop::failed)?,
+            report: &|progress| self.terminal.progress(progress),
+            interrupt: self.terminal.interrupt()?,
             timeout: limits.timeout,
         };
         let outcome = executor.run().await;
         let state = store.state().clone();
-        session::conclude(outcome, &self.status(&state).await, &reporter, self.common)
+        self.terminal.conclude(outcome, &[], &self.status(&state).await)
     }
-}
-
-pub fn refuse_blocked(plan: &Plan) -> Result<(), Stop> {
-    let blockers = count(plan.blockers(), "blocker");
-    let refusal = || Stop::refused(anyhow!("the plan has {blockers}; nothing was changed"));
-    if plan.blockers() == 0 { Ok(()) } else { Err(refusal()) }
 }

@@ -7,47 +7,50 @@ use super::session::Session;
 use crate::capi::plan::{Plan, before_rollback};
 use crate::capi::{Campaign, Purpose};
 use crate::cli::flags::{Common, Limits};
-use crate::cli::plan::nothing_to_do;
+use crate::cli::terminal::Terminal;
 use crate::cli::{Outcome, Stop, print, print_json, verify};
 use crate::state::{self, State, Store};
+use crate::talos_move::commands::Console;
 
 /// Whether the state file is for these commands. One that cannot be read is left to the others.
 pub fn applies(common: &Common) -> bool {
     state::peek::<Campaign>(&common.state).is_ok()
 }
 
-async fn lock(common: &Common) -> Result<(Store<Campaign>, State<Campaign>, Session<'_>), Stop> {
-    let store = Store::<Campaign>::open(&common.state).map_err(Stop::refused)?;
+async fn lock<'a>(
+    terminal: &'a Terminal<'a>,
+) -> Result<(Store<Campaign>, State<Campaign>, Session<'a>), Stop> {
+    let store = Store::<Campaign>::open(&terminal.common.state).map_err(Stop::refused)?;
     let state = store.state().clone();
-    let session = Session::open_for(common, &state.cluster).await?;
+    let session = Session::open_for(terminal, &state.cluster).await?;
     Ok((store, state, session))
 }
 
-async fn peek(common: &Common) -> Result<(State<Campaign>, Session<'_>), Stop> {
-    let (state, _) = state::peek::<Campaign>(&common.state).map_err(Stop::refused)?;
-    let session = Session::open_for(common, &state.cluster).await?;
+async fn peek<'a>(terminal: &'a Terminal<'a>) -> Result<(State<Campaign>, Session<'a>), Stop> {
+    let (state, _) = state::peek::<Campaign>(&terminal.common.state).map_err(Stop::refused)?;
+    let session = Session::open_for(terminal, &state.cluster).await?;
     Ok((state, session))
 }
 
-pub async fn resume(common: &Common, limits: &Limits, dns_confirmed: &[String]) -> Outcome {
-    let (store, State { run, .. }, session) = lock(common).await?;
+pub async fn resume(terminal: &Terminal<'_>, limits: &Limits, dns_confirmed: &[String]) -> Outcome {
+    let (store, State { run, .. }, session) = lock(terminal).await?;
     let Some((number, step)) = run.next_step() else {
-        return nothing_to_do(common, &format!("the {} is finished", run.plan.purpose));
+        return terminal.nothing_to_do(&format!("the {} is finished", run.plan.purpose));
     };
     let clusters: Vec<_> =
         run.plan.changes.clusters.iter().map(|change| change.cluster.clone()).collect();
     let confirmed =
         dns_confirmed.iter().map(|name| choice::one("--dns-confirmed", name, &clusters));
     let confirmed = confirmed.collect::<Result<_, _>>().map_err(Stop::refused)?;
-    common.confirm(&format!("Resume the {} at step {number}, \"{step}\"?", run.plan.purpose))?;
+    terminal.confirm(&format!("Resume the {} at step {number}, \"{step}\"?", run.plan.purpose))?;
     session.execute(&store, limits, confirmed).await
 }
 
-pub async fn rollback(common: &Common, limits: &Limits) -> Outcome {
-    let (store, State { run, .. }, session) = lock(common).await?;
+pub async fn rollback(terminal: &Terminal<'_>, limits: &Limits) -> Outcome {
+    let (store, State { run, .. }, session) = lock(terminal).await?;
     if run.plan.purpose == Purpose::Rollback {
         drop(store);
-        return resume(common, limits, &[]).await;
+        return resume(terminal, limits, &[]).await;
     }
     let inventory = session.management.inventory().await.map_err(Stop::refused)?;
     let plan = Plan {
@@ -55,15 +58,15 @@ pub async fn rollback(common: &Common, limits: &Limits) -> Outcome {
         campaign: Campaign::back(&run),
     };
     session.present(&plan)?;
-    common.confirm("Undo these changes, and replace the machines that have moved?")?;
+    terminal.confirm("Undo these changes, and replace the machines that have moved?")?;
     store.update(|state| state.take_over(plan.campaign)).map_err(Stop::refused)?;
     session.execute(&store, limits, Default::default()).await
 }
 
-pub async fn status(common: &Common) -> Outcome {
-    let (state, session) = peek(common).await?;
+pub async fn status(terminal: &Terminal<'_>) -> Outcome {
+    let (state, session) = peek(terminal).await?;
     let report = session.status(&state).await;
-    if common.json {
+    if terminal.common.json {
         return print_json(&report).map(|()| ExitCode::SUCCESS);
     }
     print(report)?;
@@ -76,7 +79,10 @@ pub async fn status(common: &Common) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn verify(common: &Common) -> Outcome {
-    let (state, session) = peek(common).await?;
-    verify::conclude(common, &session.management.verify(&state.run).await.map_err(Stop::failed)?)
+pub async fn verify(terminal: &Terminal<'_>) -> Outcome {
+    let (state, session) = peek(terminal).await?;
+    verify::conclude(
+        terminal.common,
+        &session.management.verify(&state.run).await.map_err(Stop::failed)?,
+    )
 }

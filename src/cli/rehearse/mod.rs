@@ -11,12 +11,13 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 
 use super::report::Report;
+use super::terminal::screen;
 use super::{Outcome, Status, Stop, print, print_json};
 use crate::lab::Scenario;
 use crate::lab::fault::Fault;
+use crate::output::{Record, Rehearsal};
 use crate::rehearse::handover::{self, Results};
 use crate::rehearse::{Script, Verdict};
-use crate::report::{Record, Rehearsal, screen};
 use passed::Passed;
 
 /// Try a move on a twin of your cluster, or on a scenario, and judge it by what etcd holds afterwards
@@ -140,7 +141,7 @@ impl Args {
             facts: verdict.facts(),
             limits: not_shown.iter().cloned().chain(assumed).collect(),
             gaps: Some(
-                verdict.gaps.iter().map(|&(from, to)| crate::report::Gap { from, to }).collect(),
+                verdict.gaps.iter().map(|&(from, to)| crate::output::Gap { from, to }).collect(),
             ),
         };
         let status = if *passed { ExitCode::SUCCESS } else { Status::Failed.into() };
@@ -155,5 +156,8 @@ impl Passed {
 }
 
 fn nothing_to_rehearse() -> Stop {
-    Stop::refused(anyhow!("there is nothing to rehearse: {}", super::plan::AS_MAPPED))
+    Stop::refused(anyhow!(
+        "there is nothing to rehearse: {}",
+        crate::talos_move::commands::AS_MAPPED
+    ))
 }

@@ -1,18 +1,19 @@
 //! `reip rehearse MAPPING --on CONTEXT`.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Conclusion, Passed};
-use crate::cli::plan::{self, Input};
+use crate::cli::plan;
+use crate::cli::terminal::{Terminal, screen};
 use crate::cli::{Status, Stop, runtime};
+use crate::model::text::list;
+use crate::output::Rehearsal;
 use crate::rehearse::{Commands, RoundTrip};
-use crate::report::{Rehearsal, screen};
-use crate::survey::{Seeds, survey};
-use crate::text::list;
+use crate::talos_move::commands::Console;
+use crate::talos_move::inspect::Seeds;
 
 /// Not the usual name, which the real move will want for another cluster.
 const STATE: &str = "reip-rehearsal.json";
@@ -44,13 +45,13 @@ pub(super) fn run(passed: &Passed, context: &str) -> Result<Conclusion, Stop> {
 }
 
 async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<RoundTrip, Stop> {
-    let common = &args.common;
-    let input = Input::gather(args).await?;
-    let (plan, before) = (input.plan().await, &input.survey.inventory);
+    let (common, terminal) = (&args.common, Terminal::new(&args.common));
+    let (input, connection) = (args.gather(&terminal).await?, terminal.context(None)?);
+    let (plan, before) = (input.plan().await, &input.inspection.inventory);
     if !common.json || plan.blockers() > 0 {
-        plan::show(common, &before.cluster, &plan)?;
+        terminal.show(&before.cluster, &plan)?;
     }
-    plan::refuse_blocked(&plan)?;
+    Stop::if_blocked(plan.blockers())?;
     plan.work.as_ref().ok_or_else(super::nothing_to_rehearse)?;
     let (cluster, nodes) = (&before.cluster.name, &before.nodes);
     screen::say(&format!(
@@ -58,12 +59,12 @@ async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<Rou
          and moved back: {}.",
         list(nodes.iter().map(|node| format!("{} ({})", node.name, node.address)))
     ));
-    common.confirm(&format!("Move cluster {cluster} there and back?"))?;
+    terminal.confirm(&format!("Move cluster {cluster} there and back?"))?;
 
     // Ctrl-C reaches the command under way, which stops at a safe point. The verdict comes after.
     let _outlasting = signal(SignalKind::interrupt()).map_err(Stop::refused)?;
     let mut binding = vec![
-        format!("--talosconfig={}", input.talosconfig.path.display()),
+        format!("--talosconfig={}", connection.talosconfig.path.display()),
         format!("--context={context}"),
         format!("--state={}", common.state.display()),
     ];
@@ -81,14 +82,13 @@ async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<Rou
         resume: command("resume", &[LIMITS]),
         rollback: command("rollback", &[LIMITS, PACE]),
     };
-    let is_done =
-        || std::io::stdin().is_terminal() && !common.yes && common.confirm("Is that done?").is_ok();
+    let is_done = || terminal.confirm("Is that done?").is_ok_and(|was_asked| was_asked);
 
     let mut trip = RoundTrip::new(cluster, context, binding);
     if trip.travel(commands, is_done).map_err(Stop::failed)? {
         let nodes = Vec::from_iter(nodes.iter().map(|node| node.address.into()));
         let seeds = Seeds { endpoints: nodes.clone(), nodes };
-        let after = survey(&input.talosconfig.credentials, &seeds, None).await;
+        let after = connection.inspect(&seeds, None).await.map_err(|stop| stop.cause);
         trip.compare(before, &after.context("after the rollback").map_err(Stop::failed)?.inventory);
     }
     Ok(trip)

@@ -1,6 +1,5 @@
 //! `reip rehearse MAPPING`: builds the twin, and rehearses on it.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -10,21 +9,20 @@ use tempfile::NamedTempFile;
 
 use super::Conclusion;
 use super::passed::CONNECTION;
-use crate::cli::plan::{self, Input};
+use crate::cli::plan;
 use crate::cli::rewrite::TextFile;
+use crate::cli::terminal::{Terminal, screen};
 use crate::cli::{Stop, load, runtime};
-use crate::cluster::Version;
 use crate::config::MachineConfig;
-use crate::job::Job;
 use crate::lab::twin::find_kubernetes;
-use crate::mapping::Mapping;
-use crate::plan::Strategy;
+use crate::model::Version;
+use crate::model::text::count;
 use crate::rehearse::Step;
 use crate::rehearse::handover::Inherited;
 use crate::rehearse::twin::{self, Move, Original, Twin};
-use crate::report::screen;
-use crate::survey::{Download, Source, Survey};
-use crate::text::count;
+use crate::talos_move::commands::{Console, Wanted};
+use crate::talos_move::inspect::{Download, Inspection, Source};
+use crate::talos_move::plan::Strategy;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "twin", requires = "mapping", conflicts_with = "scenario")]
@@ -98,19 +96,20 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     async fn of_cluster(&self) -> Result<Built, Stop> {
-        let input = Input::gather(&self.plan).await?;
-        let (plan, survey) = (input.plan().await, &input.survey);
-        let original = Original::of_cluster(survey).await;
+        let terminal = Terminal::new(&self.plan.common);
+        let input = self.plan.gather(&terminal).await?;
+        let (plan, inspection) = (input.plan().await, &input.inspection);
+        let original = Original::of_cluster(inspection).await;
         let has_kubernetes =
             plan.work.as_ref().is_some_and(|work| work.runbook.kubernetes.is_some());
         let built = original.and_then(|original| {
-            let mut twin = self.twin(&original, &input.mapping, &input.patches)?;
+            let mut twin = self.twin(&original, &input.wanted)?;
             if has_kubernetes {
                 self.add_kubernetes(&mut twin)?;
             }
             Ok((twin, original.name))
         });
-        if let Err(refusal) = plan::refuse_blocked(&plan) {
+        if let Err(refusal) = Stop::if_blocked(plan.blockers()) {
             // A refusal may be the very bug to report.
             if let Err(error) = built.and_then(|(twin, _)| self.save(&twin)) {
                 self.args
@@ -118,25 +117,24 @@ impl Builder<'_> {
                     .iter()
                     .for_each(|_| screen::say(&format!("No twin was saved: {error:#}.")));
             }
-            plan::show(&self.plan.common, &survey.inventory.cluster, &plan)?;
+            terminal.show(&inspection.inventory.cluster, &plan)?;
             return Err(refusal);
         }
         let work = plan.work.ok_or_else(super::nothing_to_rehearse)?;
         let (mut twin, name) = built.map_err(Stop::refused)?;
         self.finish(&mut twin, !self.plan.carry).await.map_err(Stop::refused)?;
         let data = match self.args.with_data {
-            true => Some(snapshot(survey).await.context("--with-data").map_err(Stop::refused)?),
+            true => Some(snapshot(inspection).await.context("--with-data").map_err(Stop::refused)?),
             false => None,
         };
-        Ok(Built { name, twin, steps: Some(work.runbook.steps().map(Step::from).collect()), data })
+        Ok(Built { name, twin, steps: Some(Step::all(&work.runbook)), data })
     }
 
     async fn of_files(&self, folder: &Path) -> Result<Built, Stop> {
-        let mapping = load::mapping(&self.plan.mapping)?;
+        let wanted = load::wanted(&self.plan.mapping)?;
         let build = async {
-            let patches = plan::read_patches(&self.plan.mapping, &mapping)?;
             let original = Original::of_files(folder, &configs_in(folder)?, self.args.talos)?;
-            let mut twin = self.twin(&original, &mapping, &patches)?;
+            let mut twin = self.twin(&original, &wanted)?;
             if twin.moves_ranges {
                 self.add_kubernetes(&mut twin)?;
             } else {
@@ -151,12 +149,7 @@ impl Builder<'_> {
         build.await.map_err(Stop::refused)
     }
 
-    fn twin(
-        &self,
-        original: &Original,
-        mapping: &Mapping,
-        patches: &BTreeMap<String, String>,
-    ) -> Result<Twin> {
+    fn twin(&self, original: &Original, Wanted { mapping, patches }: &Wanted) -> Result<Twin> {
         let plan::Args { carry, strategy, .. } = self.plan;
         let needs_route = strategy == Strategy::Rolling;
         Twin::of(original, Move { mapping, patches, flags: &self.flags, carry, needs_route })
@@ -234,10 +227,11 @@ fn configs_in(folder: &Path) -> Result<Vec<(PathBuf, MachineConfig)>> {
     Ok(configs)
 }
 
-async fn snapshot(survey: &Survey) -> Result<(Inherited, String)> {
-    let mut serving = survey.inventory.control_planes().filter(|node| node.live.etcd.is_serving());
+async fn snapshot(inspection: &Inspection) -> Result<(Inherited, String)> {
+    let mut serving =
+        inspection.inventory.control_planes().filter(|node| node.live.etcd.is_serving());
     let session =
-        serving.find_map(|node| survey.sessions.get(&node.id)).context("no member serves")?;
+        serving.find_map(|node| inspection.sessions.get(&node.id)).context("no member serves")?;
     let Download { file, snapshot, .. } =
         Download::fetch(&session.client, Source::Snapshot, NamedTempFile::new()?).await?;
     let line = format!(

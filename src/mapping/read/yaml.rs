@@ -11,7 +11,7 @@ use super::table::{Table, WIDEST};
 use super::tree::{self, Kind, Node};
 use super::words::{self, SETTINGS};
 use crate::mapping::Dhcp;
-use crate::net::{Host, Url};
+use crate::model::net::{Host, Url};
 
 pub fn read(draft: &mut Draft) {
     let documents = match tree::documents(&lenient(draft.source.text())) {

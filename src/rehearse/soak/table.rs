@@ -8,8 +8,8 @@ use super::Record;
 use super::trial::Trial;
 use crate::lab::fault::Kind;
 use crate::lab::scenario::Ending;
+use crate::model::text::list;
 use crate::rehearse::Verdict;
-use crate::text::list;
 
 type Column = (&'static str, fn(&Verdict, &Trial) -> bool);
 

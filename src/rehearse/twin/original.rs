@@ -8,14 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::machine::{Machine, Provided, wired_addresses};
-use crate::cluster::{Node, Origin, Sourced, Version};
+use crate::clients::talos::kind;
 use crate::config::MachineConfig;
 use crate::lab::scenario::{Access, Source};
 use crate::lab::twin::Nic;
+use crate::model::Version;
+use crate::model::text::list;
 use crate::proto::resources::LinkStatus;
-use crate::survey::Survey;
-use crate::talos::kind;
-use crate::text::list;
+use crate::talos_move::inspect::Inspection;
+use crate::talos_move::inventory::{Node, Origin, Sourced};
 
 const ETHERNET: u32 = 1;
 
@@ -33,10 +34,10 @@ pub struct Original {
 }
 
 impl Original {
-    pub async fn of_cluster(survey: &Survey) -> Result<Self> {
-        let inventory = &survey.inventory;
+    pub async fn of_cluster(inspection: &Inspection) -> Result<Self> {
+        let inventory = &inspection.inventory;
         let machines = stream::iter(&inventory.nodes).map(async |node| {
-            let session = survey.sessions.get(&node.id).context("no session")?;
+            let session = inspection.sessions.get(&node.id).context("no session")?;
             let links = session.client.list(kind::LINK).await.context(node.name.clone())?;
             running(node, links.iter().filter_map(|link| port(&link.id, &link.spec)).collect())
         });

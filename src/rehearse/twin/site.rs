@@ -10,12 +10,12 @@ use ipnet::IpNet;
 
 use super::machine::{Moving, Side, is_global, successor};
 use super::{Move, Original};
-use crate::cluster::TALOS_PORT;
 use crate::config::{Protocol, Role, Value};
 use crate::lab::scenario::{Network, Site as Place};
 use crate::lab::twin::{Balancer, Outside};
-use crate::net::Host;
-use crate::text::list;
+use crate::model::TALOS_PORT;
+use crate::model::net::Host;
+use crate::model::text::list;
 
 const API_SERVER_PORT: u16 = 6443;
 /// How many addresses of a subnet are tried for the operator or a router.
@@ -187,9 +187,9 @@ impl Site {
                 && firewalls.all(|firewall| firewall.allows(*seat, Protocol::Tcp, TALOS_PORT))
         };
         let real = source(first.address).filter(is_fit);
-        let admitted = first.config.mentions().into_iter().filter_map(|it| match it.value {
-            Value::Subnet(subnet) if it.role == Role::Firewall => Some(subnet),
-            _ => None,
+        let admitted = first.config.mentions().into_iter().filter_map(|it| {
+            let Value::Subnet(subnet) = it.value else { return None };
+            (it.role == Role::Firewall).then_some(subnet)
         });
         let own = first.addresses.first().map_or(near.subnet, |net| roomy(*net));
         let others = [own].into_iter().chain(admitted).flat_map(|subnet| self.vacancies(subnet));

@@ -1,6 +1,6 @@
 //! reip sends the action that it has written down, and hears of it or not.
 
-use reip::runbook::{Edition, Purpose};
+use reip::talos_move::runbook::{ConfigStage, Purpose};
 
 use super::{Label, Move, State, System};
 use crate::harm::Harm;
@@ -48,7 +48,7 @@ impl System {
         let Order::Call(node, call) = order else { return None };
         let is_kept = || {
             let first = reip.book.history()[0];
-            reip.has_snapshot && first.configs.contains_key(&(name_of(node), Edition::Original))
+            reip.has_snapshot && first.configs.contains_key(&(name_of(node), ConfigStage::Original))
         };
         match call {
             _ if reip.sending?.judgement.is_blind => Some(Harm::BlindCall),

@@ -1,8 +1,8 @@
 //! An operator who does what reip's messages say, and knows which machines are dead.
 
-use reip::job::Obstacle as _;
-use reip::plan::Finding;
-use reip::runbook::{Obstacle, Task};
+use reip::model::{Command, Verb};
+use reip::talos_move::plan::Finding;
+use reip::talos_move::runbook::{Obstacle, Task};
 
 use super::{Label, Move, State, System};
 use crate::harm::Harm;
@@ -13,16 +13,17 @@ use crate::world::{Addresses, Disk, Power, World, index_of};
 const RUNS: usize = 4;
 
 impl System {
-    /// Tries each command that the advice quotes.
-    pub(super) fn follow_advice(&mut self, state: State, stop: Stop, moves: &mut Vec<Move>) {
-        let advice = stop.obstacle().map_or("`reip resume`".into(), Obstacle::advice);
-        for command in advice.split('`').filter_map(|quoted| quoted.strip_prefix("reip ")) {
+    /// Tries each command that the advice names.
+    pub(super) fn follow_advice(&mut self, state: State, stop: &Stop, moves: &mut Vec<Move>) {
+        let commands = stop.advice().commands;
+        let offers_resume = commands.iter().any(|command| command.verb == Verb::Resume);
+        for command in &commands {
             let Some(consent) = consent(state, command) else { continue };
-            let recovery = match command.split(' ').next() {
-                Some("resume") if state.reip.must_plan_anew(consent) => Recovery::Onward,
-                Some("resume") => {
+            let recovery = match command.verb {
+                Verb::Resume if state.reip.must_plan_anew(consent) => Recovery::Onward,
+                Verb::Resume => {
                     let world = state.world.with(|world| {
-                        stop.obstacle().into_iter().for_each(|obstacle| mend(world, obstacle));
+                        stop.obstacle().into_iter().for_each(|obstacle| repair(world, obstacle));
                         fence(world, consent);
                     });
                     let world = self.worlds.intern(world);
@@ -31,10 +32,10 @@ impl System {
                     moves.push(Move { label: Label::Resume(consent), to });
                     continue;
                 }
-                Some("restore") => Recovery::Restore,
+                Verb::Restore => Recovery::Restore,
                 // Leaving it out where the advice offers more only makes the check stricter.
-                Some("rollback") if !advice.contains("reip resume") => Recovery::Rollback,
-                _ => continue,
+                Verb::Rollback if !offers_resume => Recovery::Rollback,
+                Verb::Rollback | Verb::Rescue => continue,
             };
             if let Some(to) = self.recover(state, recovery, consent) {
                 moves.push(Move { label: Label::Advised(recovery, to.reip.consent), to });
@@ -96,11 +97,10 @@ impl System {
 }
 
 /// `None` if the command would fence a machine that is alive.
-fn consent(state: State, command: &str) -> Option<Consent> {
-    let wipe = state.reip.consent.wipe || command.contains("--allow-wipe");
-    let mut fenced = command.split("--fenced ").skip(1).filter_map(|rest| rest.split(' ').next());
-    fenced.try_fold(Consent { wipe, ..state.reip.consent }, |consent, node| {
-        fencing(&state.world, consent, index_of(&node.into()))
+fn consent(state: State, command: &Command) -> Option<Consent> {
+    let wipe = state.reip.consent.wipe || command.arguments.iter().any(|own| own == "--allow-wipe");
+    command.fenced.iter().try_fold(Consent { wipe, ..state.reip.consent }, |consent, node| {
+        fencing(&state.world, consent, index_of(node))
     })
 }
 
@@ -116,7 +116,7 @@ fn fence(world: &mut World, consent: Consent) {
 }
 
 /// What the advice asks for besides a command.
-fn mend(world: &mut World, obstacle: &Obstacle) {
+fn repair(world: &mut World, obstacle: &Obstacle) {
     match obstacle {
         Obstacle::Stranger { .. } => world.stranger = Addresses::NONE,
         Obstacle::Silent { node, .. } => bring_back(world, index_of(node)),

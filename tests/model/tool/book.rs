@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use reip::cluster::NodeName;
-use reip::plan::Work;
-use reip::runbook::{Action, Edition, Runbook};
+use reip::engine::Phase;
+use reip::model::NodeName;
+use reip::talos_move::plan::Work;
+use reip::talos_move::runbook::{Action, ConfigStage, Runbook, Step};
 
 use crate::intern::Ref;
 use crate::scenario::Scenario;
@@ -12,12 +13,13 @@ use crate::world::{Addresses, Call, Config, World, index_of, member_index, name_
 
 pub struct Book {
     pub runbook: Runbook,
-    pub configs: BTreeMap<(NodeName, Edition), Ref<Config>>,
+    pub configs: BTreeMap<(NodeName, ConfigStage), Ref<Config>>,
     /// The run that this one took over from.
     pub earlier: Option<Ref<Book>>,
     /// For each node, all the addresses at which it is dialled, and the last of them.
     pub dialled: Vec<(Addresses, Addresses)>,
-    pub at_once: usize,
+    /// Those of the runbook, with no more steps at once than the scenario interleaves.
+    pub phases: Vec<Phase<Step>>,
     can_set_aside: bool,
 }
 
@@ -39,12 +41,16 @@ impl Book {
         };
         let dialled = (0..scenario.members).map(dialled).collect();
         let configs = work.configs.into_iter().map(|(key, config)| (key, Config::of(&config)));
+        let narrowed = |phase: &Phase<Step>| Phase {
+            at_once: phase.at_once.min(scenario.at_once),
+            ..phase.clone()
+        };
         Self {
+            phases: work.runbook.phases.iter().map(narrowed).collect(),
             configs: configs.collect(),
             runbook: work.runbook,
             earlier,
             dialled,
-            at_once: scenario.at_once,
             can_set_aside: scenario.can_set_aside,
         }
     }
@@ -57,7 +63,7 @@ impl Book {
     }
 
     pub fn order(&self, action: &Action) -> Order {
-        let of = |node: &NodeName, edition: &Edition| self.configs[&(node.clone(), *edition)];
+        let of = |node: &NodeName, stage: &ConfigStage| self.configs[&(node.clone(), *stage)];
         let (node, call) = match action {
             Action::Snapshot { node } => (node, Call::Snapshot),
             Action::Apply { node, config } => (node, Call::Apply(of(node, config))),
@@ -99,7 +105,7 @@ impl Book {
                 return machine.member.is_none();
             }
             let peers = Addresses::of(self.runbook.machines[&name].peers.iter().copied());
-            let last = self.configs[&(name, Edition::Final)];
+            let last = self.configs[&(name, ConfigStage::Final)];
             world.serves(node)
                 && world.reached(node).meets(self.dialled[node].0)
                 && machine.member.is_some_and(|own| own.peers == peers && own.clients == peers)

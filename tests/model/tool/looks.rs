@@ -1,22 +1,18 @@
 //! Puts questions to the real step logic, each only once.
 
 use std::fmt;
-use std::time::Duration;
 
-use reip::cluster;
-use reip::job::{Attempt, Memory};
-use reip::runbook::{Action, Decision, Obstacle, Situation};
+use reip::engine::{Job, Memory};
+use reip::model;
+use reip::talos_move::runbook::{Action, Decision, Obstacle, Situation};
 
 use super::{Book, Consent, Order, Reip};
 use crate::intern::{Map, Ref};
 use crate::scenario::Verdict;
 use crate::world::{Addresses, Showing, index_of, name_of};
 
-/// Longer than any period of grace.
-const LONG: Duration = Duration::from_secs(600);
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Sight {
+pub enum Observation {
     Up(Ref<Showing>),
     Silent,
     Stranger(Addresses),
@@ -32,7 +28,7 @@ pub struct Judgement {
 /// A look that has got as far as `view`.
 pub struct Glance {
     question: Question,
-    view: Vec<(usize, Sight)>,
+    view: Vec<(usize, Observation)>,
     pub next: Next,
 }
 
@@ -45,17 +41,16 @@ pub enum Next {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Question {
     book: Ref<Book>,
-    phase: usize,
     step: usize,
     consent: Consent,
-    memory: Memory<Ref<Judgement>>,
+    memory: Memory<Action>,
 }
 
 pub struct Looks {
     spoil: fn(Verdict) -> Verdict,
     by_track: Map<(Ref<Reip>, usize), Ref<Glance>>,
     by_question: Map<Question, Ref<Glance>>,
-    further: Map<(Ref<Glance>, Sight), Ref<Glance>>,
+    further: Map<(Ref<Glance>, Observation), Ref<Glance>>,
     judgements: Map<(Option<Order>, bool), Vec<Ref<Judgement>>>,
 }
 
@@ -65,37 +60,35 @@ impl Looks {
         Self { spoil, by_track, by_question, further, judgements }
     }
 
-    pub fn begin(&mut self, reip: Ref<Reip>, index: usize) -> Ref<Glance> {
-        if let Some(glance) = self.by_track.get(&(reip, index)) {
+    pub fn begin(&mut self, reip: Ref<Reip>, step: usize) -> Ref<Glance> {
+        if let Some(glance) = self.by_track.get(&(reip, step)) {
             return *glance;
         }
-        let track = &reip.tracks[index];
-        let waited = track.overdue.map_or(Duration::ZERO, |_| LONG);
-        let question = Question {
-            book: reip.book,
-            phase: reip.phase,
-            step: track.step,
-            consent: reip.consent,
-            memory: Memory { waited, ..track.memory.clone() },
-        };
+        let memory = reip.track(step).unwrap().engine.memory.clone();
+        let question = Question { book: reip.book, step, consent: reip.consent, memory };
         let known = self.by_question.get(&question).copied();
         let glance = known.unwrap_or_else(|| self.ask(question.clone(), Vec::new()));
         self.by_question.insert(question, glance);
-        self.by_track.insert((reip, index), glance);
+        self.by_track.insert((reip, step), glance);
         glance
     }
 
-    pub fn show(&mut self, glance: Ref<Glance>, node: usize, sight: Sight) -> Ref<Glance> {
-        if let Some(further) = self.further.get(&(glance, sight)) {
+    pub fn show(
+        &mut self,
+        glance: Ref<Glance>,
+        node: usize,
+        observation: Observation,
+    ) -> Ref<Glance> {
+        if let Some(further) = self.further.get(&(glance, observation)) {
             return *further;
         }
-        let view = glance.view.iter().copied().chain([(node, sight)]).collect();
+        let view = glance.view.iter().copied().chain([(node, observation)]).collect();
         let further = self.ask(glance.question.clone(), view);
-        self.further.insert((glance, sight), further);
+        self.further.insert((glance, observation), further);
         further
     }
 
-    fn ask(&mut self, question: Question, view: Vec<(usize, Sight)>) -> Ref<Glance> {
+    fn ask(&mut self, question: Question, view: Vec<(usize, Observation)>) -> Ref<Glance> {
         let next = match question.decide(&view) {
             Decision::Look(node) => Next::Look(index_of(&node)),
             Decision::Read(query) => panic!("the model has no Kubernetes to ask for {query:?}"),
@@ -106,11 +99,19 @@ impl Looks {
         Ref::new(Glance { question, view, next })
     }
 
-    fn judge(&mut self, book: &Book, view: &[(usize, Sight)], verdict: Verdict) -> Ref<Judgement> {
+    fn judge(
+        &mut self,
+        book: &Book,
+        view: &[(usize, Observation)],
+        verdict: Verdict,
+    ) -> Ref<Judgement> {
         let order =
             if let Verdict::Act(action) = &verdict { Some(book.order(action)) } else { None };
-        let is_seen =
-            |node| view.iter().any(|(seen, sight)| *seen == node && matches!(sight, Sight::Up(_)));
+        let is_seen = |node| {
+            view.iter().any(|(seen, observation)| {
+                *seen == node && matches!(observation, Observation::Up(_))
+            })
+        };
         let is_blind = matches!(order, Some(Order::Call(node, _)) if !is_seen(node));
         let alike = self.judgements.entry((order, is_blind)).or_default();
         alike
@@ -122,34 +123,28 @@ impl Looks {
 }
 
 impl Question {
-    fn decide(&self, view: &[(usize, Sight)]) -> Decision {
-        let real = |attempts: &[Attempt<Ref<Judgement>>]| {
-            let real = attempts.iter().map(|attempt| Attempt {
-                action: attempt.action.action().clone(),
-                acknowledged: attempt.acknowledged,
-            });
-            real.collect()
-        };
-        let Memory { earlier, recent, stopped, waited } = &self.memory;
-        let (earlier, recent) = (real(earlier), real(recent));
+    fn decide(&self, view: &[(usize, Observation)]) -> Decision {
         let situation = Situation {
             readings: &Default::default(),
             book: &self.book.runbook,
             consent: &self.consent.real(),
-            memory: &Memory { earlier, recent, stopped: *stopped, waited: *waited },
-            view: &view.iter().map(|(node, sight)| (name_of(*node), sight.real())).collect(),
+            memory: &self.memory,
+            view: &view
+                .iter()
+                .map(|(node, observation)| (name_of(*node), observation.real()))
+                .collect(),
         };
-        situation.decide(&self.book.runbook.phases[self.phase].steps[self.step])
+        situation.decide(self.book.runbook.steps().nth(self.step - 1).unwrap())
     }
 }
 
-impl Sight {
-    fn real(self) -> cluster::Sight {
+impl Observation {
+    fn real(self) -> model::Observation {
         match self {
-            Self::Up(showing) => cluster::Sight::Up(showing.live().into()),
-            Self::Silent => cluster::Sight::Silent("no answer".into()),
+            Self::Up(showing) => model::Observation::Up(showing.live().into()),
+            Self::Silent => model::Observation::Silent("no answer".into()),
             Self::Stranger(address) => {
-                cluster::Sight::Stranger(address.list().pop_first().unwrap())
+                model::Observation::Stranger(address.list().pop_first().unwrap())
             }
         }
     }
@@ -159,15 +154,6 @@ impl Judgement {
     pub fn action(&self) -> &Action {
         let Verdict::Act(action) = &self.verdict else { panic!("{self:?} is no action") };
         action
-    }
-
-    pub fn obstacle(&self) -> Option<&Obstacle> {
-        match &self.verdict {
-            Verdict::Wait(obstacle) | Verdict::Ask(obstacle) | Verdict::Blocked(obstacle) => {
-                Some(obstacle)
-            }
-            Verdict::Done | Verdict::Act(_) => None,
-        }
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use reip::cluster::{
-    Address, Cluster, Endpoints, Inventory, NoKubernetes, Node, Origin, Sourced, Version,
-};
-use reip::plan::recovery::{Destination, restore, toward};
-use reip::plan::{Finding, Options, Plan, Request, Severity, Work, plan};
-use reip::runbook::{Edition, Purpose, Runbook};
+use reip::kubernetes::facts::NoKubernetes;
+use reip::model::check::Severity;
+use reip::model::{Cluster, Version};
+use reip::talos_move::inventory::{Address, Endpoints, Inventory, Node, Origin, Sourced};
+use reip::talos_move::plan::recovery::{Destination, restore, toward};
+use reip::talos_move::plan::{Finding, Options, Plan, Request, Work, plan};
+use reip::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 use super::{Book, Consent};
 use crate::intern::{Map, Ref};
@@ -31,7 +32,7 @@ pub enum Planned {
 
 /// All that an inventory depends on.
 #[derive(PartialEq, Eq, Hash)]
-struct Survey {
+struct Inspection {
     in_reach: Addresses,
     awaits_carry: bool,
     nodes: Vec<Option<(Showing, Addresses, Addresses)>>,
@@ -39,7 +40,7 @@ struct Survey {
 
 #[derive(Default)]
 pub struct Planner {
-    plans: Map<(Recovery, Ref<Book>, Consent, Survey), Planned>,
+    plans: Map<(Recovery, Ref<Book>, Consent, Inspection), Planned>,
     books: Vec<Ref<Book>>,
 }
 
@@ -49,7 +50,7 @@ impl Planner {
     }
 
     pub fn first(scenario: &Scenario, world: &World) -> Ref<Book> {
-        let (inventory, mapping) = (&Survey::of(world).inventory(), &scenario.mapping());
+        let (inventory, mapping) = (&Inspection::of(world).inventory(), &scenario.mapping());
         let patches = &BTreeMap::new();
         let plan = plan(Request { inventory, mapping, patches, options: scenario.options });
         assert_eq!(blockers(&plan), []);
@@ -66,7 +67,7 @@ impl Planner {
         world: &World,
         scenario: &Scenario,
     ) -> Planned {
-        let key = (recovery, current, consent, Survey::of(world));
+        let key = (recovery, current, consent, Inspection::of(world));
         if let Some(known) = self.plans.get(&key) {
             return known.clone();
         }
@@ -91,31 +92,34 @@ fn work(
     recovery: Recovery,
     current: &Book,
     consent: Consent,
-    survey: &Survey,
+    inspection: &Inspection,
 ) -> Result<Work, Vec<Finding>> {
-    let (inventory, consent, history) = (survey.inventory(), consent.real(), current.history());
+    let (inventory, consent, history) = (inspection.inventory(), consent.real(), current.history());
     let moved = history[0];
     let plan = match recovery {
         Recovery::Rollback => {
-            let origin = destination(moved, Edition::Original, &history);
+            let origin = destination(moved, ConfigStage::Original, &history);
             let options = Options {
-                carry: survey.in_reach == Addresses::NEW,
+                carry: inspection.in_reach == Addresses::NEW,
                 spare: origin.spare(),
                 ..Options::default()
             };
             toward(&inventory, &origin, &consent, options)
         }
         Recovery::Onward => {
-            let end = destination(current, Edition::Final, &history);
-            let options =
-                Options { carry: survey.awaits_carry, spare: end.spare(), ..Options::default() };
+            let end = destination(current, ConfigStage::Final, &history);
+            let options = Options {
+                carry: inspection.awaits_carry,
+                spare: end.spare(),
+                ..Options::default()
+            };
             toward(&inventory, &end, &consent, options)
         }
         Recovery::Restore => {
-            let end = if survey.awaits_carry && current.earlier.is_none() {
-                Edition::Original
+            let end = if inspection.awaits_carry && current.earlier.is_none() {
+                ConfigStage::Original
             } else {
-                Edition::Final
+                ConfigStage::Final
             };
             let destination = destination(current, end, &history);
             restore(&inventory, Some(&destination), &BTreeMap::new(), &consent)
@@ -137,8 +141,8 @@ fn blockers(plan: &Plan<'_>) -> Vec<Finding> {
     findings.filter(|finding| finding.severity() == Severity::Blocker).collect()
 }
 
-fn destination<'a>(book: &'a Book, end: Edition, history: &[&'a Book]) -> Destination<'a> {
-    let configs = book.configs.iter().filter(|((_, edition), _)| *edition == end);
+fn destination<'a>(book: &'a Book, end: ConfigStage, history: &[&'a Book]) -> Destination<'a> {
+    let configs = book.configs.iter().filter(|((_, stage), _)| *stage == end);
     Destination {
         book: &book.runbook,
         end,
@@ -147,7 +151,7 @@ fn destination<'a>(book: &'a Book, end: Edition, history: &[&'a Book]) -> Destin
     }
 }
 
-impl Survey {
+impl Inspection {
     fn of(world: &World) -> Self {
         let node = |node| {
             let reached = world.reached(node);

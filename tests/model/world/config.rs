@@ -1,11 +1,11 @@
-//! What Talos makes of a machine config. The model never learns which edition a config is.
+//! What Talos makes of a machine config. The model never learns which stage a config is.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{LazyLock, Mutex};
 
-use reip::cluster::Digest;
 use reip::config::{self, Filter, MachineConfig, MachineType};
+use reip::model::Digest;
 
 use super::Addresses;
 use crate::intern::Ref;

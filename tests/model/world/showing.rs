@@ -1,7 +1,8 @@
 //! What a node shows through the Talos API, and the same in reip's own types.
 
-use reip::cluster::{self, Live, MemberId, NodeName, RaftStatus, Release, Service, Stage, Version};
-use reip::config::Temporary;
+use reip::model::{
+    self, Live, MemberId, NodeName, RaftStatus, Release, Service, Stage, Temporary, Version,
+};
 
 use super::{Addresses, Config, Disk, Etcd, Member, Power, World};
 use crate::intern::Ref;
@@ -86,7 +87,7 @@ impl Showing {
             db_bytes: 1 << 20,
         });
         let listed = |(node, member): (usize, &Option<Member>)| {
-            member.map(|member| cluster::Member {
+            member.map(|member| model::Member {
                 id: member_id(node),
                 name: member.has_started.then(|| name_of(node)),
                 peers: member.peers.list(),
@@ -106,7 +107,7 @@ impl Showing {
             saved: self.saved.map(|config| config.digest),
             addresses: self.running.addresses.list(),
             time_synced: true,
-            etcd: cluster::Etcd {
+            etcd: model::Etcd {
                 service: self.service,
                 note: String::new(),
                 has_data: self.has_data,

@@ -7,7 +7,7 @@ mod servers;
 
 use std::collections::BTreeMap;
 
-use reip::runbook::Runbook;
+use reip::talos_move::runbook::Runbook;
 use serde_json::Value;
 
 use crate::support::{Lab, Output, eventually, eventually_some, killed_at_every_step, run, tool};

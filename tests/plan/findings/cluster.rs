@@ -1,6 +1,7 @@
 //! Clusters that are not fit to move.
 
-use reip::cluster::*;
+use reip::model::*;
+use reip::talos_move::inventory::*;
 
 use super::Case;
 use crate::site::*;
@@ -137,10 +138,13 @@ pub fn disk_space() -> Case {
 pub fn workers_uncertain() -> Case {
     let unlisted = with_workers(9).with(|site| site.inventory.discovery = false);
     let down = unlisted.clone().with(|site| {
-        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+        site.inventory.kubernetes =
+            Err(reip::kubernetes::facts::NoKubernetes::Silent("refused".into()))
     });
     let [mut triggered, near_miss] = either(down, unlisted);
-    triggered.retain(|finding| !matches!(finding, reip::plan::Finding::KubernetesDown { .. }));
+    triggered.retain(|finding| {
+        !matches!(finding, reip::talos_move::plan::Finding::KubernetesDown { .. })
+    });
     [triggered, near_miss]
 }
 

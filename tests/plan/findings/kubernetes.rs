@@ -1,9 +1,10 @@
 //! Findings about what lives in Kubernetes, and about its ranges.
 
-use reip::cluster::kubernetes::Ipam;
-use reip::cluster::{BalancerPool, Hit, Monitor, Ranges, Unread};
-use reip::kube::Id;
-use reip::plan::{Finding, Unfit};
+use reip::kubernetes::facts::Ipam;
+use reip::kubernetes::leftovers::{BalancerPool, Hit, Monitor, Unread};
+use reip::model::Ranges;
+use reip::model::object::Id;
+use reip::talos_move::plan::{Finding, Unfit};
 
 use super::Case;
 use crate::site::*;
@@ -17,7 +18,7 @@ fn id(kind: &str, name: &str) -> Id {
 pub fn kubernetes_down() -> Case {
     let down = site().with(|site| {
         site.inventory.kubernetes =
-            Err(reip::cluster::NoKubernetes::Silent("connection refused".into()))
+            Err(reip::kubernetes::facts::NoKubernetes::Silent("connection refused".into()))
     });
     [down, site()].map(|site| site.findings(MOVE))
 }
@@ -84,7 +85,8 @@ fn each_reason_why_a_range_is_unfit() {
     );
     let guarded = site().running(|it| it.nodes[3].has_finalizer = true);
     let down = site().with(|site| {
-        site.inventory.kubernetes = Err(reip::cluster::NoKubernetes::Silent("refused".into()))
+        site.inventory.kubernetes =
+            Err(reip::kubernetes::facts::NoKubernetes::Silent("refused".into()))
     });
     let overlap = |mapping| matches!(why(&site(), mapping), Some(Unfit::Overlaps { .. }));
 

@@ -1,7 +1,7 @@
 //! Mappings that do not fit the cluster.
 
-use reip::cluster::{Address, Origin};
-use reip::plan::Strategy;
+use reip::talos_move::inventory::{Address, Origin};
+use reip::talos_move::plan::Strategy;
 
 use super::{Case, check, mended};
 use crate::site::*;

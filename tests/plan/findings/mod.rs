@@ -6,18 +6,19 @@ mod mapping;
 mod network;
 mod recovery;
 
-use reip::plan::{Finding, Severity};
+use reip::model::check::Severity;
+use reip::talos_move::plan::Finding;
 
 use crate::site::Site;
 
 /// The findings of the trigger, and those of the near miss.
 type Case = [Vec<Finding>; 2];
 
-/// The near miss is the mapping with the first line that the mend names, in which `NEW…` stands
+/// The near miss is the mapping with the first line that the fix names, in which `NEW…` stands
 /// for `value`.
 fn mended(site: &Site, mapping: &str, value: &str) -> Case {
     let findings = site.findings(mapping);
-    let mend = findings.first().expect("there is no finding").mend();
+    let mend = findings.first().expect("there is no finding").fix().text;
     let line = mend.split('`').nth(1).expect("the mend names no line");
     let line = line.replace("NEW-ADDRESS", value).replace("NEW", value);
     let key = format!("{}: ", line.split_once(": ").unwrap().0);
@@ -141,7 +142,7 @@ cases! {
 fn the_words_of_every_finding() {
     let words = |finding: &Finding| {
         let severity: Severity = finding.severity();
-        format!("{severity:?}: {finding}\n  {}\n", finding.mend())
+        format!("{severity:?}: {finding}\n  {}\n", finding.fix().text)
     };
     let all: String = CASES.iter().flat_map(|case| case()[0].first().map(words)).collect();
     crate::reports::snapshot("findings", &all);

@@ -1,6 +1,6 @@
 //! Moves after which the cluster would not work.
 
-use reip::cluster::{Origin, Route, Sourced};
+use reip::talos_move::inventory::{Origin, Route, Sourced};
 
 use super::{Case, check, mended};
 use crate::site::*;
@@ -15,7 +15,7 @@ fn patched(patches: [&str; 2]) -> Case {
     patches.map(|patch| site().patching("w1", patch).findings(MOVE))
 }
 
-fn with_endpoint(site: &Site, host: &str) -> Vec<reip::plan::Finding> {
+fn with_endpoint(site: &Site, host: &str) -> Vec<reip::talos_move::plan::Finding> {
     site.findings(&format!("{MOVE}\nendpoint: https://{host}:6443"))
 }
 
@@ -45,7 +45,7 @@ pub fn renames() -> Case {
 }
 
 pub fn off_link() -> Case {
-    // The router serves DNS too, and one line mends both.
+    // The router serves DNS too, and one line fixes both.
     let site = site().configured("", "machine: {network: {nameservers: [192.168.1.1]}}");
     mended(&site, ONE_BY_ONE.split_once('\n').unwrap().1, "192.168.10.254")
 }

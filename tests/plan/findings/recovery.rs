@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use reip::cluster::{Member, MemberId, Node, NodeName, Service};
-use reip::job::Consent;
-use reip::job::Job;
-use reip::plan::recovery::{self, Destination, Rescue, Salvage};
-use reip::plan::{Finding, Options};
-use reip::runbook::{Edition, Step};
+use reip::engine::{Consent, Job};
+use reip::model::{Member, MemberId, NodeName, Service};
+use reip::talos_move::inventory::Node;
+use reip::talos_move::plan::recovery::{self, Destination, EtcdCopy, Rescue};
+use reip::talos_move::plan::{Finding, Options};
+use reip::talos_move::runbook::{ConfigStage, Step};
 
 use super::{Case, check};
 use crate::site::*;
@@ -35,14 +35,14 @@ fn readdressed() -> Site {
 }
 
 /// A copy of each member's data, which lists the members as they were at first.
-fn copies(site: &Site) -> BTreeMap<NodeName, Salvage> {
+fn copies(site: &Site) -> BTreeMap<NodeName, EtcdCopy> {
     let members = crate::site::site().inventory.members().unwrap().to_vec();
-    let copy = |member: &Member| Salvage {
+    let copy = |member: &Member| EtcdCopy {
         member: Some(member.id),
         index: 9,
         revision: 5,
         members: members.clone(),
-        ..Salvage::default()
+        ..EtcdCopy::default()
     };
     let holders =
         site.inventory.nodes.iter().zip(&members).filter(|(node, _)| node.live.etcd.has_data);
@@ -51,13 +51,13 @@ fn copies(site: &Site) -> BTreeMap<NodeName, Salvage> {
 
 fn request<'a>(
     site: &'a Site,
-    salvage: &'a BTreeMap<NodeName, Salvage>,
+    copies: &'a BTreeMap<NodeName, EtcdCopy>,
     consent: &'a Consent,
 ) -> Rescue<'a> {
     let inventory = &site.inventory;
     Rescue {
         inventory,
-        salvage,
+        copies,
         mapping: None,
         consent,
         rebuild: false,
@@ -91,14 +91,14 @@ fn rollback(now: &Site, consent: &Consent) -> Vec<Finding> {
     let book = &work.runbook;
     let mut origin = Destination {
         book,
-        end: Edition::Original,
+        end: ConfigStage::Original,
         configs: originals.collect(),
         history: vec![book],
     };
     let inventory = now.request("192.168.10.0/24: 192.168.1.0/24").inventory;
     let mut findings = origin.keep_changes(inventory, |node, digest| {
         work.configs_of(node)
-            .find(|config| reip::cluster::Digest::of(config.text()) == digest)
+            .find(|config| reip::model::Digest::of(config.text()) == digest)
             .cloned()
     });
     findings.extend(recovery::toward(inventory, &origin, consent, Options::default()).findings);
@@ -152,7 +152,7 @@ pub fn changed_since() -> Case {
         let changed = site().after(MOVE).seen("cp2", |node| {
             node.config =
                 reip::config::MachineConfig::parse(node.config.text().replace(old, new)).unwrap();
-            node.live.running = reip::cluster::Digest::of(node.config.text());
+            node.live.running = reip::model::Digest::of(node.config.text());
         });
         rollback(&changed, &Consent::default())
     })
@@ -171,7 +171,7 @@ pub fn no_data_on() -> Case {
 
 /// cp1 was bootstrapped again, which gave it its old member ID, and cp3 has joined it. cp2 has the
 /// real data, and no quorum.
-fn bootstrapped_again(revision: i64, differs: bool) -> (Site, BTreeMap<NodeName, Salvage>) {
+fn bootstrapped_again(revision: i64, differs: bool) -> (Site, BTreeMap<NodeName, EtcdCopy>) {
     let site = site().seen("cp", |node| {
         let members = node.live.etcd.members.as_mut().unwrap();
         members.remove(1);

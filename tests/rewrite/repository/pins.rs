@@ -1,7 +1,7 @@
 //! What a move adds to the configs reaches the repository.
 
-use reip::cluster::Digest;
 use reip::config::rewrite;
+use reip::model::Digest;
 use serde_json::{Value, json};
 
 use super::checkout::Checkout;

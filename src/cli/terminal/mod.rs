@@ -1,0 +1,259 @@
+//! All that goes to and comes from the operator: results on stdout, progress on stderr, and the question.
+
+pub mod screen;
+pub mod transcript;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::{BufRead, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::flags::{Common, Limits};
+use super::runtime;
+use crate::engine::{Action, Consent, Halt, Obstacle, Progress};
+use crate::model::{Cluster, NodeName, Outcome, Status, Stop, View, refuse};
+use crate::output::{BAD, BOLD, DIM, PlanReport, StatusReport, progress_line};
+use crate::state::{Halted, Store};
+use crate::talos_move::commands::{Console, Context};
+use crate::talos_move::plan::Plan;
+use crate::talos_move::runbook::{self, Runbook, Task};
+
+#[derive(Debug)]
+pub struct Terminal<'a> {
+    pub common: &'a Common,
+    started: Cell<Instant>,
+    voters: RefCell<BTreeSet<NodeName>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename = "plan")]
+pub struct Planned<'a> {
+    #[serde(flatten)]
+    pub report: PlanReport<'a>,
+}
+
+#[derive(Serialize)]
+struct Timed<'a, T> {
+    elapsed: f64,
+    at: Timestamp,
+    #[serde(flatten)]
+    event: &'a T,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(common: &'a Common) -> Self {
+        if common.json && std::io::stdout().is_terminal() {
+            screen::keep_still();
+        }
+        Self { common, started: Instant::now().into(), voters: RefCell::default() }
+    }
+
+    /// A command that changes nothing has no limits.
+    pub fn context(&self, limits: Option<&Limits>) -> Result<Context<'_>, Stop> {
+        let talosconfig = self.common.talosconfig()?;
+        let consent = |limits: &Limits| Consent {
+            wipe: limits.allow_wipe,
+            fenced: limits.fenced.iter().cloned().collect(),
+        };
+        Ok(Context {
+            console: self,
+            state_file: &self.common.state,
+            seeds: self.common.seeds(&talosconfig),
+            talosconfig,
+            kubeconfigs: self.common.kubeconfigs(),
+            consent: limits.map(consent).unwrap_or_default(),
+            timeout: limits.map(|limits| limits.timeout).unwrap_or_default(),
+        })
+    }
+
+    /// The whole result of a command, as text or as JSON.
+    pub fn print(&self, result: &(impl Display + Serialize)) -> Result<(), Stop> {
+        if self.common.json { print_json(result) } else { print(result) }
+    }
+
+    /// Adds an event to the transcript, and gives its line.
+    pub fn record(&self, event: &impl Serialize) -> Option<String> {
+        let elapsed = self.started.get().elapsed().as_millis() as f64 / 1000.0;
+        let line = serde_json::to_string(&Timed { elapsed, at: Timestamp::now(), event }).ok()?;
+        transcript::add(&line);
+        Some(line)
+    }
+
+    /// Likewise, and prints it if JSON was asked for.
+    pub fn emit(&self, event: &impl Serialize) {
+        if let Some(line) = self.record(event).filter(|_| self.common.json) {
+            // A reader that has gone away must not end a run.
+            let _ = writeln!(std::io::stdout(), "{line}");
+        }
+    }
+
+    /// Says how a run ended, where the cluster stands and what comes next.
+    pub fn conclude<A: Action, O: Obstacle>(
+        &self,
+        outcome: Result<(), Halt<A, O>>,
+        tasks: &[Task],
+        status: &(impl Display + Serialize),
+    ) -> Outcome {
+        screen::lock().end_all();
+        log(status);
+        let Err(halt) = outcome else {
+            self.emit(&json!({ "event": "finished", "status": status }));
+            if !self.common.json {
+                print(format_args!("\n{status}"))?;
+            }
+            return Ok(ExitCode::SUCCESS);
+        };
+        let is_asked = matches!(halt, Halt::Asked(_));
+        let (exit, heading) =
+            if is_asked { (Status::Waiting, "Your turn") } else { (Status::Failed, "Stopped") };
+        let mut advice = halt.advice();
+        if self.common.state != Path::new("reip-state.json") {
+            advice.text += &format!(" Pass --state {} again.", self.common.state.display());
+        }
+        let next = &advice.text;
+        tracing::debug!("stopped: {halt}. {next}");
+        self.emit(&json!({
+            "event": "stopped", "exit": exit as u8, "reason": halt.to_string(), "advice": next,
+            "commands": advice.commands, "tasks": tasks, "status": status,
+        }));
+        screen::say(&format!(
+            "\n{status}\n{BOLD}{heading}:{BOLD:#} {halt}.\n{BOLD}Next:{BOLD:#} {next}"
+        ));
+        Ok(exit.into())
+    }
+}
+
+impl Console for Terminal<'_> {
+    fn say(&self, line: &str) {
+        screen::say(line);
+    }
+
+    /// As JSON, the plan is the first of the events.
+    fn show(&self, cluster: &Cluster, plan: &Plan<'_>) -> Result<(), Stop> {
+        let report = PlanReport::new(cluster, plan);
+        log(&report);
+        if !self.common.json {
+            print(&report)?;
+        }
+        self.emit(&Planned { report });
+        Ok(())
+    }
+
+    fn nothing_to_do(&self, why: &str) -> Outcome {
+        if !self.common.json {
+            print(format_args!("\nNothing to do: {why}.\n"))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn confirm(&self, question: &str) -> Result<bool, Stop> {
+        if self.common.yes {
+            return Ok(false);
+        }
+        if !std::io::stdin().is_terminal() {
+            refuse!(
+                "there is no terminal to ask on, so nothing was changed. Pass --yes to go ahead"
+            );
+        }
+        let mut answer = String::new();
+        let asked = write!(std::io::stderr(), "\n{question} Type yes to go ahead: ");
+        asked
+            .and_then(|()| std::io::stdin().lock().read_line(&mut answer))
+            .map_err(Stop::refused)?;
+        match answer.trim().to_lowercase().as_str() {
+            "yes" | "y" => Ok(true),
+            _ => refuse!("not confirmed, so nothing was changed"),
+        }
+    }
+
+    fn interrupt(&self) -> Result<CancellationToken, Stop> {
+        runtime::interrupt().map_err(Stop::failed)
+    }
+
+    fn begin(&self, folder: &Path) {
+        runtime::log_into(folder);
+        self.started.set(Instant::now());
+        self.voters.take();
+    }
+
+    fn progress(&self, progress: Progress) {
+        if let Progress::Voters { voters } = &progress
+            && self.voters.replace(voters.clone()) == *voters
+        {
+            return;
+        }
+        self.emit(&progress);
+        animate(&progress);
+        let Some(line) = progress_line(&progress) else { return tracing::debug!(?progress) };
+        tracing::debug!("{}", anstream::adapter::strip_str(line.trim_start()));
+        // The moving line shows a wait. One that lasts also gets lines that stay.
+        if !(screen::lock().is_live() && matches!(progress, Progress::Waiting { seconds: 0, .. })) {
+            let seconds = self.started.get().elapsed().as_secs();
+            screen::say(&format!("{DIM}{:>2}:{:02}{DIM:#} {line}", seconds / 60, seconds % 60));
+        }
+    }
+
+    fn end(
+        &self,
+        outcome: Result<(), Halted<Runbook>>,
+        store: &Store<Runbook>,
+        view: &View,
+    ) -> Outcome {
+        let status = StatusReport::new(&store.state(), &store.folder(), view).without_reason();
+        let is_operators_turn =
+            |halt: &Halted<Runbook>| halt.obstacle().map(runbook::Obstacle::tasks);
+        let tasks = outcome.as_ref().err().and_then(is_operators_turn).unwrap_or_default();
+        self.conclude(outcome, &tasks, &status)
+    }
+}
+
+fn animate(progress: &Progress) {
+    let mut screen = screen::lock();
+    match progress {
+        Progress::Step { step, of, title } => {
+            let (node, work) = title.split_once(": ").unwrap_or(("", title));
+            screen.begin(*step, format!("[{step}/{of}] {node}").trim_end(), work);
+        }
+        Progress::Acting { step, action } => screen.update(*step, action),
+        Progress::Waiting { step, obstacle, .. } => {
+            screen.update(*step, &format!("waiting for {obstacle}"));
+        }
+        Progress::Done { step } | Progress::Halted { step, .. } => screen.end(*step),
+        Progress::Phase { .. }
+        | Progress::Acted { .. }
+        | Progress::Retrying { .. }
+        | Progress::Voters { .. }
+        | Progress::Note { .. }
+        | Progress::Check(_) => {}
+    }
+}
+
+fn log(text: &impl Display) {
+    tracing::debug!("\n{}", anstream::adapter::strip_str(&text.to_string()));
+}
+
+/// The one place that prints why a command stopped.
+pub fn report(stop: Stop) -> ExitCode {
+    screen::say(&format!("{BAD}error:{BAD:#} {:#}", stop.cause));
+    stop.status.into()
+}
+
+/// Writes a result to stdout, with colour only where it is wanted. A closed pipe is no error.
+pub fn print(result: impl Display) -> Result<(), Stop> {
+    match write!(anstream::stdout().lock(), "{result}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Stop::failed(error)),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(result: &impl Serialize) -> Result<(), Stop> {
+    print(serde_json::to_string_pretty(result).map_err(Stop::failed)? + "\n")
+}

@@ -1,0 +1,50 @@
+//! The kubeconfig that Talos gives out, used for any of the cluster's API servers.
+
+use std::net::SocketAddr;
+
+use ::kube::config::{Config, KubeConfigOptions, Kubeconfig};
+
+use super::{Client, Error};
+use crate::model::net::Host;
+
+#[derive(Clone)]
+pub struct Credentials(Config);
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+impl Credentials {
+    pub async fn parse(kubeconfig: &str) -> Result<Self, Error> {
+        let file = Kubeconfig::from_yaml(kubeconfig)?;
+        let mut config =
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        // Like the Talos API, the nodes are dialled directly, whatever the environment says.
+        config.proxy_url = None;
+        Ok(Self(config))
+    }
+
+    /// For the cluster endpoint, as it was when Talos gave these out.
+    pub fn endpoint(&self) -> Result<Client, Error> {
+        Client::over(self.0.clone())
+    }
+
+    /// For one API server, whose certificate must have `name`, or else the address.
+    pub fn at(&self, server: SocketAddr, name: Option<&Host>) -> Result<Client, Error> {
+        let mut config = self.0.clone();
+        let url = format!("https://{server}").parse();
+        config.cluster_url = url.map_err(|_| Error::Config(format!("{server} is no host")))?;
+        config.tls_server_name = name.map(Host::to_string);
+        Client::over(config)
+    }
+
+    /// Whether one of these PEM certificates is an authority of this cluster.
+    pub fn trusts(&self, authorities: &[u8]) -> bool {
+        let is_ours = |theirs: &pem::Pem| {
+            self.0.root_cert.iter().flatten().any(|ours| ours == theirs.contents())
+        };
+        pem::parse_many(authorities).is_ok_and(|all| all.iter().any(is_ours))
+    }
+}

@@ -1,0 +1,127 @@
+//! The calls about a node's own files, processes, images and META keys.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::client::READ_DEADLINE;
+use super::error::printable;
+use super::machine::{CHANGE_DEADLINE, unary};
+use super::{Client, Error};
+use crate::model::net::Url;
+use crate::proto::machine::container_reply::Event;
+use crate::proto::machine::debug_service_client::DebugServiceClient;
+use crate::proto::machine::{self as pb, ImageNamespace, Nothing, container_request};
+
+pub const ETCD_FOLDER: &str = "/var/lib/etcd";
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: String,
+    pub modified: Option<Timestamp>,
+}
+
+impl Client {
+    /// What lies directly in a folder. Nothing, if there is no such folder.
+    pub async fn entries(&self, folder: &str) -> Result<Vec<Entry>, Error> {
+        let request = pb::ListRequest { root: folder.into() };
+        let all = async { self.machine().list(request).await?.into_inner().try_collect().await };
+        let files: Vec<pb::FileInfo> = match self.call("List", READ_DEADLINE, all).await {
+            Err(error) if error.is_not_found() => Vec::new(),
+            listed => listed?,
+        };
+        let entry = |file: pb::FileInfo| match file.error.is_empty() {
+            true => {
+                Ok(Entry { name: file.name, modified: Timestamp::from_second(file.modified).ok() })
+            }
+            false => Err(Error::Garbled { call: "List" }),
+        };
+        files
+            .into_iter()
+            .filter(|file| file.name != "." || !file.error.is_empty())
+            .map(entry)
+            .collect()
+    }
+
+    /// As Talos judges it, when it decides whether to join.
+    pub async fn has_etcd_data(&self) -> Result<bool, Error> {
+        Ok(!self.entries(ETCD_FOLDER).await?.is_empty())
+    }
+
+    /// Up to a kilobyte from the start of a file.
+    pub async fn head_of(&self, path: &str) -> Result<Vec<u8>, Error> {
+        let first = async { self.open(path).await?.message().await };
+        Ok(self.call("Read", READ_DEADLINE, first).await?.unwrap_or_default().bytes)
+    }
+
+    /// Where the running etcd listens for its peers. Empty if none runs.
+    pub async fn etcd_listeners(&self) -> Result<BTreeSet<IpAddr>, Error> {
+        let reply = unary!(self.processes(Nothing {}), "Processes", READ_DEADLINE)?;
+        // A pod may run an etcd too.
+        let is_own = |flag: &str| flag.ends_with("/system/secrets/etcd/peer.crt");
+        let etcd = reply.processes.iter().filter(|process| process.command == "etcd");
+        let flags =
+            etcd.map(|process| process.args.split(' ')).filter(|flags| flags.clone().any(is_own));
+        let urls = flags.flatten().filter_map(|flag| flag.strip_prefix("--listen-peer-urls="));
+        let urls = urls.flat_map(|urls| urls.split(',')).filter_map(|url| url.parse::<Url>().ok());
+        Ok(urls.filter_map(|url| url.host().address()).collect())
+    }
+
+    /// Whether something on one of the node's links has answered to this IPv4 address.
+    pub async fn has_neighbour(&self, address: IpAddr) -> Result<bool, Error> {
+        let table = self.read_small("/proc/net/arp").await?;
+        Ok(String::from_utf8_lossy(&table).lines().any(|line| {
+            // The third column has the flags, which are 0 until there is an answer.
+            matches!(Vec::from_iter(line.split_whitespace())[..],
+                [listed, _, flags, ..] if listed.parse() == Ok(address) && flags != "0x0")
+        }))
+    }
+
+    pub async fn images(&self, namespace: ImageNamespace) -> Result<Vec<String>, Error> {
+        let request = pb::ImageListRequest { namespace: namespace.into() };
+        let names = async {
+            let images = self.machine().image_list(request).await?.into_inner();
+            images.map_ok(|image| image.name).try_collect().await
+        };
+        self.call("ImageList", READ_DEADLINE, names).await
+    }
+
+    /// Runs a privileged container of a system image, with the node's root at `/host`. Gives what it
+    /// printed if it fails. Needs Talos 1.13.
+    pub async fn run_container(
+        &self,
+        image: &str,
+        args: &[String],
+    ) -> Result<Option<String>, Error> {
+        let containerd =
+            container_request::Containerd { driver: 1, namespace: ImageNamespace::System.into() };
+        let (image, args) = (image.into(), args.into());
+        let spec =
+            container_request::Spec { containerd: Some(containerd), image, args, profile: 1 };
+        // Both streams stay open, so the exit code is the only end.
+        let requests =
+            stream::iter([pb::ContainerRequest { spec: Some(spec) }]).chain(stream::pending());
+        let run = async {
+            let mut debug = DebugServiceClient::new(self.route());
+            let (mut replies, mut output) =
+                (debug.container_run(requests).await?.into_inner(), Vec::new());
+            while let Some(reply) = replies.message().await? {
+                match reply.event {
+                    Some(Event::ExitCode(0)) => return Ok(None),
+                    Some(Event::ExitCode(_)) => break,
+                    Some(Event::Output(bytes)) if output.len() < 1024 => output.extend(bytes),
+                    Some(Event::Output(_)) | None => {}
+                }
+            }
+            Ok(Some(printable(&String::from_utf8_lossy(&output))))
+        };
+        self.call("ContainerRun", 5 * CHANGE_DEADLINE, run).await
+    }
+
+    pub async fn write_meta(&self, key: u8, value: String) -> Result<(), Error> {
+        let request = pb::MetaRequest { key: key.into(), value: value.into() };
+        unary!(self.meta_write(request), "MetaWrite", CHANGE_DEADLINE).map(drop)
+    }
+}

@@ -1,0 +1,93 @@
+//! What is left of the old network in a repository, and what could not be looked at.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use super::pins::{self, Pin};
+use crate::mapping::search::{Leftover, Matcher};
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub(super) path: PathBuf,
+    pub(super) what: What,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum What {
+    /// In a line, counted from 1.
+    InLine(u64, Leftover),
+    InName(Leftover),
+    /// Which address it is, is part of the secret.
+    Encrypted,
+    Lacks(Pin),
+}
+
+impl Finding {
+    pub(super) fn new(path: &Path, what: What) -> Self {
+        Self { path: path.to_owned(), what }
+    }
+
+    pub(super) fn in_name(matcher: &Matcher, path: &Path) -> Vec<Self> {
+        // A patch that keeps a node's name is called after it.
+        if pins::is_patch(path) {
+            return Vec::new();
+        }
+        let leftovers = matcher.in_name(&path.file_name().unwrap_or_default().to_string_lossy());
+        leftovers.into_iter().map(|leftover| Self::new(path, What::InName(leftover))).collect()
+    }
+}
+
+/// A path that cannot steer the terminal.
+pub(super) fn shown(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "?")
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = shown(&self.path);
+        match &self.what {
+            What::InLine(line, leftover) => write!(f, "{path}:{line}: {leftover}"),
+            What::InName(leftover) => write!(f, "{path}: in the name: {leftover}"),
+            What::Encrypted => write!(f, "{path}: holds an old address in its encrypted part"),
+            What::Lacks(pin) => write!(f, "{path}: {pin}"),
+        }
+    }
+}
+
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut entry = json!({"path": self.path.to_string_lossy(), "line": null, "old": null, "new": null, "also_new": false});
+        let more = match &self.what {
+            What::InLine(line, leftover) => vec![json!({"line": line}), json!(leftover)],
+            What::InName(leftover) => vec![json!(leftover)],
+            What::Encrypted => vec![json!({"encrypted": true})],
+            What::Lacks(pin) => vec![json!({"lacks": pin.name()})],
+        };
+        if let Some(fields) = entry.as_object_mut() {
+            fields.extend(more.iter().filter_map(|fields| fields.as_object().cloned()).flatten());
+        }
+        entry.serialize(serializer)
+    }
+}
+
+/// A file or folder that may hold old addresses.
+#[derive(Clone, Debug)]
+pub struct Unread {
+    path: PathBuf,
+    cause: String,
+}
+
+impl Unread {
+    pub(super) fn new(path: &Path, cause: impl fmt::Display) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", shown(&self.path), self.cause)
+    }
+}

@@ -1,0 +1,144 @@
+//! Replaces an object by a copy. It is on disk before it is deleted, so a kill loses nothing.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use backon::{ConstantBuilder, Retryable};
+
+use super::{delete, edit};
+use crate::clients::kube::{Client, Error, Write};
+use crate::engine::Failure;
+use crate::kubernetes::backups::{Backups, Saved};
+use crate::kubernetes::desired::DesiredState;
+use crate::kubernetes::facts::{Item, Kind};
+use crate::kubernetes::read::objects;
+use crate::kubernetes::steps::{SetAside, copy};
+use crate::model::object::Object;
+use crate::model::{RESUME, advice};
+
+/// For the endpoints controller to delete a deleted Service's Endpoints once more.
+const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) async fn set_aside(client: &Client, backups: &Backups) -> anyhow::Result<Vec<SetAside>> {
+    let mut all = Vec::new();
+    for item in backups.pending()?.iter().map(Saved::item) {
+        let lingers = original(client, &item).await?.is_some_and(|object| object.is_deleting());
+        all.push(SetAside { item, lingers });
+    }
+    Ok(all)
+}
+
+async fn original(client: &Client, item: &Item) -> Result<Option<Object>, Error> {
+    let found = client.find(&item.kind.resource(), &item.id()).await?;
+    Ok(found.filter(|object| object.uid() == item.uid))
+}
+
+pub(super) struct Recreator<'a> {
+    pub client: &'a Client,
+    pub backups: &'a Backups,
+    pub desired: &'a DesiredState,
+}
+
+impl Recreator<'_> {
+    pub async fn recreate(&self, item: &Item) -> Result<(), Failure> {
+        let Some(object) = original(self.client, item).await? else { return Ok(()) };
+        self.try_out(item, &object).await?;
+        // They go with their Service, and without a selector nothing makes them again.
+        let endpoints = match item.kind == Kind::Service && object.0["spec"]["selector"].is_null() {
+            true => self.client.find(&Kind::Endpoints.resource(), &item.id()).await?,
+            false => None,
+        };
+        self.backups
+            .set_aside(&Saved { kind: item.kind, object, endpoints })
+            .map_err(Failure::fatal)?;
+        delete(self.client, item).await?;
+        self.put_back(item).await
+    }
+
+    /// A rule that is newer than the object may not admit its copy. Finds out while it still exists.
+    async fn try_out(&self, item: &Item, object: &Object) -> Result<(), Failure> {
+        let resource = item.kind.resource();
+        let create =
+            || self.client.create(&resource, copy::specimen(item.kind, object), Write::DryRun);
+        // A dry run takes any ServiceCIDR, the one that is being deleted too.
+        let took_the_old =
+            |error: &Error| error.to_string().contains("failed to allocate a serviceIP");
+        let again = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(30);
+        match create.retry(again).when(took_the_old).await {
+            Ok(()) | Err(Error::Conflict(_)) => Ok(()),
+            Err(error) if took_the_old(&error) => Ok(()),
+            // It is the original that takes up the room.
+            Err(Error::Denied(why)) if why.contains("exceeded quota") => Ok(()),
+            Err(Error::Denied(why)) => Err(Failure::fatal(anyhow!(
+                "a copy of {item} would be refused: {why}"
+            ))
+            .advising(advice!(
+                "It has not been deleted. Correct it or delete it, then run {}.",
+                RESUME
+            ))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn put_back(&self, item: &Item) -> Result<(), Failure> {
+        let (saved, earlier) = self.backups.saved(item).map_err(Failure::fatal)?;
+        match original(self.client, item).await? {
+            Some(object) if object.is_deleting() => return Ok(()),
+            Some(_) => return self.backups.forget(item).map_err(Failure::fatal),
+            None => {}
+        }
+        let copies = match item.kind {
+            Kind::Service => {
+                let earlier = earlier.map(|earlier| objects::service(&earlier.object));
+                copy::of_service(
+                    &objects::service(&saved.object),
+                    &saved.object,
+                    earlier.as_ref(),
+                    self.desired,
+                )
+            }
+            Kind::ConfigMap
+            | Kind::DaemonSet
+            | Kind::Endpoints
+            | Kind::Node
+            | Kind::Pod
+            | Kind::ServiceCidr => vec![copy::blank(saved.kind, &saved.object)],
+        };
+        self.create_one_of(item, copies).await?;
+        if item.kind == Kind::Node {
+            // After a kill, its kubelet may have registered a bare one first.
+            edit(self.client, item, |node| copy::remind(node, &saved.object)).await?;
+        }
+        if let Some(endpoints) = &saved.endpoints {
+            tokio::time::sleep(ENDPOINTS_PAUSE).await;
+            let item = Item::of(Kind::Endpoints, endpoints);
+            self.create_one_of(&item, vec![copy::of_endpoints(endpoints, self.desired)]).await?;
+        }
+        self.backups.settle(item).map_err(Failure::fatal)
+    }
+
+    async fn create_one_of(&self, item: &Item, copies: Vec<Object>) -> Result<(), Failure> {
+        let resource = item.kind.resource();
+        let mut refusal = "the new range has no place for it".to_owned();
+        // After a kill the copy may be there already, holding the very address that is asked for.
+        if self.client.find(&resource, &item.id()).await?.is_some() {
+            return Ok(());
+        }
+        for copy in copies {
+            match self.client.create(&resource, copy, Write::Real).await {
+                Ok(()) | Err(Error::Conflict(_)) => return Ok(()),
+                Err(Error::Denied(why)) => refusal = why,
+                // Its namespace has been deleted, and it would have gone with that.
+                Err(Error::NotFound(_)) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let folder = self.backups.folder().display();
+        // Node ports and quota are freed a moment after the object.
+        Err(Failure::transient(anyhow!("{item} is deleted, and its copy is refused: {refusal}"))
+            .advising(advice!(
+                "It is saved in {folder}. Remove the cause, or create it yourself; then run {}.",
+                RESUME
+            )))
+    }
+}

@@ -1,0 +1,286 @@
+//! The little that reip needs to know of Kubernetes' objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::leftovers::Leftovers;
+use crate::model::net::Url;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoKubernetes {
+    /// Talos gives out no kubeconfig.
+    #[error("the nodes run no Kubernetes")]
+    Absent,
+    #[error("{0}")]
+    Silent(String),
+}
+
+/// What planning knows of a Kubernetes that answers.
+#[derive(Clone, Debug, Default)]
+pub struct Kubernetes {
+    pub nodes: Vec<KubeNode>,
+    pub announcements: Vec<Announcement>,
+    /// The API server in kube-proxy's kubeconfig.
+    pub proxy_server: Option<Url>,
+    pub ipam: Ipam,
+    pub services: Vec<KubeService>,
+    pub webhooks: Vec<Webhook>,
+    /// Old addresses in its objects. Only a plan from a mapping looks for them.
+    pub leftovers: Leftovers,
+}
+
+/// An admission webhook in the cluster without whose consent such objects cannot be replaced, and
+/// which cannot be reached meanwhile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Webhook {
+    pub name: String,
+    pub guards: Kind,
+}
+
+/// What gives pods their addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ipam {
+    /// From each Node's share of the pod range, as with flannel.
+    #[error("each Node's pod range")]
+    NodeRanges,
+    #[error("Cilium's own pools")]
+    Cilium,
+    #[error("Calico's IP pools")]
+    Calico,
+    #[default]
+    #[error("a CNI that reip does not know")]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    ConfigMap,
+    DaemonSet,
+    Endpoints,
+    Node,
+    Pod,
+    Service,
+    #[serde(rename = "ServiceCIDR")]
+    ServiceCidr,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::ServiceCidr {
+            f.write_str("ServiceCIDR")
+        } else {
+            fmt::Debug::fmt(self, f)
+        }
+    }
+}
+
+/// One object, and not a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Item {
+    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+impl Item {
+    pub fn is(&self, namespace: &str, name: &str) -> bool {
+        self.namespace.as_deref() == Some(namespace) && self.name == name
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeNode {
+    pub item: Item,
+    pub created: Timestamp,
+    pub is_talos: bool,
+    pub is_ready: bool,
+    /// Its InternalIPs.
+    pub addresses: BTreeSet<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+    pub cordon: Option<Cordon>,
+    /// A controller acts when it is deleted, and may well end the machine.
+    pub has_finalizer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cordon {
+    Ours,
+    Theirs,
+}
+
+impl Cordon {
+    /// The annotation that is written with reip's own.
+    pub const MARK: &str = "reip/cordoned";
+}
+
+/// Where a CNI tells the other nodes to send a node's pod traffic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Announcement {
+    pub node: Item,
+    pub addresses: BTreeSet<IpAddr>,
+    /// The annotations by which somebody has chosen those.
+    pub overrides: BTreeMap<String, IpAddr>,
+}
+
+impl Announcement {
+    pub fn is_true_of(&self, own: &[IpNet]) -> bool {
+        match self.overrides.is_empty() {
+            true => {
+                self.addresses.iter().all(|address| own.iter().any(|net| net.addr() == *address))
+            }
+            false => self.overrides.values().any(|chosen| self.addresses.contains(chosen)),
+        }
+    }
+}
+
+/// The DaemonSets that hold addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Addon {
+    KubeProxy,
+    Flannel,
+    Cilium,
+    Calico,
+}
+
+impl Addon {
+    pub fn of(daemon_set: &str) -> Option<Self> {
+        match daemon_set {
+            "kube-proxy" => Some(Self::KubeProxy),
+            "kube-flannel" | "kube-flannel-ds" => Some(Self::Flannel),
+            "cilium" => Some(Self::Cilium),
+            "calico-node" => Some(Self::Calico),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Addon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::KubeProxy => "kube-proxy",
+            Self::Flannel => "flannel",
+            Self::Cilium => "Cilium",
+            Self::Calico => "Calico",
+        })
+    }
+}
+
+/// A pod that has a node, and that runs or is meant to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub item: Item,
+    pub node: String,
+    pub created: Timestamp,
+    pub keeper: Keeper,
+    pub is_ready: bool,
+    pub is_deleting: bool,
+    /// When its kubelet ended it for good, as it does when the node shuts down.
+    pub ended: Option<Timestamp>,
+    /// Empty on the host's network.
+    pub addresses: Vec<IpAddr>,
+    /// Its resolv.conf is a copy of its node's.
+    pub has_node_resolvers: bool,
+}
+
+/// What brings a pod back when it is deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Keeper {
+    Nobody,
+    /// It only mirrors a static pod, which deleting it does not touch.
+    Kubelet,
+    DaemonSet {
+        uid: String,
+        addon: Option<Addon>,
+    },
+    Controller {
+        uid: String,
+    },
+}
+
+impl Pod {
+    /// The UID of its controller.
+    pub fn family(&self) -> Option<&str> {
+        match &self.keeper {
+            Keeper::DaemonSet { uid, .. } | Keeper::Controller { uid } => Some(uid),
+            Keeper::Nobody | Keeper::Kubelet => None,
+        }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.is_ready && !self.is_deleting
+    }
+
+    pub fn addon(&self) -> Option<Addon> {
+        if let Keeper::DaemonSet { addon, .. } = self.keeper { addon } else { None }
+    }
+}
+
+/// An API server or controller manager, as its mirror pod shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Component {
+    pub pod: Pod,
+    pub is_api_server: bool,
+    pub pod_ranges: Option<Vec<IpNet>>,
+    pub service_ranges: Option<Vec<IpNet>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeService {
+    pub item: Item,
+    /// Empty if it is headless.
+    pub addresses: Vec<IpAddr>,
+}
+
+impl KubeService {
+    pub const API_HOST: u8 = 1;
+    pub const DNS_HOST: u8 = 10;
+
+    pub fn is_api(&self) -> bool {
+        self.item.is("default", "kubernetes")
+    }
+
+    pub fn is_dns(&self) -> bool {
+        self.item.is("kube-system", "kube-dns")
+    }
+}
+
+/// From Kubernetes 1.33 these, and not the API server's flag, say where Services get addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceCidr {
+    pub item: Item,
+    pub ranges: Vec<IpNet>,
+    pub is_ready: bool,
+    pub is_deleting: bool,
+}
+
+impl ServiceCidr {
+    /// How the names of reip's temporary ones begin.
+    pub const PREFIX: &str = "reip-";
+
+    /// The one that the API servers make from their flag.
+    pub fn is_default(&self) -> bool {
+        self.item.name == "kubernetes"
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.item.name.starts_with(Self::PREFIX)
+    }
+}

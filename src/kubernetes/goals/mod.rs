@@ -1,0 +1,128 @@
+//! Goals for Kubernetes' objects.
+
+mod addons;
+mod drain;
+mod pods;
+mod ranges;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::desired::{Addresses, DesiredState};
+use super::facts::{Addon, Cordon, Item, KubeNode};
+use super::steps::{Change, KubernetesObstacle, KubernetesStep, Query, Readings};
+use crate::engine::{Cause, Memory};
+use crate::model::NodeName;
+
+/// How many objects one action takes on, or a tenth of them, since each costs a list of all.
+const BATCH: usize = 50;
+/// Longer than an API server, a kubelet or a CNI agent takes to start.
+const GRACE: Duration = Duration::from_secs(45);
+
+#[derive(Debug)]
+pub struct Situation<'a> {
+    pub desired: &'a DesiredState,
+    pub addresses: &'a Addresses,
+    pub fenced: &'a BTreeSet<NodeName>,
+    pub memory: &'a Memory<Change>,
+    pub readings: &'a Readings,
+}
+
+/// The one thing that brings a goal closer.
+#[derive(Debug)]
+pub enum Need {
+    /// Add this to the readings, and ask again.
+    Read(Query),
+    /// Kubernetes gave this error instead.
+    Answer(String),
+    Change(Change),
+    Wait(KubernetesObstacle),
+}
+
+type Goal<T = ()> = Result<T, Need>;
+
+fn change<T>(change: Change) -> Goal<T> {
+    Err(Need::Change(change))
+}
+
+fn wait_for<T>(obstacle: KubernetesObstacle) -> Goal<T> {
+    Err(Need::Wait(obstacle))
+}
+
+/// Holds once there are no such objects.
+fn in_batches<'i>(
+    objects: impl IntoIterator<Item = &'i Item>,
+    action: impl FnOnce(Vec<Item>) -> Change,
+) -> Goal {
+    let all = Vec::from_iter(objects);
+    let batch: Vec<_> = all.iter().take(BATCH.max(all.len() / 10)).copied().cloned().collect();
+    if batch.is_empty() { Ok(()) } else { change(action(batch)) }
+}
+
+impl<'a> Situation<'a> {
+    pub fn step(&self, step: &KubernetesStep) -> Goal {
+        match step {
+            KubernetesStep::IssueToken => self.once(Change::IssueToken, || Ok(())),
+            KubernetesStep::FollowEndpoint if self.is_down() && !self.has_edited() => Ok(()),
+            KubernetesStep::FollowEndpoint => self.addon_updated(Addon::KubeProxy),
+            KubernetesStep::Update { addon } => self.addon_updated(*addon),
+            KubernetesStep::Edit { addon } => self.addon_edited(*addon).map(drop),
+            KubernetesStep::Announce => self.announced(),
+            KubernetesStep::RenewResolvers { nodes } => self.resolvers_renewed(nodes),
+            KubernetesStep::TakeUpRanges { node } => self.ranges_taken_up(node),
+            KubernetesStep::RenumberNodes => self.nodes_renumbered(),
+            KubernetesStep::RenumberPods => self.pods_renumbered(),
+            KubernetesStep::SwitchServiceRange => self.service_range_switched(),
+            KubernetesStep::RenumberServices => self.services_renumbered(),
+            KubernetesStep::RestartPods => self.pods_restarted(),
+            KubernetesStep::SettleServiceRange => self.service_range_settled(),
+            KubernetesStep::Tidy => {
+                self.put_back()?;
+                let ours = self.nodes()?.iter().find(|node| node.cordon == Some(Cordon::Ours));
+                ours.map_or(Ok(()), |node| change(Change::Uncordon { node: node.item.clone() }))
+            }
+            KubernetesStep::Verify => self.once(Change::Verify, || {
+                let doubt = self.read(Query::Doubt, self.readings.doubt.as_ref())?;
+                doubt.clone().map_or(Ok(()), wait_for)
+            }),
+            KubernetesStep::UpdateKubeconfig => self.once(Change::UpdateKubeconfig, || Ok(())),
+        }
+    }
+
+    /// For a change that leaves no trace in the cluster, and is harmless to repeat.
+    fn once(&self, own: Change, ready: impl FnOnce() -> Goal) -> Goal {
+        if self.memory.ever_acknowledged(&own) { Ok(()) } else { ready().and(change(own)) }
+    }
+
+    /// It has had its time, or the operator has been told and wants to go on.
+    fn is_overdue(&self) -> bool {
+        self.memory.waited >= GRACE || self.memory.is_just_resumed(Cause::Component)
+    }
+
+    fn read<T>(&self, query: Query, answer: Option<&'a T>) -> Goal<&'a T> {
+        match (answer, &self.readings.silence) {
+            (Some(answer), _) => Ok(answer),
+            (None, Some(error)) => Err(Need::Answer(error.clone())),
+            (None, None) => Err(Need::Read(query)),
+        }
+    }
+
+    /// Silent for longer than an API server takes to start. The work on etcd does not wait for it.
+    fn is_down(&self) -> bool {
+        self.readings.silence.is_some() && self.memory.waited >= GRACE
+    }
+
+    fn nodes(&self) -> Goal<&'a [KubeNode]> {
+        Ok(self.read(Query::Nodes, self.readings.nodes.as_ref())?)
+    }
+
+    /// Every object that was deleted to be recreated exists again.
+    fn put_back(&self) -> Goal {
+        let saved = self.read(Query::SetAside, self.readings.set_aside.as_ref())?;
+        let gone = saved.iter().filter(|saved| !saved.lingers).map(|saved| &saved.item);
+        in_batches(gone, |objects| Change::PutBack { objects })?;
+        saved.first().map_or(Ok(()), |saved| {
+            wait_for(KubernetesObstacle::Deleting { object: saved.item.clone() })
+        })
+    }
+}

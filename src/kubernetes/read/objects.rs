@@ -1,0 +1,179 @@
+//! From an object as the server sends it to what reip knows of it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::clients::kube::Resource;
+use crate::kubernetes::facts::{
+    Addon, Announcement, Component, Cordon, Item, Keeper, Kind, KubeNode, KubeService, Pod,
+    ServiceCidr,
+};
+use crate::model::object::{Id, Object};
+
+const ANNOUNCED: [&str; 4] = [
+    "flannel.alpha.coreos.com/public-ip",
+    "flannel.alpha.coreos.com/public-ipv6",
+    "projectcalico.org/IPv4Address",
+    "projectcalico.org/IPv6Address",
+];
+const OVERRIDES: [&str; 4] = [
+    "flannel.alpha.coreos.com/public-ip-overwrite",
+    "flannel.alpha.coreos.com/public-ipv6-overwrite",
+    "flannel.alpha.coreos.com/node-public-ip",
+    "flannel.alpha.coreos.com/node-public-ipv6",
+];
+
+impl Kind {
+    pub fn resource(self) -> Resource {
+        let (api_version, plural, namespaced) = match self {
+            Self::ConfigMap => ("v1", "configmaps", true),
+            Self::DaemonSet => ("apps/v1", "daemonsets", true),
+            Self::Endpoints => ("v1", "endpoints", true),
+            Self::Node => ("v1", "nodes", false),
+            Self::Pod => ("v1", "pods", true),
+            Self::Service => ("v1", "services", true),
+            Self::ServiceCidr => ("networking.k8s.io/v1", "servicecidrs", false),
+        };
+        let (api_version, plural) = (api_version.into(), plural.into());
+        Resource { api_version, kind: self.to_string(), plural, namespaced }
+    }
+}
+
+impl Item {
+    pub fn of(kind: Kind, object: &Object) -> Self {
+        let Id { namespace, name, .. } = object.id();
+        Self { kind, namespace, name, uid: object.uid().into() }
+    }
+
+    pub fn id(&self) -> Id {
+        Id {
+            kind: self.kind.to_string(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+pub fn node(object: &Object) -> KubeNode {
+    let is_cordoned = object.get("/spec/unschedulable").unwrap_or(false);
+    KubeNode {
+        item: Item::of(Kind::Node, object),
+        created: object.created(),
+        is_talos: object.text("/status/nodeInfo/osImage").is_some_and(|os| os.contains("Talos")),
+        is_ready: is_ready(object),
+        addresses: internal_addresses(object.items("/status/addresses"), "address").collect(),
+        pod_ranges: object.get("/spec/podCIDRs").unwrap_or_default(),
+        cordon: match object.annotation(Cordon::MARK) {
+            Some(_) => Some(Cordon::Ours),
+            None => is_cordoned.then_some(Cordon::Theirs),
+        },
+        has_finalizer: !object.items("/metadata/finalizers").is_empty(),
+    }
+}
+
+/// Flannel and Calico write on the Node. Cilium has an object of its own.
+pub fn announcement(node: &Object) -> Announcement {
+    let address = |key: &str| node.annotation(key)?.split('/').next()?.parse::<IpAddr>().ok();
+    Announcement {
+        node: Item::of(Kind::Node, node),
+        addresses: ANNOUNCED.into_iter().filter_map(address).collect(),
+        overrides: OVERRIDES
+            .into_iter()
+            .filter_map(|key| Some((key.into(), address(key)?)))
+            .collect(),
+    }
+}
+
+pub fn internal_addresses<'a>(list: &'a [Value], key: &'a str) -> impl Iterator<Item = IpAddr> {
+    let internal = list.iter().filter(|entry| entry["type"] == "InternalIP");
+    internal.filter_map(move |entry| entry[key].as_str()?.parse().ok())
+}
+
+pub fn pod(object: &Object) -> Option<Pod> {
+    let node = object.get("/spec/nodeName")?;
+    let is_on_host = object.get("/spec/hostNetwork").unwrap_or(false);
+    let addresses = object.items("/status/podIPs").iter().filter(|_| !is_on_host);
+    let has_ended = matches!(object.text("/status/phase"), Some("Succeeded" | "Failed"));
+    let is_a_task = object.text("/spec/restartPolicy") != Some("Always");
+    (!(has_ended && is_a_task)).then(|| Pod {
+        item: Item::of(Kind::Pod, object),
+        node,
+        created: object.created(),
+        keeper: keeper(object),
+        is_ready: is_ready(object),
+        is_deleting: object.is_deleting(),
+        ended: has_ended.then(|| last_change(object)),
+        addresses: addresses.filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),
+        has_node_resolvers: match object.text("/spec/dnsPolicy") {
+            Some("Default") => true,
+            Some("ClusterFirst") | None => is_on_host,
+            Some(_) => false,
+        },
+    })
+}
+
+fn keeper(pod: &Object) -> Keeper {
+    if pod.annotation("kubernetes.io/config.mirror").is_some() {
+        return Keeper::Kubelet;
+    }
+    let owners = pod.items("/metadata/ownerReferences");
+    let Some(owner) = owners.iter().find(|owner| owner["controller"] == true) else {
+        return Keeper::Nobody;
+    };
+    let text = |key: &str| owner[key].as_str().unwrap_or_default();
+    match text("kind") {
+        "DaemonSet" => {
+            Keeper::DaemonSet { uid: text("uid").into(), addon: Addon::of(text("name")) }
+        }
+        _ => Keeper::Controller { uid: text("uid").into() },
+    }
+}
+
+pub fn component(object: &Object) -> Option<Component> {
+    let pod = pod(object).filter(|pod| pod.keeper == Keeper::Kubelet)?;
+    let is_api_server = pod.item.name.starts_with("kube-apiserver-");
+    let ranges = |flag: &str| {
+        let words =
+            ["command", "args"].map(|key| object.items(&format!("/spec/containers/0/{key}")));
+        let list =
+            words.into_iter().flatten().find_map(|word| word.as_str()?.strip_prefix(flag))?;
+        list.split(',').map(|range| range.parse::<IpNet>().ok()).collect()
+    };
+    (is_api_server || pod.item.name.starts_with("kube-controller-manager-")).then(|| Component {
+        is_api_server,
+        pod_ranges: ranges("--cluster-cidr="),
+        service_ranges: ranges("--service-cluster-ip-range="),
+        pod,
+    })
+}
+
+pub fn service(object: &Object) -> KubeService {
+    let addresses = object.items("/spec/clusterIPs").iter();
+    KubeService {
+        item: Item::of(Kind::Service, object),
+        addresses: addresses.filter_map(|address| address.as_str()?.parse().ok()).collect(),
+    }
+}
+
+pub fn service_cidr(object: &Object) -> ServiceCidr {
+    ServiceCidr {
+        item: Item::of(Kind::ServiceCidr, object),
+        ranges: object.get("/spec/cidrs").unwrap_or_default(),
+        is_ready: is_ready(object),
+        is_deleting: object.is_deleting(),
+    }
+}
+
+fn last_change(object: &Object) -> Timestamp {
+    let conditions = object.items("/status/conditions").iter();
+    let times = conditions.filter_map(|own| own["lastTransitionTime"].as_str()?.parse().ok());
+    times.max().unwrap_or_default()
+}
+
+fn is_ready(object: &Object) -> bool {
+    let mut conditions = object.items("/status/conditions").iter();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}

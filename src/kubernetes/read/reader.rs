@@ -1,0 +1,159 @@
+//! The lists that plans, steps and verification read.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+
+use super::{objects, webhooks};
+use crate::clients::kube::{Client, Error, Filter, Resource, Write};
+use crate::kubernetes::facts::{
+    Addon, Announcement, Component, Ipam, Item, Kind, KubeNode, KubeService, Kubernetes, Pod,
+    ServiceCidr,
+};
+use crate::kubernetes::steps::{Scope, addon};
+use crate::model::object::{Id, Object};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reader<'a>(pub &'a Client);
+
+impl Reader<'_> {
+    pub async fn inventory(self) -> Result<Kubernetes, Error> {
+        let (nodes, announcements, proxy, ipam, services, webhooks) = tokio::try_join!(
+            self.nodes(),
+            self.announcements(),
+            self.addon(Addon::KubeProxy),
+            self.ipam(),
+            self.services(),
+            webhooks::in_the_way(self.0),
+        )?;
+        let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
+        Ok(Kubernetes {
+            nodes,
+            announcements,
+            proxy_server,
+            ipam,
+            services,
+            webhooks,
+            ..Default::default()
+        })
+    }
+
+    pub async fn nodes(self) -> Result<Vec<KubeNode>, Error> {
+        self.all(Kind::Node, objects::node).await
+    }
+
+    pub async fn node(self, name: String) -> Result<Option<KubeNode>, Error> {
+        let id = Id { kind: Kind::Node.to_string(), namespace: None, name };
+        Ok(self.0.find(&Kind::Node.resource(), &id).await?.as_ref().map(objects::node))
+    }
+
+    pub async fn announcements(self) -> Result<Vec<Announcement>, Error> {
+        let cilium_nodes = Resource {
+            api_version: "cilium.io/v2".into(),
+            ..Resource::core("CiliumNode", "ciliumnodes", false)
+        };
+        let of_cilium = self.some(&cilium_nodes, Filter::default(), |node| {
+            let addresses = objects::internal_addresses(node.items("/spec/addresses"), "ip");
+            Some((node.id().name, Vec::from_iter(addresses)))
+        });
+        let mut of_cilium = BTreeMap::from_iter(if_served(of_cilium.await)?.unwrap_or_default());
+        let mut all = self.all(Kind::Node, objects::announcement).await?;
+        for Announcement { node, addresses, .. } in &mut all {
+            addresses.extend(of_cilium.remove(&node.name).unwrap_or_default());
+        }
+        Ok(all)
+    }
+
+    pub async fn pods(self, scope: &Scope) -> Result<Vec<Pod>, Error> {
+        let (namespace, fields) = match scope {
+            Scope::Cluster => (None, String::new()),
+            Scope::Namespace(name) => (Some(name.as_str()), String::new()),
+            Scope::Node(name) => (None, format!("spec.nodeName={name}")),
+        };
+        let filter = Filter { namespace, fields: &fields, labels: "" };
+        self.some(&Kind::Pod.resource(), filter, objects::pod).await
+    }
+
+    pub async fn components(self) -> Result<Vec<Component>, Error> {
+        let filter =
+            Filter { namespace: Some("kube-system"), labels: "tier=control-plane", fields: "" };
+        self.some(&Kind::Pod.resource(), filter, objects::component).await
+    }
+
+    pub async fn services(self) -> Result<Vec<KubeService>, Error> {
+        self.all(Kind::Service, objects::service).await
+    }
+
+    pub async fn service_cidrs(self) -> Result<Option<Vec<ServiceCidr>>, Error> {
+        if_served(self.all(Kind::ServiceCidr, objects::service_cidr).await)
+    }
+
+    /// The ConfigMaps that its DaemonSet mounts, and then that.
+    pub async fn addon(self, addon: Addon) -> Result<Vec<(Item, Object)>, Error> {
+        let daemon_sets = self.daemon_sets().await?;
+        let Some(daemon_set) = daemon_sets.get(&addon) else { return Ok(Vec::new()) };
+        let mut objects = Vec::new();
+        for volume in daemon_set.items("/spec/template/spec/volumes") {
+            if let Some(name) = volume["configMap"]["name"].as_str() {
+                objects.extend(self.config_map(daemon_set, name).await?);
+            }
+        }
+        let config_maps =
+            objects.into_iter().map(|object| (Item::of(Kind::ConfigMap, &object), object));
+        Ok(config_maps
+            .chain([(Item::of(Kind::DaemonSet, daemon_set), daemon_set.clone())])
+            .collect())
+    }
+
+    pub async fn refusal(self, pod: &Item) -> Result<Option<String>, Error> {
+        self.0.evict(&pod.id(), &pod.uid, Write::DryRun).await
+    }
+
+    async fn ipam(self) -> Result<Ipam, Error> {
+        let daemon_sets = self.daemon_sets().await?;
+        if let Some(cilium) = daemon_sets.get(&Addon::Cilium) {
+            let config = self.config_map(cilium, "cilium-config").await?;
+            let follows_nodes =
+                config.is_some_and(|config| config.text("/data/ipam") == Some("kubernetes"));
+            return Ok(if follows_nodes { Ipam::NodeRanges } else { Ipam::Cilium });
+        }
+        Ok(match [Addon::Calico, Addon::Flannel].map(|addon| daemon_sets.contains_key(&addon)) {
+            [true, _] => Ipam::Calico,
+            [_, true] => Ipam::NodeRanges,
+            _ => Ipam::Unknown,
+        })
+    }
+
+    async fn daemon_sets(self) -> Result<BTreeMap<Addon, Object>, Error> {
+        let known = |object: &Object| Some((Addon::of(&object.id().name)?, object.clone()));
+        let found = self.some(&Kind::DaemonSet.resource(), Filter::default(), known).await?;
+        Ok(found.into_iter().collect())
+    }
+
+    async fn config_map(self, beside: &Object, name: &str) -> Result<Option<Object>, Error> {
+        self.0.find(&Kind::ConfigMap.resource(), &beside.id().sibling("ConfigMap", name)).await
+    }
+
+    async fn all<T>(self, kind: Kind, read: fn(&Object) -> T) -> Result<Vec<T>, Error> {
+        self.some(&kind.resource(), Filter::default(), |object| Some(read(object))).await
+    }
+
+    /// Keeps only what `read` takes from each page, since whole objects are large.
+    async fn some<T>(
+        self,
+        resource: &Resource,
+        filter: Filter<'_>,
+        read: impl Fn(&Object) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        let pages = self.0.pages(resource, filter);
+        pages.map_ok(|page| page.iter().filter_map(&read).collect::<Vec<_>>()).try_concat().await
+    }
+}
+
+/// `None` if the server has no such kind.
+fn if_served<T>(listed: Result<T, Error>) -> Result<Option<T>, Error> {
+    match listed {
+        Err(Error::NotFound(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}

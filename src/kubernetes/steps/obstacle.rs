@@ -1,0 +1,96 @@
+//! What a step waits for, and what the operator can do if it lasts.
+
+use crate::engine::Cause;
+use crate::kubernetes::facts::{Item, Kind};
+use crate::model::NodeName;
+use crate::model::{Advice, RESUME, ROLLBACK, advice};
+
+/// Each reads after "waiting for".
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum KubernetesObstacle {
+    #[error("permission to evict {pod} ({refusal})")]
+    Budget { pod: Item, refusal: String },
+    #[error("{object} to be deleted")]
+    Deleting { object: Item },
+    #[error("the other pods of its controller to be ready, before {pod} is stopped")]
+    Replacement { pod: Item },
+    #[error("{node} to be Ready")]
+    NotReady { node: Item },
+    #[error("the CNI to announce {node} at an address that it has")]
+    Misannounced { node: Item },
+    #[error("the API server and the controller manager of {node} to run with the new ranges")]
+    OldFlags { node: NodeName },
+    #[error("the controller manager to give {node} a share of the pod range")]
+    Unallotted { node: Item },
+    #[error("{range} to be ready")]
+    RangeNotReady { range: Item },
+    #[error("the API servers to create the {0} `kubernetes` again")]
+    Absent(Kind),
+    #[error("this check to pass: {claim} ({detail})")]
+    Untrue { claim: &'static str, detail: String },
+}
+
+impl KubernetesObstacle {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Replacement { .. } => Cause::Replacement,
+            Self::NotReady { .. } | Self::Misannounced { .. } | Self::OldFlags { .. } => {
+                Cause::Component
+            }
+            Self::Budget { .. }
+            | Self::Deleting { .. }
+            | Self::Unallotted { .. }
+            | Self::RangeNotReady { .. }
+            | Self::Absent(_)
+            | Self::Untrue { .. } => Cause::Other,
+        }
+    }
+
+    pub fn advice(&self) -> Advice {
+        match self {
+            Self::Budget { .. } => advice!(
+                "Make room for the pod elsewhere, relax its disruption budget or delete it yourself, \
+                 then run {}. To go back without evicting it, run {}.",
+                RESUME,
+                ROLLBACK.with("--no-drain")
+            ),
+            Self::Deleting { object } => advice!(
+                "Look at the finalizers of {object} and, for a pod, at its node. Once it is gone, run {}. \
+                 What reip recreates is saved in the folder beside the state file.",
+                RESUME
+            ),
+            Self::Replacement { .. } => {
+                advice!(
+                    "Find out why they are not (`kubectl describe`). {} goes on without waiting for them.",
+                    RESUME
+                )
+            }
+            Self::NotReady { .. } => {
+                advice!("Read `talosctl logs kubelet` on that node, then run {}.", RESUME)
+            }
+            Self::Misannounced { .. } => {
+                advice!("Read the log of the CNI's pod on that node, then run {}.", RESUME)
+            }
+            Self::OldFlags { node } => {
+                advice!(
+                    "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run {}.",
+                    RESUME
+                )
+            }
+            Self::Unallotted { .. } | Self::RangeNotReady { .. } => advice!(
+                "After a crash, the controller manager may take five \
+                 minutes to start again. Read its log (`talosctl logs -k`), then run {}.",
+                RESUME
+            ),
+            Self::Absent(_) => {
+                advice!("Read the log of an API server (`talosctl logs -k`), then run {}.", RESUME)
+            }
+            Self::Untrue { .. } => advice!(
+                "The nodes and etcd have their final addresses. `reip verify` shows every check. Fix \
+                 the cause and run {}, or go back with {}.",
+                RESUME,
+                ROLLBACK
+            ),
+        }
+    }
+}

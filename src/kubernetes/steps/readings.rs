@@ -1,0 +1,62 @@
+//! What a step can ask of Kubernetes, and the answers so far.
+
+use std::collections::BTreeMap;
+
+use super::KubernetesObstacle;
+use crate::kubernetes::facts::{
+    Addon, Announcement, Component, Item, KubeNode, KubeService, Pod, ServiceCidr,
+};
+use crate::model::object::Object;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Query {
+    Nodes,
+    Node(String),
+    Announcements,
+    Pods(Scope),
+    Components,
+    Services,
+    ServiceCidrs,
+    Addon(Addon),
+    /// Why the pod may not be evicted just now.
+    Refusal(Item),
+    SetAside,
+    /// The first claim of verification that does not hold.
+    Doubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Cluster,
+    Namespace(String),
+    Node(String),
+}
+
+/// Lasts for one decision, like a view of the nodes.
+#[derive(Clone, Debug, Default)]
+pub struct Readings {
+    /// Why the latest query went unanswered.
+    pub silence: Option<String>,
+    pub nodes: Option<Vec<KubeNode>>,
+    /// No decision asks for more than one.
+    pub node: Option<Option<KubeNode>>,
+    pub announcements: Option<Vec<Announcement>>,
+    pub pods: BTreeMap<Scope, Vec<Pod>>,
+    pub components: Option<Vec<Component>>,
+    pub services: Option<Vec<KubeService>>,
+    /// Holds `None` before Kubernetes 1.33.
+    pub service_cidrs: Option<Option<Vec<ServiceCidr>>>,
+    /// Its ConfigMaps, and then its DaemonSet.
+    pub addons: BTreeMap<Addon, Vec<(Item, Object)>>,
+    pub refusals: BTreeMap<Item, Option<String>>,
+    pub set_aside: Option<Vec<SetAside>>,
+    pub doubt: Option<Option<KubernetesObstacle>>,
+}
+
+/// An object that is saved in the folder, and whose copy may not have been created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    pub item: Item,
+    /// It has been deleted but is not gone, so its name is not free yet.
+    pub lingers: bool,
+}

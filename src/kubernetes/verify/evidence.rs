@@ -1,0 +1,119 @@
+//! What verification reads from Kubernetes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+
+use crate::clients::kube::{Error, Token};
+use crate::kubernetes::desired::Addresses;
+use crate::kubernetes::desired::{DesiredState, Renumbering};
+use crate::kubernetes::facts::{
+    Addon, Announcement, Component, Item, Kind, KubeNode, KubeService, Pod,
+};
+use crate::kubernetes::read::{Access, Reader, answering};
+use crate::kubernetes::steps::Scope;
+use crate::model::NodeName;
+use crate::model::net::Host;
+use crate::model::object::{Id, Object};
+
+#[derive(Debug)]
+pub(super) struct Evidence {
+    pub nodes: Vec<KubeNode>,
+    pub announcements: Vec<Announcement>,
+    pub pods: Vec<Pod>,
+    pub components: Vec<Component>,
+    pub services: Vec<KubeService>,
+    /// The objects of kube-proxy and flannel.
+    pub addons: Vec<(Item, Object)>,
+    /// The addresses behind the `kubernetes` Service.
+    pub endpoints: BTreeSet<IpAddr>,
+    /// Of the API servers whose port is open to this computer.
+    pub servers: BTreeMap<NodeName, Server>,
+    /// Whether each of those accepts the token, or else the one that was reached. `None` without one.
+    pub token: Option<Vec<(String, bool)>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Server {
+    /// The names that its certificate must have and does not.
+    pub missing_names: Vec<Host>,
+}
+
+pub(super) async fn gather(
+    access: &Access,
+    addresses: &Addresses,
+    desired: &DesiredState,
+    token: Option<Token>,
+) -> Result<Evidence, Error> {
+    let reader = Reader(&access.client);
+    let (nodes, announcements, pods, components, services, proxy, flannel, endpoints) = tokio::try_join!(
+        reader.nodes(),
+        reader.announcements(),
+        reader.pods(&Scope::Cluster),
+        reader.components(),
+        reader.services(),
+        reader.addon(Addon::KubeProxy),
+        reader.addon(Addon::Flannel),
+        endpoints(access),
+    )?;
+    let visits = addresses.control_planes().filter(|(node, _)| desired.nodes.contains_key(node));
+    let visits = visits.map(async |(node, machine)| {
+        let address = SocketAddr::new(machine.to, desired.port);
+        Some((node.clone(), address, visit(access, address, desired).await?))
+    });
+    let visits: Vec<_> = join_all(visits).await.into_iter().flatten().collect();
+
+    let mut verdicts = Vec::new();
+    let token = token.filter(|token| token.expires > Timestamp::now());
+    if let Some(token) = &token {
+        for (node, address, _) in
+            visits.iter().filter(|(.., server)| server.missing_names.is_empty())
+        {
+            verdicts.push((
+                node.to_string(),
+                access.credentials.at(*address, None)?.accepts(token).await?,
+            ));
+        }
+        if verdicts.is_empty() {
+            verdicts.push((access.client.server().to_owned(), access.client.accepts(token).await?));
+        }
+    }
+    Ok(Evidence {
+        nodes,
+        announcements,
+        pods,
+        components,
+        services,
+        addons: [proxy, flannel].concat(),
+        endpoints,
+        servers: visits.into_iter().map(|(node, _, server)| (node, server)).collect(),
+        token: token.map(|_| verdicts),
+    })
+}
+
+async fn endpoints(access: &Access) -> Result<BTreeSet<IpAddr>, Error> {
+    let id = Id {
+        kind: "Endpoints".into(),
+        namespace: Some("default".into()),
+        name: "kubernetes".into(),
+    };
+    let found = access.client.find(&Kind::Endpoints.resource(), &id).await?;
+    let listed = found.iter().flat_map(|endpoints| endpoints.items("/subsets/0/addresses"));
+    Ok(listed.filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect())
+}
+
+/// Shakes hands under each name by which it is dialled. `None` if it answers to none.
+async fn visit(access: &Access, address: SocketAddr, desired: &DesiredState) -> Option<Server> {
+    let in_cluster = Renumbering::hosts(desired.services.wanted.first(), KubeService::API_HOST);
+    let addresses = in_cluster.into_iter().chain([address.ip()]).map(Host::Address);
+    let names: Vec<_> = addresses.chain([desired.endpoint.host().clone()]).collect();
+    let answers = names
+        .iter()
+        .map(async |name| answering(access.credentials.at(address, Some(name)).ok()?).await.ok());
+    let answers = join_all(answers).await;
+    let missing = names.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
+    let missing_names = missing.map(|(name, _)| name.clone()).collect();
+    answers.iter().any(Option::is_some).then_some(Server { missing_names })
+}

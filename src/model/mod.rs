@@ -1,0 +1,31 @@
+//! The words that all other modules share: addresses, identities, and what a node was seen to do.
+
+mod advice;
+pub mod check;
+mod ids;
+mod mark;
+pub mod net;
+pub mod object;
+mod ranges;
+mod stop;
+pub(crate) mod text;
+mod view;
+
+pub(crate) use advice::advice;
+pub use advice::{Advice, Command, RESCUE, RESTORE, RESUME, ROLLBACK, Verb};
+pub use ids::{BootId, Cluster, ClusterId, Digest, MemberId, NodeId, NodeName, Release, Version};
+pub use mark::{Activity, Mark, Position};
+pub use ranges::Ranges;
+pub(crate) use stop::refuse;
+pub use stop::{Outcome, Status, Stop};
+pub use view::{
+    Alarm, Etcd, Live, Member, Observation, RaftStatus, Service, Stage, Temporary, View,
+};
+
+pub const TALOS_PORT: u16 = 50000;
+pub const TRUSTD_PORT: u16 = 50001;
+pub const ETCD_CLIENT_PORT: u16 = 2379;
+pub const ETCD_PEER_PORT: u16 = 2380;
+
+/// The API server's flags for the issuer and the audience of service-account tokens.
+pub const TOKEN_FLAGS: [&str; 2] = ["service-account-issuer", "api-audiences"];

@@ -1,0 +1,187 @@
+//! A plan that a colleague can approve. The text and the JSON show the same data.
+
+mod text;
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use serde::{Serialize, Serializer};
+
+use crate::config::{self, Change, Diff};
+use crate::engine::{Job, Phase};
+use crate::model::check::Severity;
+use crate::model::{Cluster, Command, NodeId, NodeName};
+use crate::talos_move::plan::recovery::Symptom;
+use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target};
+use crate::talos_move::runbook::{Purpose, Runbook, Step};
+
+#[derive(Debug, Serialize)]
+pub struct PlanReport<'a> {
+    cluster: &'a Cluster,
+    purpose: Purpose,
+    strategy: Strategy,
+    carry: bool,
+    /// Nothing blocks it.
+    ready: bool,
+    nodes: Vec<NodeRow<'a>>,
+    steps: Vec<StepRow<'a>>,
+    outlook: Option<Outlook>,
+    /// What is left to the operator.
+    manual: Vec<String>,
+    strategies: Vec<ChoiceRow>,
+    diagnosis: Vec<SymptomRow<'a>>,
+    findings: Vec<FindingRow<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct NodeRow<'a> {
+    name: &'a NodeName,
+    id: &'a NodeId,
+    control_plane: bool,
+    from: Vec<IpNet>,
+    to: &'a [IpNet],
+    etcd: Option<&'static str>,
+    reboots: usize,
+    changes: &'a [Change],
+    pins: &'a [Pin],
+    #[serde(serialize_with = "plain")]
+    diff: Diff,
+}
+
+#[derive(Debug, Serialize)]
+struct StepRow<'a> {
+    number: usize,
+    phase: &'a str,
+    title: String,
+    #[serde(flatten)]
+    step: &'a Step,
+}
+
+#[derive(Debug, Serialize)]
+struct FindingRow<'a> {
+    severity: Severity,
+    #[serde(flatten)]
+    finding: &'a Finding,
+    reason: String,
+    #[serde(rename = "mend")]
+    fix: String,
+    commands: Vec<Command>,
+}
+
+#[derive(Debug, Serialize)]
+struct SymptomRow<'a> {
+    #[serde(flatten)]
+    symptom: &'a Symptom,
+    text: String,
+}
+
+#[derive(Debug, Serialize)]
+struct ChoiceRow {
+    strategy: Strategy,
+    recommended: bool,
+    outlook: Option<Outlook>,
+    /// What it needs, or why it cannot be used.
+    needs: String,
+}
+
+impl From<&Choice> for ChoiceRow {
+    fn from(Choice { strategy, outlook, is_recommended }: &Choice) -> Self {
+        let needs = outlook.as_ref().map_or_else(ToString::to_string, |_| strategy.needs().into());
+        Self {
+            strategy: *strategy,
+            recommended: *is_recommended,
+            outlook: outlook.clone().ok(),
+            needs,
+        }
+    }
+}
+
+fn manual_work(book: &Runbook) -> Vec<String> {
+    let tasks = book.steps().zip(1..).flat_map(|(step, number)| {
+        step.tasks().iter().map(move |task| format!("at step {number}, {task}"))
+    });
+    let afterwards = "afterwards, update the files that these configs come from (`reip scan`, `reip rewrite`), and any \
+        DNS records and other kubeconfigs that name the old addresses";
+    tasks.chain((!book.moved.is_empty()).then(|| afterwards.into())).collect()
+}
+
+fn plain<S: Serializer>(diff: &Diff, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&diff.plain())
+}
+
+impl<'a> PlanReport<'a> {
+    pub fn new(cluster: &'a Cluster, plan: &'a Plan<'a>) -> Self {
+        let book = plan.work.as_ref().map(|work| &work.runbook);
+        let steps = book.map(StepRow::all).unwrap_or_default();
+        let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in &steps {
+            by_node.entry(row.step.node()).or_default().push(row.step);
+        }
+        let node = |target: &'a Target<'a>| {
+            NodeRow::new(target, by_node.get(&Some(target.name())).map_or(&[], Vec::as_slice))
+        };
+        let finding = |finding: &'a Finding| FindingRow {
+            severity: finding.severity(),
+            finding,
+            reason: finding.to_string(),
+            fix: finding.fix().text,
+            commands: finding.fix().commands,
+        };
+        Self {
+            cluster,
+            strategy: plan.options.strategy,
+            carry: plan.options.carry,
+            ready: plan.blockers() == 0,
+            nodes: plan.targets.iter().map(node).collect(),
+            purpose: plan.purpose,
+            outlook: book.map(|book| Outlook::of(&book.phases, &plan.targets)),
+            manual: book.map(manual_work).unwrap_or_default(),
+            strategies: plan.choices.iter().map(ChoiceRow::from).collect(),
+            diagnosis: plan
+                .symptoms
+                .iter()
+                .map(|symptom| SymptomRow { symptom, text: symptom.to_string() })
+                .collect(),
+            findings: plan.findings.iter().map(finding).collect(),
+            steps,
+        }
+    }
+}
+
+impl<'a> StepRow<'a> {
+    fn all(book: &'a Runbook) -> Vec<Self> {
+        let steps =
+            book.phases.iter().flat_map(|phase| phase.steps.iter().map(move |own| (phase, own)));
+        let row = |((phase, step), number): ((&'a Phase<Step>, &'a Step), _)| Self {
+            number,
+            phase: &phase.title,
+            title: step.title(book),
+            step,
+        };
+        steps.zip(1..).map(row).collect()
+    }
+}
+
+impl<'a> NodeRow<'a> {
+    fn new(target: &'a Target<'a>, steps: &[&Step]) -> Self {
+        let mut from: Vec<_> = target.node.addresses.iter().map(|own| own.net).collect();
+        from.sort_by_key(IpNet::addr);
+        let rejoins = steps.iter().any(|step| matches!(step, Step::Join { .. }));
+        Self {
+            name: target.name(),
+            id: &target.node.id,
+            control_plane: target.node.is_control_plane(),
+            from,
+            to: &target.addresses,
+            etcd: target.node.is_control_plane().then_some(if rejoins {
+                "rejoins"
+            } else {
+                "stays"
+            }),
+            reboots: crate::talos_move::plan::boots(steps.iter().copied()),
+            changes: &target.changes,
+            pins: &target.pins,
+            diff: config::diff(&target.node.config, &target.config),
+        }
+    }
+}

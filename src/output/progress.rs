@@ -1,0 +1,29 @@
+//! How the events of a run read.
+
+use super::{BOLD, DIM, DOUBTFUL};
+use crate::engine::Progress;
+use crate::model::text::list;
+
+/// `None` for an event that only a program needs.
+pub fn progress_line(progress: &Progress) -> Option<String> {
+    Some(match progress {
+        Progress::Phase { title } => format!("{BOLD}{title}{BOLD:#}"),
+        Progress::Step { step, of, title } => format!("  [{step}/{of}] {title}"),
+        Progress::Acting { action, .. } => format!("      {DIM}{action}{DIM:#}"),
+        Progress::Retrying { action, error, .. } => {
+            format!("      {DOUBTFUL}{action}:{DOUBTFUL:#} {error}; looking again")
+        }
+        Progress::Waiting { obstacle, seconds: 0, .. } => {
+            format!("      {DIM}waiting for {obstacle}{DIM:#}")
+        }
+        Progress::Waiting { obstacle, seconds, .. } => {
+            format!("      still waiting for {obstacle} ({seconds}s)")
+        }
+        Progress::Voters { voters } => {
+            format!("      etcd's voting members are now: {}", list(voters))
+        }
+        Progress::Note { text } => format!("      {text}"),
+        Progress::Check(check) => format!("      {check}"),
+        Progress::Acted { .. } | Progress::Done { .. } | Progress::Halted { .. } => return None,
+    })
+}

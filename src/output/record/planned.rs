@@ -1,0 +1,128 @@
+//! The sections that say what was planned.
+
+use std::collections::BTreeMap;
+
+use super::events::{Finding, Plan, PlannedNode, PlannedStep};
+use super::section;
+use crate::model::check::Severity;
+use crate::model::text::{count, list};
+use crate::output::document::{Block, Text, Tone};
+use crate::talos_move::runbook::Purpose;
+
+/// On a page, the diffs after these start folded.
+const OPEN_DIFFS: usize = 4;
+
+impl Plan {
+    /// What whoever approves it must see.
+    pub(super) fn overview(&self) -> Vec<Block> {
+        let symptoms = self.diagnosis.iter().map(|symptom| Text::from(&symptom.text));
+        let findings = self.findings.iter().map(Finding::row);
+        let nodes = self.nodes.iter().map(PlannedNode::row);
+        let sections = [
+            section("What had happened", symptoms, Block::List),
+            section("Nodes before and after", nodes, |rows| Block::Table {
+                head: &["Node", "Role", "Before", "After", "etcd", "Reboots"],
+                rows,
+            }),
+            section("Findings", findings, |rows| Block::Table {
+                head: &["Kind", "Finding", "What to do"],
+                rows,
+            }),
+        ];
+        sections.into_iter().flatten().collect()
+    }
+
+    pub(super) fn details(&self, with_steps: bool) -> Vec<Block> {
+        let is_feasible = self.ready || self.purpose != Purpose::Move;
+        let steps = self.steps.iter().filter(|_| with_steps && is_feasible).map(PlannedStep::row);
+        let sections = [
+            section(
+                "What the plan expects",
+                self.expectations().into_iter().filter(|_| is_feasible),
+                Block::Facts,
+            ),
+            section("Assumed to move", self.assumed(), Block::List),
+            section("Planned steps", steps, |rows| Block::Table {
+                head: &["Step", "Phase", "What"],
+                rows,
+            }),
+            self.diffs(),
+        ];
+        sections.into_iter().flatten().collect()
+    }
+
+    fn expectations(&self) -> Vec<(String, Text)> {
+        let Some(outlook) = &self.outlook else { return Vec::new() };
+        let mut facts = vec![("Reboots", outlook.reboots.to_string())];
+        if matches!(self.purpose, Purpose::Move | Purpose::Rollback) {
+            let copies = count(outlook.fewest_copies, "member");
+            facts.push(("Outage of the API", outlook.outage.to_string()));
+            facts.push(("Data", format!("never on fewer than {copies}, and in a snapshot")));
+        }
+        if self.purpose == Purpose::Move {
+            facts.push(("Undo", outlook.undo()));
+        }
+        facts.extend(self.manual.iter().map(|task| ("By hand", task.clone())));
+        facts.into_iter().map(|(label, text)| (label.into(), Tone::Advice.of(text))).collect()
+    }
+
+    fn assumed(&self) -> impl Iterator<Item = Text> {
+        let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for node in &self.nodes {
+            for change in node.changes.iter().filter(|change| change.assumed) {
+                nodes.entry((&change.old, &change.new, change.role)).or_default().push(&node.name);
+            }
+        }
+        nodes.into_iter().map(|((old, new, role), mut nodes)| {
+            nodes.dedup();
+            format!("{old} to {new}: {role} on {}", list(nodes)).into()
+        })
+    }
+
+    fn diffs(&self) -> Vec<Block> {
+        let diff = |(index, node): (usize, &PlannedNode)| Block::Diff {
+            title: node.name.to_string(),
+            notes: node
+                .pins
+                .iter()
+                .map(|pin| format!("Besides the pairs, {pin}.").into())
+                .collect(),
+            lines: node.diff.clone(),
+            is_open: index < OPEN_DIFFS,
+        };
+        let changed = self.nodes.iter().filter(|node| !node.diff.is_empty());
+        let mut blocks: Vec<_> = changed.enumerate().map(diff).collect();
+        if !blocks.is_empty() {
+            blocks.insert(0, Block::Heading("Config changes".into()));
+        }
+        blocks
+    }
+}
+
+impl PlannedNode {
+    fn row(&self) -> Vec<Text> {
+        let role = if self.control_plane { "control plane" } else { "worker" };
+        let (from, etcd) = (list(&self.from), self.etcd.as_deref().unwrap_or("-"));
+        let to = if self.from == self.to { "unchanged".into() } else { list(&self.to) };
+        [self.name.as_str(), role, &from, &to, etcd, &self.reboots.to_string()]
+            .map(Text::from)
+            .into()
+    }
+}
+
+impl PlannedStep {
+    fn row(&self) -> Vec<Text> {
+        [&self.number.to_string(), &self.phase, &self.title].map(Text::from).into()
+    }
+}
+
+impl Finding {
+    fn row(&self) -> Vec<Text> {
+        let kind = match self.severity {
+            Severity::Blocker => Tone::Bad.of("blocker"),
+            Severity::Warning => Tone::Doubtful.of("warning"),
+            Severity::Note => "note".into(),
+        };
+        vec![kind, Tone::Advice.of(&self.reason), Tone::Advice.of(&self.fix)]
+    }
+}

@@ -1,0 +1,242 @@
+//! Where a run and its cluster stand: what `status` shows, and every stop.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::BOLD;
+use super::table::table;
+use crate::engine::{Event, Job};
+use crate::model::text::{count, list};
+use crate::model::{Cluster, Etcd, Mark, NodeName, Observation, Service, View};
+use crate::state::{SetAside, State};
+use crate::talos_move::runbook::{Action, ConfigStage, Machine, Purpose, Runbook};
+
+#[derive(Debug, Serialize)]
+pub struct StatusReport {
+    cluster: Cluster,
+    purpose: Purpose,
+    finished: bool,
+    steps: usize,
+    steps_done: usize,
+    next_step: Option<String>,
+    /// Why reip last exited.
+    stopped_because: Option<String>,
+    nodes: Vec<NodeRow>,
+    /// Whether some member serves with quorum.
+    quorum: bool,
+    /// The nodes that are known to hold etcd's data.
+    copies: Vec<NodeName>,
+    /// The control planes that did not answer.
+    #[serde(skip)]
+    silent: Vec<NodeName>,
+    /// The nodes whose `/var` reip has asked Talos to erase.
+    wiped: BTreeSet<NodeName>,
+    set_aside: Vec<SetAside>,
+    snapshot: Option<SnapshotRow>,
+    /// The mark of a run that has gone further than this state file knows.
+    pub overtaken_by: Option<Mark>,
+}
+
+#[derive(Debug, Serialize)]
+struct NodeRow {
+    name: NodeName,
+    /// Those of its old and new addresses that it has. Empty if it does not answer.
+    addresses: Vec<IpAddr>,
+    config: Option<String>,
+    staged: Option<String>,
+    state: String,
+}
+
+#[derive(Debug, Serialize)]
+struct SnapshotRow {
+    file: PathBuf,
+    taken: Timestamp,
+    keys: u64,
+}
+
+impl StatusReport {
+    pub fn new(state: &State<Runbook>, folder: &Path, view: &View) -> Self {
+        let (run, book) = (&state.run, &state.run.plan);
+        let etcds = || {
+            view.iter().filter_map(|(node, observation)| Some((node, &observation.live()?.etcd)))
+        };
+        let listed = etcds().find_map(|(_, etcd)| etcd.members.as_ref());
+        let is_member = |node: &NodeName| {
+            listed.is_none_or(|members| {
+                members.iter().any(|member| member.name.as_ref() == Some(node))
+            })
+        };
+        let row = |(name, machine)| Some(NodeRow::new(name, machine, view.get(name)?, state));
+        Self {
+            cluster: state.cluster.clone(),
+            purpose: book.purpose,
+            finished: run.is_finished(),
+            steps: book.steps().count(),
+            steps_done: run.done().len(),
+            next_step: run
+                .next_step()
+                .map(|(number, step)| format!("{number}. {}", step.title(book))),
+            stopped_because: run.handed_over(),
+            nodes: book.machines.iter().filter_map(row).collect(),
+            quorum: listed.is_some(),
+            copies: etcds()
+                .filter(|(node, etcd)| etcd.has_data && is_member(node))
+                .map(|(node, _)| node.clone())
+                .collect(),
+            silent: (book.control_planes().map(|(node, _)| node.clone()))
+                .filter(|node| view.get(node).and_then(Observation::live).is_none())
+                .collect(),
+            wiped: (state.runs().flat_map(|run| &run.journal))
+                .filter_map(|entry| {
+                    let Event::Intent { action: Action::Wipe { node } } = &entry.event else {
+                        return None;
+                    };
+                    Some(node.clone())
+                })
+                .collect(),
+            set_aside: state.set_aside.clone(),
+            overtaken_by: None,
+            snapshot: state.baselines().next_back().map(|backup| SnapshotRow {
+                file: folder.join(&backup.file),
+                taken: backup.taken,
+                keys: backup.keys,
+            }),
+        }
+    }
+
+    /// For a stop, whose reason has just been given.
+    pub fn without_reason(self) -> Self {
+        Self { stopped_because: None, ..self }
+    }
+
+    fn data(&self) -> String {
+        let mut on_nodes = match (self.quorum, self.copies.as_slice()) {
+            (true, []) => "etcd has quorum.".into(),
+            (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
+            (false, []) if self.silent.is_empty() => {
+                "etcd is down, and no control plane has data to start it from.".into()
+            }
+            (false, []) => format!(
+                "No control plane that answers has etcd's data. Not seen: {}.",
+                list(&self.silent)
+            ),
+            (false, copies) => {
+                format!("etcd is down, and its data is on the disk of {}.", list(copies))
+            }
+        };
+        if !self.wiped.is_empty() {
+            on_nodes += &format!(" reip has had /var erased on {}.", list(&self.wiped));
+        }
+        match &self.snapshot {
+            Some(SnapshotRow { file, taken, keys }) => {
+                format!(
+                    "{on_nodes} The snapshot of {taken:.0} ({}) is {}.",
+                    count(*keys, "key"),
+                    file.display()
+                )
+            }
+            None => on_nodes,
+        }
+    }
+}
+
+impl NodeRow {
+    fn new(
+        name: &NodeName,
+        machine: &Machine,
+        observation: &Observation,
+        stored: &State<Runbook>,
+    ) -> Self {
+        let state = match observation {
+            Observation::Silent(error) => format!("does not answer ({error})"),
+            Observation::Stranger(address) => format!("another machine answers at {address}"),
+            Observation::Up(live) if machine.is_control_plane() => {
+                format!("etcd {}", describe(&live.etcd))
+            }
+            Observation::Up(_) => "up".into(),
+        };
+        // A config has the name that the first run gave it. Where several stages are the same text,
+        // those at the two ends are the best names.
+        let stage = |digest| {
+            let name_in = |book: &Runbook| {
+                let machine = book.machines.get(name)?;
+                let ends = [ConfigStage::Final, ConfigStage::Original].into_iter();
+                let stage = ends
+                    .chain(machine.configs.keys().copied())
+                    .find(|own| machine.is(digest, &[*own]))?;
+                Some(match (book.purpose, stage) {
+                    (Purpose::Rollback, ConfigStage::Final) => "original",
+                    (Purpose::Rollback, ConfigStage::Original) => "edited",
+                    (Purpose::Rollback, ConfigStage::Moved) => "original address",
+                    (_, stage) => stage.label(),
+                })
+            };
+            stored.runs().find_map(|run| name_in(&run.plan)).unwrap_or("unknown").to_owned()
+        };
+        let live = observation.live();
+        Self {
+            name: name.clone(),
+            addresses: machine
+                .addresses()
+                .into_iter()
+                .filter(|address| live.is_some_and(|live| live.addresses.contains(address)))
+                .collect(),
+            config: live.map(|live| stage(live.running)),
+            staged: live
+                .filter(|live| live.next_boot() != live.running)
+                .map(|live| stage(live.next_boot())),
+            state,
+        }
+    }
+}
+
+fn describe(etcd: &Etcd) -> &'static str {
+    match etcd.service {
+        _ if etcd.members.is_some() && etcd.is_leader() => "leader",
+        _ if etcd.members.is_some() => "voter",
+        _ if etcd.status.is_some_and(|status| status.is_learner) => "learner",
+        Service::Healthy => "does not answer in time",
+        Service::Running => "without quorum",
+        _ if etcd.has_data => "stopped, with data",
+        Service::Preparing => "asking to join",
+        Service::Waiting | Service::Ended => "stopped, without data",
+    }
+}
+
+impl fmt::Display for StatusReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let progress = if self.finished {
+            "finished".into()
+        } else {
+            format!("{} of {} steps done", self.steps_done, self.steps)
+        };
+        writeln!(
+            f,
+            "{BOLD}The {} of cluster {}{BOLD:#}: {progress}",
+            self.purpose, self.cluster.name
+        )?;
+        self.next_step.as_ref().map_or(Ok(()), |step| writeln!(f, "At step {step}"))?;
+        self.stopped_because.as_ref().map_or(Ok(()), |reason| writeln!(f, "Stopped: {reason}"))?;
+        let row = |node: &NodeRow| {
+            let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
+            [
+                node.name.to_string(),
+                list(&node.addresses),
+                or_dash(&node.config),
+                or_dash(&node.staged),
+                node.state.clone(),
+            ]
+        };
+        writeln!(f)?;
+        table(f, ["NODE", "ADDRESS", "CONFIG", "NEXT BOOT", "STATE"], self.nodes.iter().map(row))?;
+        writeln!(f, "\n{BOLD}Data:{BOLD:#} {}", self.data())?;
+        self.set_aside.iter().try_for_each(|old| writeln!(f, "{old}"))?;
+        let Some(mark) = &self.overtaken_by else { return Ok(()) };
+        writeln!(f, "This state file is out of date: {mark}.")
+    }
+}

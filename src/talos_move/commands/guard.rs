@@ -1,0 +1,159 @@
+//! What stands between a yes and the first change: this is the right cluster, it is still as it was
+//! shown, and no other reip is at work on it.
+
+use anyhow::anyhow;
+use futures::StreamExt;
+use jiff::Timestamp;
+
+use super::Context;
+use crate::clients::talos::{self, Target};
+use crate::model::{Activity, Cluster, Live, Mark, Stop, refuse};
+use crate::state::State;
+use crate::talos_move::drive::{Board, Claim};
+use crate::talos_move::inspect::{Inspection, Session};
+use crate::talos_move::inventory::Node;
+use crate::talos_move::runbook::Runbook;
+
+impl Context<'_> {
+    /// Makes sure that the talosconfig is for the cluster of the state. Silence passes:
+    /// the machines may be off, and each is checked again when it answers.
+    pub(super) async fn bind(&self, state: &State<Runbook>) -> Result<(), Stop> {
+        let planned = state
+            .run
+            .plan
+            .control_planes()
+            .flat_map(|(_, machine)| machine.addresses())
+            .map(Target::from);
+        let targets = futures::stream::iter(planned.chain(self.seeds.endpoints.clone()));
+        let mut answers = targets
+            .map(async |target| {
+                (Session::open(&self.talosconfig.credentials, &target).await, target)
+            })
+            .buffer_unordered(32);
+        let mut objection = Ok(());
+        while let Some((answer, target)) = answers.next().await {
+            match answer {
+                Ok(session) if session.cluster.id == state.cluster.id => return Ok(()),
+                Ok(session) => objection = self.same_cluster(&state.cluster, &session.cluster),
+                Err(
+                    error @ (talos::Error::Foreign
+                    | talos::Error::Rejected
+                    | talos::Error::Forbidden { .. }),
+                ) if objection.is_ok() => {
+                    objection =
+                        Err(Stop::refused(anyhow!("{target}: {error}. Nothing was changed")));
+                }
+                Err(_) => {}
+            }
+        }
+        objection
+    }
+
+    pub(super) fn same_cluster(&self, recorded: &Cluster, found: &Cluster) -> Result<(), Stop> {
+        if recorded.id == found.id {
+            return Ok(());
+        }
+        refuse!(
+            "{} belongs to another cluster: it is for {} ({}), and the talosconfig leads to {} ({}). Choose the right \
+         --state, --talosconfig or --context; nothing was changed",
+            self.state_file.display(),
+            recorded.name,
+            recorded.id,
+            found.name,
+            found.id,
+        )
+    }
+
+    /// Asks, and then looks again, since the answer may have taken hours.
+    pub(super) async fn confirm(
+        &self,
+        question: &str,
+        inspection: &Inspection,
+    ) -> Result<(), Stop> {
+        if !self.console.confirm(question)? {
+            return Ok(());
+        }
+        let gist = |live: &Live| {
+            (
+                live.running,
+                live.next_boot(),
+                live.addresses.clone(),
+                live.etcd.has_data,
+                live.etcd.members.clone(),
+            )
+        };
+        let is_as_shown = async |node: &Node| {
+            let now = inspection.sessions.get(&node.id)?.live(node.is_control_plane()).await;
+            now.ok().filter(|now| gist(now) == gist(&node.live))
+        };
+        let looks = futures::stream::iter(&inspection.inventory.nodes)
+            .map(async |node| (node, is_as_shown(node).await));
+        let mut looks = looks.buffer_unordered(32);
+        while let Some((node, same)) = looks.next().await {
+            if same.is_none() {
+                refuse!(
+                    "{} has changed or rebooted since the plan was shown, so nothing was changed. Run this command again \
+                 for a plan of the cluster as it is now",
+                    node.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn up_to_date(
+        &self,
+        state: &State<Runbook>,
+        mark: Option<&Mark>,
+    ) -> Result<(), Stop> {
+        let Some(mark) = mark.filter(|mark| state.is_behind(mark)) else { return Ok(()) };
+        let way_on = match mark.begun == state.begun() && mark.activity != Activity::Finished {
+            true => {
+                "Go on with that copy. If it is lost, run `reip resume --take-over`, which plans the rest anew"
+            }
+            false => "Move this file aside, or choose another with --state",
+        };
+        refuse!(
+            "{} is out of date, so nothing was changed. The cluster says that {mark}. {way_on}",
+            self.state_file.display()
+        )
+    }
+
+    /// Marks the cluster as this process's, for running `book` under `state`. `seen` is the mark that the
+    /// cluster had when it was looked at.
+    pub(super) async fn claim(
+        &self,
+        state: &State<Runbook>,
+        book: &Runbook,
+        seen: Option<&Mark>,
+    ) -> Result<Claim, Stop> {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let own = Mark {
+            begun: state.begun(),
+            turn: state.turn.unwrap_or_default(),
+            holder: fastrand::u32(..),
+            position: state.position(),
+            activity: Activity::Running,
+            purpose: book.purpose.to_string(),
+            computer: host.display().to_string(),
+            state_file: std::path::absolute(self.state_file)
+                .map_err(Stop::refused)?
+                .display()
+                .to_string(),
+            updated: Timestamp::now(),
+            is_asked: false,
+        };
+        // Only a state that is on disk is locked.
+        let has_lock = state.turn.is_some();
+        let claim =
+            Claim::take(Board::new(&self.talosconfig.credentials, book), own, seen, has_lock);
+        let claim = claim.await.map_err(Stop::refused)?;
+        if claim.has_no_room {
+            self.console.say(
+            "The META keys 0x0c to 0x0e are all in use, so this run cannot be marked on the cluster. Make sure that \
+             nobody else runs reip on it.",
+        );
+        }
+        Ok(claim)
+    }
+}

@@ -1,0 +1,76 @@
+//! Taking a move back.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use super::Context;
+use super::recovery::{self, Takeover};
+use crate::engine::{Job, Run};
+use crate::model::{Outcome, refuse};
+use crate::state::Store;
+use crate::talos_move::plan::recovery::toward;
+use crate::talos_move::plan::{Options, Work};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step, Task};
+
+impl Context<'_> {
+    pub async fn rollback(&self, store: &Store<Runbook>, options: Options) -> Outcome {
+        let state = store.state().clone();
+        let Some(moved) = state.runs().find(|run| run.plan.purpose == Purpose::Move) else {
+            refuse!("{} holds no move to roll back", self.state_file.display());
+        };
+        if is_moving_ranges_back(&state.run) {
+            refuse!(
+                "the ranges are on their way back already, which the configs no longer show. Run `reip resume`"
+            );
+        }
+        let inspection = self.inspect_for_recovery(Some(&state), None).await?;
+        let inventory = &inspection.inventory;
+        self.up_to_date(&state, inventory.mark.as_ref())?;
+        let (origin, conflicts) =
+            recovery::destination(store, (&state, &moved.plan), ConfigStage::Original, inventory)?;
+        let consent = self.consent_after(Some(&state), inventory);
+        let (carry, spare) = (options.carry || was_carried(moved), origin.spare());
+        let options = Options { carry, spare, ..options };
+        let mut plan = toward(inventory, &origin, &consent, options);
+        plan.add(conflicts);
+        self.console.show(&state.cluster, &plan)?;
+        let work = if plan.work.is_none() && plan.blockers() == 0 {
+            self.console.nothing_to_do("the nodes have their original configs")?;
+            if state.run.is_finished() {
+                return Ok(ExitCode::SUCCESS);
+            }
+            // The unfinished run must not be resumed after this, nor stay marked on the cluster.
+            let runbook =
+                Runbook { purpose: Purpose::Rollback, phases: Vec::new(), ..moved.plan.clone() };
+            Work { runbook, configs: BTreeMap::new() }
+        } else {
+            let work = recovery::approved(&plan)?;
+            self.confirm(&format!("Roll cluster {} back?", state.cluster.name), &inspection)
+                .await?;
+            work
+        };
+        let takeover = Takeover { work, consent, data: Vec::new() };
+        Ok(self.take_over(takeover, Some(store), inventory).await?.exit)
+    }
+}
+
+fn is_moving_ranges_back(run: &Run<Runbook>) -> bool {
+    let desired = run.plan.kubernetes.as_ref();
+    run.plan.purpose == Purpose::Rollback
+        && !run.is_finished()
+        && desired.is_some_and(|desired| desired.pods.change() || desired.services.change())
+}
+
+/// The number of the step at which the machines are carried.
+fn carry_step(run: &Run<Runbook>) -> Option<usize> {
+    let is_carry = |step: &Step| step.tasks().iter().any(|task| matches!(task, Task::Carry { .. }));
+    run.plan.steps().position(is_carry).map(|index| index + 1)
+}
+
+pub fn awaits_carry(run: &Run<Runbook>) -> bool {
+    carry_step(run).is_some() && !was_carried(run)
+}
+
+fn was_carried(run: &Run<Runbook>) -> bool {
+    carry_step(run).is_some_and(|step| run.journal.iter().any(|entry| entry.step == step))
+}

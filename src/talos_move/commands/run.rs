@@ -1,0 +1,63 @@
+//! Running what a state file holds.
+
+use std::process::ExitCode;
+
+use super::Context;
+use crate::engine::Halt;
+use crate::mapping::Mapping;
+use crate::model::{Activity, Stop};
+use crate::state::{Executor, Store};
+use crate::talos_move::drive::{Claim, TalosDriver};
+use crate::talos_move::inspect::{Inspection, Seeds, inspect};
+use crate::talos_move::runbook::Runbook;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub exit: ExitCode,
+    /// reip could not go on. An interrupt or a question is not that.
+    pub has_given_up: bool,
+}
+
+impl From<ExitCode> for Ending {
+    fn from(exit: ExitCode) -> Self {
+        Self { exit, has_given_up: false }
+    }
+}
+
+impl Context<'_> {
+    pub async fn inspect(
+        &self,
+        seeds: &Seeds,
+        mapping: Option<&Mapping>,
+    ) -> Result<Inspection, Stop> {
+        inspect(&self.talosconfig.credentials, seeds, mapping).await.map_err(Stop::refused)
+    }
+
+    pub(super) async fn execute(
+        &self,
+        store: &Store<Runbook>,
+        claim: Claim,
+    ) -> Result<Ending, Stop> {
+        self.console.begin(&store.folder());
+        let (interrupt, timeout) = (self.console.interrupt()?, self.timeout);
+        let report = &|progress| self.console.progress(progress);
+        let mut driver = TalosDriver::new(store, &self.talosconfig, &claim, timeout, report);
+        driver.kubeconfigs = self.kubeconfigs.clone();
+        let executor = Executor { store, driver: &driver, report, interrupt, timeout };
+        let mut outcome = tokio::select! {
+            outcome = executor.run() => outcome,
+            never = claim.watch() => never,
+        };
+
+        let activity = if outcome.is_ok() { Activity::Finished } else { Activity::Stopped };
+        let position = store.state().position();
+        let (view, ()) =
+            tokio::join!(driver.fleet.look_at_all(), claim.release(position, activity));
+        if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
+            obstacle.reconsider(&view);
+        }
+        let has_given_up =
+            outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();
+        Ok(Ending { exit: self.console.end(outcome, store, &view)?, has_given_up })
+    }
+}

@@ -1,0 +1,36 @@
+//! Looking at a run without changing anything.
+
+use super::Context;
+use crate::model::check::Check;
+use crate::model::{Mark, Stop, View};
+use crate::state::{self, State, Store};
+use crate::talos_move::drive::Board;
+use crate::talos_move::inspect::Fleet;
+use crate::talos_move::runbook::Runbook;
+use crate::talos_move::verify;
+
+#[derive(Debug)]
+pub struct Standing {
+    pub view: View,
+    /// The mark of a run that has gone further than the state file knows.
+    pub overtaken_by: Option<Mark>,
+}
+
+impl Context<'_> {
+    pub async fn status(&self, state: &State<Runbook>) -> Result<Standing, Stop> {
+        let (credentials, book) = (&self.talosconfig.credentials, &state.run.plan);
+        let (fleet, board) = (Fleet::new(credentials, book), Board::new(credentials, book));
+        let (bound, view, mark) =
+            tokio::join!(self.bind(state), fleet.look_at_all(), board.newest());
+        bound?;
+        // A run that is under way here writes the file first and the mark after it.
+        let now = state::peek::<Runbook>(self.state_file).map_or(state.clone(), |(now, _)| now);
+        Ok(Standing { view, overtaken_by: mark.filter(|mark| now.is_behind(mark)) })
+    }
+
+    pub async fn verify(&self, store: &Store<Runbook>) -> Result<Vec<Check>, Stop> {
+        let state = store.state().clone();
+        self.bind(&state).await?;
+        Ok(verify::run(store, &Fleet::new(&self.talosconfig.credentials, &state.run.plan)).await)
+    }
+}

@@ -1,0 +1,206 @@
+//! Keeps a cluster to one run at a time, by a mark on its control planes.
+//!
+//! No clock decides. A reip that finds a run marked as running asks it through the mark; a live one
+//! answers within seconds. One that was only asleep sees the newer mark before its next change.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{join_all, select_ok};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use crate::clients::talos::{Client, Credentials, Error};
+use crate::model::{Activity, Mark, NodeId, Position};
+use crate::talos_move::inspect::{Session, mark};
+use crate::talos_move::runbook::Runbook;
+
+/// How often a run looks whether it has been asked.
+const WATCH: Duration = Duration::from_secs(2);
+const LOOKS_FOR_AN_ANSWER: usize = 8;
+/// Longer than it takes another reip from reading the marks to writing its own.
+const RACE: Duration = Duration::from_millis(300);
+
+/// The control planes, wherever they are.
+#[derive(Debug)]
+pub struct Board {
+    credentials: Credentials,
+    nodes: Vec<(NodeId, Vec<IpAddr>)>,
+}
+
+#[derive(Debug)]
+pub struct Claim {
+    board: Board,
+    own: RefCell<Mark>,
+    /// The mark of whoever has taken the cluster since.
+    rival: RefCell<Option<Mark>>,
+    /// Some control plane answered, and the operator uses all three keys on each that did.
+    pub has_no_room: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "another reip is at work on this cluster: {0}. Wait for it to end; nothing was changed"
+    )]
+    Alive(Box<Mark>),
+    #[error(
+        "another reip has been at work on this cluster meanwhile: {0}. Nothing was changed. Run this \
+         command again to see where the cluster stands now"
+    )]
+    Overtaken(Box<Mark>),
+}
+
+impl Board {
+    pub fn new(credentials: &Credentials, book: &Runbook) -> Self {
+        let nodes =
+            book.control_planes().map(|(_, own)| (own.id.clone(), Vec::from_iter(own.addresses())));
+        Self { credentials: credentials.clone(), nodes: nodes.collect() }
+    }
+
+    pub async fn newest(&self) -> Option<Mark> {
+        newest(&self.reachable().await).await
+    }
+
+    async fn reachable(&self) -> Vec<Client> {
+        join_all(self.nodes.iter().map(|node| self.dial(node)))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    async fn dial(&self, (id, addresses): &(NodeId, Vec<IpAddr>)) -> Option<Client> {
+        let at = async |address: IpAddr| {
+            let session = Session::open(&self.credentials, &address.into()).await.map_err(drop)?;
+            (session.id == *id).then_some(session.client).ok_or(())
+        };
+        Some(select_ok(addresses.iter().map(|address| at(*address).boxed_local())).await.ok()?.0)
+    }
+}
+
+async fn newest(clients: &[Client]) -> Option<Mark> {
+    let slots = join_all(clients.iter().map(mark::read)).await;
+    Mark::newest(slots.into_iter().flatten().filter_map(|slot| slot.mark))
+}
+
+/// Says for each node that answered whether it had room.
+async fn post(clients: &[Client], mark: &Mark) -> Vec<bool> {
+    let write = async |client| mark::read(client).await?.write(client, mark).await;
+    join_all(clients.iter().map(write)).await.into_iter().flatten().collect()
+}
+
+impl Claim {
+    /// `seen` is the mark on which the decision to run rests. With `has_lock`, this process holds the
+    /// state file that `own` names, so no other can be running from there.
+    pub async fn take(
+        board: Board,
+        mut own: Mark,
+        seen: Option<&Mark>,
+        has_lock: bool,
+    ) -> Result<Self, Refusal> {
+        let clients = board.reachable().await;
+        if let Some(found) = newest(&clients).await {
+            let is_same_file =
+                (&found.computer, &found.state_file) == (&own.computer, &own.state_file);
+            if found.activity == Activity::Running && !(has_lock && is_same_file) {
+                ask(&clients, &found).await?;
+            }
+            let is_known = (found.begun == own.begun && found.position <= own.position)
+                || seen.is_some_and(|seen| {
+                    (found.rank(), found.position) <= (seen.rank(), seen.position)
+                });
+            if !is_known {
+                return Err(Refusal::Overtaken(found.into()));
+            }
+            own.turn = own.turn.max(found.turn);
+        }
+        own.turn = own.turn.saturating_add(1);
+        let room = post(&clients, &own).await;
+        sleep(RACE).await;
+        if let Some(winner) = newest(&clients)
+            .await
+            .filter(|found| found.rank() >= (own.turn, 0) && found.holder != own.holder)
+        {
+            return Err(Refusal::Alive(winner.into()));
+        }
+        let has_no_room = !room.is_empty() && !room.contains(&true);
+        Ok(Self { board, own: own.into(), rival: None.into(), has_no_room })
+    }
+
+    pub fn turn(&self) -> u64 {
+        self.own.borrow().turn
+    }
+
+    pub fn rival(&self) -> Option<Mark> {
+        self.rival.borrow().clone()
+    }
+
+    /// Before each change. A node that does not answer shows nothing, and the change will fail too.
+    pub async fn renew(&self, client: &Client, position: Position) {
+        self.own.borrow_mut().position = position;
+        let _ = self.keep(client, |found, own| found.position != own.position).await;
+    }
+
+    /// Runs beside the steps, and never ends.
+    pub async fn watch<Never>(&self) -> Never {
+        let watch = async |node| {
+            let mut client = None;
+            while self.rival().is_none() {
+                sleep(WATCH).await;
+                if client.is_none() {
+                    client = self.board.dial(node).await;
+                }
+                if let Some(open) = &client
+                    && self.keep(open, |_, _| false).await.is_err()
+                {
+                    client = None;
+                }
+            }
+        };
+        join_all(self.board.nodes.iter().map(watch)).await;
+        std::future::pending().await
+    }
+
+    pub async fn release(&self, position: Position, activity: Activity) {
+        self.own.replace_with(|own| Mark { position, activity, ..own.clone() });
+        let clients = self.board.reachable().await;
+        join_all(clients.iter().map(|client| self.keep(client, |_, _| true))).await;
+    }
+
+    /// Writes only where it must, since each write rewrites the whole partition.
+    async fn keep(&self, client: &Client, is_due: fn(&Mark, &Mark) -> bool) -> Result<(), Error> {
+        let slot = mark::read(client).await?;
+        let own = Mark { updated: Timestamp::now(), ..self.own.borrow().clone() };
+        match &slot.mark {
+            Some(found) if found.overtakes(&own) => drop(self.rival.replace(Some(found.clone()))),
+            Some(found)
+                if found.holder == own.holder && !found.is_asked && !is_due(found, &own) => {}
+            _ if self.rival().is_some() => {}
+            _ => drop(slot.write(client, &own).await?),
+        }
+        Ok(())
+    }
+}
+
+/// Fails if the mark's holder answers.
+async fn ask(clients: &[Client], mark: &Mark) -> Result<(), Refusal> {
+    let mut asked = Vec::new();
+    for client in clients {
+        let room =
+            post(std::slice::from_ref(client), &Mark { is_asked: true, ..mark.clone() }).await;
+        asked.extend(room.contains(&true).then_some(client));
+    }
+    for _ in 0..LOOKS_FOR_AN_ANSWER {
+        sleep(WATCH / 2).await;
+        let slots = join_all(asked.iter().map(|client| mark::read(client))).await;
+        if let Some(answer) =
+            slots.into_iter().flatten().filter_map(|slot| slot.mark).find(|found| !found.is_asked)
+        {
+            return Err(Refusal::Alive(answer.into()));
+        }
+    }
+    Ok(())
+}

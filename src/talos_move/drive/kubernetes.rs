@@ -1,0 +1,50 @@
+//! Passes the queries and changes of steps on to an API server.
+
+use super::TalosDriver;
+use crate::engine::{Failure, Progress};
+use crate::kubernetes::apply::{Connection, kubeconfig};
+use crate::kubernetes::backups::Backups;
+use crate::kubernetes::desired::DesiredState;
+use crate::kubernetes::steps::Change;
+use crate::talos_move::runbook::Obstacle;
+use crate::talos_move::verify;
+
+impl TalosDriver<'_> {
+    fn desired(&self) -> Result<&DesiredState, Failure> {
+        self.book.kubernetes.as_ref().ok_or(Failure::fatal(Obstacle::NoDesiredState))
+    }
+
+    pub(super) async fn kubernetes(&self) -> Result<Connection<'_>, Failure> {
+        Ok(Connection {
+            access: self.fleet.kubernetes.access().await?,
+            desired: self.desired()?,
+            addresses: self.book.addresses(),
+            backups: Backups::within(&self.store.folder()),
+        })
+    }
+
+    pub(super) async fn change(&self, change: &Change) -> Result<(), Failure> {
+        let note = |text| (self.report)(Progress::Note { text });
+        if *change == Change::Verify {
+            let checks = verify::kubernetes(self.store, &self.fleet).await;
+            return self.judge(&checks).map_err(Failure::transient);
+        }
+        // This needs only Talos, and so works while Kubernetes is down.
+        if *change == Change::UpdateKubeconfig {
+            let credentials = self.fleet.kubernetes.credentials().await?;
+            let end = (self.desired()?, &self.book.addresses());
+            let update =
+                |path| kubeconfig::update(path, &credentials, end, &self.store.backup_path(path));
+            self.kubeconfigs.iter().flat_map(|path| update(path)).for_each(note);
+            return Ok(());
+        }
+        match async { self.kubernetes().await?.change(change).await }.await {
+            // Without it one check is lost, which is no reason to stop.
+            Err(Failure { error, .. }) if *change == Change::IssueToken => {
+                note(format!("there will be no token to try afterwards: {error}"));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Keeps a way to Kubernetes while the control planes come and go.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::select_ok;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::{Inspection, Session};
+use crate::clients::kube::{self, Error};
+use crate::clients::talos;
+use crate::kubernetes::read::{Access, answering, any_of};
+use crate::model::NodeId;
+use crate::talos_move::inventory::Node;
+use crate::talos_move::runbook::Runbook;
+
+/// If the last server is slower than this, all are asked, that one among them.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct ApiServers {
+    talos: talos::Credentials,
+    control_planes: Vec<(NodeId, IpAddr)>,
+    port: u16,
+    last: Mutex<Option<Access>>,
+}
+
+impl ApiServers {
+    pub fn new(talos: &talos::Credentials, book: &Runbook) -> Self {
+        let control_planes = book.control_planes().flat_map(|(_, machine)| {
+            machine.addresses().into_iter().map(|address| (machine.id.clone(), address))
+        });
+        Self {
+            talos: talos.clone(),
+            control_planes: control_planes.collect(),
+            port: book.kubernetes.as_ref().map_or(kube::PORT, |desired| desired.port),
+            last: Mutex::default(),
+        }
+    }
+
+    /// Through an API server that has just answered.
+    pub async fn access(&self) -> Result<Access, Error> {
+        let mut last = self.last.lock().await;
+        if let Some(access) = last.take()
+            && let Ok(Ok(_)) = timeout(PATIENCE, answering(access.client.clone())).await
+        {
+            return Ok(last.insert(access).clone());
+        }
+        // The credentials are fetched anew too: they may be short-lived, and name the endpoint.
+        let credentials = self.credentials().await?;
+        let servers = self.control_planes.iter().map(|(_, at)| SocketAddr::new(*at, self.port));
+        let client = any_of(&credentials, servers).await?;
+        Ok(last.insert(Access { credentials, client }).clone())
+    }
+
+    /// Needs only Talos.
+    pub async fn credentials(&self) -> Result<kube::Credentials, Error> {
+        let ask = async |(id, address): &(NodeId, IpAddr)| {
+            let session = Session::open(&self.talos, &(*address).into()).await;
+            match session.map_err(|error| Error::Unreachable(error.to_string()))? {
+                session if session.id == *id => credentials(&session.client).await,
+                _ => Err(Error::Unreachable(format!("another node has {address}"))),
+            }
+        };
+        if self.control_planes.is_empty() {
+            return Err(Error::Unreachable("there is no control plane".into()));
+        }
+        let attempts = self.control_planes.iter().map(|place| ask(place).boxed_local());
+        Ok(select_ok(attempts).await?.0)
+    }
+}
+
+pub async fn connect_to_kubernetes(inspection: &Inspection) -> Result<kube::Client, Error> {
+    let nodes = inspection.inventory.nodes.iter();
+    through(nodes.filter_map(|node| Some((node, &inspection.sessions.get(&node.id)?.client)))).await
+}
+
+pub(super) async fn through<'a>(
+    nodes: impl Iterator<Item = (&'a Node, &'a talos::Client)>,
+) -> Result<kube::Client, Error> {
+    let serving: Vec<_> = nodes.filter(|(node, _)| node.live.etcd.is_serving()).collect();
+    let (_, talos) = serving.first().ok_or(Error::Unreachable("etcd is down".into()))?;
+    let servers = serving.iter();
+    let servers =
+        servers.map(|(node, _)| SocketAddr::new(node.address, node.config.settings().api_port));
+    any_of(&credentials(talos).await?, servers).await
+}
+
+async fn credentials(control_plane: &talos::Client) -> Result<kube::Credentials, Error> {
+    match control_plane.kubeconfig().await {
+        Ok(kubeconfig) => kube::Credentials::parse(&kubeconfig).await,
+        Err(error) if error.is_unimplemented() => Err(Error::Absent),
+        Err(error) => Err(Error::Unreachable(error.to_string())),
+    }
+}

@@ -1,0 +1,123 @@
+//! Trying addresses: who is there, and how this computer would get there.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use futures::StreamExt;
+use tokio::sync::Semaphore;
+
+use super::Session;
+use super::node::NodeError;
+use crate::clients::talos::{self, Client, Credentials, Target};
+use crate::model::TALOS_PORT;
+use crate::talos_move::inventory::Node;
+
+/// More handshakes than this at once begin to miss their deadline on a busy computer.
+pub(super) const AT_ONCE: usize = 24;
+const KNOCKS_AT_ONCE: usize = 100;
+/// For addresses that should be vacant, where silence is the expected answer.
+const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
+
+/// Reads a node through the first of its addresses that answers.
+pub(super) async fn visit(
+    credentials: &Credentials,
+    targets: &[Target],
+) -> Result<(Node, Session), NodeError> {
+    let session = first_open(credentials, targets.iter().cloned()).await?;
+    let node = read(&session).await?;
+    if node.holds(node.address) {
+        return Ok((node, session));
+    }
+    // That was a VIP or a load balancer, neither of which stays with one node through a move.
+    let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
+    let session = first_open(credentials, own.map(Target::from)).await?;
+    Ok((read(&session).await?, session))
+}
+
+/// Reads a worker whose port is closed to this computer, through a control plane.
+pub(super) async fn visit_through(
+    control_plane: &Client,
+    addresses: impl Iterator<Item = IpAddr>,
+) -> Option<(Node, Session)> {
+    for address in addresses {
+        if let Ok(session) = Session::over(control_plane.forwarding_to(address)).await {
+            let node = read(&session)
+                .await
+                .ok()
+                .filter(|node| !node.is_control_plane() && node.holds(address))?;
+            return Some((node, session));
+        }
+    }
+    None
+}
+
+/// Reading a node takes some twenty calls. Many nodes at once would make them miss their deadline
+/// on a slow link, and a plan should not be refused for one slow answer.
+async fn read(session: &Session) -> Result<Node, NodeError> {
+    static TURNS: Semaphore = Semaphore::const_new(8);
+    let _turn = TURNS.acquire().await;
+    let is_slow =
+        |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
+    let look = || (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow);
+    let mut node = look().await?;
+    // An election or a busy moment must not pass for an etcd that is down.
+    for _ in 0..2 {
+        let etcd = &node.live.etcd;
+        let is_learner = etcd.status.is_some_and(|status| status.is_learner);
+        if etcd.runs() && !is_learner && !(etcd.is_serving() && etcd.status.is_some()) {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            node = look().await?;
+        }
+    }
+    Ok(node)
+}
+
+async fn first_open(
+    credentials: &Credentials,
+    targets: impl Iterator<Item = Target>,
+) -> Result<Session, talos::Error> {
+    let mut first_error = None;
+    for target in targets {
+        let open = || Session::open(credentials, &target);
+        let is_slow = |error: &talos::Error| matches!(error, talos::Error::Timeout { .. });
+        match open.retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await {
+            Ok(session) => return Ok(session),
+            Err(error) => drop(first_error.get_or_insert(error)),
+        }
+    }
+    Err(first_error.unwrap_or(talos::Error::Unreachable("it has no address".into())))
+}
+
+/// Those of the addresses at which some host lives, even one that refuses the connection.
+pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+    let knock = |address| async move {
+        let reply = tokio::time::timeout(
+            KNOCK_DEADLINE,
+            tokio::net::TcpStream::connect((address, TALOS_PORT)),
+        )
+        .await
+        .ok()?;
+        reply
+            .err()
+            .is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused)
+            .then_some(address)
+    };
+    futures::stream::iter(addresses)
+        .map(knock)
+        .buffer_unordered(KNOCKS_AT_ONCE)
+        .filter_map(std::future::ready)
+        .collect()
+        .await
+}
+
+/// Asks the routing table; connecting a UDP socket sends nothing.
+pub(super) fn source_for(address: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((address, TALOS_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}

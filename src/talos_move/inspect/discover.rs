@@ -1,0 +1,353 @@
+//! Finding all the nodes of a cluster: the union of what the talosconfig, etcd, Talos's discovery,
+//! Kubernetes and the mapping know of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use futures::StreamExt;
+use futures::future::join_all;
+
+use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
+use super::node::{NodeError, ips};
+use super::{Session, mark};
+use crate::clients::etcd;
+use crate::clients::talos::{Credentials, Error, Target, kind};
+use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
+use crate::kubernetes::read::Reader;
+use crate::mapping::{Mapping, Value};
+use crate::model::{Mark, NodeId, NodeName};
+use crate::talos_move::inventory::{Inventory, Missing, Node};
+
+/// Where to begin.
+#[derive(Clone, Debug, Default)]
+pub struct Seeds {
+    /// Ways in. It is enough that one answers.
+    pub endpoints: Vec<Target>,
+    /// Nodes that must be there.
+    pub nodes: Vec<Target>,
+}
+
+#[derive(Debug)]
+pub struct Inspection {
+    pub inventory: Inventory,
+    pub sessions: BTreeMap<NodeId, Session>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InspectError {
+    #[error("there is no node to ask: set endpoints in the talosconfig, or pass -e or -n")]
+    NoSeeds,
+    #[error("no node of the cluster could be read:{}", .0.iter().map(|line| format!("\n  {line}")).collect::<String>())]
+    NobodyHome(Vec<String>),
+    #[error(
+        "{0} and {1} belong to different clusters. Check the talosconfig's endpoints and nodes, and the mapping"
+    )]
+    TwoClusters(IpAddr, IpAddr),
+}
+
+/// A hint that a node exists.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Lead {
+    /// Its addresses, best first.
+    targets: Vec<Target>,
+    /// Set where silence means that a node is missing.
+    expected: Option<NodeName>,
+    is_member: bool,
+}
+
+impl Lead {
+    fn guess(target: impl Into<Target>) -> Self {
+        Self { targets: vec![target.into()], expected: None, is_member: false }
+    }
+
+    fn named(name: NodeName, addresses: impl IntoIterator<Item = IpAddr>, is_member: bool) -> Self {
+        Self {
+            targets: addresses.into_iter().map(Target::from).collect(),
+            expected: Some(name),
+            is_member,
+        }
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.targets.iter().filter_map(|target| target.host.address())
+    }
+}
+
+struct Search<'a> {
+    credentials: &'a Credentials,
+    found: Vec<(Node, Session)>,
+    failed: Vec<(Lead, String)>,
+    /// Those that gave no sign of life, as behind a firewall.
+    silent: Vec<(Lead, String)>,
+    followed: BTreeSet<Lead>,
+    discovery: bool,
+    kubernetes: Result<Kubernetes, NoKubernetes>,
+}
+
+pub async fn inspect(
+    credentials: &Credentials,
+    seeds: &Seeds,
+    mapping: Option<&Mapping>,
+) -> Result<Inspection, InspectError> {
+    let mut search = Search {
+        credentials,
+        found: Vec::new(),
+        failed: Vec::new(),
+        silent: Vec::new(),
+        followed: BTreeSet::new(),
+        discovery: false,
+        kubernetes: Err(NoKubernetes::Absent),
+    };
+    let named = seeds.nodes.iter().map(|node| Lead {
+        expected: Some(node.to_string().as_str().into()),
+        ..Lead::guess(node.clone())
+    });
+    let ways_in = seeds
+        .endpoints
+        .iter()
+        .filter(|endpoint| !seeds.nodes.contains(endpoint))
+        .cloned()
+        .map(Lead::guess);
+    let first_leads = named.chain(ways_in).collect();
+    // Most new addresses are known before the cluster is, and silence takes a while to establish.
+    let named_targets: BTreeSet<_> = mapping
+        .into_iter()
+        .flat_map(|mapping| old_addresses(mapping).filter_map(|old| Some(mapping.address(old)?.to)))
+        .collect();
+    let explore = async {
+        search.follow(first_leads).await;
+        search.follow(mapping.into_iter().flat_map(old_addresses).map(Lead::guess).collect()).await;
+        search.ask_kubernetes().await;
+        let held = search.found.iter().flat_map(|(node, _)| &node.live.addresses);
+        let targets = held.filter_map(|address| Some(mapping?.address(*address)?.to));
+        answering(targets.filter(|target| !named_targets.contains(target)).collect()).await
+    };
+    let (mut occupied, also_occupied) = tokio::join!(explore, answering(named_targets.clone()));
+    occupied.extend(also_occupied);
+    // A node that answers on the new side has moved already; anything else there is in the way.
+    search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
+    search.retry_through_a_control_plane().await;
+    occupied.retain(|address| !search.knows(*address));
+    search.conclude(mapping, occupied).await
+}
+
+impl Search<'_> {
+    fn knows(&self, address: IpAddr) -> bool {
+        self.found.iter().any(|(node, _)| node.live.addresses.contains(&address))
+    }
+
+    async fn follow(&mut self, mut leads: Vec<Lead>) {
+        while !leads.is_empty() {
+            // A VIP or a stale record may lead to another node, so a named lead is met only by name.
+            leads.retain(|lead| match &lead.expected {
+                Some(name) if self.found.iter().any(|(node, _)| node.name == *name) => false,
+                Some(_) => true,
+                None => !lead.addresses().any(|address| self.knows(address)),
+            });
+            leads.retain(|lead| self.followed.insert(lead.clone()));
+            let credentials = self.credentials;
+            let visits = futures::stream::iter(std::mem::take(&mut leads));
+            let visits = visits
+                .map(|lead| async { (visit(credentials, &lead.targets).await, lead) })
+                .buffered(AT_ONCE);
+            for (outcome, lead) in visits.collect::<Vec<_>>().await {
+                match outcome {
+                    Ok((node, session)) => leads.extend(self.admit(node, session, lead).await),
+                    Err(NodeError::Talos(error @ Error::Unreachable(_))) if !lead.is_member => {
+                        self.silent.push((lead, error.to_string()))
+                    }
+                    Err(error) => self.failed.push((lead, error.to_string())),
+                }
+            }
+        }
+    }
+
+    async fn ask_kubernetes(&mut self) {
+        let nodes = self.found.iter().map(|(node, session)| (node, &session.client));
+        let read = async { Reader(&super::api_servers::through(nodes).await?).inventory().await };
+        self.kubernetes = read.await.map_err(NoKubernetes::from);
+        let nodes = self.kubernetes.iter().flat_map(|kubernetes| &kubernetes.nodes);
+        let leads = nodes.filter(|node| node.is_talos).map(|node| {
+            let name = node.item.name.split('.').next().unwrap_or_default();
+            Lead::named(name.into(), node.addresses.clone(), false)
+        });
+        self.follow(leads.collect()).await;
+    }
+
+    /// Firewalls often let the operator reach only the control planes.
+    async fn retry_through_a_control_plane(&mut self) {
+        let through = self
+            .found
+            .iter()
+            .find(|(node, _)| node.is_control_plane())
+            .map(|(_, session)| session.client.clone());
+        let silent = std::mem::take(&mut self.silent);
+        let retry = async |(lead, error): (Lead, String)| {
+            let unknown = lead.addresses().filter(|address| !self.knows(*address));
+            (async { visit_through(through.as_ref()?, unknown).await }.await, lead, error)
+        };
+        let outcomes: Vec<_> =
+            futures::stream::iter(silent).map(retry).buffered(AT_ONCE).collect().await;
+        for (outcome, lead, error) in outcomes {
+            match outcome {
+                Some((node, session)) => drop(self.admit(node, session, lead).await),
+                None => self.failed.push((lead, error)),
+            }
+        }
+    }
+
+    /// Adds a node, and returns the leads that it gives.
+    async fn admit(&mut self, node: Node, session: Session, lead: Lead) -> Vec<Lead> {
+        if let Some((twin, _)) = self.found.iter().find(|(known, _)| known.id == node.id) {
+            if twin.live.boot != node.live.boot {
+                let error = format!(
+                    "it has the same Talos identity as {}; was its disk cloned?",
+                    twin.name
+                );
+                self.failed.push((
+                    Lead { expected: Some(node.address.to_string().as_str().into()), ..lead },
+                    error,
+                ));
+            }
+            return Vec::new();
+        }
+        let members = node.live.etcd.members.iter().flatten();
+        let members = members.filter_map(|member| {
+            Some(Lead::named(member.name.clone()?, member.peers.clone(), true))
+        });
+        let mut leads: Vec<_> = members.collect();
+        if node.is_control_plane() || self.found.is_empty() {
+            for discovered in session.client.list(kind::DISCOVERED).await.unwrap_or_default() {
+                self.discovery |= discovered.spec.node_id != node.id.as_str();
+                let name = discovered.spec.hostname.split('.').next().unwrap_or_default();
+                leads.push(Lead::named(
+                    name.into(),
+                    ips::<Vec<_>>(&discovered.spec.addresses),
+                    false,
+                ));
+            }
+        }
+        self.found.push((node, session));
+        leads
+    }
+
+    fn missing(&self, mapping: Option<&Mapping>) -> Vec<Missing> {
+        let mut failed: Vec<_> = self.failed.iter().collect();
+        // One node may be missed under several names; etcd's is the best.
+        failed.sort_by_key(|(lead, _)| !lead.is_member);
+        let (mut missing, mut reported) = (Vec::<Missing>::new(), BTreeSet::new());
+        for (lead, error) in failed {
+            let Some(name) = lead.expected.clone() else { continue };
+            let has_moved = |address| {
+                mapping
+                    .and_then(|mapping| mapping.address(address))
+                    .is_some_and(|moved| self.knows(moved.to))
+            };
+            let is_found = self.found.iter().any(|(node, _)| node.name == name)
+                || (!lead.is_member && lead.addresses().any(has_moved));
+            let is_repeat = missing.iter().any(|known| known.name == name)
+                || lead.addresses().any(|address| reported.contains(&address));
+            if !is_found && !is_repeat {
+                reported.extend(lead.addresses());
+                missing.push(Missing { name, is_member: lead.is_member, error: error.clone() });
+            }
+        }
+        // Another machine answering at a member's address does not make that member present.
+        for member in self
+            .found
+            .iter()
+            .filter_map(|(node, _)| node.live.etcd.members.as_ref())
+            .take(1)
+            .flatten()
+        {
+            let is_it = |node: &Node| {
+                member.name.as_ref() == Some(&node.name)
+                    || node.live.etcd.status.is_some_and(|status| status.member == member.id)
+            };
+            if let Some(name) = member.name.clone()
+                && !self.found.iter().any(|(node, _)| is_it(node))
+                && missing.iter().all(|known| known.name != name)
+            {
+                missing.push(Missing {
+                    name,
+                    is_member: true,
+                    error: "another node answers at its address".into(),
+                });
+            }
+        }
+        missing
+    }
+
+    async fn conclude(
+        mut self,
+        mapping: Option<&Mapping>,
+        occupied: BTreeSet<IpAddr>,
+    ) -> Result<Inspection, InspectError> {
+        self.found.sort_by(|(a, _), (b, _)| {
+            (!a.is_control_plane(), &a.name).cmp(&(!b.is_control_plane(), &b.name))
+        });
+        let Some((_, first)) = self.found.first() else {
+            let line = |(lead, error): &(Lead, String)| {
+                format!("{}: {error}", crate::model::text::list(&lead.targets))
+            };
+            let lines: BTreeSet<_> = self.failed.iter().map(line).collect();
+            let lines: Vec<_> = lines.into_iter().take(8).collect();
+            return Err(if lines.is_empty() {
+                InspectError::NoSeeds
+            } else {
+                InspectError::NobodyHome(lines)
+            });
+        };
+        if let Some((_, other)) =
+            self.found.iter().find(|(_, session)| session.cluster.id != first.cluster.id)
+        {
+            return Err(InspectError::TwoClusters(first.client.address, other.client.address));
+        }
+        let (mut alarms, mut etcd_id) = (Vec::new(), None);
+        if let Some((_, serving)) = self.found.iter().find(|(node, _)| node.live.etcd.is_serving())
+        {
+            let direct = async { etcd::Member::connect(&serving.client).await?.read().await };
+            let (raised, reading) = tokio::join!(serving.client.etcd_alarms(), direct);
+            (alarms, etcd_id) =
+                (raised.unwrap_or_default(), reading.ok().map(|reading| reading.cluster));
+        }
+        let dialled = self.followed.iter().flat_map(Lead::addresses);
+        let now = self
+            .found
+            .iter()
+            .map(|(node, _)| node.address)
+            .chain(dialled)
+            .collect::<Vec<_>>()
+            .into_iter();
+        let then = now.clone().filter_map(|address| Some(mapping?.address(address)?.to));
+        let control_planes = self.found.iter().filter(|(node, _)| node.is_control_plane());
+        let marks = join_all(control_planes.map(|(_, session)| mark::read(&session.client))).await;
+        let inventory = Inventory {
+            mark: Mark::newest(marks.into_iter().flatten().filter_map(|slot| slot.mark)),
+            cluster: first.cluster.clone(),
+            missing: self.missing(mapping),
+            alarms,
+            discovery: self.discovery,
+            occupied,
+            operator: now
+                .chain(then)
+                .filter_map(|address| Some((address, source_for(address)?)))
+                .collect(),
+            etcd_id,
+            free_bytes: None,
+            kubernetes: self.kubernetes,
+            nodes: self.found.iter().map(|(node, _)| node.clone()).collect(),
+        };
+        Ok(Inspection {
+            inventory,
+            sessions: self.found.into_iter().map(|(node, session)| (node.id, session)).collect(),
+        })
+    }
+}
+
+fn old_addresses(mapping: &Mapping) -> impl Iterator<Item = IpAddr> {
+    mapping.pairs().iter().filter_map(|pair| match pair.old {
+        Value::Address(address) => Some(address),
+        Value::Subnet(_) | Value::Range(..) => None,
+    })
+}

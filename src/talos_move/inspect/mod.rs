@@ -1,0 +1,17 @@
+//! Reading a cluster: the I/O behind an inventory and a view.
+
+mod api_servers;
+mod copies;
+mod dial;
+mod discover;
+mod fleet;
+pub mod mark;
+mod node;
+mod session;
+
+pub use api_servers::connect_to_kubernetes;
+pub use copies::{Copies, Download, DownloadError, Source};
+pub use dial::answering;
+pub use discover::{InspectError, Inspection, Seeds, inspect};
+pub use fleet::Fleet;
+pub use session::{Configs, Session};

@@ -1,0 +1,183 @@
+//! Everything that planning knows about a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::config::{MachineConfig, MachineType};
+use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
+use crate::model::net::Host;
+use crate::model::{Alarm, Cluster, Live, Mark, Member, MemberId, NodeId, NodeName, Version};
+
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    pub cluster: Cluster,
+    /// Control planes first, then by name.
+    pub nodes: Vec<Node>,
+    /// Nodes that should exist and did not answer.
+    pub missing: Vec<Missing>,
+    pub alarms: Vec<Alarm>,
+    /// Whether Talos's discovery contributed. Without it, workers may go unnoticed.
+    pub discovery: bool,
+    /// Addresses of the mapping at which something other than this cluster answers.
+    pub occupied: BTreeSet<IpAddr>,
+    /// For each address to which this computer has a route, the address it would send from.
+    pub operator: BTreeMap<IpAddr, IpAddr>,
+    /// etcd's own cluster ID, if its port is open to this computer.
+    pub etcd_id: Option<MemberId>,
+    /// Free space beside the state file.
+    pub free_bytes: Option<u64>,
+    /// Or why it does not answer.
+    pub kubernetes: Result<Kubernetes, NoKubernetes>,
+    /// What the latest run of reip has written on the cluster.
+    pub mark: Option<Mark>,
+}
+
+impl Inventory {
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.is_control_plane())
+    }
+
+    /// The member list of the first control plane that gave one.
+    pub fn members(&self) -> Option<&[Member]> {
+        self.nodes.iter().find_map(|node| node.live.etcd.members.as_deref())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub id: NodeId,
+    pub name: NodeName,
+    /// The name with its domain, and who gave it.
+    pub hostname: Sourced<String>,
+    pub version: Version,
+    /// Where this computer reached it.
+    pub address: IpAddr,
+    /// It answers only through a control plane.
+    pub is_forwarded: bool,
+    pub config: MachineConfig,
+    pub live: Live,
+    /// A config was tried since boot and none was saved, so a try may still be pending.
+    pub may_be_trying: bool,
+    /// Its own addresses, without VIPs and those of pods.
+    pub addresses: Vec<Address>,
+    /// Routes that do not come from its config.
+    pub other_routes: Vec<Route>,
+    pub resolvers: Sourced<Vec<IpAddr>>,
+    pub time_servers: Sourced<Vec<Host>>,
+    /// Links on which a DHCPv4 client runs.
+    pub leases: Vec<Lease>,
+    /// The addresses that Talos wants etcd to advertise.
+    pub peers: BTreeSet<IpAddr>,
+    /// Where its etcd process listens for peers, whatever the config says now. Empty if none runs.
+    pub etcd_listens: BTreeSet<IpAddr>,
+    pub is_container: bool,
+    /// The addresses that the kubelet registers.
+    pub kubelet: Vec<IpAddr>,
+    /// Its Kubernetes Node says that it is a Machine of Cluster API.
+    pub is_cluster_api: bool,
+    pub endpoints: Endpoints,
+}
+
+impl Node {
+    pub fn is_control_plane(&self) -> bool {
+        self.config.settings().machine_type != Some(MachineType::Worker)
+    }
+
+    /// Whether the operator means this node by `word`: its name, or one of its addresses.
+    pub fn is_called(&self, word: &str) -> bool {
+        self.name.as_str() == word
+            || self.hostname.value == word
+            || word.parse().is_ok_and(|address| self.holds(address))
+    }
+
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.net.addr() == address)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub net: IpNet,
+    pub link: String,
+    /// The source that a config change cannot override, if there are several.
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// `None` for a default route.
+    pub destination: Option<IpNet>,
+    pub gateway: Option<IpAddr>,
+    pub metric: u32,
+    pub link: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub link: String,
+    /// The link's, which the lease may have set.
+    pub mtu: Option<u32>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// Where a network setting comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// Talos's default; for an address, something outside Talos such as SLAAC or kube-vip.
+    #[default]
+    Default,
+    KernelArgument,
+    Platform,
+    Dhcp,
+    Config,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default => "outside the machine config",
+            Self::KernelArgument => "the kernel command line",
+            Self::Platform => "the platform's metadata",
+            Self::Dhcp => "DHCP",
+            Self::Config => "the machine config",
+        })
+    }
+}
+
+/// Where a node looks for etcd and trustd, to leave, to join or to get its certificate.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Endpoints {
+    /// The cluster endpoint, as the node resolved it.
+    pub configured: BTreeSet<IpAddr>,
+    /// What Kubernetes lists behind its own service.
+    pub api_servers: BTreeSet<IpAddr>,
+    pub discovered: BTreeSet<IpAddr>,
+}
+
+impl Endpoints {
+    pub fn contains(&self, address: &IpAddr) -> bool {
+        [&self.configured, &self.api_servers, &self.discovered]
+            .iter()
+            .any(|set| set.contains(address))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    /// Its name if etcd or discovery knows one, else the address as given.
+    pub name: NodeName,
+    pub is_member: bool,
+    pub error: String,
+}

@@ -1,0 +1,200 @@
+//! A runbook while a strategy writes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::{Finding, Target, Work};
+use crate::config::{ConfigError, MachineConfig};
+use crate::engine::Phase;
+use crate::kubernetes::steps::KubernetesStep;
+use crate::model::{Digest, NodeName};
+use crate::talos_move::inventory::Inventory;
+use crate::talos_move::runbook::{ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Volume};
+
+#[derive(Debug, Default)]
+pub(super) struct Draft {
+    phases: Vec<Phase<Step>>,
+    /// Configs that differ from what their stage usually is.
+    provided: BTreeMap<(NodeName, ConfigStage), MachineConfig>,
+    spares: BTreeMap<NodeName, IpAddr>,
+}
+
+impl Draft {
+    pub fn phases(&self) -> &[Phase<Step>] {
+        &self.phases
+    }
+
+    /// Adds steps that run one after the other. An empty phase is left out.
+    pub fn phase(&mut self, title: &str, steps: impl IntoIterator<Item = Step>) {
+        self.phase_at_once(title, 1, steps);
+    }
+
+    pub fn phase_at_once(
+        &mut self,
+        title: &str,
+        at_once: usize,
+        steps: impl IntoIterator<Item = Step>,
+    ) {
+        let steps: Vec<_> = steps.into_iter().collect();
+        if !steps.is_empty() {
+            self.phases.push(Phase {
+                title: title.into(),
+                at_once: at_once.min(steps.len()),
+                failures: 0,
+                steps,
+            });
+        }
+    }
+
+    /// Adds steps for Kubernetes, which are left out again if it is down.
+    pub fn steps(&mut self, title: &str, steps: impl IntoIterator<Item = KubernetesStep>) {
+        self.phase(title, steps.into_iter().map(Step::Kubernetes));
+    }
+
+    /// Whether some node asks the same DNS servers already. One is enough.
+    pub fn has_like(&self, check: &Step) -> bool {
+        self.phases.iter().flat_map(|phase| &phase.steps).any(|step| {
+            matches!((step, check), (Step::CheckResolvers { servers, .. }, Step::CheckResolvers { servers: same, .. }) if servers == same)
+        })
+    }
+
+    pub fn extend(&mut self, phases: Vec<Phase<Step>>) {
+        self.phases.extend(phases);
+    }
+
+    pub fn into_phases(self) -> Vec<Phase<Step>> {
+        self.phases
+    }
+
+    /// Lets that many steps of the latest phase fail before it begins no more.
+    pub fn tolerate(&mut self, failures: usize) {
+        if let Some(phase) = self.phases.last_mut() {
+            phase.failures = failures;
+        }
+    }
+
+    pub fn provide(
+        &mut self,
+        target: &Target<'_>,
+        stage: ConfigStage,
+        config: Result<MachineConfig, ConfigError>,
+    ) -> Result<(), Box<Finding>> {
+        let config = config.map_err(|error| Finding::unwritable(target.node, &error))?;
+        self.provided.insert((target.name().clone(), stage), config);
+        Ok(())
+    }
+
+    pub fn lend(&mut self, target: &Target<'_>, spare: IpAddr) {
+        self.spares.insert(target.name().clone(), spare);
+    }
+
+    /// Renders the configs that the steps need.
+    pub fn finish(
+        self,
+        purpose: Purpose,
+        inventory: &Inventory,
+        targets: &[Target<'_>],
+        survivor: &Target<'_>,
+    ) -> Result<Work, Box<Finding>> {
+        let mut needed: BTreeMap<&NodeName, BTreeSet<ConfigStage>> = BTreeMap::new();
+        for step in self.phases.iter().flat_map(|phase| &phase.steps) {
+            if let Some(node) = step.node() {
+                needed.entry(node).or_default().extend(stages(step));
+            }
+        }
+        let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
+        for target in targets {
+            let mut machine = machine(target, self.spares.get(target.name()).copied());
+            let named = needed.remove(target.name()).unwrap_or_default();
+            for stage in named.into_iter().chain([ConfigStage::Original, ConfigStage::Final]) {
+                let provided = self.provided.get(&(target.name().clone(), stage)).cloned();
+                let config = provided
+                    .map_or_else(|| target.stage(stage), Ok)
+                    .map_err(|error| Finding::unwritable(target.node, &error))?;
+                machine.configs.insert(stage, Digest::of(config.text()));
+                configs.insert((target.name().clone(), stage), config);
+            }
+            machines.insert(target.name().clone(), machine);
+        }
+        let runbook = Runbook {
+            purpose,
+            survivor: survivor.name().clone(),
+            lineage: Lineage {
+                cluster: inventory.etcd_id,
+                survivor: survivor.node.live.etcd.status.map(|status| status.member),
+            },
+            machines,
+            moved: targets.iter().flat_map(moved).collect(),
+            kubernetes: None,
+            phases: self.phases,
+        };
+        Ok(Work { runbook, configs })
+    }
+}
+
+/// The stages that a step may send to its node.
+fn stages(step: &Step) -> Vec<ConfigStage> {
+    use ConfigStage::*;
+    match step {
+        Step::Configure { config, .. }
+        | Step::Try { config, .. }
+        | Step::Stage { config, .. }
+        | Step::Restart { config, .. }
+        | Step::Boot { config, .. } => vec![*config],
+        Step::TryServers { .. } => vec![FirewallOpen, Moved],
+        Step::Advertise { .. } => vec![NewPeerUrl],
+        Step::MoveAlone { .. } => vec![NewPeerUrl, Moved],
+        Step::RebootAlone { .. } | Step::ShutDown { .. } | Step::Force { .. } => vec![Moved],
+        Step::Leave { .. }
+        | Step::Join { .. }
+        | Step::Hold { .. }
+        | Step::Empty { .. }
+        | Step::Recover { .. } => {
+            vec![NotInit, EtcdStopped, Moved, MovedEtcdStopped]
+        }
+        Step::Snapshot { .. }
+        | Step::CheckGateway { .. }
+        | Step::CheckTime { .. }
+        | Step::CheckResolvers { .. }
+        | Step::Operator { .. }
+        | Step::Gate
+        | Step::Reach { .. }
+        | Step::Reboot { .. }
+        | Step::RestartKubelet { .. }
+        | Step::Evict { .. }
+        | Step::Promote { .. }
+        | Step::Register { .. }
+        | Step::Verify
+        | Step::UpdateTalosconfig
+        | Step::Kubernetes(_) => Vec::new(),
+    }
+}
+
+fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
+    let node = target.node;
+    Machine {
+        id: node.id.clone(),
+        from: node.address,
+        to: target.to(),
+        forwarded: node.is_forwarded,
+        spare,
+        before: node.addresses.iter().map(|own| own.net).collect(),
+        after: target.addresses.clone(),
+        peers: target.peers(),
+        etcd_volume: if target.before().etcd_volume { Volume::Etcd } else { Volume::Ephemeral },
+        configs: BTreeMap::new(),
+        inherited: node
+            .live
+            .saved
+            .into_iter()
+            .filter(|saved| *saved != node.live.running)
+            .collect(),
+    }
+}
+
+/// The addresses of a node and of its VIPs that change, which a talosconfig may name.
+fn moved(target: &Target<'_>) -> Vec<(IpAddr, IpAddr)> {
+    let own = target.renumbered.iter().map(|(old, new)| (old.addr(), new.addr()));
+    let old_vips = target.before().links.iter().flat_map(|link| link.vips.iter().copied());
+    own.chain(old_vips.zip(target.vips())).filter(|(old, new)| old != new).collect()
+}

@@ -1,0 +1,171 @@
+//! From an inventory and a mapping to a plan: findings plus steps. Nothing here does I/O.
+
+mod draft;
+mod finding;
+mod kubernetes;
+mod outlook;
+mod preflight;
+pub mod recovery;
+mod stages;
+mod strategy;
+mod survivor;
+mod target;
+mod uses;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+pub use finding::{Finding, Unfit, Unsuited};
+pub use outlook::{Choice, Outage, Outlook, boots};
+pub use strategy::Strategy;
+pub use target::{Pin, Target};
+pub use uses::{Use, Uses};
+
+use super::inventory::Inventory;
+use super::runbook::{ConfigStage, Purpose, Runbook};
+use crate::config::MachineConfig;
+use crate::mapping::Mapping;
+use crate::model::NodeName;
+use crate::model::check::Severity;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub inventory: &'a Inventory,
+    pub mapping: &'a Mapping,
+    /// The text of the mapping's patches, by node.
+    pub patches: &'a BTreeMap<String, String>,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    pub strategy: Strategy,
+    /// The machines must be moved by hand.
+    pub carry: bool,
+    /// How many workers may reboot at once, after the first.
+    pub parallel: usize,
+    /// How many workers may fail before no further one is begun.
+    pub failures: usize,
+    /// A free address through which nodes can trade places.
+    pub spare: Option<IpAddr>,
+    /// Evict a node's pods before a reboot that the rest of the cluster lives through.
+    pub drain: bool,
+    /// The operator knows that Ceph monitors get new addresses.
+    pub move_ceph_monitors: bool,
+    /// Go on although Kubernetes does not answer.
+    pub without_kubernetes: bool,
+    /// Go on although the cluster has the mark of an unfinished run.
+    pub take_over: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::default(),
+            carry: false,
+            parallel: 1,
+            failures: 0,
+            spare: None,
+            drain: true,
+            move_ceph_monitors: false,
+            without_kubernetes: false,
+            take_over: false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Plan<'a> {
+    pub purpose: Purpose,
+    pub options: Options,
+    /// What a rescue found wrong.
+    pub symptoms: Vec<recovery::Symptom>,
+    /// The node whose etcd data a rescue takes for the real one.
+    pub data_from: Option<NodeName>,
+    /// How each strategy would do.
+    pub choices: Vec<Choice>,
+    /// Blockers first.
+    pub findings: Vec<Finding>,
+    pub targets: Vec<Target<'a>>,
+    /// `None` if there is nothing to do, or no way to do it.
+    pub work: Option<Work>,
+}
+
+/// A runbook and the configs that it names.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub runbook: Runbook,
+    pub configs: BTreeMap<(NodeName, ConfigStage), MachineConfig>,
+}
+
+impl Work {
+    pub fn configs(&self) -> impl Iterator<Item = (&NodeName, &MachineConfig)> {
+        self.configs.iter().map(|((node, _), config)| (node, config))
+    }
+
+    pub fn configs_of(
+        &self,
+        node: &NodeName,
+    ) -> impl DoubleEndedIterator<Item = &MachineConfig> + use<'_> {
+        let stages = (node.clone(), ConfigStage::Original)..=(node.clone(), ConfigStage::Final);
+        self.configs.range(stages).map(|(_, config)| config)
+    }
+}
+
+impl Plan<'_> {
+    fn new(purpose: Purpose, options: Options) -> Self {
+        Self {
+            purpose,
+            options,
+            symptoms: Vec::new(),
+            data_from: None,
+            choices: Vec::new(),
+            findings: Vec::new(),
+            targets: Vec::new(),
+            work: None,
+        }
+    }
+
+    fn adopt(&mut self, work: Result<Work, Box<Finding>>) {
+        match work {
+            Ok(work) => self.work = Some(work),
+            Err(finding) => self.add([*finding]),
+        }
+    }
+
+    pub fn blockers(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.severity() == Severity::Blocker).count()
+    }
+
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+        self.findings.sort_by_key(Finding::severity);
+    }
+}
+
+pub fn plan(request: Request<'_>) -> Plan<'_> {
+    let mut plan = Plan::new(Purpose::Move, request.options);
+    plan.add(preflight::before(&request));
+
+    let (mut targets, unwritable) = Target::all(&request);
+    // A collision across the cluster has been named once, and need not be again for each config.
+    let is_explained = plan.findings.iter().any(Finding::is_collision);
+    let is_whole = unwritable.is_empty();
+    plan.add(unwritable.into_iter().filter(|_| !is_explained));
+
+    if is_whole
+        && (targets.iter().any(Target::changes_anything) || kubernetes::lags(request.inventory))
+    {
+        plan.add(preflight::after(&request, &targets));
+        plan.choices = outlook::compare(request.inventory, &targets, request.options);
+        survivor::lead_joiners(&mut targets, request.options);
+        plan.adopt(strategy::work(Purpose::Move, request.inventory, &targets, request.options));
+    }
+    plan.targets = targets;
+    plan.involve_kubernetes(request.inventory, &[]);
+    plan
+}

@@ -1,0 +1,212 @@
+//! Would each node's own addresses, gateways and VIPs fit its links?
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::shared;
+use crate::config::{Link, Role};
+use crate::mapping::{Mapping, New, Value};
+use crate::talos_move::inventory::Origin;
+use crate::talos_move::plan::{Finding, Pin, Request, Target};
+
+pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    for target in targets {
+        check_own(request, target, findings);
+    }
+    check_patched_addresses(targets, findings);
+    check_prefixes(request.mapping, targets, findings);
+    let strays = shared(targets, |target| {
+        let strays = off_link_of(target).into_iter();
+        strays.map(|(address, role)| (address, role, predecessor(target, address, role)))
+    });
+    findings.extend(strays.into_iter().map(|((address, role, was), nodes)| Finding::OffLink {
+        role,
+        address,
+        was,
+        nodes,
+    }));
+}
+
+fn predecessor(target: &Target<'_>, address: IpAddr, role: Role) -> IpAddr {
+    let new = address.to_string();
+    let change = target.changes.iter().find(|change| change.role == role && change.new == new);
+    change.and_then(|change| change.host).unwrap_or(address)
+}
+
+/// What the pairs would merge has been found already, but a patch can give any address.
+fn check_patched_addresses(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    let mut holders = BTreeMap::new();
+    for target in targets {
+        holders.extend(
+            target
+                .node
+                .addresses
+                .iter()
+                .map(|own| (target.successor(own.net.addr()), target.name())),
+        );
+    }
+    for target in targets.iter().filter(|target| target.pins.contains(&Pin::Patch)) {
+        let own = target.node.addresses.iter().map(|own| target.successor(own.net.addr()));
+        let own: BTreeSet<_> = own.collect();
+        for address in
+            target.addresses.iter().map(IpNet::addr).filter(|address| !own.contains(address))
+        {
+            let other =
+                holders.insert(address, target.name()).filter(|other| *other != target.name());
+            findings.extend(other.map(|other| Finding::SharedAddress {
+                node: target.name().clone(),
+                other: other.clone(),
+                address,
+            }));
+        }
+    }
+}
+
+/// An interface takes the length of its subnet pair. Where both sides have the same, whoever wrote
+/// the pair hardly meant to change any.
+fn check_prefixes(mapping: &Mapping, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    let subnets = mapping.pairs().iter().filter_map(|pair| match (pair.old, pair.new) {
+        (Value::Subnet(old), New::Subnet(new)) => Some((old, new, pair.line)),
+        _ => None,
+    });
+    let subnets: Vec<_> = subnets.collect();
+    let line_of = |from: IpNet, to: IpNet| {
+        if let New::Interface(_) = mapping.pair_for(Value::Address(from.addr()))?.new {
+            return None;
+        }
+        let is_it =
+            |old: &IpNet, new: &IpNet| old.contains(&from.addr()) && new.contains(&to.addr());
+        let (old, new, line) = subnets.iter().rfind(|(old, new, _)| is_it(old, new))?;
+        (old.prefix_len() == new.prefix_len()).then_some(*line)
+    };
+    let mut by_link = BTreeMap::new();
+    for target in targets {
+        for &(from, to) in &target.renumbered {
+            if from.prefix_len() != to.prefix_len()
+                && let Some(line) = line_of(from, to)
+            {
+                let (.., nodes) =
+                    by_link.entry((line, from.trunc())).or_insert((from, to, Vec::new()));
+                nodes.push(target.name().clone());
+            }
+        }
+    }
+    findings.extend(
+        by_link.into_iter().map(|((line, _), (from, to, nodes))| Finding::PrefixChanges {
+            line,
+            from,
+            to,
+            nodes,
+        }),
+    );
+}
+
+fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Finding>) {
+    let (node, after) = (|| target.name().clone(), target.after());
+    let new_vips = target
+        .vips()
+        .filter(|vip| target.before().links.iter().all(|link| !link.vips.contains(vip)));
+    let in_its_subnet = |vip: IpAddr| {
+        let subnet = target.addresses.iter().find(|net| net.contains(&vip));
+        subnet.and_then(|net| IpNet::new(vip, net.prefix_len()).ok()).unwrap_or(vip.into())
+    };
+    let is_new = |net: &IpNet| target.node.addresses.iter().all(|own| own.net != *net);
+    for net in target.addresses.iter().copied().filter(is_new).chain(new_vips.map(in_its_subnet)) {
+        let address = net.addr();
+        // A /31 and a /32 have no such addresses, and IPv6 has no broadcast.
+        let is_edge = address == net.network() || (address.is_ipv4() && address == net.broadcast());
+        if is_edge && net.max_prefix_len() - net.prefix_len() > 1 {
+            findings.push(Finding::NotAHost { node: node(), address: net });
+        }
+        for (role, ranges) in
+            [(Role::PodRange, &after.pod_subnets), (Role::ServiceRange, &after.service_subnets)]
+        {
+            let around = ranges.iter().filter(|range| range.contains(&address));
+            findings.extend(around.map(|range| Finding::InsideClusterRange {
+                node: node(),
+                address,
+                role,
+                range: *range,
+            }));
+        }
+    }
+    if !target.will_hold(target.to()) {
+        findings.push(Finding::AddressMissing { node: node(), address: target.to() });
+    }
+    if after.hostname != target.base.settings().hostname
+        && after.hostname.as_ref() != Some(&target.node.hostname.value)
+    {
+        findings.push(Finding::Renames { node: node() });
+    }
+    if target.pins.contains(&Pin::StaticAddress) {
+        let leased = target
+            .node
+            .other_routes
+            .iter()
+            .filter(|route| route.origin == Origin::Dhcp && route.gateway.is_some());
+        // A default route is kept, unless its gateway is off the link.
+        let destinations = leased.filter_map(|route| {
+            let gateway = route.gateway?;
+            let is_on_link = target.node.addresses.iter().any(|own| own.net.contains(&gateway));
+            let everywhere =
+                ipnet::IpNet::new(gateway, 0).ok().filter(|_| gateway.is_ipv4() && !is_on_link);
+            route.destination.or(everywhere.map(|net| net.trunc()))
+        });
+        findings.extend(
+            destinations.map(|destination| Finding::LeasedRoute { node: node(), destination }),
+        );
+    }
+    if !request.options.carry && target.to() != target.node.address {
+        if !target.node.is_forwarded && !request.inventory.operator.contains_key(&target.to()) {
+            findings.push(Finding::NoRoute { node: node(), address: target.to() });
+        }
+        if !target.stays_on_its_link() {
+            findings.push(Finding::Untried { node: node() });
+        }
+    }
+}
+
+/// Whether a link reaches an address without a gateway.
+fn is_on(link: &Link, address: IpAddr) -> bool {
+    let direct = link
+        .routes
+        .iter()
+        .filter(|route| route.gateway.is_none())
+        .filter_map(|route| route.destination);
+    link.addresses.iter().copied().chain(direct).any(|net| net.contains(&address))
+}
+
+/// Gateways and VIPs that are outside their link, and were not before.
+fn off_link_of(target: &Target<'_>) -> Vec<(IpAddr, Role)> {
+    let strays = |links: &[Link], all: &[IpNet]| {
+        let mut strays = Vec::new();
+        for link in links {
+            let gateways =
+                link.routes.iter().filter_map(|route| Some((route.gateway?, Role::Gateway)));
+            for (address, role) in gateways.chain(link.vips.iter().map(|vip| (*vip, Role::Vip))) {
+                // The config does not know a leased address, nor which link an alias names.
+                let elsewhere = (link.dhcp || link.addresses.is_empty())
+                    && all.iter().any(|net| net.contains(&address));
+                let link_local =
+                    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+                if !is_on(link, address) && !elsewhere && !link_local {
+                    strays.push((address, role));
+                }
+            }
+        }
+        strays
+    };
+    let old: Vec<_> = target.node.addresses.iter().map(|own| own.net).collect();
+    let before = strays(&target.before().links, &old);
+    let mut after = strays(&target.after().links, &target.addresses);
+    let grew = |role: Role| {
+        let count =
+            |strays: &[(IpAddr, Role)]| strays.iter().filter(|(_, own)| *own == role).count();
+        count(&after) > count(&before)
+    };
+    let worse: Vec<_> = [Role::Gateway, Role::Vip].into_iter().filter(|role| grew(*role)).collect();
+    after.retain(|stray| worse.contains(&stray.1) && !before.contains(stray));
+    after
+}

@@ -1,0 +1,153 @@
+//! Would the new pod range and service range work?
+
+use ipnet::IpNet;
+
+use crate::config::Role;
+use crate::kubernetes::desired::Renumbering;
+use crate::kubernetes::facts::{Ipam, Kind, Kubernetes};
+use crate::talos_move::plan::strategy::Extent;
+use crate::talos_move::plan::{Finding, Request, Target, Unfit};
+
+/// The controller manager keeps a bit for each share, and takes no more than 2^16.
+const MOST_SHARE_BITS: u8 = 16;
+/// Talos, and Kubernetes before 1.33, take no larger service range.
+const MOST_SERVICE_BITS: u8 = 20;
+/// Cluster DNS has host number 10.
+const FEWEST_SERVICE_BITS: u8 = 4;
+
+pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
+    let Some(extent) = Extent::of(request.inventory, targets) else { return };
+    let changes_more = |target: &Target<'_>| {
+        target.moves()
+            || target.changes_servers()
+            || target.before().endpoint != target.after().endpoint
+    };
+    let earlier = findings.len();
+    for (role, ranges) in [(Role::PodRange, &extent.pods), (Role::ServiceRange, &extent.services)] {
+        for &old in &ranges.former {
+            if targets.iter().any(changes_more) {
+                findings.push(Finding::ClusterRange { role, range: old });
+                continue;
+            }
+            let range = ranges.heir(old).unwrap_or(old);
+            let why = match &request.inventory.kubernetes {
+                Ok(kubernetes) => {
+                    Case { kubernetes, targets, extent: &extent, role, old, range }.unfit()
+                }
+                Err(_) => Some(Unfit::KubernetesDown),
+            };
+            findings.extend(why.map(|why| Finding::RangeUnfit { role, range, why }));
+        }
+    }
+    if findings.len() == earlier {
+        let outages =
+            [(extent.renumbers_nodes, Role::PodRange), (extent.restarts_pods, Role::ServiceRange)];
+        let roles = outages.into_iter().filter_map(|(is_due, role)| is_due.then_some(role));
+        findings.extend(roles.map(|role| Finding::WorkloadOutage { role }));
+    }
+}
+
+struct Case<'c, 'a> {
+    kubernetes: &'c Kubernetes,
+    targets: &'c [Target<'a>],
+    extent: &'c Extent,
+    role: Role,
+    old: IpNet,
+    range: IpNet,
+}
+
+impl Case<'_, '_> {
+    fn unfit(&self) -> Option<Unfit> {
+        let (flag, specific) = if self.role == Role::PodRange {
+            ("cluster-cidr", self.for_pods())
+        } else {
+            ("service-cluster-ip-range", self.for_services())
+        };
+        let is_overridden =
+            self.targets.iter().any(|target| target.before().range_flags.contains(flag));
+        is_overridden.then_some(Unfit::Flag { flag }).or(specific).or_else(|| self.overlap())
+    }
+
+    fn for_pods(&self) -> Option<Unfit> {
+        let Kubernetes { nodes, ipam, .. } = self.kubernetes;
+        if *ipam != Ipam::NodeRanges {
+            return Some(Unfit::Ipam { ipam: *ipam });
+        }
+        let guarded = nodes.iter().find(|node| node.has_finalizer || !node.is_talos);
+        if let Some(node) = guarded.filter(|_| self.extent.renumbers_nodes) {
+            return Some(Unfit::Irreplaceable { node: node.item.name.as_str().into() });
+        }
+        if let Some(unfit) = self.webhook(Kind::Node).filter(|_| self.extent.renumbers_nodes) {
+            return Some(unfit);
+        }
+        let (v4, v6) = self.targets.first()?.after().node_prefixes;
+        let share = if self.range.addr().is_ipv4() { v4 } else { v6 };
+        match share.checked_sub(self.range.prefix_len()) {
+            Some(bits) if bits > MOST_SHARE_BITS => {
+                Some(Unfit::TooLarge { prefix: share - MOST_SHARE_BITS })
+            }
+            Some(bits) if 1 << bits >= nodes.len() => None,
+            _ => Some(Unfit::TooSmall { needed: nodes.len(), each: share }),
+        }
+    }
+
+    fn for_services(&self) -> Option<Unfit> {
+        if let Some(unfit) = self.webhook(Kind::Service).filter(|_| !self.range.contains(&self.old))
+        {
+            return Some(unfit);
+        }
+        let longest = self.range.max_prefix_len();
+        let services = self.kubernetes.services.iter().flat_map(|service| &service.addresses);
+        let needed = services.filter(|address| self.old.contains(*address)).count();
+        match longest - self.range.prefix_len() {
+            bits if bits > MOST_SERVICE_BITS => {
+                Some(Unfit::TooLarge { prefix: longest - MOST_SERVICE_BITS })
+            }
+            bits if bits >= FEWEST_SERVICE_BITS && (1 << bits) - 2 >= needed => None,
+            _ => Some(Unfit::TooSmall { needed: needed.max(11), each: longest }),
+        }
+    }
+
+    fn webhook(&self, kind: Kind) -> Option<Unfit> {
+        let webhook = self.kubernetes.webhooks.iter().find(|webhook| webhook.guards == kind)?;
+        Some(Unfit::Webhook { name: webhook.name.clone(), guards: kind })
+    }
+
+    /// Whatever lies inside the range could no longer be reached from a pod or a node.
+    fn overlap(&self) -> Option<Unfit> {
+        let Extent { pods, services, .. } = self.extent;
+        let (role, Renumbering { wanted, former }) = if self.role == Role::PodRange {
+            (Role::ServiceRange, services)
+        } else {
+            (Role::PodRange, pods)
+        };
+        let other = wanted.iter().chain(former).map(|range| (role, *range));
+        let used = self.targets.iter().flat_map(|target| {
+            let after = target.after();
+            let own = target.addresses.iter().map(|net| (Role::NodeAddress, net.trunc()));
+            let routes = after
+                .links
+                .iter()
+                .flat_map(|link| &link.routes)
+                .filter_map(|route| route.destination);
+            let resolvers = target
+                .node
+                .resolvers
+                .value
+                .iter()
+                .map(|server| (Role::Resolver, IpNet::from(*server)));
+            let clocks = after
+                .ntp
+                .iter()
+                .filter_map(|server| Some((Role::TimeServer, server.address()?.into())));
+            own.chain(routes.map(|route| (Role::Route, route))).chain(resolvers).chain(clocks)
+        });
+        // A route that is wider than the range, as to 10.0.0.0/8, loses only what nobody may use.
+        let collides = |(role, other): &(Role, IpNet)| {
+            let is_wider = other.contains(&self.range) && *other != self.range;
+            let meets = self.range.contains(other) || (is_wider && *role != Role::Route);
+            meets && !(*role == Role::Route && *other == self.range) && !self.old.contains(other)
+        };
+        other.chain(used).find(collides).map(|(role, other)| Unfit::Overlaps { role, other })
+    }
+}

@@ -1,0 +1,85 @@
+//! Keeps what others have changed in the configs since a run was planned.
+
+use std::collections::BTreeSet;
+
+use super::Destination;
+use crate::config::{MachineConfig, MergeError};
+use crate::model::{Digest, NodeName};
+use crate::talos_move::inventory::{Inventory, Node};
+use crate::talos_move::plan::Finding;
+use crate::talos_move::runbook::{ConfigStage, Machine};
+
+impl Destination<'_> {
+    /// Carries those changes over into the configs to go to. `load` gives a config that a run has made.
+    pub fn keep_changes(
+        &mut self,
+        inventory: &Inventory,
+        load: impl Fn(&NodeName, Digest) -> Option<MachineConfig>,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for node in &inventory.nodes {
+            let known = self.book.machines.iter().find(|(_, machine)| machine.id == node.id);
+            let Some((name, machine)) = known else { continue };
+            let Some(wanted) = self.configs.get(name) else { continue };
+            match self.with_changes(node, machine, wanted, |digest| load(name, digest)) {
+                Ok(config) => drop(self.configs.insert(name.clone(), config)),
+                Err(finding) => findings.push(*finding),
+            }
+        }
+        findings
+    }
+
+    /// A later run began with whatever the node had then, so a change may lie before any of them.
+    fn with_changes(
+        &self,
+        node: &Node,
+        planned: &Machine,
+        wanted: &MachineConfig,
+        load: impl Fn(Digest) -> Option<MachineConfig>,
+    ) -> Result<MachineConfig, Box<Finding>> {
+        let later = self.history.iter().skip_while(|book| !std::ptr::eq(**book, self.book)).skip(1);
+        let later = later.filter_map(|book| book.machines.values().find(|own| own.id == node.id));
+        let starts = later
+            .filter_map(|own| Some((load(*own.configs.get(&ConfigStage::Original)?)?, Some(own))));
+        let (mut ours, mut merged) =
+            (BTreeSet::from_iter(planned.configs.values().copied()), wanted.clone());
+        let conflict = |place| Box::new(Finding::ChangedSince { node: node.name.clone(), place });
+        for (found, run) in starts.chain([(node.config.clone(), None)]) {
+            if !ours.contains(&Digest::of(found.text())) {
+                let base = ours
+                    .iter()
+                    .filter_map(|digest| load(*digest))
+                    .min_by_key(|base| base.distance(&found));
+                merged =
+                    found.merged(base.as_ref().unwrap_or(wanted), &merged).map_err(|error| {
+                        match error {
+                            MergeError::Conflict(place) => conflict(place),
+                            MergeError::Config(error) => Finding::unwritable(node, &error).into(),
+                        }
+                    })?;
+            }
+            ours.extend(run.into_iter().flat_map(|run| run.configs.values().copied()));
+        }
+        let staged = node.live.next_boot();
+        if staged != node.live.running && !ours.contains(&staged) && !planned.knows(staged) {
+            return Err(Finding::PendingConfig { node: node.name.clone() }.into());
+        }
+        // Something that was added, such as a route, may name an address that is about to be left.
+        let (there, here) = if self.end == ConfigStage::Original {
+            (&planned.before, &planned.after)
+        } else {
+            (&planned.after, &planned.before)
+        };
+        let is_left = |host| {
+            here.iter().any(|net| net.contains(&host))
+                && !there.iter().any(|net| net.contains(&host))
+        };
+        let meant = BTreeSet::from_iter(wanted.mentions().into_iter().map(|mention| mention.value));
+        let mut added =
+            merged.mentions().into_iter().filter(|mention| !meant.contains(&mention.value));
+        match added.find(|mention| mention.value.host().is_some_and(is_left)) {
+            Some(stale) => Err(conflict(stale.place)),
+            None => Ok(merged),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Choosing the member that never leaves.
+//!
+//! Talos does not leave or join through its own etcd. It dials its cluster endpoint, the API
+//! servers that Kubernetes lists, and the control planes from discovery. If none of those leads
+//! to a live member, a Leave hangs and a join never starts.
+
+use std::net::IpAddr;
+
+use super::{Finding, Options, Strategy, Target};
+use crate::model::net::Host;
+
+/// What a node's cluster endpoint stands for after the move.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Endpoint<'t, 'a> {
+    Node(&'t Target<'a>),
+    Vip(IpAddr),
+    /// A name or a load balancer, which only the operator can repoint.
+    Outside(&'t Host),
+    Unset,
+}
+
+impl<'t, 'a> Endpoint<'t, 'a> {
+    pub fn of(node: &'t Target<'a>, all: &'t [Target<'a>]) -> Self {
+        let Some(host) = node.after().endpoint.as_ref().map(|url| url.host()) else {
+            return Self::Unset;
+        };
+        let Some(address) = node.after().endpoint_address() else { return Self::Outside(host) };
+        let control_planes = || all.iter().take_while(|target| target.node.is_control_plane());
+        if control_planes().any(|target| target.vips().any(|vip| vip == address)) {
+            return Self::Vip(address);
+        }
+        control_planes()
+            .find(|target| target.will_hold(address))
+            .map_or(Self::Outside(host), Self::Node)
+    }
+}
+
+/// The survivor, the members that stay beside it, and those that leave and rejoin.
+#[derive(Debug)]
+pub(super) struct Roles<'t, 'a> {
+    pub survivor: &'t Target<'a>,
+    /// Begins with the survivor.
+    pub staying: Vec<&'t Target<'a>>,
+    pub leaving: Vec<&'t Target<'a>>,
+}
+
+impl<'t, 'a> Roles<'t, 'a> {
+    /// Prefers a member that does not move, since then only those that move need to leave; then
+    /// the leader, which saves a handover.
+    pub fn choose(all: &'t [Target<'a>]) -> Result<Self, Box<Finding>> {
+        let mut members: Vec<_> = all.iter().filter(|target| target.is_member).collect();
+        members.sort_by_key(|target| {
+            let etcd = &target.node.live.etcd;
+            (!etcd.is_serving(), !target.is_member_in_place(), !etcd.is_leader())
+        });
+        let mut all_roles =
+            Vec::from_iter(members.into_iter().map(|survivor| Self::around(survivor, all)));
+        all_roles.sort_by_key(|roles| {
+            (!roles.survivor.node.live.etcd.is_serving(), !roles.keeps_the_endpoint(all))
+        });
+        let objection = all_roles.first().and_then(Self::objection).unwrap_or(Finding::NoQuorum);
+        all_roles.into_iter().find(|roles| roles.objection().is_none()).ok_or(objection.into())
+    }
+
+    fn around(survivor: &'t Target<'a>, all: &'t [Target<'a>]) -> Self {
+        let others = all
+            .iter()
+            .filter(|target| target.node.is_control_plane() && target.name() != survivor.name());
+        let (mut staying, mut leaving): (Vec<_>, Vec<_>) =
+            others.partition(|target| survivor.is_member_in_place() && target.is_member_in_place());
+        staying.insert(0, survivor);
+        // A join that is under way fails badly if a member leaves meanwhile, so it is settled first.
+        leaving.sort_by_key(|target| target.is_member);
+        Self { survivor, staying, leaving }
+    }
+
+    /// Whether the survivor can serve at its new address, and the others can join it there, before
+    /// it has rebooted. Until then its routes, its VIP and what etcd listens on are the old ones.
+    pub fn can_grow_before_its_reboot(&self) -> bool {
+        let (survivor, at) = (self.survivor, self.survivor.to());
+        let gained =
+            survivor.renumbered.iter().find(|(old, new)| old.addr() != at && new.addr() == at);
+        let Some((_, subnet)) = gained else { return false };
+        let finds_it = |joiner: &&Target<'_>| {
+            joiner.after().endpoint_address() == Some(at)
+                && joiner.peers().iter().all(|peer| subnet.contains(peer))
+        };
+        survivor.node.live.etcd.is_serving()
+            && survivor.listens_everywhere()
+            && survivor.stays_on_its_link()
+            && survivor.peers() == [at].into()
+            && self.leaving.iter().all(finds_it)
+            // With fewer, its reboot would cost the quorum all the same.
+            && self.leaving.len() >= 2
+    }
+
+    fn objection(&self) -> Option<Finding> {
+        let mut members = self.leaving.iter().filter(|target| target.is_member);
+        let lost = members.find(|target| !self.can_leave(target))?;
+        Some(Finding::CannotLeave {
+            node: lost.name().clone(),
+            survivor: self.survivor.name().clone(),
+        })
+    }
+
+    /// Workers need the cluster endpoint too, so its node had better not be one that leaves.
+    fn keeps_the_endpoint(&self, all: &[Target<'a>]) -> bool {
+        let is_endpoint = |leaver: &&Target<'_>| Endpoint::of(leaver, all).is(leaver.name());
+        !self.leaving.iter().any(is_endpoint) || !self.survivor.node.endpoints.discovered.is_empty()
+    }
+
+    fn can_leave(&self, leaver: &Target<'_>) -> bool {
+        let (known, given) = (&leaver.node.endpoints, leaver.base.settings().endpoint_address());
+        self.staying.iter().any(|member| {
+            let settings = member.before();
+            let mut vips = settings.links.iter().flat_map(|link| &link.vips);
+            member.node.peers.iter().any(|peer| known.contains(peer) || given == Some(*peer))
+                || (member.listens_everywhere() && vips.any(|vip| known.contains(vip)))
+        })
+    }
+
+    /// A joiner that has just booted knows only its cluster endpoint: it would learn of the API
+    /// servers from its own, which needs etcd.
+    fn is_found_by(&self, joiner: &Target<'a>, all: &[Target<'a>]) -> bool {
+        match Endpoint::of(joiner, all) {
+            Endpoint::Node(target) => {
+                self.staying.iter().any(|member| member.name() == target.name())
+            }
+            Endpoint::Vip(vip) => self.staying.iter().all(|member| {
+                let is_unbound = member.after().etcd_advertised.is_empty()
+                    && member.after().etcd_listen.is_empty();
+                member.vips().any(|own| own == vip)
+                    && is_unbound
+                    && (member.needs_reboot || member.listens_everywhere())
+            }),
+            // A load balancer forwards only the port of Kubernetes, and a name may be that of one.
+            Endpoint::Outside(_) | Endpoint::Unset => false,
+        }
+    }
+}
+
+/// Points each joiner that might not find etcd straight at the survivor, until it is in.
+pub(super) fn lead_joiners(all: &mut [Target<'_>], options: Options) {
+    let is_scaling_down = options.strategy == Strategy::ScaleDown;
+    let Some(roles) = Roles::choose(all).ok().filter(|_| is_scaling_down) else { return };
+    let lost = roles.leaving.iter().filter(|joiner| !roles.is_found_by(joiner, all));
+    let (lost, address) = (Vec::from_iter(lost.map(|joiner| joiner.name())), roles.survivor.to());
+    for joiner in all.iter_mut().filter(|target| lost.contains(&target.name())) {
+        joiner.detour = joiner.endpoint_at(address);
+    }
+}

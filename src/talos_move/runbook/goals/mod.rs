@@ -1,0 +1,162 @@
+//! What each step asks for next, given what the nodes show.
+//!
+//! A goal returns `Ok` if it holds and otherwise the one thing that brings it closer, so `?`
+//! chains goals in the order of a runbook. Nothing here remembers progress that a look could
+//! show: a lost reply, a kill and a power cut are all settled by looking again.
+
+mod force;
+mod join;
+mod kubernetes;
+mod leave;
+mod node;
+mod quorum;
+mod repair;
+mod servers;
+mod trial;
+
+use std::time::Duration;
+
+use super::{Action, ConfigStage, Machine, Obstacle, Runbook, Step};
+use crate::engine::{Cause, Consent, Memory, Verdict};
+use crate::kubernetes::steps::{Query, Readings};
+use crate::model::{NodeName, Observation, View};
+
+/// How long Talos gets to finish, on its own, something that normally takes it seconds.
+const GRACE: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Situation<'a> {
+    pub book: &'a Runbook,
+    pub consent: &'a Consent,
+    pub memory: &'a Memory<Action>,
+    pub view: &'a View,
+    pub readings: &'a Readings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Add this node to the view and ask again. A step thus looks only at what it needs.
+    Look(NodeName),
+    /// Likewise, add this to the readings of Kubernetes.
+    Read(Query),
+    Verdict(Verdict<Action, Obstacle>),
+}
+
+type Goal<T = ()> = Result<T, Decision>;
+
+fn act<T>(action: Action) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Act(action)))
+}
+
+fn wait<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Wait(obstacle)))
+}
+
+fn ask<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Ask(obstacle)))
+}
+
+fn blocked<T>(obstacle: Obstacle) -> Goal<T> {
+    Err(Decision::Verdict(Verdict::Blocked(obstacle)))
+}
+
+impl<'a> Situation<'a> {
+    pub fn decide(&self, step: &Step) -> Decision {
+        self.goal(step).err().unwrap_or(Decision::Verdict(Verdict::Done))
+    }
+
+    fn goal(&self, step: &Step) -> Goal {
+        if self.is_fenced(&self.book.survivor) {
+            return blocked(Obstacle::SurvivorFenced { node: self.book.survivor.clone() });
+        }
+        if let Some(node) = step.node().filter(|node| self.is_fenced(node)) {
+            return self.stays_off(node);
+        }
+        match step {
+            Step::Snapshot { node } => self.once(Action::Snapshot { node: node.clone() }, || {
+                self.members().and(self.serving(node))
+            }),
+            Step::Configure { node, config } => self.in_force(node, *config),
+            Step::Stage { node, config } => self.on_disk(node, *config),
+            Step::Try { node, config, via } => self.tried(node, *config, *via),
+            Step::CheckGateway { node, gateway } => self
+                .once(Action::CheckGateway { node: node.clone(), gateway: *gateway }, || {
+                    self.on_both_networks(node)
+                }),
+            Step::CheckTime { node, servers } => self.has_the_time(node, servers),
+            Step::CheckResolvers { node, servers } => self.each_resolver_answers(node, servers),
+            Step::TryServers { node, servers } => self.servers_proven(node, servers),
+            Step::Advertise { node } => self.advertised(node),
+            Step::Leave { node } => self.out_of_etcd(node),
+            Step::MoveAlone { node, boot } if self.up(node)?.boot == *boot => self.advertised(node),
+            // A boot with the pinned config has bound etcd to the old address.
+            Step::MoveAlone { node, .. } | Step::RebootAlone { node } => self.rebooted_alone(node),
+            Step::Restart { node, config } => {
+                self.drained_for(node, *config, || self.restarted(node, *config))
+            }
+            Step::Boot { node, config } => self.drained_for(node, *config, || {
+                self.finds_trustd(node, *config)?;
+                self.booted(node, *config)
+            }),
+            Step::ShutDown { node } => self.shut_down(node),
+            Step::Operator { .. } if self.memory.stopped == Some(Cause::Task) => Ok(()),
+            Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),
+            Step::Gate => self.gate(),
+            Step::Join { node } => self.joined(node),
+            Step::Reach { from, .. } if self.is_fenced(from) => self.stays_off(from),
+            Step::Reach { from, node, at } => self
+                .once(Action::Reach { from: from.clone(), node: node.clone(), at: *at }, || {
+                    self.on_both_networks(node).and(self.up(from))
+                }),
+            Step::Reboot { node, boot } => self.rebooted(node, boot),
+            Step::Hold { node } => self.held(node),
+            Step::Force { node } => self.forced(node),
+            Step::Empty { node } => self.emptied(node),
+            Step::Recover { node } => self.recovered(node),
+            Step::RestartKubelet { node } => {
+                self.once(Action::RestartKubelet { node: node.clone() }, || self.up(node))
+            }
+            Step::Evict { member } => self.evicted(*member),
+            Step::Promote { node } => self.made_voter(node),
+            Step::Register { node } => self.corrected(node),
+            Step::Verify => self.once(Action::Verify, || self.settled()),
+            Step::UpdateTalosconfig => self.once(Action::UpdateTalosconfig, || Ok(())),
+            Step::Kubernetes(step) => self.in_kubernetes(|kubernetes| kubernetes.step(step)),
+        }
+    }
+
+    /// For an action that leaves no trace on a node, and is harmless to repeat.
+    fn once<T>(&self, action: Action, ready: impl FnOnce() -> Goal<T>) -> Goal {
+        if self.memory.ever_acknowledged(&action) {
+            return Ok(());
+        }
+        ready()?;
+        act(action)
+    }
+
+    fn machine(&self, node: &NodeName) -> Goal<&'a Machine> {
+        let unplanned =
+            || blocked(Obstacle::Unplanned { node: node.clone(), stage: ConfigStage::Original });
+        self.book.machines.get(node).map_or_else(unplanned, Ok)
+    }
+
+    fn observation(&self, node: &NodeName) -> Goal<&'a Observation> {
+        self.view.get(node).ok_or_else(|| Decision::Look(node.clone()))
+    }
+
+    fn is_fenced(&self, node: &NodeName) -> bool {
+        self.consent.fenced.contains(node)
+    }
+
+    fn stays_off(&self, node: &NodeName) -> Goal {
+        match self.observation(node)? {
+            Observation::Up(_) => blocked(Obstacle::FencedButUp { node: node.clone() }),
+            Observation::Silent(_) | Observation::Stranger(_) => Ok(()),
+        }
+    }
+
+    /// Talos has had its chance, or the operator has been told of this very cause and wants to go on.
+    fn is_overdue(&self, cause: Cause) -> bool {
+        self.memory.waited >= GRACE || self.memory.is_just_resumed(cause)
+    }
+}

@@ -1,0 +1,138 @@
+//! The job of moving Talos nodes: its steps, and the pure logic that decides each.
+
+mod action;
+mod goals;
+mod machine;
+mod obstacle;
+mod step;
+mod wording;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub use action::Action;
+pub use goals::{Decision, Situation};
+pub use machine::{ConfigStage, Machine, Volume};
+pub use obstacle::Obstacle;
+pub use step::{Servers, Step, Task};
+
+use crate::engine::{Job, Phase};
+use crate::kubernetes::desired::{Addresses, DesiredState, MachineAddresses};
+use crate::model::{MemberId, NodeName, Observation, View};
+
+/// A plan as the executor needs it. It holds no secrets: configs appear as digests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runbook {
+    pub purpose: Purpose,
+    /// The member that never leaves. Its member list is the one that counts.
+    pub survivor: NodeName,
+    /// What proves that etcd is the same cluster afterwards. Empty where it is rebuilt.
+    pub lineage: Lineage,
+    pub machines: BTreeMap<NodeName, Machine>,
+    /// New addresses of nodes and VIPs, for the talosconfig.
+    pub moved: BTreeMap<IpAddr, IpAddr>,
+    /// `None` where Kubernetes did not answer, and is left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<DesiredState>,
+    pub phases: Vec<Phase<Step>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    Move,
+    Rollback,
+    Restore,
+    Rescue,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Move => "move",
+            Self::Rollback => "rollback",
+            Self::Restore => "restore",
+            Self::Rescue => "rescue",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// etcd's cluster ID, which only direct access shows.
+    pub cluster: Option<MemberId>,
+    /// The survivor's member ID.
+    pub survivor: Option<MemberId>,
+}
+
+impl Runbook {
+    /// Makes another member the survivor, if that is among the lost.
+    pub fn pass_over(&mut self, lost: &BTreeSet<NodeName>) {
+        let heir =
+            self.control_planes().map(|(node, _)| node).find(|node| !lost.contains(node)).cloned();
+        if let Some(heir) = heir.filter(|_| lost.contains(&self.survivor)) {
+            (self.survivor, self.lineage.survivor) = (heir, None);
+        }
+    }
+
+    /// Whether the steps cannot go on without the lost nodes. Where no member leaves, any can stand in
+    /// for the survivor, once there is a snapshot.
+    pub fn must_be_planned_anew(&self, lost: &BTreeSet<NodeName>, has_snapshot: bool) -> bool {
+        let needs_it = |step: &Step| {
+            matches!(step, Step::Join { .. } | Step::RebootAlone { .. } | Step::Recover { .. })
+        };
+        lost.contains(&self.survivor) && (!has_snapshot || self.steps().any(needs_it))
+    }
+
+    /// The nodes that run a config of the move's end, although no step up to the phase of step
+    /// `next` gives them one. Somebody else has then moved them.
+    pub fn moved_ahead<'a>(&'a self, next: usize, view: &'a View) -> Vec<&'a NodeName> {
+        let mut begun = Vec::new();
+        for phase in &self.phases {
+            if begun.len() < next {
+                begun.extend(&phase.steps);
+            }
+        }
+        let is_ahead = |(node, machine): &(&NodeName, &Machine)| {
+            let running = view.get(*node).and_then(Observation::live).map(|live| live.running);
+            let mut stages = machine.configs.iter().filter(|(_, own)| Some(**own) == running);
+            stages.next().is_some_and(|(first, _)| *first >= ConfigStage::Moved)
+                && !begun.iter().any(|step| step.node() == Some(node) && step.moves_its_node())
+        };
+        self.machines.iter().filter(is_ahead).map(|(node, _)| node).collect()
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        let of = |machine: &Machine| MachineAddresses {
+            is_control_plane: machine.is_control_plane(),
+            to: machine.to,
+            after: machine.after.clone(),
+            retired: machine.retired(),
+        };
+        let machines = self.machines.iter().map(|(node, machine)| (node.clone(), of(machine)));
+        Addresses { machines: machines.collect(), moved: self.moved.clone() }
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine)> {
+        self.machines.iter().filter(|(_, machine)| machine.is_control_plane())
+    }
+}
+
+impl Job for Runbook {
+    const KIND: &str = "talos";
+
+    type Step = Step;
+    type Action = Action;
+    type Obstacle = Obstacle;
+
+    fn phases(&self) -> &[Phase<Step>] {
+        &self.phases
+    }
+
+    fn title(&self, step: &Step) -> String {
+        step.title(self)
+    }
+}

@@ -1,0 +1,76 @@
+//! What verification reads from the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::clients::etcd::{self, Hash, Reading};
+use crate::model::{Live, NodeName, View};
+use crate::state::Store;
+use crate::state::snapshot::{self, Comparison, Snapshot};
+use crate::talos_move::inspect::{Download, Fleet, Source};
+use crate::talos_move::runbook::Runbook;
+
+#[derive(Debug)]
+pub(super) struct Evidence {
+    /// Without the fenced machines.
+    pub view: View,
+    /// A linearizable read through each member whose port is open to this computer.
+    pub readings: BTreeMap<NodeName, Result<Reading, String>>,
+    /// Their hashes of all data up to one revision.
+    pub hashes: BTreeMap<NodeName, Hash>,
+    /// A snapshot of now against each that this run took or restored, oldest first.
+    pub comparisons: Result<Vec<Comparison>, String>,
+}
+
+pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Evidence {
+    let mut view = fleet.look_at_all().await;
+    view.retain(|node, _| !store.state().consent.fenced.contains(node));
+    // One slow answer must not fail the run.
+    let is_whole =
+        |live: &Live| !live.etcd.runs() || (live.etcd.is_serving() && live.etcd.status.is_some());
+    for _ in 0..3 {
+        let unknown =
+            view.iter_mut().filter(|(_, observation)| !observation.live().is_some_and(is_whole));
+        join_all(unknown.map(async |(node, observation)| {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            *observation = fleet.look(node).await;
+        }))
+        .await;
+    }
+
+    let direct = book.control_planes().map(|(node, _)| async move {
+        let mut member = etcd::Member::connect(&fleet.client(node).await.ok()?).await.ok()?;
+        let reading = member.read().await.map_err(|error| format!("{error:#}"));
+        Some((node.clone(), member, reading))
+    });
+    let mut members: Vec<_> = join_all(direct).await.into_iter().flatten().collect();
+    let readings: BTreeMap<_, _> =
+        members.iter().map(|(node, _, reading)| (node.clone(), reading.clone())).collect();
+
+    let common_revision = readings.values().flatten().map(|reading| reading.revision).min();
+    let hashes = members.iter_mut().map(|(node, member, _)| async move {
+        Some((node.clone(), member.hash(common_revision?).await.ok()?))
+    });
+    let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(store, book, fleet));
+    Evidence {
+        view,
+        readings,
+        hashes: hashes.into_iter().flatten().collect(),
+        comparisons: comparisons.map_err(|error| format!("{error:#}")),
+    }
+}
+
+/// Goes through Talos alone, so it works where port 2379 is closed.
+async fn compare(
+    store: &Store<Runbook>,
+    book: &Runbook,
+    fleet: &Fleet,
+) -> anyhow::Result<Vec<Comparison>> {
+    let client = fleet.client(&book.survivor).await?;
+    let now = Download::fetch(&client, Source::Snapshot, store.draft()?).await?;
+    let paths: Vec<_> =
+        store.state().baselines().map(|backup| store.folder().join(&backup.file)).collect();
+    paths.iter().map(|path| Ok(snapshot::compare(&Snapshot::open(path)?, &now.snapshot)?)).collect()
+}

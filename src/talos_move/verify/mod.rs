@@ -1,0 +1,38 @@
+//! Proves that a run reached its end state and lost nothing.
+
+mod checks;
+mod evidence;
+
+use super::inspect::Fleet;
+use super::runbook::Runbook;
+use crate::kubernetes::{self, backups::Backups};
+use crate::model::check::{Check, Outcome};
+use crate::state::Store;
+
+pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
+    let (nodes, kubernetes) = tokio::join!(nodes(store, fleet), kubernetes(store, fleet));
+    [nodes, kubernetes].concat()
+}
+
+/// The checks of the machines and of etcd.
+pub async fn nodes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
+    let book = store.state().run.plan.clone();
+    checks::all(&book, &evidence::gather(store, &book, fleet).await)
+}
+
+pub async fn kubernetes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
+    let unchecked = |why: &str| {
+        let detail =
+            format!("Nodes, endpoints, certificates, tokens and ranges were not checked: {why}");
+        vec![Check { claim: "Kubernetes works", outcome: Outcome::Unproven, detail }]
+    };
+    let (book, backups) = (store.state().run.plan.clone(), Backups::within(&store.folder()));
+    let Some(desired) = &book.kubernetes else {
+        return unchecked("it did not answer when the plan was made");
+    };
+    let checks = async {
+        let access = fleet.kubernetes.access().await?;
+        kubernetes::verify::run(&access, &book.addresses(), desired, &backups).await
+    };
+    checks.await.unwrap_or_else(|error| unchecked(&error.to_string()))
+}
