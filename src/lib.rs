@@ -27,3 +27,4 @@ pub mod survey;
 pub mod talos;
 mod text;
 pub mod verify;
+mod yaml;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 
-use super::yaml::Yaml;
-use super::{Claim, Collision, Position, Role, identity};
+use super::{Claim, Collision, Role, identity};
+use crate::yaml::{Position, Yaml};
 
 /// One use of an address, and where the mapping takes it.
 pub struct Use {

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::settings::Setting;
-use super::yaml::{Node, Path, Yaml};
 use super::{ConfigError, MachineConfig, MachineType, Settings};
 use crate::net::{Host, Url};
+use crate::yaml::{Node, Path, Yaml, YamlError};
 
 type Edited = Result<MachineConfig, ConfigError>;
 
@@ -17,14 +17,14 @@ pub const TOKEN_FLAGS: [&str; 2] = ["service-account-issuer", "api-audiences"];
 
 impl Setting {
     /// Where the setting is written, or would have to be.
-    fn home(&self, yaml: &mut Yaml) -> Result<Path, ConfigError> {
+    fn home(&self, yaml: &mut Yaml) -> Result<Path, YamlError> {
         match self.document(yaml) {
             Some(document) => Ok(document.at(self.keys)),
             None => Ok(yaml.ensure_v1alpha1()?.at(self.v1alpha1)),
         }
     }
 
-    fn write(&self, yaml: &mut Yaml, value: &Node) -> Result<(), ConfigError> {
+    fn write(&self, yaml: &mut Yaml, value: &Node) -> Result<(), YamlError> {
         let path = self.home(yaml)?;
         yaml.set(&path, value)
     }
@@ -187,7 +187,7 @@ impl MachineConfig {
     }
 }
 
-fn include(yaml: &mut Yaml, list: &Path, address: IpAddr) -> Result<(), ConfigError> {
+fn include(yaml: &mut Yaml, list: &Path, address: IpAddr) -> Result<(), YamlError> {
     let is_there = yaml.get(list).each().any(|listed: IpAddr| listed == address);
     if is_there { Ok(()) } else { yaml.push(list, &Node::string(address)) }
 }

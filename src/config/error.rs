@@ -3,16 +3,14 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use crate::yaml::{Position, YamlError};
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
-    #[error("{at}: {reason}")]
-    Invalid { at: Position, reason: String },
-    #[error("{0}: this key appears twice in one map; remove one")]
-    DuplicateKey(Position),
+    #[error(transparent)]
+    Yaml(#[from] YamlError),
     #[error("{}", lines(.0))]
     Collisions(Vec<Collision>),
-    #[error("{place} cannot be changed as it is written; write it in plain block style")]
-    Uneditable { place: String },
     #[error("in the patch, {0}")]
     InPatch(Box<Self>),
     #[error("no link in the config has the address {0}")]
@@ -26,35 +24,8 @@ pub enum ConfigError {
     NoSuchContext(String),
 }
 
-impl ConfigError {
-    pub(super) fn at(text: &str, offset: usize, reason: impl Into<String>) -> Self {
-        Self::Invalid { at: Position::of(text, offset), reason: reason.into() }
-    }
-}
-
 fn lines(collisions: &[Collision]) -> String {
     collisions.iter().map(Collision::to_string).collect::<Vec<_>>().join("\n")
-}
-
-/// A line and a column, both counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    pub line: usize,
-    pub column: usize,
-}
-
-impl Position {
-    pub(super) fn of(text: &str, offset: usize) -> Self {
-        let before = text.get(..offset).unwrap_or(text).trim_start_matches('\u{feff}');
-        let last_line = before.rsplit('\n').next().unwrap_or(before);
-        Self { line: before.matches('\n').count() + 1, column: last_line.chars().count() + 1 }
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}, column {}", self.line, self.column)
-    }
 }
 
 /// Two things that the mapping would turn into one.

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-use super::yaml::{Node, Yaml};
 use super::{ConfigError, MachineConfig, identity};
+use crate::yaml::{Node, Yaml};
 
 const DEFAULT_ACTION: &str = "NetworkDefaultActionConfig";
 const RULE: &str = "NetworkRuleConfig";

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::fields::LINK_KINDS;
-use super::yaml::Node;
 use super::{MachineConfig, identity, walk};
 use crate::cluster::Version;
+use crate::yaml::Node;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {

@@ -1,8 +1,8 @@
 //! Points a kubeconfig at another API server.
 
 use super::ConfigError;
-use super::yaml::{Node, Path, Yaml};
 use crate::net::Url;
+use crate::yaml::{Node, Path, Yaml};
 
 /// Where an entry has the certificates that it trusts.
 #[derive(Clone, Copy, Debug)]

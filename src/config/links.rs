@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::fields::{LINK_KINDS, VIP_KINDS};
-use super::yaml::{Node, Path, Yaml};
 use super::{ConfigError, MachineConfig, V1ALPHA1, filter, identity};
+use crate::yaml::{Node, Path, Yaml, YamlError};
 
 const INTERFACES: &str = "machine.network.interfaces";
 const DHCP_V4: &str = "DHCPv4Config";
@@ -205,7 +205,7 @@ impl MachineConfig {
 
 /// Adds an empty stanza for a link. v1alpha1 is the choice unless the config uses link documents,
 /// because it works on every version and leaves the node's other links alone.
-fn declare(yaml: &mut Yaml, name: &str, pin: &StaticLink) -> Result<(), ConfigError> {
+fn declare(yaml: &mut Yaml, name: &str, pin: &StaticLink) -> Result<(), YamlError> {
     let has = |kinds: &[&str]| kinds.iter().any(|kind| yaml.find(kind).is_some());
     let default_dhcp = !has(&LINK_KINDS) && !has(&[DHCP_V4, DHCP_V6]);
     let keeps_v4_lease = default_dhcp && pin.address.addr().is_ipv6();
@@ -234,7 +234,7 @@ fn find_named(yaml: &Yaml, kind: &str, name: &str) -> Option<Path> {
 }
 
 impl Stanza {
-    fn add_address(&self, yaml: &mut Yaml, address: IpNet) -> Result<(), ConfigError> {
+    fn add_address(&self, yaml: &mut Yaml, address: IpNet) -> Result<(), YamlError> {
         if self.link.addresses.contains(&address) {
             return Ok(());
         }
@@ -255,7 +255,7 @@ impl Stanza {
         yaml: &mut Yaml,
         gateway: IpAddr,
         metric: Option<u32>,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<(), YamlError> {
         if self.link.routes.contains(&Route { destination: None, gateway: Some(gateway) }) {
             return Ok(());
         }
@@ -270,7 +270,7 @@ impl Stanza {
     }
 
     /// Ends DHCP for one family. In v1alpha1 `dhcp: true` means IPv4 unless options say more.
-    fn end_dhcp(&self, yaml: &mut Yaml, is_v4: bool) -> Result<(), ConfigError> {
+    fn end_dhcp(&self, yaml: &mut Yaml, is_v4: bool) -> Result<(), YamlError> {
         let v6 = yaml.get(&self.path.at("dhcpOptions.ipv6")).is_true();
         let switch = match (is_v4, v6) {
             (true, false) => "dhcp",

@@ -2,15 +2,15 @@
 //!
 //! It compares values, not lines: `talosctl patch` writes the whole config anew.
 
-use super::yaml::{Node, Path, Yaml};
-use super::{ConfigError, MachineConfig, identity};
+use super::{MachineConfig, identity};
+use crate::yaml::{Node, Path, Yaml, YamlError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MergeError {
     #[error("{0}")]
     Conflict(String),
     #[error(transparent)]
-    Config(#[from] ConfigError),
+    Config(#[from] YamlError),
 }
 
 impl MachineConfig {

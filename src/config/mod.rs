@@ -26,7 +26,6 @@ mod settings;
 mod talosconfig;
 mod temporary;
 mod walk;
-mod yaml;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,7 +33,7 @@ use std::sync::Arc;
 pub use diff::{Diff, diff};
 pub use doubts::{Doubt, LostGateway};
 pub use edit::TOKEN_FLAGS;
-pub use error::{Claim, Collision, ConfigError, Position};
+pub use error::{Claim, Collision, ConfigError};
 pub use filter::Filter;
 pub use find::is_lookalike;
 pub use firewall::{Firewall, Protocol};
@@ -49,7 +48,9 @@ pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
 pub use temporary::{Temporary, beneath};
-use yaml::{Node, Path, Yaml};
+
+pub use crate::yaml::YamlError;
+use crate::yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.
 #[derive(Clone)]
@@ -66,7 +67,7 @@ impl MachineConfig {
         if let Some(root) = std::iter::once(first).chain(roots).find(|root| !is_talos(root)) {
             let reason = "expected a Talos machine config or patch, \
                           in which each document has `machine`, `cluster` or `kind`";
-            return Err(ConfigError::at(yaml.text(), root.span().start, reason));
+            return Err(YamlError::at(yaml.text(), root.span().start, reason).into());
         }
         Ok(Self::from(yaml))
     }
@@ -106,7 +107,7 @@ impl MachineConfig {
 
     fn edited(
         &self,
-        edit: impl FnOnce(&mut Yaml) -> Result<(), ConfigError>,
+        edit: impl FnOnce(&mut Yaml) -> Result<(), YamlError>,
     ) -> Result<Self, ConfigError> {
         let mut yaml = self.yaml.clone();
         edit(&mut yaml)?;
@@ -171,7 +172,7 @@ impl Yaml {
         self.root(V1ALPHA1)
     }
 
-    fn ensure_v1alpha1(&mut self) -> Result<Path, ConfigError> {
+    fn ensure_v1alpha1(&mut self) -> Result<Path, YamlError> {
         match self.find(V1ALPHA1) {
             Some(path) => Ok(path),
             None => self.add_document(&Node::map([("machine", Node::map([]))])),
@@ -182,7 +183,7 @@ impl Yaml {
         &mut self,
         kind: &str,
         fields: impl IntoIterator<Item = (&'a str, Node)>,
-    ) -> Result<Path, ConfigError> {
+    ) -> Result<Path, YamlError> {
         let head = [("apiVersion", Node::string("v1alpha1")), ("kind", Node::string(kind))];
         self.add_document(&Node::map(head.into_iter().chain(fields)))
     }

@@ -1,7 +1,7 @@
 //! Which changes take effect only at boot.
 
 use super::MachineConfig;
-use super::yaml::Node;
+use crate::yaml::Node;
 
 /// The parts of `machine` that Talos changes on a running node.
 const LIVE: [&str; 19] = [

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::fields::{Field, Shape};
 use super::walk::{self, Scalar};
-use super::yaml::Yaml;
 use super::{MachineConfig, Role, find};
+use crate::yaml::Yaml;
 
 const HIDDEN_VALUE: &str = "<hidden>";
 pub const HIDDEN_PART: &str = "…";

@@ -11,10 +11,10 @@ use super::collisions::{self, Use};
 use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
 use super::walk;
-use super::yaml::{Splice, Yaml};
 use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value};
 use crate::mapping::{self, Mapping, Moved, Pair};
 use crate::net::Url;
+use crate::yaml::{Splice, Yaml, YamlError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rewrite {
@@ -95,8 +95,8 @@ fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, 
     }
     let splices: Vec<_> = survey.splices.into_values().flatten().collect();
     yaml.splice(&splices).map_err(|error| match error {
-        ConfigError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
-        other => other,
+        YamlError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
+        YamlError::Invalid { .. } | YamlError::Uneditable { .. } => error.into(),
     })?;
     let collisions = collisions::of_documents(&config.yaml, &yaml);
     if !collisions.is_empty() {

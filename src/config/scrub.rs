@@ -7,8 +7,8 @@ use std::ops::Range;
 use super::fields::{Field, Shape};
 use super::redact::{self, Show};
 use super::walk::{self, Place, Scalar};
-use super::yaml::{self, Path, Yaml};
 use super::{ConfigError, MachineConfig, Role, V1ALPHA1, find};
+use crate::yaml::{self, Path, Yaml, YamlError};
 
 const HIDDEN: &str = "hidden";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
@@ -84,7 +84,7 @@ impl MachineConfig {
         let roots = Vec::from_iter(yaml.documents().map(|(_, root)| root.clone()));
         let plain = scrub(&Yaml::parse(yaml::render(&roots))?, &blank);
         let reason = "its secrets cannot be told from the rest";
-        Self::parse(plain.ok_or_else(|| ConfigError::at(self.text(), 0, reason))?)
+        Self::parse(plain.ok_or_else(|| YamlError::at(self.text(), 0, reason))?)
     }
 }
 

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::yaml::{Node, Path, Yaml};
 use super::{Filter, Firewall, Link, TOKEN_FLAGS, links};
 use crate::net::{Host, Url};
+use crate::yaml::{Node, Path, Yaml};
 
 const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
 const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::ConfigError;
 use super::find::host_of_url;
-use super::yaml::{Node, Path, Yaml};
+use crate::yaml::{Node, Path, Yaml};
 
 /// Replaces addresses among the endpoints and nodes of one context. All other bytes stay.
 pub fn replace_hosts_in_context(

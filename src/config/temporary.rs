@@ -8,8 +8,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::yaml::{Node, Path};
 use super::{ConfigError, MachineConfig};
+use crate::yaml::{Node, Path};
 
 const NOTE: &str = "\n# reip has changed this config for a moment: ";
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::fields::{self, Field};
-use super::yaml::{Node, Yaml};
 use super::{V1ALPHA1, identity};
+use crate::yaml::{Node, Yaml};
 
 /// A key or a value.
 pub struct Scalar<'a> {

@@ -20,10 +20,10 @@ pub struct MappingErrors {
 
 /// One mistake. Its texts are built from parsed values, never from the file's own words.
 #[derive(Clone, Debug)]
-pub(super) struct Problem {
-    pub span: Range<usize>,
-    pub what: String,
-    pub mend: String,
+struct Problem {
+    span: Range<usize>,
+    what: String,
+    mend: String,
 }
 
 /// The first problems of a file, and a count of them all.

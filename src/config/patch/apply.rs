@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Merge, in_string_map, is_zero, keys};
-use crate::config::yaml::{Node, Path, Step, Yaml};
 use crate::config::{ConfigError, MachineConfig, V1ALPHA1, identity};
+use crate::yaml::{Node, Path, Step, Yaml, YamlError};
 
 const ABSENT: &str = "the config has no such thing to delete";
 
@@ -51,7 +51,7 @@ struct Patcher<'a> {
 
 impl Patcher<'_> {
     /// Deletes first and then merges. Returns whether there was anything to merge.
-    fn document(&mut self) -> Result<bool, ConfigError> {
+    fn document(&mut self) -> Result<bool, YamlError> {
         let root = self.root;
         if root.is_list() {
             let reason = "this is a JSON patch (RFC 6902), which Talos cannot apply to a config \
@@ -80,7 +80,7 @@ impl Patcher<'_> {
     }
 
     /// Carries out each `$patch: delete` in `node`, and returns what is left of it.
-    fn delete(&mut self, node: &Node, path: &Path) -> Result<Option<Node>, ConfigError> {
+    fn delete(&mut self, node: &Node, path: &Path) -> Result<Option<Node>, YamlError> {
         if let Some(directive) = node.field("$patch") {
             if directive.text() != Some("delete") {
                 return Err(self.refuse(directive, "Talos knows only `$patch: delete`"));
@@ -137,7 +137,7 @@ impl Patcher<'_> {
         }
     }
 
-    fn merge(&mut self, path: &Path, theirs: &Node) -> Result<(), ConfigError> {
+    fn merge(&mut self, path: &Path, theirs: &Node) -> Result<(), YamlError> {
         let ours = self.config.get(path);
         let how = Merge::of(identity(self.root).0, path);
         if theirs.is_null() || (is_zero(theirs, path) && !ours.is_null()) {
@@ -166,8 +166,8 @@ impl Patcher<'_> {
         Ok(())
     }
 
-    fn refuse(&self, node: &Node, reason: &str) -> ConfigError {
-        ConfigError::at(self.source, node.span().start, reason)
+    fn refuse(&self, node: &Node, reason: &str) -> YamlError {
+        YamlError::at(self.source, node.span().start, reason)
     }
 }
 

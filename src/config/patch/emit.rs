@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use super::{Merge, is_zero, keys};
-use crate::config::yaml::{self, Node, Path};
 use crate::config::{ConfigError, MachineConfig, V1ALPHA1, identity};
+use crate::yaml::{self, Node, Path};
 
 /// The patch with which talosctl 1.8 or later turns `old` into `new`. Documents that had to be
 /// stated again move to the end.

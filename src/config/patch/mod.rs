@@ -6,7 +6,7 @@ mod emit;
 pub use emit::patch_between;
 
 use super::V1ALPHA1;
-use super::yaml::{Node, Path, Step};
+use crate::yaml::{Node, Path, Step};
 
 /// How Talos merges a patch's value into the one that is there.
 #[derive(Clone, Copy, PartialEq, Eq)]

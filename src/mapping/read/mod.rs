@@ -9,7 +9,6 @@ mod header;
 mod lines;
 mod source;
 mod table;
-mod tree;
 pub(super) mod words;
 mod yaml;
 

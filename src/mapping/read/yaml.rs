@@ -8,23 +8,23 @@ use super::draft::Draft;
 use super::header::Header;
 use super::lines;
 use super::table::{Table, WIDEST};
-use super::tree::{self, Kind, Node};
 use super::words::{self, SETTINGS};
 use crate::mapping::Dhcp;
 use crate::net::{Host, Url};
+use crate::yaml::{Node, Yaml, YamlError};
 
 pub fn read(draft: &mut Draft) {
-    let documents = match tree::documents(&lenient(draft.source.text())) {
-        Ok(documents) => documents,
-        Err(problem) => return draft.problems.add(&problem.span, problem.what, problem.mend),
+    // A repeated key is reported later, together with all other mistakes.
+    let yaml = match Yaml::parse_with_any_keys(lenient(draft.source.text())) {
+        Ok(yaml) => yaml,
+        Err(error) => return unreadable(draft, error),
     };
     let mut seen = HashSet::new();
-    for document in &documents {
-        let Kind::Map(entries) = &document.kind else {
+    for (_, document) in yaml.documents() {
+        if !document.is_map() {
             pairs(draft, document);
-            continue;
-        };
-        for (key, value) in entries.iter() {
+        }
+        for (key, value) in document.written_entries() {
             let Some(key) = text(draft, key) else { continue };
             let name = key.text.to_ascii_lowercase();
             if SETTINGS.contains(&name.as_str()) && name != "addresses" && !seen.insert(name) {
@@ -35,14 +35,23 @@ pub fn read(draft: &mut Draft) {
     }
 }
 
+fn unreadable(draft: &mut Draft, error: YamlError) {
+    let (at, what) = match error {
+        YamlError::Invalid { at, reason } => (at.offset, reason),
+        YamlError::DuplicateKey(_) | YamlError::Uneditable { .. } => (0, error.to_string()),
+    };
+    let mend = "write one `old: new` pair a line, with a blank after the colon, all indented alike";
+    draft.problems.add(&(at..at), what, mend);
+}
+
 /// Lets tabs indent and `//` or `;` start a comment line. Every byte keeps its place.
 fn lenient(text: &str) -> String {
-    let mend = |line: &str| match line.trim_start() {
+    let as_yaml = |line: &str| match line.trim_start() {
         rest if rest.starts_with("//") => line.replacen("//", "# ", 1),
         rest if words::is_semicolon_comment(rest) => line.replacen(';', "#", 1),
         _ => line.to_owned(),
     };
-    text.replace('\t', " ").split_inclusive('\n').map(mend).collect()
+    text.replace('\t', " ").split_inclusive('\n').map(as_yaml).collect()
 }
 
 fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
@@ -69,42 +78,39 @@ fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
 }
 
 fn pairs(draft: &mut Draft, node: &Node) {
-    match &node.kind {
-        Kind::Map(entries) if is_record(entries) => record(draft, entries),
-        Kind::Map(entries) => entries.iter().for_each(|(old, new)| pair(draft, old, new)),
-        Kind::List(items) => {
-            let mut table = Table::default();
-            for item in items.iter() {
-                match &item.kind {
-                    Kind::List(row) => table_row(draft, &mut table, row.iter()),
-                    _ => pairs(draft, item),
-                }
+    let entries = node.written_entries();
+    if is_record(entries) {
+        record(draft, entries);
+    } else if node.is_map() {
+        entries.iter().for_each(|(old, new)| pair(draft, old, new));
+    } else if node.is_list() {
+        let mut table = Table::default();
+        for item in node.items() {
+            match item.is_list() {
+                true => table_row(draft, &mut table, item.items().iter()),
+                false => pairs(draft, item),
             }
-            table.finish(draft);
         }
-        Kind::Text(_) if node.is_null() => {}
-        Kind::Text(text) if words::mentions_address(text) => lines::read(draft, node.span.clone()),
-        Kind::Text(_) => {
-            draft.problems.add(&node.span, "expected pairs here", "write `old: new` on each line");
-        }
+        table.finish(draft);
+    } else if node.text().is_some_and(words::mentions_address) {
+        lines::read(draft, node.span());
+    } else if !is_empty(node) {
+        draft.problems.add(&node.span(), "expected pairs here", "write `old: new` on each line");
     }
 }
 
 fn pair(draft: &mut Draft, old: &Node, new: &Node) {
     let Some(old) = text(draft, old) else { return };
-    match &new.kind {
-        Kind::Map(entries) if is_record(entries) && !old.is_address() => record(draft, entries),
-        _ => {
-            if let Some(new) = text(draft, new) {
-                draft.pair(&old, &new);
-            }
-        }
+    if is_record(new.written_entries()) && !old.is_address() {
+        record(draft, new.written_entries());
+    } else if let Some(new) = text(draft, new) {
+        draft.pair(&old, &new);
     }
 }
 
 /// Whether a map is one row of an exported table, such as `{node: cp1, old: …, new: …}`.
 fn is_record(entries: &[(Node, Node)]) -> bool {
-    let has_address = |node: &Node| node.cell().is_some_and(|cell| cell.is_address());
+    let has_address = |node: &Node| scalar(node).is_some_and(|cell| cell.is_address());
     let has_pairs = || Header::read(&cells(entries.iter().map(|(key, _)| key))).has_pairs();
     entries.len() <= WIDEST && !entries.iter().any(|(key, _)| has_address(key)) && has_pairs()
 }
@@ -127,21 +133,17 @@ fn table_row<'a>(draft: &mut Draft, table: &mut Table, row: impl Iterator<Item =
 
 /// A list or a map stands in a row as a cell that is neither empty nor an address.
 fn cells<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<Cell> {
-    nodes
-        .map(|node| node.cell().unwrap_or_else(|| Cell::new("nested", node.span.clone())))
-        .collect()
+    nodes.map(|node| scalar(node).unwrap_or_else(|| Cell::new("nested", node.span()))).collect()
 }
 
 fn patches(draft: &mut Draft, node: &Node) {
     let mend = "write a node and its patch file, as in `cp1: vlan-20.yaml`";
-    let entries = match &node.kind {
-        Kind::Map(entries) => entries,
-        _ if node.is_null() => return,
-        _ => return draft.problems.add(&node.span, "expected a patch file for each node", mend),
-    };
-    for (key, value) in entries.iter() {
+    if !node.is_map() && !is_empty(node) {
+        draft.problems.add(&node.span(), "expected a patch file for each node", mend);
+    }
+    for (key, value) in node.written_entries() {
         let Some(name) = text(draft, key) else { continue };
-        match value.cell().filter(|path| !path.text.is_empty() && !path.text.contains('\n')) {
+        match scalar(value).filter(|path| !path.text.is_empty() && !path.text.contains('\n')) {
             None => draft.problems.add(&name.span, "this node needs the name of one file", mend),
             Some(path) => {
                 if draft.settings.patches.insert(name.text, path.text.into()).is_some() {
@@ -153,11 +155,21 @@ fn patches(draft: &mut Draft, node: &Node) {
     }
 }
 
+/// `None` for a list or a map. Null is an empty cell.
+fn scalar(node: &Node) -> Option<Cell> {
+    let is_scalar = !node.is_list() && !node.is_map();
+    is_scalar.then(|| Cell::new(node.text().unwrap_or_default(), node.span()))
+}
+
+fn is_empty(node: &Node) -> bool {
+    node.is_null() || node.text() == Some("")
+}
+
 fn text(draft: &mut Draft, node: &Node) -> Option<Cell> {
-    let cell = node.cell();
+    let cell = scalar(node);
     if cell.is_none() {
         let mend = "check the indentation, and leave out any brackets";
-        draft.problems.add(&node.span, "expected one value here, not a list or a map", mend);
+        draft.problems.add(&node.span(), "expected one value here, not a list or a map", mend);
     }
     cell
 }
@@ -171,8 +183,8 @@ fn setting<T>(draft: &mut Draft, node: &Node, parse: Parse<T>) -> Option<T> {
 
 /// A list of servers, or one, or several with commas or blanks between them.
 fn servers<T>(draft: &mut Draft, key: &Cell, node: &Node, parse: Parse<T>) -> Option<Vec<T>> {
-    let items = if let Kind::List(items) = &node.kind { items } else { slice::from_ref(node) };
-    if items.iter().all(Node::is_null) {
+    let items = if node.is_list() { node.items() } else { slice::from_ref(node) };
+    if items.iter().all(is_empty) {
         let mend = "name a server, or remove the setting to keep the present ones";
         draft.problems.add(&key.span, "this list is empty", mend);
     }

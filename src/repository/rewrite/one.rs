@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 
 use super::Output;
 use crate::cluster::Digest;
-use crate::config::{self, ConfigError};
+use crate::config::{self, ConfigError, YamlError};
 use crate::repository::edit::{self, Cause, Moved};
 use crate::repository::file::ReadError;
 use crate::repository::finding::{What, shown};
@@ -154,7 +154,10 @@ impl<'a> Rewriter<'a> {
             Some(Ok(config)) => return self.config(path, &config, outcome),
             Some(Err(error))
                 if reach == Reach::Found
-                    && matches!(error.downcast_ref(), Some(ConfigError::Uneditable { .. })) =>
+                    && matches!(
+                        error.downcast_ref(),
+                        Some(ConfigError::Yaml(YamlError::Uneditable { .. }))
+                    ) =>
             {
                 outcome
                     .remarks

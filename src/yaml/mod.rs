@@ -1,6 +1,7 @@
 //! YAML that remembers where each value stands, so that it can be edited without reformatting.
 
 mod edit;
+mod error;
 mod node;
 mod parse;
 mod path;
@@ -9,6 +10,7 @@ mod splice;
 
 use std::sync::Arc;
 
+pub use error::{Position, YamlError};
 pub use node::Node;
 pub use path::{Path, Step};
 pub use render::{documents as render, is_literal};

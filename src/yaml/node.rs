@@ -32,7 +32,7 @@ static NULL: Node = Node {
     kind: Kind::Scalar { text: String::new(), style: ScalarStyle::Plain },
 };
 
-/// Values that are still to be written.
+/// Constructors for new values, which have no place in a text yet.
 impl Node {
     pub fn null() -> &'static Self {
         &NULL
@@ -66,12 +66,12 @@ impl Node {
         Self::unplaced(Kind::Map { flow: false, entries })
     }
 
-    /// Another list that errors still place where this one is.
+    /// A list of other items. An error about it points at this node's place.
     pub fn with_items(&self, items: Vec<Self>) -> Self {
         Self { span: self.span(), ..Self::list(items) }
     }
 
-    /// Another map that errors still place where this one is.
+    /// A map of other fields. An error about it points at this node's place.
     pub fn with_fields(&self, fields: Vec<(&str, Self)>) -> Self {
         Self { span: self.span(), ..Self::map(fields) }
     }
@@ -83,10 +83,7 @@ impl Node {
 
 impl Node {
     pub(super) fn resolved(&self) -> &Self {
-        match &self.kind {
-            Kind::Alias(target) => target,
-            _ => self,
-        }
+        if let Kind::Alias(target) = &self.kind { target } else { self }
     }
 
     /// Where the value is written, quotes included. For an alias, that is at its anchor.
@@ -121,10 +118,8 @@ impl Node {
     }
 
     pub fn text(&self) -> Option<&str> {
-        match &self.resolved().kind {
-            Kind::Scalar { text, .. } if !self.is_null() => Some(text),
-            _ => None,
-        }
+        let Kind::Scalar { text, .. } = &self.resolved().kind else { return None };
+        (!self.is_null()).then_some(text)
     }
 
     pub fn parsed<T: FromStr>(&self) -> Option<T> {
@@ -132,10 +127,7 @@ impl Node {
     }
 
     pub fn items(&self) -> &[Self] {
-        match &self.resolved().kind {
-            Kind::List { items, .. } => items,
-            _ => &[],
-        }
+        if let Kind::List { items, .. } = &self.resolved().kind { items } else { &[] }
     }
 
     /// The items of a list that parse as `T`.
@@ -177,11 +169,9 @@ impl Node {
         }
     }
 
-    pub(super) fn written_entries(&self) -> &[(Self, Self)] {
-        match &self.resolved().kind {
-            Kind::Map { entries, .. } => entries,
-            _ => &[],
-        }
+    /// The entries of a map as they are written, with `<<` as a key like any other.
+    pub fn written_entries(&self) -> &[(Self, Self)] {
+        if let Kind::Map { entries, .. } = &self.resolved().kind { entries } else { &[] }
     }
 
     pub(super) fn merged(&self) -> &[Self] {
@@ -201,7 +191,7 @@ impl Node {
     }
 }
 
-/// Equal in meaning: place, style and the order of keys do not count.
+/// Compares values. Position, style and the order of keys are ignored.
 impl PartialEq for Node {
     fn eq(&self, other: &Self) -> bool {
         match (&self.resolved().kind, &other.resolved().kind) {

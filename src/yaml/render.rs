@@ -58,7 +58,7 @@ pub fn flow(node: &Node) -> String {
         Kind::List { items, .. } => {
             format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", "))
         }
-        _ => {
+        Kind::Map { .. } | Kind::Alias(_) => {
             let entries: Vec<_> =
                 node.fields().map(|(key, value)| flow_entry(key, value)).collect();
             format!("{{{}}}", entries.join(", "))
@@ -74,7 +74,7 @@ pub fn flow_entry(key: &str, value: &Node) -> String {
 pub fn inline(node: &Node) -> String {
     match &node.resolved().kind {
         Kind::Scalar { text, style: ScalarStyle::Plain } if fits_plain(text) => text.clone(),
-        _ => flow(node),
+        Kind::Scalar { .. } | Kind::List { .. } | Kind::Map { .. } | Kind::Alias(_) => flow(node),
     }
 }
 

@@ -6,17 +6,27 @@ use std::sync::Arc;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, StructureStyle};
 
-use super::Yaml;
 use super::node::{Kind, Node};
-use crate::config::{ConfigError, Position};
+use super::{Position, Yaml, YamlError};
 
 /// How much aliases may add to a text, in bytes, were they all written out.
 const MAX_ALIASED: usize = 4 << 20;
 /// The deepest nesting, aliases included. Code that walks the tree recurses this far.
 const MAX_DEPTH: usize = 100;
+/// Limits the memory that the tree takes.
+const MAX_VALUES: usize = 2_000_000;
 
 impl Yaml {
-    pub fn parse(text: String) -> Result<Self, ConfigError> {
+    pub fn parse(text: String) -> Result<Self, YamlError> {
+        Self::read(text, true)
+    }
+
+    /// Like [`Self::parse`], but a key may appear twice and may be a list or a map.
+    pub fn parse_with_any_keys(text: String) -> Result<Self, YamlError> {
+        Self::read(text, false)
+    }
+
+    fn read(text: String, checks_keys: bool) -> Result<Self, YamlError> {
         let options = granit_parser::options! {
             emit_comments: false,
             block_scalar_eof_without_line_feed: true,
@@ -28,6 +38,8 @@ impl Yaml {
             aliases: Vec::new(),
             aliased: 0,
             deepest: 0,
+            values: 0,
+            checks_keys,
         };
         let documents = builder.documents()?;
         let aliases = builder.aliases;
@@ -49,12 +61,14 @@ struct Builder<'a> {
     aliases: Vec<Node>,
     aliased: usize,
     deepest: usize,
+    values: usize,
+    checks_keys: bool,
 }
 
 type Located<'a> = (Event<'a>, Range<usize>);
 
 impl<'a> Builder<'a> {
-    fn documents(&mut self) -> Result<Vec<Node>, ConfigError> {
+    fn documents(&mut self) -> Result<Vec<Node>, YamlError> {
         let mut documents = Vec::new();
         loop {
             match self.next()? {
@@ -69,19 +83,20 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn next(&mut self) -> Result<Located<'a>, ConfigError> {
+    fn next(&mut self) -> Result<Located<'a>, YamlError> {
         let end = self.text.len();
         match self.events.next_event() {
             Some(Ok((event, span))) => Ok((event, span.byte_range().unwrap_or(end..end))),
             Some(Err(error)) => Err(syntax_error(self.text, &error)),
-            None => Err(ConfigError::at(self.text, end, "the text ends too early")),
+            None => Err(YamlError::at(self.text, end, "the text ends too early")),
         }
     }
 
-    fn node(&mut self, first: Located<'a>, lead: usize, depth: usize) -> Result<Node, ConfigError> {
+    fn node(&mut self, first: Located<'a>, lead: usize, depth: usize) -> Result<Node, YamlError> {
         let (event, span) = first;
         let (aliased_before, deepest_before) = (self.aliased, self.deepest);
         self.deepest = depth;
+        self.values += 1;
         self.check_limits(span.start)?;
         let (anchor, (span, kind)) = match event {
             Event::Scalar(text, style, anchor, _) => {
@@ -94,7 +109,7 @@ impl<'a> Builder<'a> {
                 (anchor, self.map(style == StructureStyle::Flow, span.start, depth)?)
             }
             Event::Alias(anchor) => (0, self.alias(anchor, span, depth)?),
-            _ => return Err(ConfigError::at(self.text, span.start, "expected a value")),
+            _ => return Err(YamlError::at(self.text, span.start, "expected a value")),
         };
         let node = Node { lead, span, kind };
         if anchor != 0 {
@@ -153,7 +168,7 @@ impl<'a> Builder<'a> {
         start: usize,
         lead: usize,
         depth: usize,
-    ) -> Result<(Range<usize>, Kind), ConfigError> {
+    ) -> Result<(Range<usize>, Kind), YamlError> {
         let mut items: Vec<Node> = Vec::new();
         loop {
             let (event, span) = self.next()?;
@@ -179,7 +194,7 @@ impl<'a> Builder<'a> {
         flow: bool,
         start: usize,
         depth: usize,
-    ) -> Result<(Range<usize>, Kind), ConfigError> {
+    ) -> Result<(Range<usize>, Kind), YamlError> {
         let mut entries: Vec<(Node, Node)> = Vec::new();
         loop {
             let (event, span) = self.next()?;
@@ -204,9 +219,9 @@ impl<'a> Builder<'a> {
         anchor: usize,
         span: Range<usize>,
         depth: usize,
-    ) -> Result<(Range<usize>, Kind), ConfigError> {
+    ) -> Result<(Range<usize>, Kind), YamlError> {
         let Some(anchor) = self.anchors.get(&anchor) else {
-            return Err(ConfigError::at(self.text, span.start, "this alias contains itself"));
+            return Err(YamlError::at(self.text, span.start, "this alias contains itself"));
         };
         self.aliased += anchor.size;
         self.deepest = depth + anchor.height;
@@ -214,26 +229,28 @@ impl<'a> Builder<'a> {
         Ok((span, Kind::Alias(Arc::clone(&anchor.node))))
     }
 
-    fn check_limits(&self, offset: usize) -> Result<(), ConfigError> {
+    fn check_limits(&self, offset: usize) -> Result<(), YamlError> {
         let reason = if self.deepest > MAX_DEPTH {
             format!("values are nested more than {MAX_DEPTH} deep")
         } else if self.aliased > MAX_ALIASED {
             format!("aliases expand to more than {} MiB", MAX_ALIASED >> 20)
+        } else if self.values > MAX_VALUES {
+            format!("there are more than {MAX_VALUES} keys and values")
         } else {
             return Ok(());
         };
-        Err(ConfigError::at(self.text, offset, reason))
+        Err(YamlError::at(self.text, offset, reason))
     }
 
-    fn check_keys(&self, entries: &[(Node, Node)]) -> Result<(), ConfigError> {
+    fn check_keys(&self, entries: &[(Node, Node)]) -> Result<(), YamlError> {
         let mut seen = HashSet::with_capacity(entries.len());
-        for (key, _) in entries {
+        for (key, _) in entries.iter().filter(|_| self.checks_keys) {
             if key.is_map() || key.is_list() {
                 let reason = "a key must be a word; if this is a template, render it first";
-                return Err(ConfigError::at(self.text, key.span.start, reason));
+                return Err(YamlError::at(self.text, key.span.start, reason));
             }
             if !seen.insert(key.text()) {
-                return Err(ConfigError::DuplicateKey(Position::of(self.text, key.span.start)));
+                return Err(YamlError::DuplicateKey(Position::of(self.text, key.span.start)));
             }
         }
         Ok(())
@@ -264,20 +281,19 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn syntax_error(text: &str, error: &ScanError) -> ConfigError {
-    // Pasting from a web page leaves these, and the parser notices up to a line later.
+fn syntax_error(text: &str, error: &ScanError) -> YamlError {
+    // Text pasted from a web page may have these. The parser can report them one line late.
     let nearby = || text.lines().skip(error.marker().line().saturating_sub(2)).take(2);
     let reason = match error.kind() {
         _ if nearby().any(|line| line.starts_with("```")) => "remove the Markdown fence".to_owned(),
         _ if nearby().any(|line| line.contains('\u{a0}')) => {
             "this line or the one above has a no-break space; use a plain one".to_owned()
         }
-        // The only message that would quote the text.
+        // This is the only message of the parser that quotes the text.
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
         _ => error.info(),
     };
-    ConfigError::Invalid {
-        at: Position { line: error.marker().line(), column: error.marker().col() + 1 },
-        reason: format!("not valid YAML: {reason}"),
-    }
+    let (line, column) = (error.marker().line(), error.marker().col() + 1);
+    let at = Position { line, column, offset: error.marker().byte_offset().unwrap_or_default() };
+    YamlError::Invalid { at, reason: format!("not valid YAML: {reason}") }
 }

@@ -5,8 +5,7 @@ use std::ops::Range;
 use granit_parser::ScalarStyle;
 
 use super::node::{Kind, Node};
-use super::{Yaml, render};
-use crate::config::ConfigError;
+use super::{Yaml, YamlError, render};
 
 /// Puts `text` in the place of `range`.
 #[derive(Clone, PartialEq, Eq)]
@@ -30,7 +29,7 @@ impl Splice {
 }
 
 impl Yaml {
-    pub fn splice(&mut self, splices: &[Splice]) -> Result<(), ConfigError> {
+    pub fn splice(&mut self, splices: &[Splice]) -> Result<(), YamlError> {
         if !splices.is_empty() {
             *self = Self::parse(Splice::apply(&self.text, splices))?;
         }
@@ -60,7 +59,7 @@ impl Yaml {
 
     /// Writes out the aliases that repeat what is at `span`, so that it can change alone. With
     /// `parts`, also those that repeat a part of it. Returns whether there were any.
-    pub fn unshare(&mut self, span: &Range<usize>, parts: bool) -> Result<bool, ConfigError> {
+    pub fn unshare(&mut self, span: &Range<usize>, parts: bool) -> Result<bool, YamlError> {
         let covers = |a: &Range<usize>, b: &Range<usize>| a.start <= b.start && b.end <= a.end;
         let splices: Vec<_> = (self.aliases.iter())
             .filter(|alias| covers(&alias.span(), span) || (parts && covers(span, &alias.span())))

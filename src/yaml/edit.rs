@@ -6,10 +6,9 @@ use granit_parser::ScalarStyle;
 
 use super::node::{Kind, Node};
 use super::splice::{line_end, line_start};
-use super::{Path, Splice, Step, Yaml, render};
-use crate::config::ConfigError;
+use super::{Path, Splice, Step, Yaml, YamlError, render};
 
-type Edited = Result<(), ConfigError>;
+type Edited = Result<(), YamlError>;
 
 impl Yaml {
     /// Makes `path` hold `value`, creating the maps on the way. What is equal already stays.
@@ -90,7 +89,7 @@ impl Yaml {
         self.edit(path, Splice { range, text: String::new() })
     }
 
-    pub fn add_document(&mut self, root: &Node) -> Result<Path, ConfigError> {
+    pub fn add_document(&mut self, root: &Node) -> Result<Path, YamlError> {
         let path = Path::document(self.documents.len());
         let open = if self.text.ends_with(['\n', '\r']) { "" } else { self.newline() };
         let lines = ["---".to_owned()].into_iter().chain(render::block(root, self.step()));
@@ -282,10 +281,10 @@ impl Yaml {
     }
 }
 
-fn uneditable(path: &Path) -> ConfigError {
+fn uneditable(path: &Path) -> YamlError {
     let place = match path.steps.is_empty() {
         true => format!("document {}", path.document + 1),
         false => path.to_string(),
     };
-    ConfigError::Uneditable { place }
+    YamlError::Uneditable { place }
 }
