@@ -223,7 +223,8 @@ pub fn read_patches(
     let folder = mapping_path.parent().unwrap_or(Path::new(""));
     let read = |(node, path): (&String, &PathBuf)| {
         let path = folder.join(path);
-        let text = std::fs::read_to_string(&path)
+        let decoded = || anyhow::Ok(crate::text::decode(&std::fs::read(&path)?)?.0.into_owned());
+        let text = decoded()
             .with_context(|| format!("cannot read the patch for {node}, {}", path.display()))?;
         Ok((node.clone(), text))
     };

@@ -18,7 +18,6 @@ use std::path::PathBuf;
 pub use errors::MappingErrors;
 pub use lookup::{Moved, Replacement, Rewritten};
 pub use pair::{New, Old, Pair, Value};
-pub(crate) use read::{guess_encoding, unmarked_utf16};
 
 use crate::net::{Host, Url};
 use index::Index;

@@ -1,28 +1,25 @@
-//! A text file, in whichever encoding it was saved.
+//! A text file that can be written back in the encoding that it has.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use crate::mapping::guess_encoding;
+use super::talos;
+use crate::text::{self, NotText};
 
 const MAX_BYTES: usize = 16 << 20;
-/// Git too calls a file binary if it has a NUL character this near its start.
-const BYTES_JUDGED: usize = 8000;
 pub(super) const STDIN: &str = "-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("cannot be read: {0}")]
     Io(io::Error),
-    #[error("is not text")]
-    Binary,
     #[error("is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
-    #[error("line {line}: not {encoding} text; save the file as UTF-8")]
-    Damaged { line: usize, encoding: &'static str },
+    #[error(transparent)]
+    NotText(#[from] NotText),
 }
 
 pub struct TextFile {
@@ -39,39 +36,39 @@ impl std::fmt::Debug for TextFile {
     }
 }
 
-/// Reads a file up to just past the limit, and gives the rest unread.
+/// Reads a file to one byte past the size limit. Returns those bytes and a reader for the rest.
 pub(super) fn start_of(path: &Path) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut source: Box<dyn Read> = match path == Path::new(STDIN) {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(path)?),
     };
-    let mut bytes = Vec::with_capacity(BYTES_JUDGED);
+    let mut bytes = Vec::with_capacity(8 << 10);
     source.by_ref().take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok((bytes, source))
 }
 
 impl TextFile {
     pub fn read(path: &Path) -> Result<Self, ReadError> {
-        Self::decode(path, &start_of(path).map_err(ReadError::Io)?.0)
+        let (bytes, _) = start_of(path).map_err(ReadError::Io)?;
+        let file = Self::decode(path, &bytes)?;
+        // A Talos config or patch must be valid text.
+        if file.encoding == WINDOWS_1252 && !matches!(talos::parse(&file.text), Ok(None)) {
+            text::decode(&bytes)?;
+        }
+        Ok(file)
     }
 
     pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<Self, ReadError> {
-        let encoding =
-            Encoding::for_bom(bytes).map_or_else(|| guess_encoding(bytes), |(marked, _)| marked);
-        let (text, damaged) = encoding.decode_without_bom_handling(bytes);
-        if text.bytes().take(BYTES_JUDGED).any(|byte| byte == 0) {
-            return Err(ReadError::Binary);
-        }
-        if bytes.len() > MAX_BYTES {
-            return Err(ReadError::TooLarge);
-        }
-        if damaged {
-            let good = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-            return Err(ReadError::Damaged {
-                line: good.matches('\n').count() + 1,
-                encoding: encoding.name(),
-            });
-        }
+        let (text, encoding) = match text::decode(bytes) {
+            Err(NotText::Binary) => return Err(NotText::Binary.into()),
+            _ if bytes.len() > MAX_BYTES => return Err(ReadError::TooLarge),
+            // The real encoding does not matter, since addresses are ASCII. This one gives each
+            // byte a character of its own, so all other bytes are written back unchanged.
+            Err(_) if Encoding::for_bom(bytes).is_none() => {
+                (WINDOWS_1252.decode_without_bom_handling(bytes).0, WINDOWS_1252)
+            }
+            decoded => decoded?,
+        };
         Ok(Self { path: path.to_owned(), text: text.into_owned(), encoding })
     }
 

@@ -6,14 +6,13 @@ use encoding_rs::UTF_8;
 
 use super::issuers::Issuers;
 use super::{Leftover, Matcher};
-use crate::mapping::unmarked_utf16;
+use crate::text::is_binary;
 
 const PIECE: usize = 64 << 10;
 
 #[derive(Debug)]
 pub enum Kind {
     Text,
-    /// It has a NUL character near its start, which is Git's test too.
     Binary,
 }
 
@@ -23,17 +22,15 @@ pub fn scan(
     mut report: impl FnMut(u64, Leftover),
 ) -> io::Result<Kind> {
     let (mut bytes, mut text) = (Vec::new(), String::new());
-    let (mut decoder, mut issuers, mut line) = (None, Issuers::default(), 1);
+    let (mut is_first, mut issuers, mut line) = (true, Issuers::default(), 1);
+    // This decoder follows a byte order mark. It replaces invalid bytes, and addresses are ASCII.
+    let mut decoder = UTF_8.new_decoder();
     loop {
         bytes.clear();
         let is_last = file.by_ref().take(PIECE as u64).read_to_end(&mut bytes)? < PIECE;
-        let is_first = decoder.is_none();
-        // The decoder heeds a byte order mark by itself.
-        let decoder =
-            decoder.get_or_insert_with(|| unmarked_utf16(&bytes).unwrap_or(UTF_8).new_decoder());
         text.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
         let _ = decoder.decode_to_string(&bytes, &mut text, is_last);
-        if is_first && text.bytes().take(8000).any(|byte| byte == 0) {
+        if std::mem::take(&mut is_first) && is_binary(&text) {
             return Ok(Kind::Binary);
         }
 

@@ -100,9 +100,10 @@ impl Talosconfig {
             "larger than 16 MiB; is it the right file?"
         );
         let bytes = fs::read(path)?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let (text, _) = crate::text::decode(&bytes)?;
+        let text = text.trim_start_matches('\u{feff}');
         // The parser's message may quote a key, so only the place is kept.
-        let file: File = serde_saphyr::from_str(&text).map_err(|error| {
+        let file: File = serde_saphyr::from_str(text).map_err(|error| {
             let place = error.location().map(|at| format!(" at line {}", at.line()));
             anyhow!("not a valid talosconfig{}", place.unwrap_or_default())
         })?;

@@ -22,7 +22,6 @@ fn all_mean(expected: &str, templates: &[&str]) {
             text.replace('\n', "\r").replace(' ', "\u{a0}").into_bytes(),
             utf16("\u{feff}", u16::to_le_bytes),
             utf16("\u{feff}", u16::to_be_bytes),
-            utf16("", u16::to_le_bytes),
         ] {
             let read = reip::mapping::Mapping::parse("map", &bytes);
             let read = read.unwrap_or_else(|errors| panic!("{text}\n\n{errors}"));
@@ -135,9 +134,4 @@ fn what_looks_like_an_address_or_a_length_and_is_not_used_is_named() {
             mapping.unused().iter().map(|unused| format!("{} {}", unused.line, unused.value));
         assert_eq!(unused.collect::<String>(), expected, "{text}");
     }
-}
-
-#[test]
-fn a_legacy_encoding() {
-    assert_eq!(parse(b"B\xfcro;alt;neu\nK\xf6ln;10.0.1.1\xa0;10.0.2.1").pairs().len(), 1);
 }

@@ -142,6 +142,14 @@ fn another_file_is_named_and_never_quoted() {
 }
 
 #[test]
+fn a_file_that_is_not_valid_text_is_refused_with_the_fix() {
+    let latin = refusal(b"name;alt;neu\nK\xf6ln;10.0.1.1;10.0.2.1");
+    assert_eq!(latin, "map: line 2: not UTF-8 text; save the file as UTF-8");
+    let wide = "10.0.1.1: 10.0.2.1".encode_utf16().flat_map(u16::to_le_bytes);
+    assert!(refusal(Vec::from_iter(wide)).ends_with("byte order mark; save the file as UTF-8"));
+}
+
+#[test]
 fn size_has_limits() {
     assert!(refusal(vec![b'#'; MAX_BYTES + 1]).contains("16 MiB"));
     let levels = (1..40).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));

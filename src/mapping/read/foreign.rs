@@ -1,10 +1,11 @@
 //! Files that are passed for a mapping by mistake. Most hold secrets, so none is quoted.
 
-/// What the file is instead of a mapping, to follow its name in a sentence.
-pub fn recognise(bytes: &[u8], text: &str) -> Option<String> {
-    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-        return Some("looks like a spreadsheet workbook: save the sheet as CSV".to_owned());
-    }
+pub fn is_workbook(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0")
+}
+
+/// Says what the file is, if it is not a mapping. The words follow the file's name in a sentence.
+pub fn recognise(text: &str) -> Option<String> {
     let keys: Vec<_> = text.lines().filter_map(top_level_key).collect();
     let has = |key| keys.contains(&key);
     let kind = if text.contains('\0') {

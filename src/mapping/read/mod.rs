@@ -13,9 +13,9 @@ pub(super) mod words;
 mod yaml;
 
 pub(super) use source::Source;
-pub(crate) use source::{guess_encoding, unmarked_utf16};
 
 use super::{MAX_BYTES, Mapping, MappingErrors};
+use crate::text::decode;
 use draft::Draft;
 use form::Form;
 
@@ -24,8 +24,13 @@ pub(super) fn mapping(name: &str, bytes: &[u8]) -> Result<Mapping, MappingErrors
         let verdict = format!("is larger than {} MiB, the limit for a mapping", MAX_BYTES >> 20);
         return Err(MappingErrors::whole(name, verdict));
     }
-    let source = Source::decode(bytes);
-    if let Some(verdict) = foreign::recognise(bytes, source.text()) {
+    if foreign::is_workbook(bytes) {
+        let verdict = "looks like a spreadsheet workbook: save the sheet as CSV";
+        return Err(MappingErrors::whole(name, verdict));
+    }
+    let (text, _) = decode(bytes).map_err(|why| MappingErrors::whole(&format!("{name}:"), why))?;
+    let source = Source::new(&text);
+    if let Some(verdict) = foreign::recognise(source.text()) {
         return Err(MappingErrors::whole(name, verdict));
     }
     let mut draft = Draft::new(&source);

@@ -1,7 +1,5 @@
 //! The text of a mapping file, whichever program saved it.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-
 /// Decoded text with `\n` line ends and without the characters that only look like plain ones.
 #[derive(Debug)]
 pub struct Source {
@@ -10,9 +8,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn decode(bytes: &[u8]) -> Self {
-        // A byte order mark overrules this guess.
-        let (text, ..) = guess_encoding(bytes).decode(bytes);
+    pub fn new(text: &str) -> Self {
         let text: String = text.replace("\r\n", "\n").chars().filter_map(plain).collect();
         let text: String = text.split_inclusive('\n').map(without_fence).collect();
         let ends = text.bytes().enumerate().filter(|(_, byte)| *byte == b'\n');
@@ -35,21 +31,6 @@ impl Source {
         let start = self.line_starts.get(number - 1).copied().unwrap_or_default();
         let line = self.text.get(start..).and_then(|rest| rest.lines().next());
         (number, start, line.unwrap_or_default())
-    }
-}
-
-pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
-    // Addresses are ASCII in every legacy encoding, so a wrong guess spoils only remarks.
-    let single_byte = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    unmarked_utf16(bytes).unwrap_or_else(single_byte)
-}
-
-/// Recognises UTF-16 that has no byte order mark by its first, Latin, character.
-pub fn unmarked_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
-    match bytes {
-        [1..=255, 0, ..] => Some(UTF_16LE),
-        [0, 1..=255, ..] => Some(UTF_16BE),
-        _ => None,
     }
 }
 

@@ -19,6 +19,7 @@ use crate::repository::summary::Tone;
 use crate::repository::walk::{Entry, Reach};
 use crate::repository::{Finding, Request, TextFile, Unread, talos};
 use crate::scan::{Match, Matcher};
+use crate::text::NotText;
 
 pub struct Rewriter<'a> {
     pub request: &'a Request<'a>,
@@ -55,7 +56,9 @@ impl<'a> Rewriter<'a> {
             None => Outcome::default(),
             Some(Ok(file)) => self.file(&file, entry.reach)?,
             Some(Err(error)) if entry.reach == Reach::Named => return Err(error.into()),
-            Some(Err(ReadError::Binary)) => Outcome { is_binary: true, ..Outcome::default() },
+            Some(Err(ReadError::NotText(NotText::Binary))) => {
+                Outcome { is_binary: true, ..Outcome::default() }
+            }
             Some(Err(error)) => {
                 Outcome { unread: Some(Unread::new(path, error)), ..Outcome::default() }
             }

@@ -108,6 +108,18 @@ fn a_swap_is_made_once_unless_the_file_is_put_back() {
 }
 
 #[test]
+fn a_config_that_is_not_valid_text_is_refused_and_still_searched() {
+    let repo = Checkout::new("10.0.0.1: 10.0.1.1", "-- empty --\n");
+    repo.write("cp.yaml", b"machine: # B\xfcro\n  certSANs: [10.0.0.1]\n");
+    repo.write("wide", b"1\x000\x00");
+    let ran = repo.reip("rewrite", "cp.yaml");
+    assert!(ran.status == 2 && ran.err.contains("line 1: not UTF-8 text; save"), "{}", ran.err);
+    let scan = repo.reip("scan", ".");
+    assert_eq!((scan.status, &*scan.out), (1, "./cp.yaml:2: 10.0.0.1 -> 10.0.1.1\n"));
+    assert!(scan.err.contains("Not read: 1 binary file: ./wide"), "{}", scan.err);
+}
+
+#[test]
 fn an_odd_file_does_not_stop_the_rest() {
     let repo = Checkout::new(
         "10.0.0.1: 10.0.1.1",
