@@ -4,17 +4,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use ::kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use ::kube::core::params::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
+use ::kube::core::{ApiResource, DynamicObject, Request, Resource as _};
 use futures::{Stream, TryStreamExt, stream};
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Error, Id, Object};
 use crate::cluster::Cluster;
 
-/// Above the 30 s that an API server may wait for a webhook.
+/// This is longer than the 30 s that an API server may wait for a webhook.
 const DEADLINE: Duration = Duration::from_secs(45);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const PAGE: &str = "500";
+const PAGE: u32 = 500;
+const FIELD_MANAGER: &str = "reip";
 
 /// A kind at one of the versions that the server offers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,14 +35,18 @@ impl Resource {
         Self { api_version: "v1".into(), kind: kind.into(), plural: plural.into(), namespaced }
     }
 
-    fn collection(&self, namespace: Option<&str>) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = namespace.filter(|_| self.namespaced).map(|name| format!("/namespaces/{name}"));
-        format!("/{root}/{}{}/{}", self.api_version, scope.unwrap_or_default(), self.plural)
+    /// Empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.rsplit_once('/').map_or("", |(group, _)| group)
     }
 
-    pub(super) fn item(&self, id: &Id) -> String {
-        format!("{}/{}", self.collection(id.namespace.as_deref()), id.name)
+    /// Builds requests for the objects in one namespace, or in all.
+    pub(super) fn requests(&self, namespace: Option<&str>) -> Request {
+        let Self { api_version, kind, plural, namespaced } = self.clone();
+        let version = api_version.rsplit('/').next().unwrap_or_default().into();
+        let resource =
+            ApiResource { group: self.group().into(), version, api_version, kind, plural };
+        Request::new(DynamicObject::url_path(&resource, namespace.filter(|_| namespaced)))
     }
 }
 
@@ -53,21 +61,19 @@ pub struct Filter<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Write {
     Real,
-    /// Passes schema and webhooks, and is then dropped.
+    /// The server checks it against the schema and the webhooks, and stores nothing.
     DryRun,
 }
 
 impl Write {
-    /// Without strict validation, a field that the server does not know is dropped in silence.
-    pub(super) fn query(self) -> [(&'static str, &'static str); 3] {
-        let dry_run = if self == Self::DryRun { "All" } else { "" };
-        [("fieldManager", "reip"), ("fieldValidation", "Strict"), ("dryRun", dry_run)]
+    pub(super) fn params(self) -> PostParams {
+        PostParams { dry_run: self == Self::DryRun, field_manager: Some(FIELD_MANAGER.into()) }
     }
 }
 
 #[derive(Clone)]
 pub struct Client {
-    inner: ::kube::Client,
+    pub(super) inner: ::kube::Client,
     server: String,
 }
 
@@ -92,7 +98,7 @@ impl Client {
             ));
         }
         config.connect_timeout = Some(CONNECT_DEADLINE);
-        // Whether a write is sent again is decided by looking, not here.
+        // The caller reads the object to decide whether to send a write again.
         config.default_retry = false;
         let server = config.cluster_url.host().unwrap_or_default().to_owned();
         Ok(Self { inner: config.try_into()?, server })
@@ -103,9 +109,10 @@ impl Client {
         &self.server
     }
 
-    /// A cluster has no ID of its own; that of `kube-system` customarily stands for it.
+    /// A cluster has no ID of its own. By convention, the UID of `kube-system` is used.
     pub async fn cluster(&self) -> Result<Cluster, Error> {
-        let system = self.read("/api/v1/namespaces/kube-system", &[]).await?;
+        let namespaces = Resource::core("Namespace", "namespaces", false).requests(None);
+        let system = self.send(namespaces.get("kube-system", &GetParams::default())?).await?;
         Ok(Cluster { id: system.uid().into(), name: self.server.clone() })
     }
 
@@ -125,21 +132,18 @@ impl Client {
     ) -> impl Stream<Item = Result<Vec<Object>, Error>> + 'a {
         stream::try_unfold(Some(String::new()), move |next| async move {
             let Some(next) = next else { return Ok(None) };
-            let path = resource.collection(filter.namespace);
-            let query = [
-                ("limit", PAGE),
-                ("labelSelector", filter.labels),
-                ("fieldSelector", filter.fields),
-                ("continue", &next),
-            ];
-            let mut page = self.read(&path, &query).await?;
+            let params = ListParams::default().labels(filter.labels).fields(filter.fields);
+            let params = params.limit(PAGE).continue_token(&next);
+            let mut page = self.send(resource.requests(filter.namespace).list(&params)?).await?;
             let items = match page.0.get_mut("items").map(Value::take) {
                 Some(Value::Array(items)) => items,
                 Some(Value::Null) => Vec::new(),
-                _ => return Err(Error::Garbled(format!("{path} is no list"))),
+                _ => {
+                    return Err(Error::Garbled(format!("it is not a list of {}", resource.plural)));
+                }
             };
             let objects = items.into_iter().map(|item| {
-                // Lists of built-in kinds leave it out.
+                // The items in a list of a built-in kind have no `kind`.
                 let mut object = Object(item);
                 object.set("/kind", resource.kind.as_str());
                 object
@@ -150,7 +154,8 @@ impl Client {
     }
 
     pub async fn get(&self, resource: &Resource, id: &Id) -> Result<Object, Error> {
-        self.read(&resource.item(id), &[]).await
+        let requests = resource.requests(id.namespace.as_deref());
+        self.send(requests.get(&id.name, &GetParams::default())?).await
     }
 
     /// Like [`Self::get`], where the object need not exist.
@@ -168,8 +173,12 @@ impl Client {
         write: Write,
     ) -> Result<(), Error> {
         object.set("/apiVersion", resource.api_version.as_str());
-        let path = resource.collection(object.text("/metadata/namespace"));
-        self.send(Method::POST, &path, &write.query(), Some(&object.0)).await.map(drop)
+        let requests = resource.requests(object.text("/metadata/namespace"));
+        let mut request = requests.create(&write.params(), object.0.to_string().into())?;
+        // `PostParams` cannot ask for this. Without it, the server silently drops unknown fields.
+        let strict = format!("{}&fieldValidation=Strict", request.uri());
+        *request.uri_mut() = strict.parse().map_err(|_| Error::Garbled(strict))?;
+        self.send(request).await.map(drop)
     }
 
     /// Sends what differs, and fails with [`Error::Conflict`] unless `old` is still current.
@@ -180,8 +189,11 @@ impl Client {
         new: &Object,
         write: Write,
     ) -> Result<(), Error> {
-        let (path, patch) = (resource.item(&old.id()), old.patch_to(new));
-        self.send(Method::PATCH, &path, &write.query(), Some(&patch.0)).await.map(drop)
+        let (id, patch) = (old.id(), Patch::Merge(old.patch_to(new)));
+        let params =
+            PatchParams { dry_run: write == Write::DryRun, ..PatchParams::apply(FIELD_MANAGER) };
+        let requests = resource.requests(id.namespace.as_deref());
+        self.send(requests.patch(&id.name, &params.validation_strict(), &patch)?).await.map(drop)
     }
 
     /// Deletes this very object, and not a later one of the same name.
@@ -195,35 +207,26 @@ impl Client {
         id: &Id,
         uid: &str,
     ) -> Result<(), Error> {
-        let options = json!({"preconditions": {"uid": uid}});
-        self.send(Method::DELETE, &resource.item(id), &[], Some(&options)).await.map(drop)
+        let requests = resource.requests(id.namespace.as_deref());
+        self.send(requests.delete(&id.name, &only_uid(uid))?).await.map(drop)
     }
 
-    pub(super) async fn read(&self, path: &str, query: &[(&str, &str)]) -> Result<Object, Error> {
-        self.send(Method::GET, path, query, None).await
-    }
-
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        query: &[(&str, &str)],
-        body: Option<&Value>,
-    ) -> Result<Object, Error> {
-        tracing::trace!("{method} {path}");
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()))
-            .finish();
-        let format = if method == Method::PATCH { "merge-patch+json" } else { "json" };
-        let request = http::Request::builder()
-            .method(method)
-            .uri(format!("{path}?{query}"))
-            .header(http::header::CONTENT_TYPE, format!("application/{format}"))
-            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
-            .map_err(|error| Error::Garbled(format!("{path}: {error}")))?;
-        let reply = tokio::time::timeout(DEADLINE, self.inner.request_text(request)).await;
-        let reply =
-            reply.map_err(|_| Error::Unreachable(format!("no reply in {DEADLINE:?}")))??;
+    /// Parses the reply here, because `kube` logs a reply that it cannot parse, secrets included.
+    pub(super) async fn send(&self, request: http::Request<Vec<u8>>) -> Result<Object, Error> {
+        tracing::trace!("{} {}", request.method(), request.uri().path());
+        let reply = with_deadline(self.inner.request_text(request)).await?;
         serde_json::from_str(&reply).map_err(|error| Error::Garbled(error.to_string()))
     }
+}
+
+pub(super) async fn with_deadline<T>(
+    call: impl Future<Output = ::kube::Result<T>>,
+) -> Result<T, Error> {
+    let reply = tokio::time::timeout(DEADLINE, call).await;
+    Ok(reply.map_err(|_| Error::Unreachable(format!("no reply in {DEADLINE:?}")))??)
+}
+
+pub(super) fn only_uid(uid: &str) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(uid.into()), resource_version: None })
 }

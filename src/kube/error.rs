@@ -23,7 +23,7 @@ pub enum Error {
     /// The object exists already, or has changed since it was read.
     #[error("{0}")]
     Conflict(String),
-    /// By a schema, a webhook or a role.
+    /// A schema, a webhook or a role does not allow the request.
     #[error("{0}")]
     Denied(String),
     #[error("the API server's answer makes no sense: {0}")]
@@ -44,6 +44,7 @@ impl From<::kube::Error> for Error {
             ::kube::Error::Auth(_) => {
                 return Self::Config("its user's credentials cannot be obtained".into());
             }
+            ::kube::Error::SerdeError(error) => return Self::Garbled(error.to_string()),
             other => return Self::Unreachable(root_cause(&other)),
         };
         let message = status.message.replace(char::is_control, " ");
@@ -56,6 +57,12 @@ impl From<::kube::Error> for Error {
             429 | 500 => Self::NotNow(message),
             _ => Self::Denied(message),
         }
+    }
+}
+
+impl From<::kube::core::request::Error> for Error {
+    fn from(error: ::kube::core::request::Error) -> Self {
+        Self::Garbled(error.to_string())
     }
 }
 

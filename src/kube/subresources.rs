@@ -1,10 +1,13 @@
 //! Requests that are not about an object's content: evictions and tokens.
 
-use http::Method;
+use ::kube::core::Request;
+use ::kube::core::params::PostParams;
+use ::kube::core::subresource::EvictParams;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::client::only_uid;
 use super::{Client, Error, Id, Resource, Write};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,24 +24,20 @@ impl std::fmt::Debug for Token {
 }
 
 impl Client {
-    /// Says why not, if a disruption budget or a webhook does not let it go. One that is gone already
-    /// has nothing against it.
+    /// Returns the reason if a disruption budget or a webhook refuses the eviction. A pod that is
+    /// gone already counts as evicted.
     pub async fn evict(&self, pod: &Id, uid: &str, write: Write) -> Result<Option<String>, Error> {
-        let path = format!("{}/eviction", Resource::core("Pod", "pods", true).item(pod));
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        });
-        match self.send(Method::POST, &path, &write.query(), Some(&eviction)).await {
+        let pods = Resource::core("Pod", "pods", true).requests(pod.namespace.as_deref());
+        let params =
+            EvictParams { delete_options: Some(only_uid(uid)), post_options: write.params() };
+        match self.send(pods.evict(&pod.name, &params)?).await {
             Ok(_) | Err(Error::NotFound(_) | Error::Conflict(_)) => Ok(None),
             Err(Error::NotNow(why) | Error::Denied(why)) => Ok(Some(why)),
             Err(error) => Err(error),
         }
     }
 
-    /// For the server's own audience, as a pod's is.
+    /// The token has the server's default audience, as a pod's token does.
     pub async fn issue_token(&self, account: &Id, life: SignedDuration) -> Result<Token, Error> {
         let accounts = Resource::core("ServiceAccount", "serviceaccounts", true);
         let request = json!({
@@ -46,8 +45,11 @@ impl Client {
             "kind": "TokenRequest",
             "spec": {"expirationSeconds": life.as_secs()},
         });
-        let path = format!("{}/token", accounts.item(account));
-        let reply = self.send(Method::POST, &path, &[], Some(&request)).await?;
+        let (accounts, params) =
+            (accounts.requests(account.namespace.as_deref()), PostParams::default());
+        let body = request.to_string().into();
+        let reply =
+            self.send(accounts.create_subresource("token", &account.name, &params, body)?).await?;
         reply.get("/status").ok_or(Error::Garbled("it holds no token".into()))
     }
 
@@ -57,8 +59,9 @@ impl Client {
             "kind": "TokenReview",
             "spec": {"token": token.token},
         });
-        let path = "/apis/authentication.k8s.io/v1/tokenreviews";
-        let reply = self.send(Method::POST, path, &[], Some(&review)).await?;
+        let reviews = Request::new("/apis/authentication.k8s.io/v1/tokenreviews");
+        let reply =
+            self.send(reviews.create(&PostParams::default(), review.to_string().into())?).await?;
         Ok(reply.get("/status/authenticated").unwrap_or(false))
     }
 }
