@@ -79,7 +79,16 @@ impl job::Action for Action {
         match self {
             Self::Replaced { .. } => Weight::Reading,
             Self::Delete { .. } | Self::Roll { .. } | Self::Unpin { .. } => Weight::Grave,
-            _ => Weight::Changing,
+            Self::Pause { .. }
+            | Self::Unpause { .. }
+            | Self::Pin { .. }
+            | Self::SetAddresses { .. }
+            | Self::Create { .. }
+            | Self::Copy(_)
+            | Self::AddZone(_)
+            | Self::RemoveZone(_)
+            | Self::SetNameservers { .. }
+            | Self::PutFirst { .. } => Weight::Changing,
         }
     }
 }

@@ -127,7 +127,7 @@ impl Campaign {
         let free = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => narrow(moved, &moved.to),
             Way::NewPool { retired: Some(old), .. } => Some(Step::DeletePool { pool: old.id() }),
-            _ => None,
+            Way::NewPool { retired: None, .. } | Way::Zone { .. } => None,
         });
         let phases = in_order(
             phase("Open the new addresses", prepare.chain(zones)),
@@ -149,7 +149,7 @@ impl Campaign {
         let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => Some(redirect(moved, &moved.from)),
             Way::NewPool { retired: Some(old), .. } => Some(Step::CreatePool { pool: old.clone() }),
-            _ => None,
+            Way::NewPool { retired: None, .. } | Way::Zone { .. } => None,
         });
         let clusters = changes.clusters.iter().map(|change| {
             let dns = change
@@ -180,7 +180,9 @@ impl Campaign {
         let zones = changes.zones.iter().cloned().map(Step::RemoveZone);
         let free = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => narrow(moved, &moved.from),
-            _ => Some(Step::DeletePool { pool: moved.destination() }),
+            Way::NewPool { .. } | Way::Zone { .. } => {
+                Some(Step::DeletePool { pool: moved.destination() })
+            }
         });
         let phases = in_order(
             phase("Open the old addresses", prepare),

@@ -198,10 +198,10 @@ impl Management {
         let old = self.client.get(resource, id).await?;
         let new =
             action.applied_to(&old).ok_or_else(|| Error::Conflict(format!("{id} has changed")))?;
-        match action {
-            Action::Delete { .. } if write == Write::DryRun => Ok(()),
-            Action::Delete { .. } => self.client.delete(resource, &old).await,
-            Action::Copy(_) => self.client.create(resource, new, write).await,
+        match (action, write) {
+            (Action::Delete { .. }, Write::DryRun) => Ok(()),
+            (Action::Delete { .. }, Write::Real) => self.client.delete(resource, &old).await,
+            (Action::Copy(_), _) => self.client.create(resource, new, write).await,
             _ => self.client.update(resource, &old, &new, write).await,
         }
     }
@@ -250,10 +250,14 @@ impl Driver<Campaign> for CapiDriver<'_> {
                 | Action::Pin { .. }
                 | Action::Unpin { .. }
         );
-        self.management.send(action, Write::Real).await.map_err(|error| match error {
-            Error::Denied(_) | Error::NotFound(_) if may_be_overtaken => Failure::transient(error),
-            _ if error.is_transient() => Failure::transient(error),
-            _ => Failure::fatal(error),
+        self.management.send(action, Write::Real).await.map_err(|error| {
+            let lost_race =
+                may_be_overtaken && matches!(error, Error::Denied(_) | Error::NotFound(_));
+            if lost_race || error.is_transient() {
+                Failure::transient(error)
+            } else {
+                Failure::fatal(error)
+            }
         })
     }
 }

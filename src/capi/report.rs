@@ -46,7 +46,7 @@ impl<'a> PlanReport<'a> {
         let tell = |finding: &'a Finding| Told {
             severity: finding.severity(),
             reason: finding.to_string(),
-            mend: finding.mend(),
+            mend: finding.fix(),
             finding,
         };
         let mut findings: Vec<_> = findings.iter().map(tell).collect();

@@ -25,14 +25,10 @@ impl Use {
     /// In a SAN or a firewall rule it may just as well be the new address, added in advance.
     fn is_in_the_way_of(&self, mover: &Self) -> bool {
         use Role::*;
-        match self.role {
-            _ if self.moves() => true,
-            NodeAddress | Gateway | Vip => true,
-            Resolver | TimeServer | Registry | DiskUnlock | External => {
-                matches!(mover.role, NodeAddress | Vip)
-            }
-            _ => false,
-        }
+        let is_server = [Resolver, TimeServer, Registry, DiskUnlock, External].contains(&self.role);
+        self.moves()
+            || matches!(self.role, NodeAddress | Gateway | Vip)
+            || (is_server && matches!(mover.role, NodeAddress | Vip))
     }
 }
 

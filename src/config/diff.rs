@@ -76,13 +76,8 @@ fn without_addresses(line: &str) -> Vec<&str> {
 impl Diff {
     /// Adds a hunk in which one line, counted from 1, replaces another. The caller hides secrets.
     pub fn change_line(&mut self, line: usize, old: &str, new: &str) {
-        let index = line.saturating_sub(1);
-        self.header(&[DiffOp::Replace {
-            old_index: index,
-            old_len: 1,
-            new_index: index,
-            new_len: 1,
-        }]);
+        let (old_index, new_index) = (line.saturating_sub(1), line.saturating_sub(1));
+        self.header(&[DiffOp::Replace { old_index, old_len: 1, new_index, new_len: 1 }]);
         self.replace(&[old], &[new]);
     }
 

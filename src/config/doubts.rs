@@ -5,9 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{
-    Filter, Link, MachineConfig, MachineType, Mention, Misfit, Protocol, Rewrite, Role, Settings,
-};
+use super::{Filter, Link, MachineConfig, Mention, Misfit, Protocol, Rewrite, Role, Settings};
 use crate::mapping::{self, Mapping};
 
 /// The Talos API, trustd, etcd's peers, the API server and the kubelet.
@@ -73,22 +71,15 @@ pub struct LostGateway {
 impl Rewrite {
     pub fn lost_gateway(&self, original: &MachineConfig, mapping: &Mapping) -> Option<LostGateway> {
         let (old, new) = (original.settings(), self.config.settings());
-        let gateways = |settings: &'_ Settings| -> BTreeSet<IpAddr> {
-            settings
-                .links
-                .iter()
-                .flat_map(|link| &link.routes)
-                .filter_map(|route| route.gateway)
-                .collect()
-        };
+        let gateways = |settings: &Settings| BTreeSet::from_iter(settings.gateways());
         // A patch may have replaced the route.
         let (in_use, was_on_link, is_on_link) = (gateways(new), on_link(old), on_link(new));
         gateways(old).into_iter().find_map(|former| {
-            let gateway = mapping.address(former).map_or(former, |moved| moved.to);
+            let gateway = mapping.after(former);
             if !in_use.contains(&gateway) || is_on_link(gateway) || !was_on_link(former) {
                 return None;
             }
-            let own = *networks(old).find(|network| network.contains(&former))?;
+            let own = *old.networks().find(|network| network.contains(&former))?;
             let network = mapping.interface(own).map_or(own, |moved| moved.to).trunc();
             let shrinks =
                 network.prefix_len() > own.prefix_len() || mapping.does_not_fit(former).is_some();
@@ -110,7 +101,7 @@ impl Rewrite {
             ((moves || leased) && is_named_by_address(&self.config), Doubt::Hostname),
             (self.changes.iter().any(|c| c.role == Role::KernelArgument), Doubt::KernelArguments),
             (old.endpoint != new.endpoint && old.machine_type.is_none(), Doubt::Issuer),
-            (moves && old.machine_type.is_some_and(MachineType::is_control_plane), Doubt::Quorum),
+            (moves && old.is_control_plane(), Doubt::Quorum),
         ];
         // What was wrong before the move is not the mapping's doing.
         let known: HashSet<_> = faults(old).iter().map(Doubt::to_string).collect();
@@ -123,17 +114,13 @@ impl Rewrite {
     }
 }
 
-fn networks(settings: &Settings) -> impl Iterator<Item = &IpNet> {
-    settings.links.iter().flat_map(|link| &link.addresses)
-}
-
 fn hosts(settings: &Settings) -> Vec<IpAddr> {
-    networks(settings).map(IpNet::addr).collect()
+    settings.networks().map(IpNet::addr).collect()
 }
 
 /// Tells whether an address is on one of the node's networks, however many it has.
 fn on_link(settings: &Settings) -> impl Fn(IpAddr) -> bool {
-    let subnets: HashSet<_> = networks(settings).map(IpNet::trunc).collect();
+    let subnets: HashSet<_> = settings.networks().map(IpNet::trunc).collect();
     let lengths: BTreeSet<_> = subnets.iter().map(IpNet::prefix_len).collect();
     move |address| {
         let mut candidates = lengths.iter().filter_map(|length| IpNet::new(address, *length).ok());
@@ -150,7 +137,7 @@ fn is_named_by_address(config: &MachineConfig) -> bool {
 
 fn faults(settings: &Settings) -> Vec<Doubt> {
     let mut faults = Vec::new();
-    for &network in networks(settings) {
+    for &network in settings.networks() {
         let address = network.addr();
         let ends = [network.network(), network.broadcast()];
         if address.is_ipv4() && network.prefix_len() < 31 && ends.contains(&address) {

@@ -72,26 +72,16 @@ impl MachineConfig {
             // Beside a KubeletConfig there can be no `machine.kubelet`.
             if yaml.find("KubeletConfig").is_some() && yaml.find(setting.kind).is_none() {
                 // The document replaces the label and taint that v1alpha1 implies.
-                let is_control_plane =
-                    self.settings.machine_type.is_some_and(MachineType::is_control_plane);
                 let role = |value| {
                     Node::map([("node-role.kubernetes.io/control-plane", Node::string(value))])
                 };
                 let marks = [("labels", role("")), ("taints", role("NoSchedule"))];
-                yaml.add(setting.kind, marks.into_iter().filter(|_| is_control_plane))?;
+                yaml.add(
+                    setting.kind,
+                    marks.into_iter().filter(|_| self.settings.is_control_plane()),
+                )?;
             }
             setting.write(yaml, &single_hosts(addresses))
-        })
-    }
-
-    /// Adds addresses to the certificate of the Talos API.
-    pub fn with_sans(&self, addresses: &[IpAddr]) -> Edited {
-        self.edited(|yaml| {
-            for address in addresses {
-                let list = yaml.ensure_v1alpha1()?.at("machine.certSANs");
-                include(yaml, &list, *address)?;
-            }
-            Ok(())
         })
     }
 
@@ -99,7 +89,12 @@ impl MachineConfig {
     pub fn with_api_server_sans(&self, addresses: &[IpAddr]) -> Edited {
         self.edited(|yaml| {
             let list = Setting::API_SERVER_SANS.home(yaml)?;
-            addresses.iter().try_for_each(|address| include(yaml, &list, *address))
+            for address in addresses {
+                if !yaml.get(&list).each().any(|listed: IpAddr| listed == *address) {
+                    yaml.push(&list, &Node::string(address))?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -185,11 +180,6 @@ impl MachineConfig {
             Ok(())
         })
     }
-}
-
-fn include(yaml: &mut Yaml, list: &Path, address: IpAddr) -> Result<(), YamlError> {
-    let is_there = yaml.get(list).each().any(|listed: IpAddr| listed == address);
-    if is_there { Ok(()) } else { yaml.push(list, &Node::string(address)) }
 }
 
 fn single_hosts(addresses: &[IpAddr]) -> Node {

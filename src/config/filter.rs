@@ -22,8 +22,8 @@ impl Filter {
     /// The first entry that adds this address.
     pub fn entry_for(&self, address: IpAddr) -> Option<IpNet> {
         self.0.iter().find_map(|entry| match entry {
-            Entry::Include(net) if net.contains(&address) => Some(*net),
-            _ => None,
+            Entry::Include(net) => net.contains(&address).then_some(*net),
+            Entry::Exclude(_) => None,
         })
     }
 

@@ -11,9 +11,10 @@ use super::collisions::{self, Use};
 use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
 use super::walk;
-use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value};
+use super::{Collision, ConfigError, MachineConfig, Role, Value};
 use crate::mapping::{self, Mapping, Moved, Pair};
 use crate::net::Url;
+use crate::text::list;
 use crate::yaml::{Splice, Yaml, YamlError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +71,7 @@ pub fn rewrite_patched(
     let old = config.settings();
     if let Some(issuer) = &old.endpoint
         && old.endpoint != rewrite.config.settings.endpoint
-        && old.machine_type.is_some_and(MachineType::is_control_plane)
+        && old.is_control_plane()
     {
         let pinned = rewrite.config.with_issuer(issuer)?;
         rewrite.pinned_issuer = (pinned != rewrite.config).then(|| issuer.clone());
@@ -178,22 +179,16 @@ impl Survey {
 
 /// The node's addresses, VIPs and gateways, which are sure to move with their subnet.
 fn own_addresses(config: &MachineConfig) -> HashSet<IpAddr> {
-    let of_link = |link: &super::Link| {
-        let addresses = link.addresses.iter().map(IpNet::addr);
-        let gateways = link.routes.iter().filter_map(|route| route.gateway);
-        addresses.chain(gateways).chain(link.vips.iter().copied()).collect::<Vec<_>>()
-    };
-    config.settings.links.iter().flat_map(of_link).collect()
+    let settings = config.settings();
+    let vips = settings.links.iter().flat_map(|link| link.vips.iter().copied());
+    settings.networks().map(IpNet::addr).chain(settings.gateways()).chain(vips).collect()
 }
 
 /// Whether the mapping replaces this setting as a whole, so that its pairs do not apply.
 fn is_replaced(role: Role, mapping: &Mapping) -> bool {
-    match role {
-        Role::Resolver => mapping.nameservers().is_some(),
-        Role::TimeServer => mapping.ntp().is_some(),
-        Role::Endpoint => mapping.endpoint().is_some(),
-        _ => false,
-    }
+    (role == Role::Resolver && mapping.nameservers().is_some())
+        || (role == Role::TimeServer && mapping.ntp().is_some())
+        || (role == Role::Endpoint && mapping.endpoint().is_some())
 }
 
 impl Rewrite {
@@ -246,20 +241,9 @@ impl Rewrite {
         old: &[T],
         new: &[T],
     ) {
-        let list = |values: &[T]| match values {
-            [] => "none".to_owned(),
-            _ => values.iter().map(T::to_string).collect::<Vec<_>>().join(", "),
-        };
         if old != new {
-            let place = setting.place(&self.config.yaml);
-            self.changes.push(Change {
-                role,
-                place,
-                old: list(old),
-                new: list(new),
-                host: None,
-                assumed: false,
-            });
+            let (place, old, new) = (setting.place(&self.config.yaml), list(old), list(new));
+            self.changes.push(Change { role, place, old, new, host: None, assumed: false });
         }
     }
 }

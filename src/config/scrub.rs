@@ -139,7 +139,7 @@ fn stand_in(
     let is_needed = match scalar.field {
         Field::Unlisted => NEEDED.contains(&key) && !scalar.is_key,
         Field::Holds(Role::Flag, _) => PLAYED_FLAGS.contains(&key) && !text.contains(['@', '?']),
-        _ => false,
+        Field::Holds(..) | Field::Name | Field::Issuer | Field::Secret => false,
     };
     if is_switch || is_needed || key == "$patch" {
         return None;

@@ -133,6 +133,19 @@ impl Setting {
 }
 
 impl Settings {
+    pub(super) fn is_control_plane(&self) -> bool {
+        self.machine_type.is_some_and(MachineType::is_control_plane)
+    }
+
+    /// The static addresses of all links.
+    pub(super) fn networks(&self) -> impl Iterator<Item = &IpNet> {
+        self.links.iter().flat_map(|link| &link.addresses)
+    }
+
+    pub(super) fn gateways(&self) -> impl Iterator<Item = IpAddr> {
+        self.links.iter().flat_map(|link| &link.routes).filter_map(|route| route.gateway)
+    }
+
     /// The address of the cluster endpoint, where the config itself says what it is.
     pub fn endpoint_address(&self) -> Option<IpAddr> {
         match self.endpoint.as_ref()?.host() {

@@ -124,9 +124,8 @@ impl MachineConfig {
         moved: &Self,
         resolver: Option<IpAddr>,
     ) -> Result<Self, ConfigError> {
-        let own = Vec::from_iter(self.settings.links.iter().flat_map(|link| &link.addresses));
         let mut new = moved.default_gateways();
-        new.retain(|gateway| own.iter().any(|net| net.contains(gateway)));
+        new.retain(|gateway| self.settings.networks().any(|net| net.contains(gateway)));
         let mut changed = self.edited(|yaml| {
             let mut places = Vec::new();
             yaml.documents().for_each(|(path, root)| find_gateways(&path, root, &mut places));
@@ -149,9 +148,10 @@ impl MachineConfig {
 
     fn default_gateways(&self) -> Vec<IpAddr> {
         let routes = self.settings.links.iter().flat_map(|link| &link.routes);
-        let defaults =
-            routes.filter(|route| route.destination.is_none_or(|net| net.prefix_len() == 0));
-        defaults.filter_map(|route| route.gateway).collect()
+        routes
+            .filter(|route| route.destination.is_none())
+            .filter_map(|route| route.gateway)
+            .collect()
     }
 }
 

@@ -1,12 +1,11 @@
 //! Where a value goes. Every lookup answers `None` for a value that stays as it is.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::ops::Range;
 
 use ipnet::IpNet;
 
 use super::pair::{advance, distance};
-use super::{Mapping, New, Pair, Value, text};
+use super::{Mapping, New, Pair, Value};
 
 /// The longest range that is followed through the pairs of its single addresses.
 const LONGEST_RUN: u128 = 256;
@@ -31,27 +30,14 @@ impl<T> Moved<T> {
     }
 }
 
-/// Free text after the move.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rewritten {
-    pub text: String,
-    pub replaced: Vec<Replacement>,
-    /// Values that were left as they are because the pair that covers them has no room for them.
-    pub misfits: Vec<(text::Found, Pair)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Replacement {
-    /// The bytes of the old value in the original text.
-    pub span: Range<usize>,
-    pub old: Value,
-    pub new: Value,
-    pub named: bool,
-}
-
 impl Mapping {
     pub fn address(&self, address: IpAddr) -> Option<Moved<IpAddr>> {
         self.destination(address)?.unless(address)
+    }
+
+    /// The address after the move, whether it changes or not.
+    pub fn after(&self, address: IpAddr) -> IpAddr {
+        self.destination(address).map_or(address, |moved| moved.to)
     }
 
     /// An address with the prefix length of its link. The length comes from the address's own
@@ -153,26 +139,6 @@ impl Mapping {
             _ => None,
         });
         shift(first).filter(|common| inside.chain([last]).all(|edge| shift(edge) == Some(*common)))
-    }
-
-    /// Moves every value in free text at once. All other bytes stay.
-    pub fn rewrite_text(&self, original: &str) -> Rewritten {
-        let mut result = Rewritten::default();
-        let mut copied = 0;
-        for found in text::addresses(original) {
-            if let Some(Moved { to: new, named }) = self.value(found.value) {
-                result.text += original.get(copied..found.span.start).unwrap_or_default();
-                let old = original.get(found.span.clone()).unwrap_or_default();
-                result.text += &text::spell_like(old, new);
-                copied = found.span.end;
-                let text::Found { span, value: old } = found;
-                result.replaced.push(Replacement { span, old, new, named });
-            } else if let Some(pair) = self.misfit(found.value) {
-                result.misfits.push((found, *pair));
-            }
-        }
-        result.text += original.get(copied..).unwrap_or_default();
-        result
     }
 
     fn destination(&self, address: IpAddr) -> Option<Moved<IpAddr>> {

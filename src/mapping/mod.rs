@@ -16,8 +16,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use errors::MappingErrors;
-pub use lookup::{Moved, Replacement, Rewritten};
-pub use pair::{New, Old, Pair, Value};
+pub use lookup::Moved;
+pub use pair::{New, Pair, Value};
 
 use crate::net::{Host, Url};
 use index::Index;

@@ -15,9 +15,6 @@ pub enum Value {
     Range(IpAddr, IpAddr),
 }
 
-/// The left side of a pair.
-pub type Old = Value;
-
 /// The right side of a pair. It is of the same kind and family as the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum New {
@@ -32,7 +29,7 @@ pub enum New {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
-    pub old: Old,
+    pub old: Value,
     pub new: New,
     /// Where the mapping file has it, from 1.
     pub line: usize,

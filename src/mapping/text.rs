@@ -48,7 +48,7 @@ pub fn spell_like(old: &str, new: Value) -> String {
         {
             format!("{first}-{}", last.to_bits() & 0xff)
         }
-        _ => new.to_string(),
+        Value::Address(_) | Value::Subnet(_) | Value::Range(..) => new.to_string(),
     }
 }
 
@@ -61,7 +61,7 @@ fn before(text: &str, position: usize) -> &str {
     text.get(..position).unwrap_or_default()
 }
 
-fn after(text: &str, position: usize) -> &str {
+pub(crate) fn after(text: &str, position: usize) -> &str {
     text.get(position..).unwrap_or_default()
 }
 
@@ -69,7 +69,7 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric()
 }
 
-fn is_digit(c: char) -> bool {
+pub(crate) fn is_digit(c: char) -> bool {
     c.is_ascii_digit()
 }
 

@@ -58,7 +58,7 @@ impl Kind {
             }
             _ if has_line("-----BEGIN PGP MESSAGE") => "PGP",
             _ if text.contains(VALUE_MARK) => "sops but has no MAC",
-            _ => return None,
+            Self::Template | Self::Other => return None,
         };
         Some(format!(
             "is encrypted with {tool}, so reip cannot read it; check it for old addresses"

@@ -82,36 +82,29 @@ impl Scanner<'_> {
         };
         let (text, kind) = (file.text(), Kind::of(path, file.text()));
         let is_rewritten = self.records.has(path, text);
-        let leftovers = |text| {
+        let leftovers = |text: &str| {
             let mut found = self.matcher.in_file(text);
             found.retain(|(_, found)| !(is_rewritten && found.leftover.also_new));
             found
         };
         let in_the_clear = leftovers(text);
         in_the_clear.iter().for_each(|(line, old)| found(What::InLine(*line, old.leftover)));
-        let plain = match kind {
-            Kind::Sops(format) => Some(Sops::new(path, format).decrypt(text)),
-            _ => None,
-        };
-        match &plain {
-            Some(Ok(plain)) => {
-                if leftovers(plain).len() > in_the_clear.len() {
-                    found(What::Encrypted);
+        match kind {
+            Kind::Prose => {}
+            Kind::Sops(format) => match Sops::new(path, format).decrypt(text) {
+                Ok(plain) => {
+                    if leftovers(&plain).len() > in_the_clear.len() {
+                        found(What::Encrypted);
+                    }
+                    self.evidence.add(self.pins.evidence(path, &plain, text, is_rewritten));
                 }
-                let mut evidence = self.pins.evidence(path, plain);
-                // The endpoint is shown, so it counts only if it is not encrypted.
-                self.pins.find_endpoints(text, is_rewritten, &mut evidence);
-                self.evidence.add(evidence);
-            }
-            Some(Err(error)) => report(Event::Unread(Unread::new(path, error))),
-            None if kind == Kind::Prose => {}
-            None => {
-                kind.sealed_part(text)
-                    .into_iter()
-                    .for_each(|cause| report(Event::Unread(Unread::new(path, cause))));
-                let mut evidence = self.pins.evidence(path, text);
-                self.pins.find_endpoints(text, is_rewritten, &mut evidence);
-                self.evidence.add(evidence);
+                Err(error) => report(Event::Unread(Unread::new(path, error))),
+            },
+            Kind::Template | Kind::Other => {
+                if let Some(cause) = kind.sealed_part(text) {
+                    report(Event::Unread(Unread::new(path, cause)));
+                }
+                self.evidence.add(self.pins.evidence(path, text, text, is_rewritten));
             }
         }
         Ok(content::Kind::Text)

@@ -92,13 +92,13 @@ impl Format {
     }
 
     fn values(self, plain: &str) -> Result<Vec<Value>, SopsError> {
-        let parse = |document: &str| match self.plain() {
+        let parse = |document: &str| match self {
             Self::Yaml => {
                 let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
                 serde_saphyr::from_str_with_options(&format!("{document}\n"), options).ok()
             }
             Self::Binary => Some(json!({"data": document})),
-            _ => serde_json::from_str(document).ok(),
+            Self::Json | Self::Dotenv | Self::Ini => serde_json::from_str(document).ok(),
         };
         self.documents(plain)
             .into_iter()

@@ -122,8 +122,8 @@ impl Summary {
 fn host(value: Value) -> Option<IpAddr> {
     match value {
         Value::Address(address) => Some(address),
-        Value::Subnet(net) if net != net.trunc() => Some(net.addr()),
-        _ => None,
+        Value::Subnet(net) => (net != net.trunc()).then(|| net.addr()),
+        Value::Range(..) => None,
     }
 }
 

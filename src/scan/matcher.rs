@@ -177,7 +177,9 @@ impl<'a> Matcher<'a> {
         let leftover = match old {
             _ if shift == Some(0) => return None,
             Value::Address(_) => self.leftover(old)?,
-            _ => self.computed(old, moved.as_ref().map(|(first, last, _)| value(*first, *last))),
+            Value::Subnet(_) | Value::Range(..) => {
+                self.computed(old, moved.as_ref().map(|(first, last, _)| value(*first, *last)))
+            }
         };
         Some(Match {
             span: spelled.span.clone(),

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::ops::Range;
 
-use crate::mapping::text;
+use crate::mapping::text::{self, after, is_digit};
 
 /// Services that resolve a name to the address that it spells.
 const WILDCARD_DOMAINS: [&str; 2] = [".nip.io", ".sslip.io"];
@@ -61,14 +61,6 @@ pub fn in_text(text: &str) -> impl Iterator<Item = Spelled> + '_ {
 /// Every four numbers in a row, since `cp-1-192-168-1-101` does not say where its address starts.
 pub fn in_name(name: &str) -> impl Iterator<Item = Spelled> + '_ {
     numbers(name).filter_map(|start| dashed(name, start))
-}
-
-fn after(text: &str, position: usize) -> &str {
-    text.get(position..).unwrap_or_default()
-}
-
-fn is_digit(c: char) -> bool {
-    c.is_ascii_digit()
 }
 
 /// Where each number starts.

@@ -5,6 +5,7 @@
 
 use prost::Message;
 
+use super::compare::side_by_side;
 use super::{Snapshot, SnapshotError};
 
 /// Kubernetes publishes its CA here, unencrypted.
@@ -14,19 +15,14 @@ impl Snapshot {
     /// Whether both have the same write at every revision that both still have, and there is such a
     /// revision. A database that was never written to agrees with any.
     pub fn agrees_with(&self, other: &Self) -> Result<bool, SnapshotError> {
-        let (mut theirs, mut has_shared) = (other.history()?, false);
-        let mut their = theirs.next().transpose()?;
-        for own in self.history()? {
-            let own = own?;
-            while their.as_ref().is_some_and(|their| their.revision < own.revision) {
-                their = theirs.next().transpose()?;
+        let (mut has_shared, mut differs) = (false, false);
+        side_by_side(self, other, |ours, theirs| {
+            if let Some((ours, theirs)) = ours.zip(theirs) {
+                has_shared = true;
+                differs |= ours != theirs;
             }
-            match their.as_ref().filter(|their| their.revision == own.revision) {
-                Some(their) if *their != own => return Ok(false),
-                shared => has_shared |= shared.is_some(),
-            }
-        }
-        Ok(has_shared || self.is_unwritten() || other.is_unwritten())
+        })?;
+        Ok(!differs && (has_shared || self.is_unwritten() || other.is_unwritten()))
     }
 
     pub fn is_unwritten(&self) -> bool {

@@ -26,19 +26,28 @@ pub struct Comparison {
     pub lost_examples: Vec<String>,
 }
 
-/// Reads both histories side by side, in the order of their revisions.
 pub fn compare(before: &Snapshot, after: &Snapshot) -> Result<Comparison, SnapshotError> {
     let mut ledger = Ledger { before, after, fates: HashMap::new() };
+    side_by_side(before, after, |old, new| ledger.note(old, new))?;
+    ledger.close()
+}
+
+/// Visits each revision that either database has, oldest first, with the write that each has there.
+pub(super) fn side_by_side(
+    before: &Snapshot,
+    after: &Snapshot,
+    mut visit: impl FnMut(Option<&Write>, Option<&Write>),
+) -> Result<(), SnapshotError> {
     let (mut olds, mut news) = (before.history()?, after.history()?);
     let (mut old, mut new) = (olds.next().transpose()?, news.next().transpose()?);
     loop {
         let order = match (&old, &new) {
-            (None, None) => break,
+            (None, None) => return Ok(()),
             (Some(old), Some(new)) => old.revision.cmp(&new.revision),
             (Some(_), None) => Ordering::Less,
             (None, Some(_)) => Ordering::Greater,
         };
-        ledger.note(old.as_ref().filter(|_| order.is_le()), new.as_ref().filter(|_| order.is_ge()));
+        visit(old.as_ref().filter(|_| order.is_le()), new.as_ref().filter(|_| order.is_ge()));
         if order.is_le() {
             old = olds.next().transpose()?;
         }
@@ -46,7 +55,6 @@ pub fn compare(before: &Snapshot, after: &Snapshot) -> Result<Comparison, Snapsh
             new = news.next().transpose()?;
         }
     }
-    ledger.close()
 }
 
 /// What is known of a key, up to the revision reached.

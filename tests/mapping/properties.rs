@@ -25,9 +25,8 @@ fn no_input_panics_and_what_is_read_reads_back() {
         let start = ["", "old,new\n", "10.0.0.9 10.0.9.9\n", "10.0.0.9: 10.0.9.9\n"];
         let mut input = random.choice(start).unwrap().to_owned();
         input.extend((0..random.usize(..14)).map(|_| random.choice(PIECES).unwrap()));
-        for replacement in mapping.rewrite_text(&input).replaced {
-            assert!(input.get(replacement.span).is_some());
-        }
+        // This panics if a value's span is not a range of whole characters.
+        crate::moved(&mapping, &input);
         let mut bytes = input.into_bytes();
         if random.u8(..8) == 0 {
             bytes.insert(random.usize(..=bytes.len()), random.u8(..));
@@ -84,11 +83,11 @@ fn the_inverse_restores_the_text_and_an_unrelated_mapping_changes_nothing() {
             original += &shape.replace('H', &random.u8(1..25).to_string());
             original += random.choice([" ", ",", "\n", "\""]).unwrap();
         }
-        let moved = there.rewrite_text(&original).text;
+        let moved = crate::moved(&there, &original);
         assert_ne!(moved, original);
         assert_eq!(text::addresses(&moved).count(), text::addresses(&original).count());
-        assert_eq!(back.rewrite_text(&moved).text, original);
-        assert_eq!(unrelated.rewrite_text(&original).text, original);
+        assert_eq!(crate::moved(&back, &moved), original);
+        assert_eq!(crate::moved(&unrelated, &original), original);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use reip::mapping::{Dhcp, Mapping};
+use reip::mapping::{Dhcp, Mapping, text};
 
 use crate::parse;
 
@@ -14,7 +14,7 @@ fn ip(text: &str) -> IpAddr {
 fn moves(mapping: &str, cases: &[(&str, &str)]) {
     let mapping = parse(mapping);
     for (old, new) in cases {
-        assert_eq!(mapping.rewrite_text(old).text, *new);
+        assert_eq!(crate::moved(&mapping, old), *new);
     }
 }
 
@@ -80,7 +80,7 @@ fn a_subnet_that_only_grows_or_shrinks_renumbers_nothing() {
         )],
     );
     let narrower = parse("192.168.0.0/23: 192.168.1.0/24");
-    assert_eq!(narrower.rewrite_text("192.168.1.5/23").text, "192.168.1.5/24");
+    assert_eq!(crate::moved(&narrower, "192.168.1.5/23"), "192.168.1.5/24");
     assert!(narrower.keeps(ip("192.168.1.5")));
     assert!(narrower.does_not_fit(ip("192.168.0.5")).is_some());
 }
@@ -89,8 +89,8 @@ fn a_subnet_that_only_grows_or_shrinks_renumbers_nothing() {
 fn what_has_no_room_is_left_and_reported() {
     let mapping = parse("10.0.1.0/24: 10.0.2.0/25\n10.0.3.0-10.0.3.99: 10.0.4.1-10.0.4.100");
     let text = "10.0.1.128 10.0.1.200/24 10.0.1.128/26 10.0.1.100-10.0.1.130 10.0.3.0/28";
-    let result = mapping.rewrite_text(text);
-    assert_eq!((result.text.as_str(), result.misfits.len()), (text, 5));
+    let misfits = text::addresses(text).filter_map(|found| mapping.misfit(found.value));
+    assert_eq!((crate::moved(&mapping, text).as_str(), misfits.count()), (text, 5));
     assert_eq!(mapping.does_not_fit(ip("10.0.1.128")).unwrap().line, 1);
     assert_eq!(mapping.does_not_fit(ip("10.0.1.126")), None);
     assert_eq!(mapping.does_not_fit(ip("10.0.9.1")), None);

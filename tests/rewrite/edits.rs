@@ -38,7 +38,6 @@ fn talos_accepts_every_edit_of_every_shape() {
         let is_control_plane = full.settings().machine_type == Some(MachineType::ControlPlane);
         let mut config = edit(full, |c| c.with_hostname("talos-192-168-1-101"));
         config = edit(&config, |c| c.with_kubelet_addresses(&[new]));
-        config = edit(&config, |c| c.with_sans(&[new, ip("fd00:2::")]));
         config = edit(&config, |c| c.with_nameservers(&[new, ip("::1")]));
         config = edit(&config, |c| c.with_ntp(&ntp));
         if full.settings().links.is_empty() {

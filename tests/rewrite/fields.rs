@@ -167,7 +167,7 @@ fn two_things_may_not_end_on_one_address_or_name() {
     let keys = config("machine: {registries: {mirrors: {10.0.0.1: {}, 10.9.0.1: {}}}}");
     assert!(matches!(error(&keys, SUBNET), ConfigError::Collisions(_)));
 
-    let prepared = shape(1).with_sans(&[ip("192.168.20.11")]).unwrap();
+    let prepared = shape(1).patched("machine: {certSANs: [192.168.20.11]}").unwrap();
     assert!(rewrite(&prepared, &mapping(MOVE)).is_ok());
     assert!(
         rewrite(shape(1), &mapping("192.168.1.1: 192.168.1.101\n192.168.1.101: 192.168.1.1"))

@@ -40,9 +40,8 @@ pub fn set(
     if id.kind != "OpenStackCluster" || trust.confirmed.contains(cluster) {
         return Ok(Verdict::Done);
     }
-    let seen = sent(memory).rev().find_map(|action| match action {
-        Action::SetNameservers { seen, .. } => Some(seen),
-        _ => None,
+    let seen = sent(memory).rev().find_map(|action| {
+        if let Action::SetNameservers { seen, .. } = action { Some(seen) } else { None }
     });
     let is_new = |event: &&Object| seen.is_some_and(|seen| !seen.contains(&occurrence(event)));
     if successes.filter(is_new).count() > 0 {

@@ -38,16 +38,11 @@ pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
     let pool = ours_to_edit(inventory, id)?;
     let outside: Vec<_> =
         inventory.addresses_in(id).filter(|address| !range.contains(address.ip)).collect();
-    let user =
-        outside.iter().find_map(|address| address.machine.as_ref().or(address.claim.as_ref()));
-    if let Some(user) = user {
+    if let Some(user) = outside.iter().find_map(|address| address.user()) {
         // A paused pool releases nothing, so it must be in working order while this lasts.
-        return Ok(match redirect(inventory, id, range, None)? {
-            Verdict::Done => {
-                Verdict::Wait(Obstacle::InUse { object: id.clone(), user: user.clone() })
-            }
-            repair => repair,
-        });
+        let repair = redirect(inventory, id, range, None)?;
+        let in_use = Obstacle::InUse { object: id.clone(), user: user.clone() };
+        return Ok(if matches!(repair, Verdict::Done) { Verdict::Wait(in_use) } else { repair });
     }
     let pinned: Vec<_> = inventory.addresses_in(id).filter(|address| address.is_pinned).collect();
     let work = match outside.first() {

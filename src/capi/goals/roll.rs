@@ -14,9 +14,8 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
     if ![&roll.from, &roll.to].contains(&&owner.template.name) {
         return Err(Obstacle::Altered(owner.id.clone()).into());
     }
-    let begun = sent(memory).find_map(|action| match action {
-        Action::Roll { machines, .. } => Some(machines),
-        _ => None,
+    let begun = sent(memory).find_map(|action| {
+        if let Action::Roll { machines, .. } = action { Some(machines) } else { None }
     });
     let rollout = Rollout { inventory, roll, owner, begun };
     let unsettled =

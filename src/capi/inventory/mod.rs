@@ -83,6 +83,11 @@ impl Inventory {
         self.addresses.iter().filter(move |address| address.machine.as_ref() == Some(machine))
     }
 
+    /// The addresses of all of an owner's machines.
+    pub fn addresses_held_by(&self, owner: &Id) -> impl Iterator<Item = &Address> {
+        self.machines_of(owner).flat_map(|machine| self.addresses_of(&machine.id))
+    }
+
     /// Who would replace the machine that has this address.
     pub fn holder(&self, address: &Address) -> Option<&Owner> {
         self.owner(self.machine(address.machine.as_ref()?)?.owner.as_ref()?)

@@ -142,6 +142,11 @@ pub struct Address {
 }
 
 impl Address {
+    /// Its machine, or else its claim.
+    pub fn user(&self) -> Option<&Id> {
+        self.machine.as_ref().or(self.claim.as_ref())
+    }
+
     pub(super) fn read(object: &Object, objects: &Objects) -> Option<Self> {
         let id = Some(object.id()).filter(|id| id.kind == "IPAddress")?;
         let claim = objects.get(&id.sibling("IPAddressClaim", object.text("/spec/claimRef/name")?));

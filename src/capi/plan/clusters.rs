@@ -66,7 +66,7 @@ fn dns(request: Request<'_>, cluster: &Id, findings: &mut Vec<Finding>) -> Optio
 }
 
 fn servers(mapping: &Mapping, old: &[IpAddr]) -> Vec<IpAddr> {
-    let moved = |server: &IpAddr| mapping.address(*server).map_or(*server, |moved| moved.to);
+    let moved = |server: &IpAddr| mapping.after(*server);
     mapping.nameservers().map_or_else(|| old.iter().map(moved).collect(), Vec::from)
 }
 
@@ -88,12 +88,9 @@ fn replacement(
     let must_leave = |moved: &&PoolMove| match moved.way {
         Way::SamePool => {
             let vacated = moved.vacated();
-            let mut held = inventory
-                .machines_of(&owner.id)
-                .flat_map(|machine| inventory.addresses_of(&machine.id));
-            held.any(|address| vacated.includes(address))
+            inventory.addresses_held_by(&owner.id).any(|address| vacated.includes(address))
         }
-        _ => draws_on(inventory, owner, &moved.pool),
+        Way::NewPool { .. } | Way::Zone { .. } => draws_on(inventory, owner, &moved.pool),
     };
     let moves: Vec<_> = changes.pools.iter().filter(must_leave).collect();
     if moves.is_empty() && !for_dns {

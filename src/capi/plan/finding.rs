@@ -119,61 +119,98 @@ pub enum Finding {
 
 impl Finding {
     pub fn severity(&self) -> Severity {
-        match self {
-            Self::GitOps { .. }
-            | Self::Autoscaled { .. }
-            | Self::KeepsOldDns { .. }
-            | Self::KeepsOldLink { .. }
-            | Self::LocalData { .. } => Severity::Warning,
-            Self::DnsAlreadySet { .. } => Severity::Note,
-            _ => Severity::Blocker,
-        }
+        self.advice().0
     }
 
-    pub fn mend(&self) -> String {
+    pub fn fix(&self) -> String {
+        self.advice().1
+    }
+
+    fn advice(&self) -> (Severity, String) {
+        let [blocker, warning, note] = [Severity::Blocker, Severity::Warning, Severity::Note]
+            .map(|severity| move |fix: &str| (severity, fix.to_owned()));
         match self {
-            Self::NotOneSubnet { subnet, .. } => return format!("Choose a range within one subnet, or give the new prefix length: add `{subnet}: NEW_SUBNET`."),
-            Self::NoGateway { gateway, .. } => return format!("Add `{gateway}: NEW_GATEWAY` to the mapping."),
-            Self::DoesNotFit { addresses: range, .. } | Self::HalfAZone { range, .. } => {
-                return format!("Give that range a pair of its own: add `{range}: FIRST-LAST`.");
+            Self::NotOneSubnet { subnet, .. } => blocker(&format!(
+                "Choose a range within one subnet, or give the new prefix length: add `{subnet}: NEW_SUBNET`."
+            )),
+            Self::NoGateway { gateway, .. } => {
+                blocker(&format!("Add `{gateway}: NEW_GATEWAY` to the mapping."))
             }
-            Self::EndpointMoves { endpoint, .. } => return format!("Add `{endpoint}: keep` to the mapping."),
-            Self::ClusterClass { .. } => "Change the ClusterClass or the cluster's variables instead.",
-            Self::Deleting { .. } => "Wait until it is gone.",
-            Self::Paused { .. } => "Find out who paused it, and unpause it.",
-            Self::Unhealthy { .. } => "Wait for it, or mend it; `clusterctl describe cluster` shows more.",
-            Self::OnDelete { .. } => "Set its strategy to RollingUpdate for the move.",
-            Self::NoSurge { .. } => "Set its maxSurge to 1.",
-            Self::RollScheduled { .. } => "Wait for that rollout, or remove the time.",
-            Self::Untraced { .. } => "Annotate its infrastructure machine with cluster.x-k8s.io/cloned-from-name and cloned-from-groupkind.",
-            Self::NoTemplate { .. } => "Put the template back.",
-            Self::Denied { .. } => "Check the kubeconfig's role. A pool on the default device needs the Proxmox provider v0.7 or later.",
-            Self::TooFewAddresses { .. } => "Choose a larger range, or lower maxSurge.",
-            Self::Overlap { .. } => "Choose addresses that no pool lists, or shrink the other pool first.",
-            Self::Resized { .. } => "Take two runs, so that the range changes only under the shorter prefix; or choose addresses that the pool does not list.",
-            Self::Reserved { .. } => "Move that machine to another address first, in a run of its own.",
-            Self::Unmovable { .. } => "Remove it first, or keep its address inside the new range.",
-            Self::NotChosen { .. } => "Choose that cluster too, or give some machines a range of their own with --only.",
-            Self::PoolNotNamed { .. } => "Roll out the template's last change first, or stay within the pool's subnet.",
-            Self::EndpointInRange { .. } => "Choose a range without it.",
-            Self::EndpointIsMachine { .. } => "This cluster needs an endpoint that outlives its machines first.",
-            Self::EndpointLeftBehind { .. } => "If it is a load balancer that will reach the new subnet, pass --external-endpoint.",
-            Self::NoClusterChosen => "Pass --cluster NAME, --selector LABELS or --all.",
-            Self::DnsForSome => "Change the DNS servers in a run of their own.",
-            Self::NoDnsField { .. } => "Leave it out with --cluster or --selector, and set the servers where its network is managed.",
-            Self::OldProvider { .. } => {
+            Self::DoesNotFit { addresses: range, .. } | Self::HalfAZone { range, .. } => {
+                blocker(&format!("Give that range a pair of its own: add `{range}: FIRST-LAST`."))
+            }
+            Self::EndpointMoves { endpoint, .. } => {
+                blocker(&format!("Add `{endpoint}: keep` to the mapping."))
+            }
+            Self::ClusterClass { .. } => {
+                blocker("Change the ClusterClass or the cluster's variables instead.")
+            }
+            Self::Deleting { .. } => blocker("Wait until it is gone."),
+            Self::Paused { .. } => blocker("Find out who paused it, and unpause it."),
+            Self::Unhealthy { .. } => {
+                blocker("Wait for it, or mend it; `clusterctl describe cluster` shows more.")
+            }
+            Self::OnDelete { .. } => blocker("Set its strategy to RollingUpdate for the move."),
+            Self::NoSurge { .. } => blocker("Set its maxSurge to 1."),
+            Self::RollScheduled { .. } => blocker("Wait for that rollout, or remove the time."),
+            Self::Untraced { .. } => blocker(
+                "Annotate its infrastructure machine with cluster.x-k8s.io/cloned-from-name and cloned-from-groupkind.",
+            ),
+            Self::NoTemplate { .. } => blocker("Put the template back."),
+            Self::Denied { .. } => blocker(
+                "Check the kubeconfig's role. A pool on the default device needs the Proxmox provider v0.7 or later.",
+            ),
+            Self::TooFewAddresses { .. } => blocker("Choose a larger range, or lower maxSurge."),
+            Self::Overlap { .. } => {
+                blocker("Choose addresses that no pool lists, or shrink the other pool first.")
+            }
+            Self::Resized { .. } => blocker(
+                "Take two runs, so that the range changes only under the shorter prefix; or choose addresses that the pool does not list.",
+            ),
+            Self::Reserved { .. } => {
+                blocker("Move that machine to another address first, in a run of its own.")
+            }
+            Self::Unmovable { .. } => {
+                blocker("Remove it first, or keep its address inside the new range.")
+            }
+            Self::NotChosen { .. } => blocker(
+                "Choose that cluster too, or give some machines a range of their own with --only.",
+            ),
+            Self::PoolNotNamed { .. } => blocker(
+                "Roll out the template's last change first, or stay within the pool's subnet.",
+            ),
+            Self::EndpointInRange { .. } => blocker("Choose a range without it."),
+            Self::EndpointIsMachine { .. } => {
+                blocker("This cluster needs an endpoint that outlives its machines first.")
+            }
+            Self::EndpointLeftBehind { .. } => blocker(
+                "If it is a load balancer that will reach the new subnet, pass --external-endpoint.",
+            ),
+            Self::NoClusterChosen => blocker("Pass --cluster NAME, --selector LABELS or --all."),
+            Self::DnsForSome => blocker("Change the DNS servers in a run of their own."),
+            Self::NoDnsField { .. } => blocker(
+                "Leave it out with --cluster or --selector, and set the servers where its network is managed.",
+            ),
+            Self::OldProvider { .. } => blocker(
                 "Upgrade the OpenStack provider to v0.12.6 or later. Or leave this cluster out, run `openstack subnet set \
                  --no-dns-nameservers --dns-nameserver ADDRESS SUBNET`, and roll its machines yourself. Do not disable the \
-                 webhook: that provider would still not update the subnet."
+                 webhook: that provider would still not update the subnet.",
+            ),
+            Self::Unsupported { .. } => blocker("Remove it from the mapping."),
+            Self::GitOps { .. } => {
+                warning("Suspend it for the move, and commit the result before resuming it.")
             }
-            Self::Unsupported { .. } => "Remove it from the mapping.",
-            Self::GitOps { .. } => "Suspend it for the move, and commit the result before resuming it.",
-            Self::Autoscaled { .. } => "Leave room in the range, or stop the autoscaler for the move.",
-            Self::KeepsOldDns { .. } => "Replace it yourself before the old servers go.",
-            Self::KeepsOldLink { .. } => "If it is a machine, replace it yourself before the old gateway goes.",
-            Self::LocalData { .. } => "Move local volumes off them first.",
-            Self::DnsAlreadySet { .. } => "If they were made before that change, roll them yourself.",
+            Self::Autoscaled { .. } => {
+                warning("Leave room in the range, or stop the autoscaler for the move.")
+            }
+            Self::KeepsOldDns { .. } => warning("Replace it yourself before the old servers go."),
+            Self::KeepsOldLink { .. } => {
+                warning("If it is a machine, replace it yourself before the old gateway goes.")
+            }
+            Self::LocalData { .. } => warning("Move local volumes off them first."),
+            Self::DnsAlreadySet { .. } => {
+                note("If they were made before that change, roll them yourself.")
+            }
         }
-        .into()
     }
 }

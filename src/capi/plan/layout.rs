@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::Finding;
 use crate::capi::Ranges;
 use crate::capi::inventory::{Layout, Pool};
-use crate::mapping::{Mapping, New, Value};
+use crate::mapping::{Mapping, New, Pair, Value};
 
 /// `None` for a pool that stays as it is.
 pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Option<Layout> {
@@ -24,11 +24,10 @@ pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Op
     let addresses = addresses.unwrap_or_else(|| old.addresses.clone());
     let interface = IpNet::new(old.addresses.first()?, old.prefix).ok()?;
     // A range pair says nothing of the prefix length; a subnet pair around it does.
+    let network = Value::Subnet(interface.trunc());
+    let pair = mapping.pair_for(network).filter(|pair| pair.old == network);
     let around =
-        mapping.pair_for(Value::Subnet(interface.trunc())).and_then(|pair| match pair.new {
-            New::Subnet(new) if pair.old == Value::Subnet(interface.trunc()) => Some(new),
-            _ => None,
-        });
+        if let Some(&Pair { new: New::Subnet(new), .. }) = pair { Some(new) } else { None };
     let around = around.filter(|new| Ranges::from(*new).covers(&addresses));
     let mut new = Layout {
         prefix: around.map_or(old.prefix, |new| new.prefix_len()),
@@ -36,8 +35,7 @@ pub fn mapped(pool: &Pool, mapping: &Mapping, findings: &mut Vec<Finding>) -> Op
         ..old.clone()
     };
     let subnet = new.subnet()?;
-    new.gateway =
-        old.gateway.map(|gateway| mapping.address(gateway).map_or(gateway, |moved| moved.to));
+    new.gateway = old.gateway.map(|gateway| mapping.after(gateway));
     if new == *old {
         return None;
     }

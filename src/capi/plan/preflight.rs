@@ -139,12 +139,7 @@ fn holders(request: Request<'_>, moved: &PoolMove, findings: &mut Vec<Finding>) 
                 cluster: owner.cluster.clone(),
             }),
             None => {
-                let holder = [&address.machine, &address.claim]
-                    .into_iter()
-                    .flatten()
-                    .next()
-                    .unwrap_or(&address.id)
-                    .clone();
+                let holder = address.user().unwrap_or(&address.id).clone();
                 Some(match vacated.except.contains(address.ip) {
                     true => Finding::KeepsOldLink { holder },
                     false => Finding::Unmovable { address: address.ip, holder },
@@ -228,9 +223,6 @@ fn endpoint(
     let Some(endpoint) = inventory.object(&change.cluster).and_then(endpoint_of) else { return };
     let owners = change.owners.iter().filter_map(|replaced| inventory.owner(&replaced.owner));
     for owner in owners.filter(|owner| owner.is_control_plane()) {
-        let mut held = inventory
-            .machines_of(&owner.id)
-            .flat_map(|machine| inventory.addresses_of(&machine.id));
         let leaves_its_subnet = |moved: &PoolMove| {
             let is_on_link =
                 |layout: &Layout| layout.subnet().is_some_and(|subnet| subnet.contains(&endpoint));
@@ -238,7 +230,7 @@ fn endpoint(
                 && !is_on_link(&moved.to)
                 && draws_on(inventory, owner, &moved.pool)
         };
-        if held.any(|address| address.ip == endpoint) {
+        if inventory.addresses_held_by(&owner.id).any(|address| address.ip == endpoint) {
             findings.push(Finding::EndpointIsMachine { cluster: cluster(), endpoint });
         } else if !request.external_endpoint && changes.pools.iter().any(leaves_its_subnet) {
             findings.push(Finding::EndpointLeftBehind { cluster: cluster(), endpoint });

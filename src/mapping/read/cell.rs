@@ -6,7 +6,7 @@ use std::ops::Range;
 use ipnet::IpNet;
 
 use super::words;
-use crate::mapping::{New, Old, Value};
+use crate::mapping::{New, Value};
 
 #[derive(Clone, Debug)]
 pub struct Cell {
@@ -82,7 +82,7 @@ pub fn value(text: &str) -> Result<Value, Mistake> {
 }
 
 /// Reads `24` or `255.255.255.0`.
-pub fn prefix_length(text: &str) -> Option<u8> {
+fn prefix_length(text: &str) -> Option<u8> {
     text.parse().ok().or_else(|| ipnet::ipv4_mask_to_prefix(text.parse().ok()?).ok())
 }
 
@@ -133,11 +133,11 @@ fn is_host(net: IpNet) -> bool {
 }
 
 /// Makes a pair of two values, or of one value and `keep`.
-pub fn pair(written: Value, new: Option<Value>) -> Result<(Old, New), Mistake> {
+pub fn pair(written: Value, new: Option<Value>) -> Result<(Value, New), Mistake> {
     let single = |value| match value {
         Value::Range(first, last) if first == last => Value::Address(first),
         Value::Subnet(net) if is_host(net) => Value::Address(net.addr()),
-        _ => value,
+        Value::Address(_) | Value::Subnet(_) | Value::Range(..) => value,
     };
     let old = single(written);
     let Some(new) = new else { return Ok((old, New::Keep)) };

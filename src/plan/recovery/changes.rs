@@ -53,7 +53,9 @@ impl Destination<'_> {
                     found.merged(base.as_ref().unwrap_or(wanted), &merged).map_err(|error| {
                         match error {
                             MergeError::Conflict(place) => conflict(place),
-                            MergeError::Config(error) => Finding::unwritable(node, &error).into(),
+                            MergeError::Config(error) => {
+                                Finding::unwritable(node, &error.into()).into()
+                            }
                         }
                     })?;
             }

@@ -58,8 +58,15 @@ impl<'a> Pins<'a> {
         }
     }
 
-    /// What one file says, once it is rewritten or as it is scanned.
-    pub fn evidence(&self, path: &Path, text: &str) -> Evidence {
+    /// Reads the pins from `text`, which is a file after its rewrite or decryption. The old cluster
+    /// endpoint comes from `stored`, the file as it is on disk, so an encrypted one is never shown.
+    pub fn evidence(&self, path: &Path, text: &str, stored: &str, is_rewritten: bool) -> Evidence {
+        let mut evidence = self.find_pins(path, text);
+        self.find_endpoints(stored, is_rewritten, &mut evidence);
+        evidence
+    }
+
+    fn find_pins(&self, path: &Path, text: &str) -> Evidence {
         let mut evidence = Evidence::default();
         // A patch does nothing until something refers to it.
         if is_patch(path) {
@@ -97,7 +104,7 @@ impl<'a> Pins<'a> {
 
     /// Notes the cluster endpoint that a file had before the move, whether it has been rewritten or
     /// not. `is_rewritten` tells the two apart after a swap.
-    pub fn find_endpoints(&self, text: &str, is_rewritten: bool, evidence: &mut Evidence) {
+    fn find_endpoints(&self, text: &str, is_rewritten: bool, evidence: &mut Evidence) {
         let text = if text.contains(":6443") && self.recorded.is_none() { text } else { "" };
         for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
             let Some((key, rest)) =

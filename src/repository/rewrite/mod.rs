@@ -60,7 +60,7 @@ impl Changes {
                 write!(self.printed, "{BOLD}--- {path}{BOLD:#}\n{BOLD}+++ {path}{BOLD:#}\n{text}")
             }
             _ if request.roots.len() == 1 => self.printed.write_str(text),
-            _ => writeln!(
+            Output::Text | Output::Patch => writeln!(
                 self.printed,
                 "---\n# {path}\n{}",
                 text.trim_start_matches('\u{feff}').trim_end_matches('\n')
@@ -142,7 +142,9 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         match entry.reach {
             _ if outcome.is_binary => summary.binary(path),
             Reach::NameOnly => {}
-            _ => summary.read(path, outcome.replacement.is_some().then_some(outcome.changes)),
+            Reach::Named | Reach::Found => {
+                summary.read(path, outcome.replacement.is_some().then_some(outcome.changes))
+            }
         }
         errors.extend(
             outcome

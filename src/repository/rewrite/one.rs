@@ -48,6 +48,12 @@ pub struct Outcome<'a> {
     pub evidence: Evidence,
 }
 
+impl Outcome<'_> {
+    fn warn(&mut self, text: String) {
+        self.remarks.push((Tone::Warning, text));
+    }
+}
+
 impl<'a> Rewriter<'a> {
     /// An error stops the whole rewrite.
     pub fn entry(&self, entry: &Entry) -> anyhow::Result<Outcome<'a>> {
@@ -80,11 +86,10 @@ impl<'a> Rewriter<'a> {
                 self.leave(path, old, Cause::Prose, false, &mut outcome);
                 return Ok(outcome);
             }
-            _ => {
+            Kind::Prose | Kind::Template | Kind::Other => {
                 let new = self.text(path, old, kind, reach, is_rewritten, &mut outcome)?;
                 outcome.unread = kind.sealed_part(old).map(|cause| Unread::new(path, cause));
-                outcome.evidence = self.pins.evidence(path, &new);
-                self.pins.find_endpoints(old, is_rewritten, &mut outcome.evidence);
+                outcome.evidence = self.pins.evidence(path, &new, old, is_rewritten);
                 let would_change_again = new != old && self.is_ambiguous(&new);
                 (new, would_change_again)
             }
@@ -132,11 +137,8 @@ impl<'a> Rewriter<'a> {
         let config = match (kind != Kind::Template).then(|| talos::parse(old)) {
             Some(Err(error)) if reach == Reach::Named => return Err(error.into()),
             Some(Err(error)) => {
-                outcome.remarks.push((
-                    Tone::Warning,
-                    format!(
-                        "{error}; it is treated as text, without the checks for a Talos config"
-                    ),
+                outcome.warn(format!(
+                    "{error}; it is treated as text, without the checks for a Talos config"
                 ));
                 None
             }
@@ -162,9 +164,7 @@ impl<'a> Rewriter<'a> {
                         Some(ConfigError::Yaml(YamlError::Uneditable { .. }))
                     ) =>
             {
-                outcome
-                    .remarks
-                    .push((Tone::Warning, format!("{error}; only its addresses are changed")));
+                outcome.warn(format!("{error}; only its addresses are changed"));
             }
             Some(Err(error)) => return Err(error),
             None => {}
@@ -266,10 +266,7 @@ impl<'a> Rewriter<'a> {
             }
         };
         if inner.remarks.iter().any(|(tone, _)| *tone == Tone::Warning) {
-            outcome.remarks.push((
-                Tone::Warning,
-                format!("there are warnings about this encrypted config; {look}"),
-            ));
+            outcome.warn(format!("there are warnings about this encrypted config; {look}"));
         }
         let is_changed = new != old;
         let is_left =
@@ -282,9 +279,7 @@ impl<'a> Rewriter<'a> {
         }
         (outcome.changes, outcome.patched_as) =
             (if is_changed { inner.changes } else { 0 }, inner.patched_as);
-        outcome.evidence = self.pins.evidence(path, &plain);
-        // The endpoint goes into a patch, so it counts only if it is not encrypted.
-        self.pins.find_endpoints(old, is_rewritten, &mut outcome.evidence);
+        outcome.evidence = self.pins.evidence(path, &plain, old, is_rewritten);
         Ok((new, is_changed && self.is_ambiguous(&plain)))
     }
 }
