@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Ranges;
-use super::changes::{TemplateCopy, Zone, offspring};
+use super::changes::{TemplateCopy, Zone, new_copy};
 use super::inventory::{GOES_FIRST, Link, Owner, PAUSED, PIN, provider};
 use crate::job::{self, Weight};
 use crate::kube::{Id, Object};
@@ -133,7 +133,7 @@ impl Action {
                 link.map_or(Some(()), |link| link.write(&mut object, &place))?;
             }
             Self::Copy(copy) => {
-                object = offspring(subject, &copy.id.name);
+                object = new_copy(subject, &copy.id.name);
                 copy.settings
                     .iter()
                     .try_for_each(|(pointer, value)| object.set(pointer, value.clone()))?;

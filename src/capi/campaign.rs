@@ -19,7 +19,7 @@ use crate::text::list;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Campaign {
     pub purpose: Purpose,
-    /// Those of the move, in a rollback too.
+    /// The changes of the move. A rollback has the same ones.
     pub changes: Changes,
     phases: Vec<Phase<Step>>,
 }
@@ -95,9 +95,9 @@ pub struct Roll {
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
     BeforeAndAfter,
-    /// A rollback is the way out of a rollout that is stuck.
+    /// A rollback must be able to start while a rollout is stuck.
     After,
-    /// Nor does a rollback wait for an owner that neither it nor the move has touched.
+    /// A rollback does not wait for an owner that neither it nor the move has changed.
     IfRolled,
 }
 

@@ -138,9 +138,9 @@ pub struct TemplateCopy {
     pub settings: Vec<(String, Value)>,
 }
 
-/// What it takes to make an object again under `name`, with no history. Annotations count: Proxmox
-/// takes the metric of a machine's default route from one on the pool.
-pub fn blueprint(object: &Object, name: &str) -> Object {
+/// Copies an object's spec, labels and annotations under `name`. The annotations are needed because
+/// Proxmox takes the metric of a machine's default route from one on the pool.
+pub fn bare_copy(object: &Object, name: &str) -> Object {
     let mut copy = Object(Value::Null);
     for pointer in ["/kind", "/metadata/namespace", LABELS, ANNOTATIONS, "/spec"] {
         object.0.pointer(pointer).and_then(|value| copy.set(pointer, value.clone()));
@@ -149,10 +149,10 @@ pub fn blueprint(object: &Object, name: &str) -> Object {
     copy
 }
 
-/// A [`blueprint`] for something new. A GitOps tool, or `kubectl apply --prune`, would delete it if
-/// it had the marks by which they know their own.
-pub fn offspring(object: &Object, name: &str) -> Object {
-    let mut copy = blueprint(object, name);
+/// A [`bare_copy`] without the labels and annotations of GitOps tools and `kubectl apply --prune`.
+/// With those, the tools would delete the copy.
+pub fn new_copy(object: &Object, name: &str) -> Object {
+    let mut copy = bare_copy(object, name);
     for pointer in [LABELS, ANNOTATIONS] {
         if let Some(Value::Object(marks)) = copy.0.pointer_mut(pointer) {
             marks.retain(|key, _| !is_gitops_mark(key) && key != LAST_APPLIED && key != PAUSED);

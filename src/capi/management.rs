@@ -18,9 +18,9 @@ use crate::state::Run;
 use crate::verify::{Check, Outcome};
 
 const GROUPS: [&str; 4] = ["", "controlplane.", "infrastructure.", "ipam."];
-/// Controllers keep writing status, so losing a race to one is no reason to report anything.
+/// How often a conflicting write is retried. Controllers keep writing status, so conflicts are normal.
 const RACES: usize = 5;
-/// A look lists a dozen kinds, and the API server has other clients.
+/// The pause between polls. Each poll lists a dozen kinds, and the API server has other clients.
 const REST: Duration = Duration::from_millis(300);
 
 /// The versions of a kind that reip understands. `None` for a kind that it has no use for; empty
@@ -120,15 +120,15 @@ impl Management {
         Ok(Inventory::new(objects, Timestamp::now()))
     }
 
-    /// Lets schemas, webhooks and roles object now to what would be made or edited later. Only so
-    /// can an old provider be told from a new one that serves the same API version.
+    /// Sends each write as a dry run, so that schemas, webhooks and roles can refuse it now. This is
+    /// the only way to tell an old provider from a new one that serves the same API version.
     pub async fn dry_run(
         &self,
-        campaign: &Campaign,
+        job: &Campaign,
         inventory: &Inventory,
     ) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
-        for step in campaign.steps() {
+        for step in job.steps() {
             let verdict = goals::decide(step, inventory, &Memory::default(), &Trust::default());
             let Verdict::Act(action) = verdict else { continue };
             match (self.send(&action, Write::DryRun).await, action) {
@@ -147,10 +147,10 @@ impl Management {
         Ok(findings)
     }
 
-    /// Asks every lasting goal of a run again.
+    /// Checks that each lasting result of a run still holds.
     pub async fn verify(&self, run: &Run<Campaign>) -> Result<Vec<Check>, Error> {
         let inventory = self.inventory().await?;
-        // Events expire, so the evidence was to be had only at the time.
+        // Events expire, so a subnet update cannot be checked again.
         let confirmed =
             run.plan.changes.clusters.iter().map(|change| change.cluster.clone()).collect();
         let trust = Trust { confirmed, ..Trust::default() };
@@ -242,7 +242,7 @@ impl Driver<Campaign> for CapiDriver<'_> {
 
     async fn perform(&self, action: &Action) -> Result<(), Failure> {
         // The pool's webhook judges from a cache that may lag, and addresses come and go.
-        let may_be_overtaken = matches!(
+        let can_lose_a_race = matches!(
             action,
             Action::SetAddresses { .. }
                 | Action::Delete { .. }
@@ -252,7 +252,7 @@ impl Driver<Campaign> for CapiDriver<'_> {
         );
         self.management.send(action, Write::Real).await.map_err(|error| {
             let lost_race =
-                may_be_overtaken && matches!(error, Error::Denied(_) | Error::NotFound(_));
+                can_lose_a_race && matches!(error, Error::Denied(_) | Error::NotFound(_));
             if lost_race || error.is_transient() {
                 Failure::transient(error)
             } else {

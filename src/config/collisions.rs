@@ -36,9 +36,9 @@ pub fn of_addresses(text: &str, uses: &[Use]) -> Vec<Collision> {
     // The first use of each old address in each role is enough, and keeps this linear.
     let mut by_target: HashMap<IpAddr, Vec<&Use>> = HashMap::new();
     for this in uses {
-        let rivals = by_target.entry(this.new).or_default();
-        if !rivals.iter().any(|other| (other.old, other.role) == (this.old, this.role)) {
-            rivals.push(this);
+        let others = by_target.entry(this.new).or_default();
+        if !others.iter().any(|other| (other.old, other.role) == (this.old, this.role)) {
+            others.push(this);
         }
     }
     let claim = |by: &Use| Claim {
@@ -48,10 +48,10 @@ pub fn of_addresses(text: &str, uses: &[Use]) -> Vec<Collision> {
     };
     let mut collisions = Vec::new();
     for mover in uses.iter().filter(|mover| mover.moves()) {
-        let rival = (by_target.get(&mover.new).into_iter().flatten())
+        let other_use = (by_target.get(&mover.new).into_iter().flatten())
             .find(|other| other.old != mover.old && other.is_in_the_way_of(mover));
-        if let Some(rival) = rival {
-            let (first, second) = (claim(mover), claim(rival));
+        if let Some(other_use) = other_use {
+            let (first, second) = (claim(mover), claim(other_use));
             collisions.push(Collision::Addresses { first, second, target: mover.new });
             by_target.remove(&mover.new);
         }

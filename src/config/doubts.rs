@@ -54,7 +54,7 @@ pub enum Doubt {
     Quorum,
 }
 
-/// A smaller subnet parts a node from its gateway.
+/// The gateway would be outside the smaller subnet that the node moves to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the gateway {gateway} would be outside the node's network {network}; add the line \
@@ -103,7 +103,7 @@ impl Rewrite {
             (old.endpoint != new.endpoint && old.machine_type.is_none(), Doubt::Issuer),
             (moves && old.is_control_plane(), Doubt::Quorum),
         ];
-        // What was wrong before the move is not the mapping's doing.
+        // Problems that the config had before the move are not reported.
         let known: HashSet<_> = faults(old).iter().map(Doubt::to_string).collect();
         (self.misfits.iter().cloned().map(Doubt::Misfit))
             .chain(faults(new).into_iter().filter(|fault| !known.contains(&fault.to_string())))
@@ -181,7 +181,7 @@ fn must_be_on_link(link: &Link) -> impl Iterator<Item = (Role, IpAddr)> {
 fn left_behind(old: &Settings, new: &MachineConfig, mapping: &Mapping) -> Vec<Doubt> {
     use Role::*;
     let (was_on_link, is_on_link) = (on_link(old), on_link(new.settings()));
-    let stranded = |Mention { value, role, place }| {
+    let unreachable = |Mention { value, role, place }| {
         let address = value.host()?;
         let dialled = matches!(
             role,
@@ -194,10 +194,10 @@ fn left_behind(old: &Settings, new: &MachineConfig, mapping: &Mapping) -> Vec<Do
             place,
         })
     };
-    new.mentions().into_iter().filter_map(stranded).collect()
+    new.mentions().into_iter().filter_map(unreachable).collect()
 }
 
-/// The node stands in for its peers, which are most likely its neighbours before and after.
+/// Tests the firewall with the node's own address, since its peers are most likely in its subnet.
 fn locked_out(before: &Settings, after: &Settings, mapping: &Mapping) -> Option<Doubt> {
     hosts(before).into_iter().find_map(|old| {
         let new = mapping.address(old)?.to;

@@ -122,7 +122,7 @@ impl MachineConfig {
         })
     }
 
-    /// The same settings under another digest.
+    /// Adds a comment, which changes the config's digest but none of its settings.
     pub fn with_comment(&self, comment: &str) -> Edited {
         let end = if self.text().ends_with('\n') { "" } else { "\n" };
         Self::parse(format!("{}{end}# {comment}\n", self.text()))
@@ -164,7 +164,7 @@ impl MachineConfig {
     }
 
     /// Keeps `issuer` as the issuer and audience of service-account tokens. Both follow the
-    /// endpoint unless they are set, and every token dies when they change.
+    /// endpoint unless they are set, and every token is rejected when they change.
     pub(super) fn with_issuer(&self, issuer: &Url) -> Edited {
         self.edited(|yaml| {
             // This document names its issuer itself, whatever the endpoint is.

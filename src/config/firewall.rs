@@ -120,13 +120,13 @@ impl MachineConfig {
         self.edited(|yaml| {
             let (mut widened, mut unpaired) = (Vec::new(), Vec::new());
             for ((path, root), rule) in self.yaml.all(RULE).zip(&ours.rules) {
-                let is_twin = |other: &Node| identity(other) == identity(root);
-                let is_alone = !their_rules().any(|(other, _)| is_twin(other));
+                let has_same_name = |other: &Node| identity(other) == identity(root);
+                let is_alone = !their_rules().any(|(other, _)| has_same_name(other));
                 let is_new = |other: &Node| {
                     self.yaml.all(RULE).all(|(_, own)| identity(own) != identity(other))
                 };
                 let partners = their_rules().filter(|(node, other)| {
-                    is_twin(node) || (other.shares_a_port(rule) && (is_alone || is_new(node)))
+                    has_same_name(node) || (other.shares_a_port(rule) && (is_alone || is_new(node)))
                 });
                 let partners: Vec<_> = partners.collect();
                 if partners.is_empty() && !theirs.blocks_by_default {

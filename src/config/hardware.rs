@@ -1,4 +1,4 @@
-//! What a config gives away about the machine that it is for.
+//! What a config says about the machine that it is for.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ pub struct Hardware {
     pub ports: BTreeSet<String>,
     /// The MAC addresses that its selectors ask for, less any wildcard.
     pub macs: BTreeSet<String>,
-    /// The links that lead to no cable.
+    /// The virtual links, which have no physical port.
     pub unwired: BTreeSet<String>,
 }
 

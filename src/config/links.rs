@@ -52,16 +52,16 @@ enum Form {
 }
 
 /// One map that configures a link. A link can have several, and their settings add up.
-struct Stanza {
+struct Section {
     path: Path,
     form: Form,
     link: Link,
 }
 
-fn stanzas(yaml: &Yaml) -> Vec<Stanza> {
-    let mut stanzas = Vec::new();
+fn sections(yaml: &Yaml) -> Vec<Section> {
+    let mut sections = Vec::new();
     let mut add = |path: Path, form, name| {
-        stanzas.push(Stanza { link: link(yaml.get(&path), name), path, form });
+        sections.push(Section { link: link(yaml.get(&path), name), path, form });
     };
     if let Some(list) = yaml.find(V1ALPHA1).map(|root| root.at(INTERFACES)) {
         for (index, interface) in yaml.get(&list).items().iter().enumerate() {
@@ -82,7 +82,7 @@ fn stanzas(yaml: &Yaml) -> Vec<Stanza> {
             add(path.at("peer"), Form::Document, peer);
         }
     }
-    stanzas
+    sections
 }
 
 fn interface_name(interface: &Node) -> String {
@@ -129,7 +129,7 @@ pub(super) fn read(yaml: &Yaml) -> Vec<Link> {
         ..Link::default()
     });
     let (mut links, mut positions) = (Vec::<Link>::new(), HashMap::new());
-    for part in stanzas(yaml).into_iter().map(|stanza| stanza.link).chain(vips).chain(leased) {
+    for part in sections(yaml).into_iter().map(|section| section.link).chain(vips).chain(leased) {
         let position = *positions.entry(part.name.clone()).or_insert(links.len());
         match links.get_mut(position) {
             None => links.push(part),
@@ -147,10 +147,11 @@ pub(super) fn read(yaml: &Yaml) -> Vec<Link> {
 impl MachineConfig {
     /// Adds an address to the link that has `existing`.
     pub fn with_address_beside(&self, existing: IpAddr, added: IpNet) -> Result<Self, ConfigError> {
-        let has_it = |stanza: &Stanza| stanza.link.addresses.iter().any(|a| a.addr() == existing);
-        let stanza = stanzas(&self.yaml).into_iter().find(has_it);
-        let stanza = stanza.ok_or(ConfigError::NoSuchAddress(existing))?;
-        self.edited(|yaml| stanza.add_address(yaml, added))
+        let has_it =
+            |section: &Section| section.link.addresses.iter().any(|a| a.addr() == existing);
+        let section = sections(&self.yaml).into_iter().find(has_it);
+        let section = section.ok_or(ConfigError::NoSuchAddress(existing))?;
+        self.edited(|yaml| section.add_address(yaml, added))
     }
 
     /// Ends DHCP on a link and gives it a static address and default route.
@@ -158,21 +159,21 @@ impl MachineConfig {
         let name = self.name_in_config(pin)?;
         let is_v4 = pin.address.addr().is_ipv4();
         self.edited(|yaml| {
-            let named = |yaml: &Yaml| stanzas(yaml).into_iter().filter(|s| s.link.name == name);
+            let named = |yaml: &Yaml| sections(yaml).into_iter().filter(|s| s.link.name == name);
             if named(yaml).next().is_none() {
                 declare(yaml, &name, pin)?;
             }
-            if let Some(stanza) = named(yaml).next() {
-                stanza.add_address(yaml, pin.address)?;
+            if let Some(section) = named(yaml).next() {
+                section.add_address(yaml, pin.address)?;
                 pin.gateway.map_or(Ok(()), |gateway| {
-                    stanza.add_default_route(yaml, gateway, pin.metric)
+                    section.add_default_route(yaml, gateway, pin.metric)
                 })?;
                 if let Some(mtu) = pin.mtu {
-                    yaml.set(&stanza.path.at("mtu"), &Node::number(mtu))?;
+                    yaml.set(&section.path.at("mtu"), &Node::number(mtu))?;
                 }
             }
-            for stanza in named(yaml).filter(|stanza| stanza.link.dhcp) {
-                stanza.end_dhcp(yaml, is_v4)?;
+            for section in named(yaml).filter(|section| section.link.dhcp) {
+                section.end_dhcp(yaml, is_v4)?;
             }
             let client = find_named(yaml, if is_v4 { DHCP_V4 } else { DHCP_V6 }, &name);
             client.map_or(Ok(()), |path| yaml.remove(&path))
@@ -203,7 +204,7 @@ impl MachineConfig {
     }
 }
 
-/// Adds an empty stanza for a link. v1alpha1 is the choice unless the config uses link documents,
+/// Adds an empty section for a link. v1alpha1 is the choice unless the config uses link documents,
 /// because it works on every version and leaves the node's other links alone.
 fn declare(yaml: &mut Yaml, name: &str, pin: &StaticLink) -> Result<(), YamlError> {
     let has = |kinds: &[&str]| kinds.iter().any(|kind| yaml.find(kind).is_some());
@@ -215,13 +216,13 @@ fn declare(yaml: &mut Yaml, name: &str, pin: &StaticLink) -> Result<(), YamlErro
         let list = yaml.ensure_v1alpha1()?.at(INTERFACES);
         return yaml.push(&list, &interface);
     }
-    let declared = stanzas(yaml);
+    let declared = sections(yaml);
     yaml.add("LinkConfig", [("name", Node::string(name))])?;
     if default_dhcp {
         // The first link document turns the default DHCP client off on every link.
         let others = pin.other_dhcp_links.iter().map(String::as_str);
         for link in others.chain(keeps_v4_lease.then_some(name)) {
-            if !declared.iter().any(|stanza| stanza.link.name == link) {
+            if !declared.iter().any(|section| section.link.name == link) {
                 yaml.add(DHCP_V4, [("name", Node::string(link))])?;
             }
         }
@@ -233,7 +234,7 @@ fn find_named(yaml: &Yaml, kind: &str, name: &str) -> Option<Path> {
     yaml.all(kind).find(|(_, root)| identity(root).1 == name).map(|(path, _)| path)
 }
 
-impl Stanza {
+impl Section {
     fn add_address(&self, yaml: &mut Yaml, address: IpNet) -> Result<(), YamlError> {
         if self.link.addresses.contains(&address) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Makes one set of changes to a config that has had others meanwhile.
+//! Applies a set of changes to a config that someone else has changed in the meantime.
 //!
 //! It compares values, not lines: `talosctl patch` writes the whole config anew.
 
@@ -116,7 +116,7 @@ fn merge_items(
         let nearest = candidates.min_by_key(|(_, item)| distance(item, &gone));
         let Some((index, item)) = nearest else { return Ok(None) };
         match added.next() {
-            Some(heir) => merge(yaml, &path.index(index), &gone, &heir)?,
+            Some(replacement) => merge(yaml, &path.index(index), &gone, &replacement)?,
             None if is_same(item, &gone) => yaml.remove(&path.index(index))?,
             None => return Ok(None),
         }

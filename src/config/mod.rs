@@ -47,7 +47,7 @@ pub use reboot::needs_reboot;
 pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
-pub use temporary::{Temporary, beneath};
+pub use temporary::{Temporary, without_temporary_change};
 
 pub use crate::yaml::YamlError;
 use crate::yaml::{Node, Path, Yaml};

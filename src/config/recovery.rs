@@ -1,4 +1,4 @@
-//! What only a recovery or a check of the new network asks of a config.
+//! The settings that only a recovery or a check of the new network reads or changes.
 
 use super::{ConfigError, MachineConfig};
 use crate::net::Url;

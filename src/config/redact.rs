@@ -1,4 +1,4 @@
-//! A config's text with everything hidden that is not known to be harmless.
+//! Hides everything in a config's text that could be a secret.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -138,8 +138,8 @@ pub fn origin(url: &str) -> Vec<Range<usize>> {
     let scheme = url.find("://").map_or(0, |scheme| scheme + "://".len());
     let authority = find::authority(url);
     // A stray `/` in a password would make the user look like the host.
-    let doubtful = url.get(authority.end..).is_some_and(|rest| rest.contains('@'));
-    if scheme == 0 || doubtful {
+    let is_unclear = url.get(authority.end..).is_some_and(|rest| rest.contains('@'));
+    if scheme == 0 || is_unclear {
         return find::in_free_text(url).map(|found| found.span).collect();
     }
     vec![0..scheme, authority]

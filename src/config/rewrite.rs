@@ -45,8 +45,8 @@ pub struct Change {
     /// The one host that `old` names, if it does.
     #[serde(skip)]
     pub host: Option<IpAddr>,
-    /// Nothing says that this moves, except that it lies in a subnet that does, or that it
-    /// reads like an address in text whose meaning is unknown.
+    /// The value moves only because its subnet does, or it is in free text and may not be an
+    /// address at all.
     pub assumed: bool,
 }
 
@@ -82,19 +82,19 @@ pub fn rewrite_patched(
 
 fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
     let mut yaml = config.yaml.clone();
-    let mut survey = Survey::of(&yaml, config, mapping);
+    let mut findings = Findings::of(&yaml, config, mapping);
     // An anchor can serve one place that moves and another that must not, such as an endpoint
     // and a token issuer. Each round writes out at least one alias.
-    while let Some(span) = survey.disputed.take()
+    while let Some(span) = findings.disputed.take()
         && yaml.unshare(&span, false)?
     {
-        survey = Survey::of(&yaml, config, mapping);
+        findings = Findings::of(&yaml, config, mapping);
     }
-    let collisions = collisions::of_addresses(yaml.text(), &survey.uses);
+    let collisions = collisions::of_addresses(yaml.text(), &findings.uses);
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let splices: Vec<_> = survey.splices.into_values().flatten().collect();
+    let splices: Vec<_> = findings.splices.into_values().flatten().collect();
     yaml.splice(&splices).map_err(|error| match error {
         YamlError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
         YamlError::Invalid { .. } | YamlError::Uneditable { .. } => error.into(),
@@ -103,13 +103,13 @@ fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, 
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let Survey { changes, misfits, .. } = survey;
+    let Findings { changes, misfits, .. } = findings;
     Ok(Rewrite { config: config.with_yaml(yaml), changes, pinned_issuer: None, misfits })
 }
 
 /// What a mapping does to each address of a config.
 #[derive(Default)]
-struct Survey {
+struct Findings {
     /// By the offset of each scalar, with `None` for one that stays.
     splices: BTreeMap<usize, Option<Splice>>,
     /// A scalar whose uses disagree on what it becomes.
@@ -119,25 +119,25 @@ struct Survey {
     misfits: Vec<Misfit>,
 }
 
-impl Survey {
+impl Findings {
     fn of(yaml: &Yaml, config: &MachineConfig, mapping: &Mapping) -> Self {
         let own = own_addresses(config);
-        let mut survey = Self::default();
+        let mut findings = Self::default();
         walk::scalars(yaml, |scalar, place| {
             let span = scalar.node.span();
             let edits: Vec<_> = (find::hits(&scalar).into_iter())
                 .filter(|hit| !is_replaced(hit.role, mapping))
                 .filter_map(|hit| {
-                    let to = survey.follow(&hit, mapping, &own, place.to_string(), span.start)?;
+                    let to = findings.follow(&hit, mapping, &own, place.to_string(), span.start)?;
                     Some(Splice { text: hit.spell(scalar.text, to), range: hit.span })
                 })
                 .collect();
             let splice = (!edits.is_empty()).then(|| yaml.within(scalar.node, &edits));
-            if *survey.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
-                survey.disputed = Some(span);
+            if *findings.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
+                findings.disputed = Some(span);
             }
         });
-        survey
+        findings
     }
 
     /// Notes where one address goes, and returns its new value if it moves.

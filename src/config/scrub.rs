@@ -1,5 +1,5 @@
-//! A config that Talos still takes and that moves as the real one does, with nothing in it that is
-//! not known to be harmless.
+//! Removes from a config everything that could be a secret. Talos still accepts the result, and it
+//! moves as the real config does.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -36,9 +36,9 @@ const PROGRAMS: [(&str, &str, &str); 5] = [
     ("kube-controller-manager", "KubeControllerManagerConfig", "extraArgs"),
 ];
 
-/// Those programs would not start with a hidden value, so a flag keeps its value or goes. These
-/// name no file, and every version knows them.
-const PLAYED_FLAGS: [&str; 24] = [
+/// Those programs would not start with a hidden value, so a flag is either kept or removed. These
+/// flags are kept because they name no file and every version knows them.
+const KEPT_FLAGS: [&str; 24] = [
     "advertise-address",
     "advertise-client-urls",
     "allocate-node-cidrs",
@@ -67,15 +67,15 @@ const PLAYED_FLAGS: [&str; 24] = [
 
 impl MachineConfig {
     /// The flags that [`Self::scrubbed`] removes, as in `etcd --wal-dir`.
-    pub fn unplayed_flags(&self) -> impl Iterator<Item = String> {
-        unplayed(&self.yaml).into_iter().map(|(flag, _)| flag)
+    pub fn removed_flags(&self) -> impl Iterator<Item = String> {
+        removed_flags(&self.yaml).into_iter().map(|(flag, _)| flag)
     }
 
     /// Each secret becomes what `blank` makes of its place, free text is cut down to the addresses
     /// in it, and comments are emptied. The layout stays wherever that is safe.
     pub fn scrubbed(&self, blank: impl Fn(&str) -> String) -> Result<Self, ConfigError> {
         let mut yaml = self.yaml.clone();
-        for (_, flag) in unplayed(&self.yaml) {
+        for (_, flag) in removed_flags(&self.yaml) {
             yaml.remove(&flag)?;
         }
         if let Some(config) = scrub(&yaml, &blank).and_then(|text| Self::parse(text).ok()) {
@@ -88,12 +88,12 @@ impl MachineConfig {
     }
 }
 
-fn unplayed(yaml: &Yaml) -> Vec<(String, Path)> {
+fn removed_flags(yaml: &Yaml) -> Vec<(String, Path)> {
     let mut found = Vec::new();
     for (program, kind, keys) in PROGRAMS {
         let Some(flags) = yaml.find(kind).map(|root| root.at(keys)) else { continue };
         let names = yaml.get(&flags).fields().map(|(name, _)| name);
-        let names = names.filter(|name| !PLAYED_FLAGS.contains(name) && *name != "$patch");
+        let names = names.filter(|name| !KEPT_FLAGS.contains(name) && *name != "$patch");
         found.extend(names.map(|name| (format!("{program} --{name}"), flags.key(name))));
     }
     found
@@ -138,7 +138,7 @@ fn stand_in(
         ["", "true", "false", "yes", "no", "on", "off"].contains(&&*text.to_lowercase());
     let is_needed = match scalar.field {
         Field::Unlisted => NEEDED.contains(&key) && !scalar.is_key,
-        Field::Holds(Role::Flag, _) => PLAYED_FLAGS.contains(&key) && !text.contains(['@', '?']),
+        Field::Holds(Role::Flag, _) => KEPT_FLAGS.contains(&key) && !text.contains(['@', '?']),
         Field::Holds(..) | Field::Name | Field::Issuer | Field::Secret => false,
     };
     if is_switch || is_needed || key == "$patch" {

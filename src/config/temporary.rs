@@ -1,7 +1,7 @@
 //! Changes that reip makes to a config for a short while, and takes back.
 //!
-//! A last line of comment says how to take the change back. Any later reip can therefore see through
-//! it to the config beneath, with no state file, wherever the first was killed.
+//! A last line of comment says how to take the change back. If reip is killed, a later run can
+//! therefore restore the original config without a state file.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -51,8 +51,8 @@ fn sha256(bytes: &[u8]) -> Vec<u8> {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().into()
 }
 
-/// A config as a node has it, without any temporary change, and that change.
-pub fn beneath(config: Vec<u8>) -> (Vec<u8>, Option<Temporary>) {
+/// Undoes the temporary change in a node's config, if it has one. Returns the config and the change.
+pub fn without_temporary_change(config: Vec<u8>) -> (Vec<u8>, Option<Temporary>) {
     let undone = || {
         let (text, note) = str::from_utf8(&config).ok()?.rsplit_once(NOTE)?;
         let (text, undo) = (text.as_bytes(), serde_json::from_str::<Undo>(note).ok()?);
@@ -132,8 +132,8 @@ impl MachineConfig {
             let replaced = self.default_gateways();
             places.retain(|(_, old)| replaced.contains(old) && !new.contains(old));
             for (path, old) in places {
-                if let Some(heir) = new.iter().find(|new| new.is_ipv4() == old.is_ipv4()) {
-                    yaml.set(&path, &Node::string(heir))?;
+                if let Some(replacement) = new.iter().find(|new| new.is_ipv4() == old.is_ipv4()) {
+                    yaml.set(&path, &Node::string(replacement))?;
                 }
             }
             Ok(())
@@ -182,11 +182,14 @@ mod tests {
             let forced = config.forcing_new_cluster().unwrap();
             assert!(forced.settings().etcd_flags.contains("force-new-cluster"));
             assert_eq!(
-                beneath(forced.text().into()),
+                without_temporary_change(forced.text().into()),
                 (text.into(), Some(Temporary::ForceNewCluster))
             );
             let with_pod = config.running_pod("busybox", &["a && b".into()]).unwrap();
-            assert_eq!(beneath(with_pod.text().into()), (text.into(), Some(Temporary::Pod)));
+            assert_eq!(
+                without_temporary_change(with_pod.text().into()),
+                (text.into(), Some(Temporary::Pod))
+            );
         }
     }
 
@@ -194,6 +197,6 @@ mod tests {
     fn a_config_that_was_edited_since_is_left_as_it_is() {
         let forced = MachineConfig::parse(BLOCK).unwrap().forcing_new_cluster().unwrap();
         let edited = forced.text().replace("force-new", "farce-new").into_bytes();
-        assert_eq!(beneath(edited.clone()), (edited, None));
+        assert_eq!(without_temporary_change(edited.clone()), (edited, None));
     }
 }

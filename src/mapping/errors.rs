@@ -23,7 +23,7 @@ pub struct MappingErrors {
 struct Problem {
     span: Range<usize>,
     what: String,
-    mend: String,
+    fix: String,
 }
 
 /// The first problems of a file, and a count of them all.
@@ -34,12 +34,12 @@ pub(super) struct Problems {
 }
 
 impl Problems {
-    pub fn add(&mut self, span: &Range<usize>, what: impl fmt::Display, mend: impl fmt::Display) {
+    pub fn add(&mut self, span: &Range<usize>, what: impl fmt::Display, fix: impl fmt::Display) {
         self.count += 1;
         let position = self.first.partition_point(|problem| problem.span.start <= span.start);
         if position < MOST_SHOWN {
-            let (what, mend) = (what.to_string(), mend.to_string());
-            self.first.insert(position, Problem { span: span.clone(), what, mend });
+            let (what, fix) = (what.to_string(), fix.to_string());
+            self.first.insert(position, Problem { span: span.clone(), what, fix });
             self.first.truncate(MOST_SHOWN);
         }
     }
@@ -50,9 +50,9 @@ impl Problems {
 }
 
 impl MappingErrors {
-    /// A verdict on the file as a whole.
-    pub(super) fn whole(name: &str, verdict: impl fmt::Display) -> Self {
-        Self { report: format!("{name} {verdict}") }
+    /// An error about the file as a whole.
+    pub(super) fn whole(name: &str, message: impl fmt::Display) -> Self {
+        Self { report: format!("{name} {message}") }
     }
 
     pub(super) fn listed(name: &str, source: &Source, problems: &Problems) -> Self {
@@ -82,7 +82,7 @@ fn render(name: &str, source: &Source, problem: &Problem) -> String {
         ),
         None => title.element(Origin::path(name).line(number).char_column(columns.start + 1)),
     };
-    Renderer::plain().render(&[group.element(Level::HELP.message(&problem.mend))])
+    Renderer::plain().render(&[group.element(Level::HELP.message(&problem.fix))])
 }
 
 /// The line with one ASCII character for each of its own, and stars for every word that is neither

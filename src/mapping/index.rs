@@ -14,7 +14,7 @@ pub(super) struct Index {
 
 /// Why a pair was left out of the index.
 #[derive(Debug)]
-pub(super) enum Clash {
+pub(super) enum Conflict {
     /// This pair has the same old value and another new one.
     Contradicts(Pair),
     /// This pair shares some of its addresses, and neither is the more specific.
@@ -22,8 +22,8 @@ pub(super) enum Clash {
 }
 
 impl Index {
-    /// Drops repeated pairs, and reports each that clashes together with its tag.
-    pub fn build<T>(mut tagged: Vec<(Pair, T)>, mut report: impl FnMut(Pair, T, Clash)) -> Self {
+    /// Drops repeated pairs, and reports each that conflicts together with its tag.
+    pub fn build<T>(mut tagged: Vec<(Pair, T)>, mut report: impl FnMut(Pair, T, Conflict)) -> Self {
         tagged.sort_by_cached_key(|(pair, _)| {
             let extent = pair.old.extent();
             (extent.first, Reverse(extent.last))
@@ -36,10 +36,10 @@ impl Index {
             match open.last() {
                 Some(&(_, outer)) if (outer.old, outer.new) == (pair.old, pair.new) => {}
                 Some(&(_, outer)) if outer.old.extent() == extent => {
-                    report(pair, tag, Clash::Contradicts(outer));
+                    report(pair, tag, Conflict::Contradicts(outer));
                 }
                 Some(&(_, outer)) if !outer.old.extent().contains(extent) => {
-                    report(pair, tag, Clash::Overlaps(outer));
+                    report(pair, tag, Conflict::Overlaps(outer));
                 }
                 parent => {
                     index.parents.push(parent.map(|(position, _)| *position));

@@ -143,7 +143,7 @@ impl Mapping {
 
     fn destination(&self, address: IpAddr) -> Option<Moved<IpAddr>> {
         let pair = self.pair_for(Value::Address(address))?;
-        Some(Moved { to: pair.carry(address)?, named: pair.old == Value::Address(address) })
+        Some(Moved { to: pair.move_address(address)?, named: pair.old == Value::Address(address) })
     }
 
     fn subnet_destination(&self, subnet: IpNet) -> Option<Moved<IpNet>> {
@@ -166,7 +166,10 @@ impl Mapping {
             let new = pair.target().extent();
             return Some(Moved { to: (new.first, new.last), named: true });
         }
-        Some(Moved { to: (pair.carry(old.first)?, pair.carry(old.last)?), named: false })
+        Some(Moved {
+            to: (pair.move_address(old.first)?, pair.move_address(old.last)?),
+            named: false,
+        })
     }
 
     /// The ends of a range whose addresses each have a pair and stay in a row.

@@ -77,7 +77,7 @@ impl Pair {
     }
 
     /// Where this pair puts an address that it covers, or `None` if the new side has no room.
-    pub(super) fn carry(&self, address: IpAddr) -> Option<IpAddr> {
+    pub(super) fn move_address(&self, address: IpAddr) -> Option<IpAddr> {
         let (old, new) = (self.old.extent(), self.target().extent());
         let renumbered = || advance(new.first, distance(old.first, address)?);
         let to = if self.renumbers() { renumbered()? } else { address };

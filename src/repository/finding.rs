@@ -20,7 +20,7 @@ pub(super) enum What {
     /// In a line, counted from 1.
     InLine(u64, Leftover),
     InName(Leftover),
-    /// Which address it is, is part of the secret.
+    /// The address is not named, because it is part of the secret.
     Encrypted,
     Lacks(Pin),
 }
@@ -40,7 +40,7 @@ impl Finding {
     }
 }
 
-/// A path that cannot steer the terminal.
+/// The path without control characters, so that it is safe to print.
 pub(super) fn shown(path: &Path) -> String {
     path.to_string_lossy().replace(char::is_control, "?")
 }

@@ -39,7 +39,7 @@ impl Kind {
     }
 
     /// Why some of the file cannot be searched, if it is encrypted and sops cannot open it.
-    pub fn sealed_part(self, text: &str) -> Option<String> {
+    pub fn encrypted_part(self, text: &str) -> Option<String> {
         let has_line = |start: &str| {
             text.contains(start) && text.lines().any(|line| line.trim_start().starts_with(start))
         };

@@ -1,5 +1,5 @@
-//! Which files have been rewritten, where their text cannot show it: after a swap, the new
-//! addresses are old ones too. The record lies in the repository, so that it travels with it.
+//! Records which files have been rewritten. After a swap their text cannot show that, because the
+//! new addresses are old ones too. The record is in the repository, so that every clone has it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;

@@ -7,7 +7,7 @@ use super::kind::Kind;
 use super::pins::{Evidence, Pins};
 use super::record::Records;
 use super::sops::Sops;
-use super::walk::{Entry, Reach, Tree};
+use super::walk::{Entry, Source, Tree};
 use super::{Finding, Request, TextFile, Unread, file};
 use crate::scan::{Matcher, content};
 
@@ -21,7 +21,7 @@ pub enum Event {
     Unread(Unread),
 }
 
-/// Returns lines that say what was passed over on purpose, and what could not be judged.
+/// Returns lines that say what was skipped on purpose, and what could not be judged.
 pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<String> {
     let Tree { entries, records, mut skipped, unread } = Tree::of(request);
     let (pins, state_error) = Pins::new(request);
@@ -38,7 +38,7 @@ pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<
             .into_iter()
             .map(Event::Found)
             .for_each(&mut report);
-        match (entry.reach != Reach::NameOnly).then(|| scanner.read(entry, &mut report)) {
+        match (entry.source != Source::NameOnly).then(|| scanner.read(entry, &mut report)) {
             None => {}
             Some(Ok(content::Kind::Text)) => report(Event::Scanned),
             Some(Ok(content::Kind::Binary)) => drop(skipped.binary.insert(entry.path.clone())),
@@ -53,8 +53,9 @@ pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<
         for pin in scanner.pins.missing(root, &scanner.evidence) {
             report(Event::Found(Finding::new(root, What::Lacks(pin))));
         }
-        remarks
-            .extend(scanner.pins.doubt(&scanner.evidence).map(|doubt| format!("note: {doubt}\n")));
+        remarks.extend(
+            scanner.pins.caveat(&scanner.evidence).map(|caveat| format!("note: {caveat}\n")),
+        );
     }
     Ok(remarks)
 }
@@ -87,13 +88,13 @@ impl Scanner<'_> {
             found.retain(|(_, found)| !(is_rewritten && found.leftover.also_new));
             found
         };
-        let in_the_clear = leftovers(text);
-        in_the_clear.iter().for_each(|(line, old)| found(What::InLine(*line, old.leftover)));
+        let unencrypted = leftovers(text);
+        unencrypted.iter().for_each(|(line, old)| found(What::InLine(*line, old.leftover)));
         match kind {
             Kind::Prose => {}
             Kind::Sops(format) => match Sops::new(path, format).decrypt(text) {
                 Ok(plain) => {
-                    if leftovers(&plain).len() > in_the_clear.len() {
+                    if leftovers(&plain).len() > unencrypted.len() {
                         found(What::Encrypted);
                     }
                     self.evidence.add(self.pins.evidence(path, &plain, text, is_rewritten));
@@ -101,7 +102,7 @@ impl Scanner<'_> {
                 Err(error) => report(Event::Unread(Unread::new(path, error))),
             },
             Kind::Template | Kind::Other => {
-                if let Some(cause) = kind.sealed_part(text) {
+                if let Some(cause) = kind.encrypted_part(text) {
                     report(Event::Unread(Unread::new(path, cause)));
                 }
                 self.evidence.add(self.pins.evidence(path, text, text, is_rewritten));

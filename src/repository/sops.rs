@@ -19,7 +19,7 @@ const NEXT_DOCUMENT: &str = "\n---\n";
 const NO_KEY: i32 = 128;
 
 /// sops may ask for a passphrase or a touch, so only one runs at a time.
-static TURN: Mutex<()> = Mutex::new(());
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -188,7 +188,7 @@ impl Sops {
         arguments: &[&OsStr],
         input: &str,
     ) -> Result<Vec<u8>, SopsError> {
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         let mut command = Command::new("sops");
         command
             .args(self.config.iter().flat_map(|config| ["--config".as_ref(), config.as_os_str()]));

@@ -16,7 +16,7 @@ use crate::text::count;
 
 /// In the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tone {
+pub enum Label {
     Changed,
     Added,
     Note,
@@ -25,9 +25,9 @@ pub enum Tone {
     ByHand,
 }
 
-impl Display for Tone {
+impl Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (style, label) = match self {
+        let (style, word) = match self {
             Self::Changed => (AnsiColor::Green.on_default(), "changed"),
             Self::Added => (AnsiColor::Green.on_default(), "added"),
             Self::Note => (Style::new(), "note"),
@@ -35,7 +35,7 @@ impl Display for Tone {
             Self::Warning => (AnsiColor::Yellow.on_default(), "warning"),
             Self::ByHand => (AnsiColor::Magenta.on_default(), "by hand"),
         };
-        write!(f, "{0}{label}:{0:#}", style.bold())
+        write!(f, "{0}{word}:{0:#}", style.bold())
     }
 }
 
@@ -43,7 +43,7 @@ impl Display for Tone {
 pub struct Summary {
     pub(super) is_written: bool,
     has_totals: bool,
-    lines: BTreeMap<Tone, Vec<String>>,
+    lines: BTreeMap<Label, Vec<String>>,
     /// What moves only with its subnet or range: its first line, and how often it occurs.
     assumed: BTreeMap<Value, (String, usize)>,
     /// The old address that ends on each new one, and where that is. `None` once it is reported.
@@ -64,7 +64,7 @@ impl Summary {
         if let Some(changes) = changes.filter(|_| self.has_totals) {
             self.changed_files += 1;
             self.changes += changes;
-            self.remark(Tone::Changed, path, count(changes, "address"));
+            self.remark(Label::Changed, path, count(changes, "address"));
         }
     }
 
@@ -73,7 +73,7 @@ impl Summary {
     }
 
     pub(super) fn added(&mut self, path: &Path) {
-        self.remark_on_all(Tone::Added, shown(path));
+        self.remark_on_all(Label::Added, shown(path));
     }
 
     /// An error if another address in the files ends on the same one.
@@ -102,20 +102,20 @@ impl Summary {
         })
     }
 
-    pub(super) fn remark(&mut self, tone: Tone, path: &Path, text: impl Display) {
-        self.remark_on_all(tone, format_args!("{}: {text}", shown(path)));
+    pub(super) fn remark(&mut self, label: Label, path: &Path, text: impl Display) {
+        self.remark_on_all(label, format_args!("{}: {text}", shown(path)));
     }
 
-    pub(super) fn remark_on_all(&mut self, tone: Tone, text: impl Display) {
-        self.lines.entry(tone).or_default().push(text.to_string());
+    pub(super) fn remark_on_all(&mut self, label: Label, text: impl Display) {
+        self.lines.entry(label).or_default().push(text.to_string());
     }
 
     pub(super) fn leave(&mut self, what: &impl Display, advice: &str) {
-        self.remark_on_all(Tone::ByHand, format_args!("{what}: {advice}"));
+        self.remark_on_all(Label::ByHand, format_args!("{what}: {advice}"));
     }
 
     pub(super) fn unread(&mut self, unread: &Unread) {
-        self.remark_on_all(Tone::ByHand, unread);
+        self.remark_on_all(Label::ByHand, unread);
     }
 }
 
@@ -129,19 +129,19 @@ fn host(value: Value) -> Option<IpAddr> {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use Tone::*;
+        use Label::*;
         // A diff shows the changes already.
         let done = [Changed, Added].into_iter().filter(|_| self.is_written);
-        for tone in done.chain([Note, Assumed, Warning, ByHand]) {
+        for label in done.chain([Note, Assumed, Warning, ByHand]) {
             self.lines
-                .get(&tone)
+                .get(&label)
                 .into_iter()
                 .flatten()
-                .try_for_each(|line| writeln!(f, "{tone} {line}"))?;
-            for (first, times) in self.assumed.values().filter(|_| tone == Assumed) {
+                .try_for_each(|line| writeln!(f, "{label} {line}"))?;
+            for (first, times) in self.assumed.values().filter(|_| label == Assumed) {
                 match times - 1 {
-                    0 => writeln!(f, "{tone} {first}")?,
-                    more => writeln!(f, "{tone} {first}, and in {}", count(more, "more place"))?,
+                    0 => writeln!(f, "{label} {first}")?,
+                    more => writeln!(f, "{label} {first}, and in {}", count(more, "more place"))?,
                 }
             }
         }

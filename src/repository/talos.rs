@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use super::summary::Tone;
+use super::summary::Label;
 use super::{Request, TextFile};
 use crate::config::{self, ConfigError, MachineConfig, Rewrite};
 use crate::mapping::Mapping;
@@ -59,41 +59,41 @@ impl<'a> Config<'a> {
     }
 
     /// A patch for talosctl that makes the same change.
-    pub fn patch(&self, remarks: &mut Vec<(Tone, String)>) -> Result<MachineConfig, ConfigError> {
+    pub fn patch(&self, remarks: &mut Vec<(Label, String)>) -> Result<MachineConfig, ConfigError> {
         let patch = config::patch_between(&self.old, &self.rewrite.config)?;
         if patch.may_hold_secrets() {
             let text =
                 "the patch repeats values that may be secret; keep it as you keep the config";
-            remarks.push((Tone::Warning, text.into()));
+            remarks.push((Label::Warning, text.into()));
         }
         if !self.old.is_complete() {
             let text = "this is only part of a config, and the patch replaces whole lists; \
                         what other files add to those lists would be lost";
-            remarks.push((Tone::Warning, text.into()));
+            remarks.push((Label::Warning, text.into()));
         }
         Ok(patch)
     }
 
-    pub fn remarks(&self, mapping: &Mapping) -> Vec<(Tone, String)> {
+    pub fn remarks(&self, mapping: &Mapping) -> Vec<(Label, String)> {
         let rewrite = &self.rewrite;
-        let is_demoted = self.old.settings().machine_type != rewrite.config.settings().machine_type;
+        let was_init = self.old.settings().machine_type != rewrite.config.settings().machine_type;
         let notes = [
             self.patched_as.map(|node| format!("applied the mapping's patch for {node}")),
             rewrite.pinned_issuer.as_ref().map(|issuer| format!("pinned {issuer} as the token issuer, so that pods' tokens stay valid")),
-            is_demoted.then(|| "`init` became `controlplane`, so that this node never founds a second etcd cluster".into()),
+            was_init.then(|| "`init` became `controlplane`, so that this node never founds a second etcd cluster".into()),
         ];
         let assumed = rewrite.changes.iter().filter(|change| change.assumed).map(|change| {
             let config::Change { role, place, old, new, .. } = change;
-            (Tone::Assumed, format!("{old} -> {new} ({role}) at {place}"))
+            (Label::Assumed, format!("{old} -> {new} ({role}) at {place}"))
         });
         let doubts = rewrite
             .doubts(&self.old, mapping)
             .into_iter()
-            .map(|doubt| (Tone::Warning, doubt.to_string()));
+            .map(|caveat| (Label::Warning, caveat.to_string()));
         notes
             .into_iter()
             .flatten()
-            .map(|note| (Tone::Note, note))
+            .map(|note| (Label::Note, note))
             .chain(assumed)
             .chain(doubts)
             .collect()

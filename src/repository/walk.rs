@@ -1,4 +1,4 @@
-//! Which files belong to a repository, and which are passed over.
+//! Which files belong to a repository, and which are skipped.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
@@ -14,7 +14,7 @@ use super::{Request, Unread, record};
 use crate::text::{count, first_few};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Source {
     /// A file, link or pipe that the command line names.
     Named,
     /// A file in a folder.
@@ -27,7 +27,7 @@ pub enum Reach {
 pub struct Entry<'a> {
     pub path: PathBuf,
     pub root: &'a Path,
-    pub reach: Reach,
+    pub source: Source,
 }
 
 /// What is not read, on purpose.
@@ -66,7 +66,7 @@ impl<'a> Tree<'a> {
             if root.is_dir() {
                 tree.add_folder(root, &own);
             } else if !is_mapping() {
-                tree.entries.push(Entry { path: root.clone(), root, reach: Reach::Named });
+                tree.entries.push(Entry { path: root.clone(), root, source: Source::Named });
             }
         }
         tree
@@ -111,7 +111,7 @@ impl<'a> Tree<'a> {
                 }
             }
         }
-        for path in ignored_in_vain(root, &ignored).into_iter().filter(|path| is_wanted(path)) {
+        for path in read_though_ignored(root, &ignored).into_iter().filter(|path| is_wanted(path)) {
             ignored.remove(&path);
             found.extend(
                 path.symlink_metadata().ok().map(|metadata| (path, Some(metadata.file_type()))),
@@ -134,7 +134,7 @@ impl<'a> Tree<'a> {
             self.entries.push(Entry {
                 path,
                 root,
-                reach: if is_file { Reach::Found } else { Reach::NameOnly },
+                source: if is_file { Source::Found } else { Source::NameOnly },
             });
         }
     }
@@ -147,7 +147,7 @@ fn sort_key(path: &Path) -> Vec<u8> {
 
 /// The files that count although a .gitignore lists them: those that Git tracks, and those directly
 /// in a folder that was asked for and is not the whole repository.
-fn ignored_in_vain(root: &Path, ignored: &HashSet<PathBuf>) -> Vec<PathBuf> {
+fn read_though_ignored(root: &Path, ignored: &HashSet<PathBuf>) -> Vec<PathBuf> {
     if ignored.is_empty() {
         return Vec::new();
     }

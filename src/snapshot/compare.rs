@@ -27,9 +27,9 @@ pub struct Comparison {
 }
 
 pub fn compare(before: &Snapshot, after: &Snapshot) -> Result<Comparison, SnapshotError> {
-    let mut ledger = Ledger { before, after, fates: HashMap::new() };
-    side_by_side(before, after, |old, new| ledger.note(old, new))?;
-    ledger.close()
+    let mut tracker = Tracker { before, after, statuses: HashMap::new() };
+    side_by_side(before, after, |old, new| tracker.note(old, new))?;
+    tracker.close()
 }
 
 /// Visits each revision that either database has, oldest first, with the write that each has there.
@@ -59,10 +59,10 @@ pub(super) fn side_by_side(
 
 /// What is known of a key, up to the revision reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Status {
     /// Its last write is in both databases.
     Same,
-    /// Its last write is only in the earlier one; compaction may excuse that.
+    /// Its last write is only in the earlier one; compaction may explain that.
     Missing,
     /// Its last write is only in the later one, though old enough for the earlier one to have it.
     /// Unless a newer write or a deletion follows, the key has gone back in time.
@@ -72,61 +72,65 @@ enum Fate {
     Lost,
 }
 
-struct Ledger<'a> {
+struct Tracker<'a> {
     before: &'a Snapshot,
     after: &'a Snapshot,
-    fates: HashMap<KeyId, Fate>,
+    statuses: HashMap<KeyId, Status>,
 }
 
-impl Ledger<'_> {
+impl Tracker<'_> {
     /// Takes what the two databases have at one revision.
     fn note(&mut self, old: Option<&Write>, new: Option<&Write>) {
         match (old, new) {
             (Some(old), Some(new)) if old == new => {
-                self.update(old, |_| (!old.is_deletion).then_some(Fate::Same));
+                self.update(old, |_| (!old.is_deletion).then_some(Status::Same));
             }
             (Some(old), None) if old.revision.main <= self.after.compacted() => {
                 // Compaction removes the oldest writes first, so it leaves none behind this one.
-                self.update(old, |fate| match fate {
-                    Some(Fate::Same | Fate::Stale) => Some(Fate::Lost),
-                    _ => (!old.is_deletion).then_some(Fate::Missing),
+                self.update(old, |status| match status {
+                    Some(Status::Same | Status::Stale) => Some(Status::Lost),
+                    _ => (!old.is_deletion).then_some(Status::Missing),
                 });
             }
             (None, Some(new)) if new.revision.main <= self.before.compacted() => {
-                self.update(new, |fate| match fate {
-                    Some(Fate::Same | Fate::Missing) => Some(Fate::Lost),
-                    _ => (!new.is_deletion).then_some(Fate::Stale),
+                self.update(new, |status| match status {
+                    Some(Status::Same | Status::Missing) => Some(Status::Lost),
+                    _ => (!new.is_deletion).then_some(Status::Stale),
                 });
             }
             (None, Some(new)) if new.revision.main > self.before.revision() => self.note_later(new),
             _ => old
                 .into_iter()
                 .chain(new)
-                .for_each(|write| self.update(write, |_| Some(Fate::Lost))),
+                .for_each(|write| self.update(write, |_| Some(Status::Lost))),
         }
     }
 
     fn note_later(&mut self, write: &Write) {
         let compacted = self.after.compacted();
         // Compaction keeps the write that was current at its revision.
-        let excused = self.compacted_since()
+        let is_explained = self.compacted_since()
             && (write.revision.main <= compacted || !write.existed_at(compacted));
-        self.update(write, |fate| {
-            Some(match fate? {
-                Fate::Stale => Fate::Lost,
-                Fate::Missing if !excused => Fate::Lost,
-                _ if write.is_deletion => Fate::Deleted,
-                _ => Fate::Changed,
+        self.update(write, |status| {
+            Some(match status? {
+                Status::Stale => Status::Lost,
+                Status::Missing if !is_explained => Status::Lost,
+                _ if write.is_deletion => Status::Deleted,
+                Status::Same
+                | Status::Missing
+                | Status::Changed
+                | Status::Deleted
+                | Status::Lost => Status::Changed,
             })
         });
     }
 
-    /// Sets a key's fate; `None` is for a key that is not alive. A loss is final.
-    fn update(&mut self, write: &Write, next: impl FnOnce(Option<Fate>) -> Option<Fate>) {
+    /// Sets a key's status; `None` is for a key that is not alive. A loss is final.
+    fn update(&mut self, write: &Write, next: impl FnOnce(Option<Status>) -> Option<Status>) {
         let key = write.key_id();
-        let fate = self.fates.remove(&key);
-        let fate = if fate == Some(Fate::Lost) { fate } else { next(fate) };
-        self.fates.extend(fate.map(|fate| (key, fate)));
+        let status = self.statuses.remove(&key);
+        let status = if status == Some(Status::Lost) { status } else { next(status) };
+        self.statuses.extend(status.map(|status| (key, status)));
     }
 
     fn compacted_since(&self) -> bool {
@@ -135,15 +139,15 @@ impl Ledger<'_> {
 
     fn close(mut self) -> Result<Comparison, SnapshotError> {
         let mut result = Comparison::default();
-        let excused = self.compacted_since();
-        for fate in self.fates.values_mut() {
-            *match *fate {
-                Fate::Same => &mut result.unchanged,
-                Fate::Changed => &mut result.changed,
-                Fate::Deleted => &mut result.deleted,
-                Fate::Missing if excused => &mut result.compacted_away,
-                Fate::Missing | Fate::Stale | Fate::Lost => {
-                    *fate = Fate::Lost;
+        let is_explained = self.compacted_since();
+        for status in self.statuses.values_mut() {
+            *match *status {
+                Status::Same => &mut result.unchanged,
+                Status::Changed => &mut result.changed,
+                Status::Deleted => &mut result.deleted,
+                Status::Missing if is_explained => &mut result.compacted_away,
+                Status::Missing | Status::Stale | Status::Lost => {
+                    *status = Status::Lost;
                     &mut result.lost
                 }
             } += 1;
@@ -165,7 +169,7 @@ impl Ledger<'_> {
                 break;
             }
             let write = write?;
-            if self.fates.remove(&write.key_id()) == Some(Fate::Lost) {
+            if self.statuses.remove(&write.key_id()) == Some(Status::Lost) {
                 names.push(write.key_name());
             }
         }

@@ -135,9 +135,9 @@ impl Snapshot {
     fn history(
         &self,
     ) -> Result<impl Iterator<Item = Result<history::Write, SnapshotError>>, SnapshotError> {
-        let blame = |fault| SnapshotError { path: self.path.clone(), fault };
-        let entries = self.database.entries(&self.keys).map_err(blame)?;
-        Ok(History::new(entries).map(move |write| write.map_err(blame)))
+        let with_path = |fault| SnapshotError { path: self.path.clone(), fault };
+        let entries = self.database.entries(&self.keys).map_err(with_path)?;
+        Ok(History::new(entries).map(move |write| write.map_err(with_path)))
     }
 }
 

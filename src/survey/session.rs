@@ -115,8 +115,9 @@ impl Session {
             saved = Some(self.client.config_on_disk().await?);
         }
         let running = running.ok_or(Error::Garbled { call: "MachineConfigs" })?;
-        let (changed_since_boot, saved) = (running.version > 1, saved.map(config::beneath));
-        let (running, temporary) = config::beneath(running.spec.text);
+        let (changed_since_boot, saved) =
+            (running.version > 1, saved.map(config::without_temporary_change));
+        let (running, temporary) = config::without_temporary_change(running.spec.text);
         let next_boot = saved.as_ref().map_or(temporary, |(_, temporary)| *temporary);
         Ok(Configs {
             running,

@@ -48,7 +48,7 @@ fn what_cannot_work_is_refused_before_any_change() {
         let pause =
             |value: Value| json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
         let strategy = |kind: &str| json!({"spec": {"strategy": {"type": kind}}});
-        for (object, harm, mend, why) in [
+        for (object, damage, fix, why) in [
             (
                 "machinedeployment web",
                 label("".into()),
@@ -74,9 +74,9 @@ fn what_cannot_work_is_refused_before_any_change() {
                 "OnDelete",
             ),
         ] {
-            patch(object, &harm).success();
+            patch(object, &damage).success();
             refused("MAPPING", why);
-            patch(object, &mend).success();
+            patch(object, &fix).success();
         }
         assert_eq!((specs(), machines()), (original, before));
 

@@ -134,9 +134,9 @@ fn a_move_is_rolled_back_from_each_stop() {
         cut_off("prod", None);
         cut_off(TEST, Some(NEW));
         stuck_on(APPLY, "test-cp");
-        let mend = format!("delete machine -n test {}", newcomer("test-cp").unwrap());
-        killed_until_stuck("rollback", "its control plane removes no machine", || true).says(&mend);
-        kubectl(&mend).success();
+        let fix = format!("delete machine -n test {}", newcomer("test-cp").unwrap());
+        killed_until_stuck("rollback", "its control plane removes no machine", || true).says(&fix);
+        kubectl(&fix).success();
         killed_at_every_step("resume");
         is_back();
         assert!(machines().contains(&before[1]), "the Talos machine that never moved is kept");

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Goal, Memory, Trust, Verdict, existing, sent, ungenerated, unpaused};
+use super::{Goal, Memory, Trust, Verdict, existing, not_generated, sent, unpaused};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
 use crate::job::Cause;
@@ -28,7 +28,7 @@ pub fn set(
 
     if provider::nameservers(object).as_deref() != Some(servers) {
         unpaused(inventory, [cluster, id])?;
-        ungenerated(inventory, id)?;
+        not_generated(inventory, id)?;
         let seen = successes.chain(failures).map(occurrence).collect();
         return Ok(Verdict::Act(Action::SetNameservers {
             object: id.clone(),
@@ -47,7 +47,7 @@ pub fn set(
     if successes.filter(is_new).count() > 0 {
         return Ok(Verdict::Done);
     }
-    // After the operator has had a turn, a provider that failed gets time to try again.
+    // After a resume, a provider that failed gets time to try again.
     let (has_waited, is_resumed) =
         (memory.waited >= trust.patience, memory.is_just_resumed(Cause::Provider));
     Ok(match failures.filter(is_new).last() {

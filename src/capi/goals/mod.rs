@@ -1,4 +1,4 @@
-//! For each step: given the management cluster and what was tried, what is to be done?
+//! Decides the next action of each step, from the management cluster and from what was tried.
 
 mod dns;
 mod objects;
@@ -16,7 +16,7 @@ use crate::kube::Id;
 type Verdict = job::Verdict<Action, Obstacle>;
 type Memory = job::Memory<Action>;
 
-/// What stands in for the event that an OpenStack subnet was updated.
+/// What to do if OpenStack reports no event for the update of a subnet.
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
     /// Clusters whose subnet the operator has looked at.
@@ -43,7 +43,7 @@ pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust
     verdict.unwrap_or_else(|obstacle| Verdict::Blocked(*obstacle))
 }
 
-/// Whether [`decide`] reads objects of this kind for the step. A look lists no others.
+/// Whether [`decide`] reads objects of this kind for the step. No other kinds are listed.
 pub fn reads(step: &Step, kind: &str) -> bool {
     let is_among = |kinds: &[&str]| kinds.contains(&kind);
     match step {
@@ -71,8 +71,8 @@ fn unpaused<'a>(inventory: &Inventory, ids: impl IntoIterator<Item = &'a Id>) ->
     paused.map_or(Ok(()), |id| Err(Obstacle::Paused(id.clone()).into()))
 }
 
-/// Preflight has asked this too, but a run may last for days.
-fn ungenerated(inventory: &Inventory, id: &Id) -> Goal<()> {
+/// Preflight has checked this too, but a run may last for days.
+fn not_generated(inventory: &Inventory, id: &Id) -> Goal<()> {
     if inventory.is_generated(id) { Err(Obstacle::Generated(id.clone()).into()) } else { Ok(()) }
 }
 

@@ -50,7 +50,7 @@ pub fn delete(inventory: &Inventory, id: &Id, user: Option<Id>) -> Verdict {
     }
 }
 
-/// Machines find a zone's pools through the cluster's status, which is filled in a second go.
+/// Machines find a zone's pools through the cluster's status, which the provider fills in later.
 pub fn add_zone(inventory: &Inventory, zone: &Zone) -> Goal {
     let cluster = existing(inventory.object(&zone.cluster), &zone.cluster)?;
     if entry(cluster, provider::ZONES, zone).is_none() {

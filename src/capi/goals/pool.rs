@@ -19,17 +19,17 @@ pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<L
         true => range.clone(),
         false => range.with(&outside.iter().map(|address| address.ip).collect()),
     };
-    let loose: Vec<_> = outside.into_iter().filter(|address| !address.is_pinned).collect();
+    let unpinned: Vec<_> = outside.into_iter().filter(|address| !address.is_pinned).collect();
     // Only a rollback finds these: the move pinned them, and now they are wanted again.
-    let needless: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
+    let to_unpin: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
 
-    let work = if let Some(going) = loose.iter().find(|address| address.is_deleting) {
+    let work = if let Some(going) = unpinned.iter().find(|address| address.is_deleting) {
         Some(Verdict::Wait(Obstacle::Lingering(going.id.clone())))
-    } else if !loose.is_empty() {
-        Some(Verdict::Act(Action::Pin { addresses: ids(&loose) }))
+    } else if !unpinned.is_empty() {
+        Some(Verdict::Act(Action::Pin { addresses: ids(&unpinned) }))
     } else {
-        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&needless) });
-        listing(inventory, pool, wanted, link).or_else(|| (!needless.is_empty()).then(unpin))
+        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&to_unpin) });
+        listing(inventory, pool, wanted, link).or_else(|| (!to_unpin.is_empty()).then(unpin))
     };
     Ok(while_paused(pool, work))
 }
@@ -70,7 +70,7 @@ fn while_paused(pool: &Pool, work: Option<Verdict>) -> Verdict {
     }
 }
 
-/// What it takes for the pool to list these addresses, and for its source to agree.
+/// The next thing to do so that the pool and its source both list these addresses.
 fn listing(
     inventory: &Inventory,
     pool: &Pool,

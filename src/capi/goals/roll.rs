@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Goal, Memory, Verdict, existing, sent, ungenerated, unpaused};
+use super::{Goal, Memory, Verdict, existing, not_generated, sent, unpaused};
 use crate::capi::campaign::{Health, Roll};
 use crate::capi::inventory::{Address, Inventory, Machine, Owner, OwnerKind};
 use crate::capi::{Action, Obstacle};
@@ -30,7 +30,7 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
         unpaused(inventory, [&owner.cluster, &owner.id])?;
     }
     if let Some(action) = trigger {
-        ungenerated(inventory, &owner.id)?;
+        not_generated(inventory, &owner.id)?;
         let must_be_healthy = roll.health == Health::BeforeAndAfter && begun.is_none();
         return Ok(unsettled
             .filter(|_| must_be_healthy)
@@ -40,7 +40,7 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
     if !machines.is_empty() {
         return Ok(Verdict::Act(Action::Replaced { machines, left: left.len() }));
     }
-    if let Some(verdict) = rollout.holdup() {
+    if let Some(verdict) = rollout.obstacle() {
         return Ok(verdict);
     }
     let is_watched = roll.health != Health::IfRolled || begun.is_some() || !left.is_empty();
@@ -74,21 +74,21 @@ impl Rollout<'_> {
         self.inventory.addresses_of(&machine.id).find(is_vacated)
     }
 
-    /// In reip's eyes.
+    /// Whether reip wants the machine replaced.
     fn must_go(&self, machine: &Machine) -> bool {
         let is_included =
             self.roll.all_but.as_ref().is_some_and(|spared| !spared.contains(&machine.uid));
         (is_included && self.is_from_before(machine)) || self.vacated_address(machine).is_some()
     }
 
-    /// In its owner's eyes.
+    /// Whether its owner wants the machine replaced.
     fn is_outdated(&self, machine: &Machine) -> bool {
         machine.is_deleting
             || machine.template.as_ref().is_some_and(|made_from| *made_from != self.roll.to)
             || self.owner.roll_after.is_some_and(|after| machine.created < after)
     }
 
-    /// What makes the owner agree with reip, unless it does.
+    /// The action that makes the owner replace the machines that reip wants replaced, if one is needed.
     fn trigger(&self) -> Goal<Option<Action>> {
         let action = |after| Action::Roll {
             owner: self.owner.id.clone(),
@@ -124,10 +124,10 @@ impl Rollout<'_> {
         }
     }
 
-    /// What keeps a rollout from going on, where that is more than a machine that takes its time.
-    fn holdup(&self) -> Option<Verdict> {
-        let mut nodeless = self.machines().filter(|it| !it.has_node && !it.is_deleting);
-        nodeless.find_map(|machine| {
+    /// What blocks the rollout. A machine that is only slow does not count.
+    fn obstacle(&self) -> Option<Verdict> {
+        let mut without_node = self.machines().filter(|it| !it.has_node && !it.is_deleting);
+        without_node.find_map(|machine| {
             let id = machine.id.clone();
             // A control plane removes its oldest machine, and only while all others have nodes.
             match (self.owner.kind, self.is_outdated(machine)) {
@@ -137,7 +137,7 @@ impl Rollout<'_> {
                 (OwnerKind::Talos, true) => Some(Verdict::Wait(Obstacle::Nodeless(id))),
                 (_, true) => None,
                 (_, false) => {
-                    let pool = self.inventory.starving(&id)?.id.clone();
+                    let pool = self.inventory.exhausted_pool_for(&id)?.id.clone();
                     Some(Verdict::Wait(Obstacle::Exhausted { pool, machine: id }))
                 }
             }

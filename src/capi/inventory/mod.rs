@@ -1,4 +1,4 @@
-//! Typed views of a management cluster's objects, and how they hang together.
+//! Typed views of a management cluster's objects, and how they refer to each other.
 
 mod owner;
 mod pool;
@@ -100,12 +100,12 @@ impl Inventory {
             address.map(|address| address.machine.as_ref().unwrap_or(&address.id).clone());
         let names_it = |claim: &&Object| pool::named_in(claim).as_ref() == Some(pool);
         let claim = || self.of_kind("IPAddressClaim").find(names_it).map(Object::id);
-        let owner = || self.owners.iter().find(|owner| self.will_draw_on(owner, pool));
+        let owner = || self.owners.iter().find(|owner| self.will_use_pool(owner, pool));
         address.or_else(claim).or_else(|| owner().map(|owner| owner.id.clone()))
     }
 
     /// Whether the owner's next machine would get an address from this pool.
-    pub fn will_draw_on(&self, owner: &Owner, pool: &Id) -> bool {
+    pub fn will_use_pool(&self, owner: &Owner, pool: &Id) -> bool {
         let site = self.infrastructure(&owner.cluster);
         self.object(&owner.template).is_some_and(|template| {
             !pool_references(template, pool).is_empty()
@@ -114,7 +114,7 @@ impl Inventory {
     }
 
     /// A pool that has no address left for a claim of this machine.
-    pub fn starving(&self, machine: &Id) -> Option<&Pool> {
+    pub fn exhausted_pool_for(&self, machine: &Id) -> Option<&Pool> {
         let claims = self.of_kind("IPAddressClaim");
         let unserved = claims.filter(|claim| {
             ancestor(claim, "Machine", &self.objects).as_ref() == Some(machine)

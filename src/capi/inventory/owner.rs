@@ -71,8 +71,8 @@ pub struct Owner {
     /// Machines made before this time are replaced once it has passed.
     pub roll_after: Option<Timestamp>,
     pub fields: Fields,
-    /// What its own status says against it.
-    complaint: Option<Unsettled>,
+    /// A problem that its own status reports.
+    status_problem: Option<Unsettled>,
 }
 
 /// Why an owner is not healthy and at rest.
@@ -112,7 +112,7 @@ impl Owner {
                 .unwrap_or(1),
             rolls_by_itself: strategy("type").is_none_or(|kind| kind != "OnDelete"),
             roll_after: fields.roll_after.and_then(|pointer| object.get(pointer)),
-            complaint: complaint(object, fields, replicas),
+            status_problem: status_problem(object, fields, replicas),
             fields,
             id,
         })
@@ -122,7 +122,7 @@ impl Owner {
         self.kind != OwnerKind::Deployment
     }
 
-    /// Counters can be stale, so the machines themselves are asked first.
+    /// Counters can be stale, so the machines themselves are checked first.
     pub fn unsettled(&self, inventory: &Inventory) -> Option<Unsettled> {
         let machines = || inventory.machines_of(&self.id);
         let (found, wanted) = (machines().count(), self.replicas);
@@ -132,7 +132,7 @@ impl Owner {
             _ => None,
         };
         let miscount = (found != wanted).then_some(Unsettled::Machines { found, wanted });
-        machines().find_map(trouble).or(miscount).or_else(|| self.complaint.clone())
+        machines().find_map(trouble).or(miscount).or_else(|| self.status_problem.clone())
     }
 }
 
@@ -146,7 +146,7 @@ fn share(value: &Value, of: usize) -> Option<usize> {
     }
 }
 
-fn complaint(object: &Object, fields: Fields, wanted: usize) -> Option<Unsettled> {
+fn status_problem(object: &Object, fields: Fields, wanted: usize) -> Option<Unsettled> {
     if object.get::<u64>("/status/observedGeneration") != object.get("/metadata/generation") {
         return Some(Unsettled::Unobserved);
     }

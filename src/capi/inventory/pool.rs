@@ -44,7 +44,7 @@ pub struct Layout {
     pub allocates_reserved: bool,
 }
 
-/// What a machine is told along with its address, once and for life.
+/// The prefix length and gateway that a machine gets with its address. They never change later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     pub prefix: u8,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::pools::draws_on;
+use super::pools::uses_pool;
 use super::{Finding, Request};
 use crate::capi::changes::{
     Changes, ClusterChange, DnsChange, PoolMove, Replacement, TemplateCopy, Way,
@@ -90,7 +90,7 @@ fn replacement(
             let vacated = moved.vacated();
             inventory.addresses_held_by(&owner.id).any(|address| vacated.includes(address))
         }
-        Way::NewPool { .. } | Way::Zone { .. } => draws_on(inventory, owner, &moved.pool),
+        Way::NewPool { .. } | Way::Zone { .. } => uses_pool(inventory, owner, &moved.pool),
     };
     let moves: Vec<_> = changes.pools.iter().filter(must_leave).collect();
     if moves.is_empty() && !for_dns {

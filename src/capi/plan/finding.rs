@@ -1,4 +1,4 @@
-//! What preflight has to say: each finding with its reason, and its mend.
+//! The findings of preflight, each with its reason and its fix.
 
 use std::net::IpAddr;
 
@@ -98,7 +98,7 @@ pub enum Finding {
     #[error("the mapping sets `{setting}`, which does not apply to Cluster API")]
     Unsupported { setting: &'static str },
 
-    // No reason to refuse.
+    // Warnings and notes.
     #[error("{object} seems to be managed by a GitOps tool, which may revert the change")]
     GitOps { object: Id },
     #[error(
@@ -148,7 +148,7 @@ impl Finding {
             Self::Deleting { .. } => blocker("Wait until it is gone."),
             Self::Paused { .. } => blocker("Find out who paused it, and unpause it."),
             Self::Unhealthy { .. } => {
-                blocker("Wait for it, or mend it; `clusterctl describe cluster` shows more.")
+                blocker("Wait for it, or fix it; `clusterctl describe cluster` shows more.")
             }
             Self::OnDelete { .. } => blocker("Set its strategy to RollingUpdate for the move."),
             Self::NoSurge { .. } => blocker("Set its maxSurge to 1."),

@@ -64,8 +64,8 @@ impl Request<'_> {
         self.clusters.is_none_or(|chosen| chosen.contains(cluster))
     }
 
-    /// A name for what takes an object's place: the same in `plan` and in `apply`, no longer after
-    /// a second move than after the first, and short enough to be a label.
+    /// Names the object that replaces this one. The name is the same in `plan` and in `apply`, does
+    /// not grow with a second move, and is short enough to be a label.
     fn successor(&self, object: &Object, user: &str) -> String {
         const MARK: &str = "-reip-";
         let name = object.id().name;

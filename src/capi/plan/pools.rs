@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Finding, Request, layout};
-use crate::capi::changes::{PoolMove, Way, Zone, blueprint, offspring};
+use crate::capi::changes::{PoolMove, Way, Zone, bare_copy, new_copy};
 use crate::capi::inventory::{Inventory, Layout, Owner, Pool, provider};
 use crate::kube::{Id, Object};
 
@@ -17,9 +17,9 @@ pub fn moves(request: Request<'_>, findings: &mut Vec<Finding>) -> (Vec<PoolMove
     (moves, zones)
 }
 
-pub fn draws_on(inventory: &Inventory, owner: &Owner, pool: &Id) -> bool {
+pub fn uses_pool(inventory: &Inventory, owner: &Owner, pool: &Id) -> bool {
     let holds = |address| inventory.holder(address).is_some_and(|holder| holder.id == owner.id);
-    inventory.will_draw_on(owner, pool) || inventory.addresses_in(pool).any(holds)
+    inventory.will_use_pool(owner, pool) || inventory.addresses_in(pool).any(holds)
 }
 
 fn is_wanted(request: Request<'_>, pool: &Pool) -> bool {
@@ -29,7 +29,7 @@ fn is_wanted(request: Request<'_>, pool: &Pool) -> bool {
     };
     let mut chosen = request.inventory.owners.iter().filter(is_chosen);
     (request.clusters.is_none() && request.only.is_empty())
-        || chosen.any(|owner| draws_on(request.inventory, owner, &pool.id))
+        || chosen.any(|owner| uses_pool(request.inventory, owner, &pool.id))
 }
 
 fn way(request: Request<'_>, pool: &Pool, to: &Layout, zones: &mut Vec<Zone>) -> Option<Way> {
@@ -44,10 +44,10 @@ fn way(request: Request<'_>, pool: &Pool, to: &Layout, zones: &mut Vec<Zone>) ->
     if let Some(cluster) = source.filter(|cluster| cluster.version() != "v1alpha1") {
         return zone(request, cluster, pool, to, zones);
     }
-    let mut new = offspring(object, &name);
+    let mut new = new_copy(object, &name);
     new.set("/spec/excludedAddresses", json!(to.excluded_addresses))?;
     overlay(new.0.get_mut("spec")?, to)?;
-    let retired = (is_whole && pool.source.is_none()).then(|| blueprint(object, &pool.id.name));
+    let retired = (is_whole && pool.source.is_none()).then(|| bare_copy(object, &pool.id.name));
     Some(Way::NewPool { new, retired })
 }
 

@@ -1,8 +1,8 @@
-//! Would the changes go through, and leave every cluster working?
+//! Checks that the changes would be accepted and would leave every cluster working.
 
 use std::net::IpAddr;
 
-use super::pools::draws_on;
+use super::pools::uses_pool;
 use super::{Finding, Request};
 use crate::capi::Ranges;
 use crate::capi::changes::{Changes, ClusterChange, PoolMove, Way, is_gitops_mark};
@@ -228,7 +228,7 @@ fn endpoint(
                 |layout: &Layout| layout.subnet().is_some_and(|subnet| subnet.contains(&endpoint));
             is_on_link(&moved.from)
                 && !is_on_link(&moved.to)
-                && draws_on(inventory, owner, &moved.pool)
+                && uses_pool(inventory, owner, &moved.pool)
         };
         if inventory.addresses_held_by(&owner.id).any(|address| address.ip == endpoint) {
             findings.push(Finding::EndpointIsMachine { cluster: cluster(), endpoint });
@@ -283,7 +283,7 @@ fn zone_families(
     let defaults = inventory
         .pools
         .iter()
-        .filter(|pool| pool.source.is_some() && draws_on(inventory, owner, &pool.id));
+        .filter(|pool| pool.source.is_some() && uses_pool(inventory, owner, &pool.id));
     let (zoned, left): (Vec<_>, Vec<_>) = defaults.partition(|pool| is_zoned(&pool.id));
     for pool in left.into_iter().filter(|_| !zoned.is_empty()) {
         findings.push(Finding::HalfAZone {

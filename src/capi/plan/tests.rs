@@ -257,8 +257,8 @@ fn a_rollback_does_not_take_back_a_range_that_another_pool_has_now() {
 #[test]
 fn an_owner_is_rolled_once_and_not_again_for_a_machine_that_strays() {
     let mut world = World::new();
-    let campaign = world.plan(UP).campaign;
-    let step = campaign.steps().find(|step| matches!(step, Step::Roll(_))).unwrap();
+    let job = world.plan(UP).campaign;
+    let step = job.steps().find(|step| matches!(step, Step::Roll(_))).unwrap();
     let decide = |world: &World, memory: &_| {
         goals::decide(step, &world.inventory(), memory, &Trust::default())
     };
@@ -300,8 +300,8 @@ fn only_an_event_from_after_the_change_is_evidence_of_new_dns_servers() {
     world.add("Event", "e", None, Value::Null);
     world.set("Event", "/involvedObject/uid", "o");
     world.set("Event", "/reason", "Successfulupdatesubnet");
-    let campaign = world.plan("nameservers: [10.9.0.53]").campaign;
-    let (step, patience) = (campaign.steps().next().unwrap(), std::time::Duration::from_secs(9));
+    let job = world.plan("nameservers: [10.9.0.53]").campaign;
+    let (step, patience) = (job.steps().next().unwrap(), std::time::Duration::from_secs(9));
     let trust = Trust { patience, ..Trust::default() };
     let decide =
         |world: &World, memory: &_| goals::decide(step, &world.inventory(), memory, &trust);

@@ -85,8 +85,8 @@ impl Patcher<'_> {
             if directive.text() != Some("delete") {
                 return Err(self.refuse(directive, "Talos knows only `$patch: delete`"));
             }
-            return match self.doomed(node, path) {
-                Ok(doomed) => self.config.remove(&doomed).map(|()| None),
+            return match self.to_delete(node, path) {
+                Ok(to_delete) => self.config.remove(&to_delete).map(|()| None),
                 Err(ABSENT) if self.again => Ok(None),
                 Err(reason) => Err(self.refuse(node, reason)),
             };
@@ -107,7 +107,7 @@ impl Patcher<'_> {
     }
 
     /// What the `$patch: delete` at `path` in the patch stands for in the config.
-    fn doomed(&self, selector: &Node, path: &Path) -> Result<Path, &'static str> {
+    fn to_delete(&self, selector: &Node, path: &Path) -> Result<Path, &'static str> {
         let Some((parent, step)) = path.split_last() else {
             return match identity(self.root).0 {
                 V1ALPHA1 => Err("the v1alpha1 document cannot be deleted"),
@@ -157,7 +157,7 @@ impl Patcher<'_> {
             self.merge(&path.key(key), value)?;
         }
         for item in theirs.items() {
-            match twin(self.config.get(path).items(), item, how) {
+            match counterpart(self.config.get(path).items(), item, how) {
                 Some(index) => self.merge(&path.index(index), item)?,
                 None if self.again && self.config.get(path).items().contains(item) => {}
                 None => self.config.push(path, item)?,
@@ -172,7 +172,7 @@ impl Patcher<'_> {
 }
 
 /// The item of `ours` that `theirs` merges into.
-fn twin(ours: &[Node], theirs: &Node, how: Merge) -> Option<usize> {
+fn counterpart(ours: &[Node], theirs: &Node, how: Merge) -> Option<usize> {
     let Merge::ByKey(keys) = how else { return None };
     let key = keys.iter().find(|key| theirs.at(key).is_set())?;
     // Talos compares this part of a selector by its address in memory, so it never matches.

@@ -36,8 +36,8 @@ impl Cell {
     pub fn is_address(&self) -> bool {
         let text = &self.text;
         let has_the_marks = || text.matches('.').count() >= 3 || text.contains("::");
-        let is_slip = || has_the_marks() && !text.ends_with(':') && words::resembles_address(text);
-        text.contains(['.', ':']) && (value(text).is_ok() || is_slip())
+        let is_typo = || has_the_marks() && !text.ends_with(':') && words::resembles_address(text);
+        text.contains(['.', ':']) && (value(text).is_ok() || is_typo())
     }
 
     /// Whether this is `/23` or `255.255.254.0`, which can be nothing else.
@@ -55,12 +55,12 @@ impl Cell {
     }
 }
 
-/// What is wrong, and how to mend it.
+/// What is wrong, and how to fix it.
 #[derive(Debug)]
 pub struct Mistake(pub String, pub String);
 
-fn mistake<T>(what: impl Into<String>, mend: impl Into<String>) -> Result<T, Mistake> {
-    Err(Mistake(what.into(), mend.into()))
+fn mistake<T>(what: impl Into<String>, fix: impl Into<String>) -> Result<T, Mistake> {
+    Err(Mistake(what.into(), fix.into()))
 }
 
 /// Reads `address`, `address/length`, `first-last` or `192.168.1.200-220`.
@@ -95,8 +95,8 @@ fn range(first: IpAddr, last: &str) -> Result<Value, Mistake> {
         _ => address(last)?,
     };
     if first.is_ipv4() != last.is_ipv4() || first > last {
-        let mend = "write the lower address first, and both in one family";
-        return mistake(format!("{first}-{last} is not a range"), mend);
+        let fix = "write the lower address first, and both in one family";
+        return mistake(format!("{first}-{last} is not a range"), fix);
     }
     Ok(Value::Range(first, last))
 }
@@ -143,8 +143,8 @@ pub fn pair(written: Value, new: Option<Value>) -> Result<(Value, New), Mistake>
     let Some(new) = new else { return Ok((old, New::Keep)) };
     let (from, to) = (old.extent().first, single(new).extent().first);
     if from.is_ipv4() != to.is_ipv4() {
-        let mend = "pair IPv4 with IPv4 and IPv6 with IPv6";
-        return mistake(format!("{written} and {new} are of different families"), mend);
+        let fix = "pair IPv4 with IPv4 and IPv6 with IPv6";
+        return mistake(format!("{written} and {new} are of different families"), fix);
     }
     let new = match (old, single(new), new) {
         (Value::Address(_), _, Value::Subnet(net)) if sets_length(written, net) => {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Source;
 use super::cell::{self, Cell, Mistake};
 use crate::mapping::errors::Problems;
-use crate::mapping::index::{Clash, Index};
+use crate::mapping::index::{Conflict, Index};
 use crate::mapping::{Mapping, MappingErrors, Pair, Settings, Unused, Value, text};
 
 #[derive(Debug)]
@@ -26,14 +26,14 @@ impl<'a> Draft<'a> {
 
     /// The value, or `None` with the mistake noted.
     pub fn check<T>(&mut self, span: &Range<usize>, result: Result<T, Mistake>) -> Option<T> {
-        result.map_err(|Mistake(what, mend)| self.problems.add(span, what, mend)).ok()
+        result.map_err(|Mistake(what, fix)| self.problems.add(span, what, fix)).ok()
     }
 
     pub fn pair(&mut self, old: &Cell, new: &Cell) {
         let from = self.check(&old.span, cell::value(&old.text));
         if let Some(from) = from.filter(|_| new.is_empty()) {
-            let mend = "give it one, or write `keep` if it stays";
-            return self.problems.add(&old.span, format!("{from} has no new value"), mend);
+            let fix = "give it one, or write `keep` if it stays";
+            return self.problems.add(&old.span, format!("{from} has no new value"), fix);
         }
         let to = if new.is_keep() { Ok(None) } else { cell::value(&new.text).map(Some) };
         let (Some(from), Some(to)) = (from, self.check(&new.span, to)) else { return };
@@ -45,7 +45,7 @@ impl<'a> Draft<'a> {
 
     /// Takes a cell that is part of no pair. A mask is refused, since without it a node would get
     /// the wrong prefix length. An address is noted.
-    pub fn pass_over(&mut self, cell: &Cell) {
+    pub fn skip(&mut self, cell: &Cell) {
         if cell.is_mask() {
             return self.stray_mask(cell);
         }
@@ -54,18 +54,18 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Like [`Self::pass_over`], for what follows a pair and has no title to say what it is.
-    pub fn pass_over_remark(&mut self, cell: &Cell) {
+    /// Like [`Self::skip`], for what follows a pair and has no title to say what it is.
+    pub fn skip_remark(&mut self, cell: &Cell) {
         match cell.text.parse::<u8>() {
             Ok(length @ (8..=32 | 48 | 56 | 64)) => self.note_unused(cell, length),
-            _ => self.pass_over(cell),
+            _ => self.skip(cell),
         }
     }
 
     pub fn stray_mask(&mut self, cell: &Cell) {
-        let mend = "call its column `New netmask` or `Old netmask`, or write it with the address, \
+        let fix = "call its column `New netmask` or `Old netmask`, or write it with the address, \
                     as in 192.168.10.1/23";
-        self.problems.add(&cell.span, "it is ambiguous which address this mask is for", mend);
+        self.problems.add(&cell.span, "it is ambiguous which address this mask is for", fix);
     }
 
     pub fn note_unused(&mut self, cell: &Cell, value: impl ToString) {
@@ -76,13 +76,13 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self, name: &str) -> Result<Mapping, MappingErrors> {
         self.find_shared_targets();
         let Self { source, mut problems, settings, pairs, unused } = self;
-        let index = Index::build(pairs, |pair, span, clash| match clash {
-            Clash::Contradicts(other) => problems.add(
+        let index = Index::build(pairs, |pair, span, conflict| match conflict {
+            Conflict::Contradicts(other) => problems.add(
                 &span,
                 format!("`{pair}` contradicts `{other}` on line {}", other.line),
                 "remove one of them",
             ),
-            Clash::Overlaps(other) => problems.add(
+            Conflict::Overlaps(other) => problems.add(
                 &span,
                 format!("{} overlaps {} on line {}", pair.old, other.old, other.line),
                 "split the range, so that each part lies inside the other value or outside it",
@@ -94,9 +94,9 @@ impl<'a> Draft<'a> {
         let Settings { nameservers, ntp, endpoint, patches, dhcp: _ } = &settings;
         let sets_nothing = nameservers.is_none() && ntp.is_none() && endpoint.is_none();
         if index.pairs().is_empty() && sets_nothing && patches.is_empty() {
-            let verdict = "has no pairs. A mapping has lines such as \
+            let message = "has no pairs. A mapping has lines such as \
                            `192.168.1.101: 192.168.10.1`; `reip init` drafts one";
-            return Err(MappingErrors::whole(name, verdict));
+            return Err(MappingErrors::whole(name, message));
         }
         Ok(Mapping { index, settings, unused })
     }

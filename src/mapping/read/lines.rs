@@ -54,10 +54,10 @@ impl Reader {
         let Some((second, remark)) = rest.split_first() else {
             return draft.pair(first, &Cell::new("", span));
         };
-        let is_turned = label.iter().any(|word| words::is_side(&word.text)) && arrow.is_empty();
+        let is_sideways = label.iter().any(|word| words::is_side(&word.text)) && arrow.is_empty();
         let around = [start..first.span.start, second.span.end..span.end];
         let around = around.map(|span| draft.source.text().get(span).unwrap_or_default());
-        let is_crowded = around.into_iter().any(words::mentions_address);
+        let has_more_addresses = around.into_iter().any(words::mentions_address);
         let has_comma = draft
             .source
             .text()
@@ -67,19 +67,19 @@ impl Reader {
         let is_list = arrow.is_empty()
             && second.is_address()
             && !self.has_header
-            && !is_turned
+            && !is_sideways
             && (has_comma || label.iter().any(is_named));
         self.has_pairs = true;
-        if !is_crowded {
-            remark.iter().for_each(|word| draft.pass_over_remark(word));
+        if !has_more_addresses {
+            remark.iter().for_each(|word| draft.skip_remark(word));
         }
         match (self.order, arrow.is_empty()) {
-            _ if is_crowded || remark.iter().any(Cell::is_keep) => not_a_pair(draft, &span),
+            _ if has_more_addresses || remark.iter().any(Cell::is_keep) => not_a_pair(draft, &span),
             _ if is_list => list_or_pair(draft, &span),
-            (Order::OldFirst, _) | (Order::Unclear, false) if !is_turned => {
+            (Order::OldFirst, _) | (Order::Unclear, false) if !is_sideways => {
                 draft.pair(first, second)
             }
-            (Order::NewFirst, true) if !is_turned => draft.pair(second, first),
+            (Order::NewFirst, true) if !is_sideways => draft.pair(second, first),
             _ => draft.problems.add(
                 &span,
                 "it is ambiguous which address is old and which new",
@@ -96,13 +96,13 @@ impl Reader {
             Some(order) => (self.order, self.has_header) = (order, true),
             None => {
                 let mut words = content.split([' ', '\t', '=', ',', ';']);
-                let slips = words.clone().filter(|word| words::resembles_address(word)).count();
+                let typos = words.clone().filter(|word| words::resembles_address(word)).count();
                 let is_setting = words.next().is_some_and(|word| SETTINGS.contains(&word));
                 let joins_words = has_arrow(content) && content.contains(char::is_alphanumeric);
                 let is_heading = content.starts_with('=');
                 if is_setting
-                    || slips > 1
-                    || joins_words && !is_heading && (self.has_pairs || slips > 0)
+                    || typos > 1
+                    || joins_words && !is_heading && (self.has_pairs || typos > 0)
                 {
                     not_a_pair(draft, &span);
                 }
@@ -149,16 +149,16 @@ fn opens_with_address(text: &str) -> bool {
 }
 
 pub fn list_or_pair(draft: &mut Draft, span: &Range<usize>) {
-    let mend = "for a pair, write `old -> new`, or name the columns `old` and `new`; new DNS or \
+    let fix = "for a pair, write `old -> new`, or name the columns `old` and `new`; new DNS or \
                 time servers go under `nameservers:` or `ntp:` in a YAML mapping";
     draft.problems.add(
         span,
         "it is ambiguous whether this is a pair or a list of two addresses",
-        mend,
+        fix,
     );
 }
 
 fn not_a_pair(draft: &mut Draft, span: &Range<usize>) {
-    let mend = "write one `old -> new` a line, and start a remark with `#`";
-    draft.problems.add(span, "this line is not a pair", mend);
+    let fix = "write one `old -> new` a line, and start a remark with `#`";
+    draft.problems.add(span, "this line is not a pair", fix);
 }

@@ -21,17 +21,17 @@ use form::Form;
 
 pub(super) fn mapping(name: &str, bytes: &[u8]) -> Result<Mapping, MappingErrors> {
     if bytes.len() > MAX_BYTES {
-        let verdict = format!("is larger than {} MiB, the limit for a mapping", MAX_BYTES >> 20);
-        return Err(MappingErrors::whole(name, verdict));
+        let message = format!("is larger than {} MiB, the limit for a mapping", MAX_BYTES >> 20);
+        return Err(MappingErrors::whole(name, message));
     }
     if foreign::is_workbook(bytes) {
-        let verdict = "looks like a spreadsheet workbook: save the sheet as CSV";
-        return Err(MappingErrors::whole(name, verdict));
+        let message = "looks like a spreadsheet workbook: save the sheet as CSV";
+        return Err(MappingErrors::whole(name, message));
     }
     let (text, _) = decode(bytes).map_err(|why| MappingErrors::whole(&format!("{name}:"), why))?;
     let source = Source::new(&text);
-    if let Some(verdict) = foreign::recognise(source.text()) {
-        return Err(MappingErrors::whole(name, verdict));
+    if let Some(message) = foreign::recognise(source.text()) {
+        return Err(MappingErrors::whole(name, message));
     }
     let mut draft = Draft::new(&source);
     match form::of(source.text()) {

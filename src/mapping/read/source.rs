@@ -1,6 +1,6 @@
 //! The text of a mapping file, whichever program saved it.
 
-/// Decoded text with `\n` line ends and without the characters that only look like plain ones.
+/// Decoded text with `\n` line ends and with plain blanks and dashes in place of typographic ones.
 #[derive(Debug)]
 pub struct Source {
     text: String,

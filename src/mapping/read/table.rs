@@ -19,7 +19,7 @@ pub struct Table {
     /// The last header that tells old from new.
     header: Option<Header>,
     /// Without one, the last row that could be a header all the same.
-    vague_header: Option<Vec<Cell>>,
+    unclear_header: Option<Vec<Cell>>,
     /// Rows with addresses but no pair. They are part of a title only if a header follows.
     preamble: Vec<Vec<Cell>>,
     /// Without a header: the old column of the first pair, and whether its row starts empty.
@@ -48,7 +48,7 @@ impl Table {
                     draft.problems.add(&span(&cells), what, "move them below it, or remove them");
                 }
                 self.header = Some(header);
-                self.preamble.drain(..).flatten().for_each(|cell| draft.pass_over(&cell));
+                self.preamble.drain(..).flatten().for_each(|cell| draft.skip(&cell));
                 return;
             }
         }
@@ -71,18 +71,18 @@ impl Table {
         let values = cells.iter().enumerate().filter(|(_, c)| c.is_address() || c.is_keep());
         let values: Vec<_> = values.collect();
         let is_titled = |column| {
-            let title = self.vague_header.as_ref().and_then(|titles| titles.get(column));
+            let title = self.unclear_header.as_ref().and_then(|titles| titles.get(column));
             title.is_some_and(|title: &Cell| !title.is_empty())
         };
         match values[..] {
             [(left, old), (right, new)] => {
-                // A row labelled "old" or "new" belongs to a table that lies on its side.
+                // A row labelled "old" or "new" belongs to a table that has its pairs in columns.
                 let turns =
                     |cell: &Cell| cell.text.contains(['<', '←']) || words::is_side(&cell.text);
                 let is_indented = cells.first().is_some_and(Cell::is_empty);
                 let (column, was_indented) = *self.first_pair.get_or_insert((left, is_indented));
                 if is_titled(left) && is_titled(right) {
-                    let titles = self.vague_header.take().unwrap_or_default();
+                    let titles = self.unclear_header.take().unwrap_or_default();
                     ambiguous(draft, &span(&titles));
                 } else if cells.iter().take(right).any(turns) {
                     ambiguous(draft, &span(&cells));
@@ -101,11 +101,11 @@ impl Table {
                     draft.pair(old, new);
                     for (column, cell) in cells.iter().enumerate() {
                         let title =
-                            self.vague_header.as_ref().and_then(|titles| titles.get(column));
+                            self.unclear_header.as_ref().and_then(|titles| titles.get(column));
                         match column {
                             _ if column == left || column == right => {}
-                            _ if column > right || title.is_some() => draft.pass_over_remark(cell),
-                            _ => draft.pass_over(cell),
+                            _ if column > right || title.is_some() => draft.skip_remark(cell),
+                            _ => draft.skip(cell),
                         }
                     }
                 }
@@ -118,7 +118,7 @@ impl Table {
                 self.preamble.push(cells);
             }
             _ if cells.iter().filter(|cell| !cell.is_empty()).count() > 1 => {
-                self.vague_header = Some(cells);
+                self.unclear_header = Some(cells);
             }
             _ => {}
         }
@@ -142,11 +142,11 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
             draft.stray_mask(cell);
         } else if has_side && cell.is_address() {
             let what = "it is ambiguous which column this address pairs with";
-            let mend =
+            let fix =
                 "give its column a partner, as in `old gateway` and `new gateway`, or remove it";
-            draft.problems.add(&cell.span, what, mend);
+            draft.problems.add(&cell.span, what, fix);
         } else if !pairs.is_empty() {
-            draft.pass_over(cell);
+            draft.skip(cell);
         }
     }
     let masks = header.columns.iter().zip(&cells).filter(|(column, _)| column.is_mask);
@@ -235,6 +235,6 @@ fn ambiguous(draft: &mut Draft, span: &Range<usize>) {
 }
 
 fn not_a_pair(draft: &mut Draft, span: &Range<usize>) {
-    let mend = "give it an old and a new address, each alone in its cell, or start it with `#`";
-    draft.problems.add(span, "this row is not a pair", mend);
+    let fix = "give it an old and a new address, each alone in its cell, or start it with `#`";
+    draft.problems.add(span, "this row is not a pair", fix);
 }

@@ -5,7 +5,7 @@ use crate::mapping::text;
 
 pub const SETTINGS: [&str; 6] = ["addresses", "nameservers", "ntp", "endpoint", "patches", "dhcp"];
 
-/// The setting that `word` may be a slip for.
+/// The setting that `word` may be a typo for.
 pub fn nearest_setting(word: &str) -> Option<&'static str> {
     let word = word.get(..word.len().min(32))?.to_ascii_lowercase();
     similar::get_close_matches(word.as_str(), &SETTINGS, 1, 0.75)
@@ -13,7 +13,7 @@ pub fn nearest_setting(word: &str) -> Option<&'static str> {
         .and_then(|close| SETTINGS.into_iter().find(|setting| setting == close))
 }
 
-/// Whether a word is an address, subnet or range, or a slip for one.
+/// Whether a word is an address, subnet or range, or a typo for one.
 pub fn resembles_address(word: &str) -> bool {
     let count = |mark: u8| word.bytes().filter(|byte| *byte == mark).count();
     let mut groups = word.split(['.', ':', '/', '-', '%']);
@@ -37,7 +37,7 @@ pub fn is_harmless(word: &str) -> bool {
         || (bare.len() < 32 && is_header(&of_title(bare)))
 }
 
-/// Whether there is an address anywhere in `text`, or a slip for one.
+/// Whether there is an address anywhere in `text`, or a typo for one.
 pub fn mentions_address(text: &str) -> bool {
     if !text.contains('.') && !text.contains(':') {
         return false;

@@ -40,8 +40,8 @@ fn unreadable(draft: &mut Draft, error: YamlError) {
         YamlError::Invalid { at, reason } => (at.offset, reason),
         YamlError::DuplicateKey(_) | YamlError::Uneditable { .. } => (0, error.to_string()),
     };
-    let mend = "write one `old: new` pair a line, with a blank after the colon, all indented alike";
-    draft.problems.add(&(at..at), what, mend);
+    let fix = "write one `old: new` pair a line, with a blank after the colon, all indented alike";
+    draft.problems.add(&(at..at), what, fix);
 }
 
 /// Lets tabs indent and `//` or `;` start a comment line. Every byte keeps its place.
@@ -68,11 +68,11 @@ fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
             }
         }
         _ => {
-            let mend = match words::nearest_setting(&key.text) {
+            let fix = match words::nearest_setting(&key.text) {
                 Some(setting) => format!("did you mean `{setting}`?"),
                 None => format!("the settings are {}", SETTINGS.join(", ")),
             };
-            draft.problems.add(&key.span, "this is neither an address nor a setting", mend);
+            draft.problems.add(&key.span, "this is neither an address nor a setting", fix);
         }
     }
 }
@@ -137,18 +137,18 @@ fn cells<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<Cell> {
 }
 
 fn patches(draft: &mut Draft, node: &Node) {
-    let mend = "write a node and its patch file, as in `cp1: vlan-20.yaml`";
+    let fix = "write a node and its patch file, as in `cp1: vlan-20.yaml`";
     if !node.is_map() && !is_empty(node) {
-        draft.problems.add(&node.span(), "expected a patch file for each node", mend);
+        draft.problems.add(&node.span(), "expected a patch file for each node", fix);
     }
     for (key, value) in node.written_entries() {
         let Some(name) = text(draft, key) else { continue };
         match scalar(value).filter(|path| !path.text.is_empty() && !path.text.contains('\n')) {
-            None => draft.problems.add(&name.span, "this node needs the name of one file", mend),
+            None => draft.problems.add(&name.span, "this node needs the name of one file", fix),
             Some(path) => {
                 if draft.settings.patches.insert(name.text, path.text.into()).is_some() {
-                    let mend = "put both patches in one file";
-                    draft.problems.add(&name.span, "this node has a patch already", mend);
+                    let fix = "put both patches in one file";
+                    draft.problems.add(&name.span, "this node has a patch already", fix);
                 }
             }
         }
@@ -168,8 +168,8 @@ fn is_empty(node: &Node) -> bool {
 fn text(draft: &mut Draft, node: &Node) -> Option<Cell> {
     let cell = scalar(node);
     if cell.is_none() {
-        let mend = "check the indentation, and leave out any brackets";
-        draft.problems.add(&node.span(), "expected one value here, not a list or a map", mend);
+        let fix = "check the indentation, and leave out any brackets";
+        draft.problems.add(&node.span(), "expected one value here, not a list or a map", fix);
     }
     cell
 }
@@ -185,8 +185,8 @@ fn setting<T>(draft: &mut Draft, node: &Node, parse: Parse<T>) -> Option<T> {
 fn servers<T>(draft: &mut Draft, key: &Cell, node: &Node, parse: Parse<T>) -> Option<Vec<T>> {
     let items = if node.is_list() { node.items() } else { slice::from_ref(node) };
     if items.iter().all(is_empty) {
-        let mend = "name a server, or remove the setting to keep the present ones";
-        draft.problems.add(&key.span, "this list is empty", mend);
+        let fix = "name a server, or remove the setting to keep the present ones";
+        draft.problems.add(&key.span, "this list is empty", fix);
     }
     let mut servers = Vec::new();
     for item in items {
@@ -199,15 +199,15 @@ fn servers<T>(draft: &mut Draft, key: &Cell, node: &Node, parse: Parse<T>) -> Op
 
 fn host(text: &str) -> Result<Host, Mistake> {
     text.parse().map_err(|_| {
-        let mend = "write an address or a name, such as time.cloudflare.com";
-        Mistake("this is not a host".into(), mend.into())
+        let fix = "write an address or a name, such as time.cloudflare.com";
+        Mistake("this is not a host".into(), fix.into())
     })
 }
 
 fn endpoint(text: &str) -> Result<Url, Mistake> {
     text.parse().ok().filter(|_| text.starts_with("https://")).ok_or_else(|| {
-        let mend = "write a URL such as https://192.168.10.100:6443";
-        Mistake("this is not a cluster endpoint".into(), mend.into())
+        let fix = "write a URL such as https://192.168.10.100:6443";
+        Mistake("this is not a cluster endpoint".into(), fix.into())
     })
 }
 

@@ -61,7 +61,7 @@ impl Twin {
         for Moving { machine, before, .. } in &machines {
             let file = format!("configs/{}.yaml", machine.name);
             let config = machine.config.scrubbed(blank).context(machine.name.clone())?;
-            dropped.extend(machine.config.unplayed_flags());
+            dropped.extend(machine.config.removed_flags());
             nodes.push(json!({
                 "name": machine.name,
                 "role": machine.role(),

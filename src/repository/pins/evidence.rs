@@ -142,7 +142,7 @@ impl<'a> Pins<'a> {
 
     /// What the repository at `root` lacks.
     pub fn missing(&self, root: &Path, evidence: &Evidence) -> Vec<Pin> {
-        // With several endpoints there are several clusters, and no telling whose patch is whose.
+        // Several endpoints mean several clusters, and reip cannot tell which needs which patch.
         let only = evidence.endpoints.first().filter(|_| evidence.endpoints.len() == 1);
         let assumed = only.map(|url| Pin::Issuer {
             flags: TOKEN_FLAGS.map(|flag| (flag, url.clone())).into(),
@@ -164,7 +164,7 @@ impl<'a> Pins<'a> {
     }
 
     /// What cannot be known about the pins without the state file.
-    pub fn doubt(&self, evidence: &Evidence) -> Option<String> {
+    pub fn caveat(&self, evidence: &Evidence) -> Option<String> {
         let lacks_issuer =
             evidence.flags.len() < TOKEN_FLAGS.len() && !evidence.referred_to.contains(ISSUER);
         let unknown = match evidence.endpoints.len() {

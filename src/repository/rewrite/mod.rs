@@ -13,8 +13,8 @@ use super::finding::{What, shown};
 use super::pins::{Evidence, Pins};
 use super::record::Records;
 use super::replace::{ReplaceError, Replacement, replace_all};
-use super::summary::{Summary, Tone};
-use super::walk::{Reach, Tree};
+use super::summary::{Label, Summary};
+use super::walk::{Source, Tree};
 use super::{Finding, Request};
 use crate::mapping::{Mapping, New, Value};
 use crate::scan::Matcher;
@@ -72,7 +72,7 @@ impl Changes {
     fn add_pins(&mut self, request: &Request, output: Output, pins: &Pins, evidence: &Evidence) {
         let Some(root) = request.first_folder() else {
             if evidence.is_generated && !pins.missing(Path::new(""), evidence).is_empty() {
-                self.summary.remark_on_all(Tone::Warning, crate::config::Doubt::Issuer);
+                self.summary.remark_on_all(Label::Warning, crate::config::Doubt::Issuer);
             }
             return;
         };
@@ -92,9 +92,9 @@ impl Changes {
             let advice = pin.advice();
             self.summary.leave(&Finding::new(root, What::Lacks(pin)), &advice);
         }
-        pins.doubt(evidence)
+        pins.caveat(evidence)
             .into_iter()
-            .for_each(|doubt| self.summary.remark_on_all(Tone::Note, doubt));
+            .for_each(|caveat| self.summary.remark_on_all(Label::Note, caveat));
     }
 }
 
@@ -126,7 +126,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
     let (mut errors, mut evidence, mut swapped) = (Vec::new(), Evidence::default(), Vec::new());
     let mut unused_patches = request.mapping.patches().clone();
     let mut has_text = false;
-    state_error.into_iter().for_each(|error| changes.summary.remark_on_all(Tone::Warning, error));
+    state_error.into_iter().for_each(|error| changes.summary.remark_on_all(Label::Warning, error));
     unread.iter().for_each(|unread| changes.summary.unread(unread));
     for (entry, outcome) in entries.iter().zip(outcomes) {
         let path = &entry.path;
@@ -139,10 +139,10 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         };
         changes.print(request, output, path, &outcome.printed);
         let summary = &mut changes.summary;
-        match entry.reach {
+        match entry.source {
             _ if outcome.is_binary => summary.binary(path),
-            Reach::NameOnly => {}
-            Reach::Named | Reach::Found => {
+            Source::NameOnly => {}
+            Source::Named | Source::Found => {
                 summary.read(path, outcome.replacement.is_some().then_some(outcome.changes))
             }
         }
@@ -152,7 +152,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
                 .iter()
                 .filter_map(|moved| summary.moved(request.mapping, path, moved).err()),
         );
-        outcome.remarks.iter().for_each(|(tone, text)| summary.remark(*tone, path, text));
+        outcome.remarks.iter().for_each(|(label, text)| summary.remark(*label, path, text));
         outcome.left.iter().for_each(|(finding, advice)| summary.leave(finding, advice));
         outcome.unread.iter().for_each(|unread| summary.unread(unread));
         outcome.patched_as.and_then(|node| unused_patches.remove(node));
@@ -167,7 +167,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
     }
     for node in unused_patches.keys() {
         let text = format!("the patch for {node} was not applied: no config has that hostname");
-        changes.summary.remark(Tone::Warning, request.mapping_file, text);
+        changes.summary.remark(Label::Warning, request.mapping_file, text);
     }
     for text in beyond_addresses(request.mapping, has_text, evidence.is_generated) {
         changes.summary.leave(&shown(request.mapping_file), &text);

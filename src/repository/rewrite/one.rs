@@ -15,8 +15,8 @@ use crate::repository::pins::{Evidence, Pins};
 use crate::repository::record::{self, Records};
 use crate::repository::replace::Replacement;
 use crate::repository::sops::Sops;
-use crate::repository::summary::Tone;
-use crate::repository::walk::{Entry, Reach};
+use crate::repository::summary::Label;
+use crate::repository::walk::{Entry, Source};
 use crate::repository::{Finding, Request, TextFile, Unread, talos};
 use crate::scan::{Match, Matcher};
 use crate::text::NotText;
@@ -40,7 +40,7 @@ pub struct Outcome<'a> {
     pub changes: usize,
     /// Those that are neither in a Talos config nor encrypted.
     pub moved: Vec<Moved>,
-    pub remarks: Vec<(Tone, String)>,
+    pub remarks: Vec<(Label, String)>,
     pub left: Vec<(Finding, &'static str)>,
     pub unread: Option<Unread>,
     pub patched_as: Option<&'a str>,
@@ -50,7 +50,7 @@ pub struct Outcome<'a> {
 
 impl Outcome<'_> {
     fn warn(&mut self, text: String) {
-        self.remarks.push((Tone::Warning, text));
+        self.remarks.push((Label::Warning, text));
     }
 }
 
@@ -58,10 +58,10 @@ impl<'a> Rewriter<'a> {
     /// An error stops the whole rewrite.
     pub fn entry(&self, entry: &Entry) -> anyhow::Result<Outcome<'a>> {
         let path = &entry.path;
-        let mut outcome = match (entry.reach != Reach::NameOnly).then(|| TextFile::read(path)) {
+        let mut outcome = match (entry.source != Source::NameOnly).then(|| TextFile::read(path)) {
             None => Outcome::default(),
-            Some(Ok(file)) => self.file(&file, entry.reach)?,
-            Some(Err(error)) if entry.reach == Reach::Named => return Err(error.into()),
+            Some(Ok(file)) => self.file(&file, entry.source)?,
+            Some(Err(error)) if entry.source == Source::Named => return Err(error.into()),
             Some(Err(ReadError::NotText(NotText::Binary))) => {
                 Outcome { is_binary: true, ..Outcome::default() }
             }
@@ -74,7 +74,7 @@ impl<'a> Rewriter<'a> {
         Ok(outcome)
     }
 
-    fn file(&self, file: &TextFile, reach: Reach) -> anyhow::Result<Outcome<'a>> {
+    fn file(&self, file: &TextFile, source: Source) -> anyhow::Result<Outcome<'a>> {
         let (path, old) = (file.path(), file.text());
         let (kind, is_rewritten) = (Kind::of(path, old), self.records.has(path, old));
         let mut outcome = Outcome::default();
@@ -82,13 +82,13 @@ impl<'a> Rewriter<'a> {
             Kind::Sops(format) => {
                 self.encrypted(file, &Sops::new(path, format), is_rewritten, &mut outcome)?
             }
-            Kind::Prose if reach == Reach::Found => {
+            Kind::Prose if source == Source::Found => {
                 self.leave(path, old, Cause::Prose, false, &mut outcome);
                 return Ok(outcome);
             }
             Kind::Prose | Kind::Template | Kind::Other => {
-                let new = self.text(path, old, kind, reach, is_rewritten, &mut outcome)?;
-                outcome.unread = kind.sealed_part(old).map(|cause| Unread::new(path, cause));
+                let new = self.text(path, old, kind, source, is_rewritten, &mut outcome)?;
+                outcome.unread = kind.encrypted_part(old).map(|cause| Unread::new(path, cause));
                 outcome.evidence = self.pins.evidence(path, &new, old, is_rewritten);
                 let would_change_again = new != old && self.is_ambiguous(&new);
                 (new, would_change_again)
@@ -99,13 +99,13 @@ impl<'a> Rewriter<'a> {
                 "it was rewritten before and stays as it is; to rewrite it again, delete {}",
                 record::FILE
             );
-            outcome.remarks.push((Tone::Note, text));
+            outcome.remarks.push((Label::Note, text));
         } else if new == old
-            && reach == Reach::Named
+            && source == Source::Named
             && outcome.left.is_empty()
             && outcome.unread.is_none()
         {
-            outcome.remarks.insert(0, (Tone::Note, "the mapping changes nothing here".into()));
+            outcome.remarks.insert(0, (Label::Note, "the mapping changes nothing here".into()));
         }
         if new != old {
             outcome.record = would_change_again
@@ -130,12 +130,12 @@ impl<'a> Rewriter<'a> {
         path: &Path,
         old: &str,
         kind: Kind,
-        reach: Reach,
+        source: Source,
         is_rewritten: bool,
         outcome: &mut Outcome<'a>,
     ) -> anyhow::Result<String> {
         let config = match (kind != Kind::Template).then(|| talos::parse(old)) {
-            Some(Err(error)) if reach == Reach::Named => return Err(error.into()),
+            Some(Err(error)) if source == Source::Named => return Err(error.into()),
             Some(Err(error)) => {
                 outcome.warn(format!(
                     "{error}; it is treated as text, without the checks for a Talos config"
@@ -158,7 +158,7 @@ impl<'a> Rewriter<'a> {
         match config.map(|config| talos::Config::new(config, self.request)) {
             Some(Ok(config)) => return self.config(path, &config, outcome),
             Some(Err(error))
-                if reach == Reach::Found
+                if source == Source::Found
                     && matches!(
                         error.downcast_ref(),
                         Some(ConfigError::Yaml(YamlError::Uneditable { .. }))
@@ -246,7 +246,7 @@ impl<'a> Rewriter<'a> {
         let changed = match sops.decrypt(old) {
             Ok(plain) => {
                 let new =
-                    self.text(path, &plain, Kind::Other, Reach::Found, is_rewritten, &mut inner);
+                    self.text(path, &plain, Kind::Other, Source::Found, is_rewritten, &mut inner);
                 let new = new.map_err(|_| {
                     anyhow!("the mapping cannot be applied to this encrypted config; {look}")
                 })?;
@@ -265,7 +265,7 @@ impl<'a> Rewriter<'a> {
                 return Ok((old.to_owned(), false));
             }
         };
-        if inner.remarks.iter().any(|(tone, _)| *tone == Tone::Warning) {
+        if inner.remarks.iter().any(|(label, _)| *label == Label::Warning) {
             outcome.warn(format!("there are warnings about this encrypted config; {look}"));
         }
         let is_changed = new != old;

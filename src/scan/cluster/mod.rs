@@ -31,7 +31,7 @@ pub enum Event {
     Unread(Unread),
 }
 
-/// What the operator will have to see to. What a move updates by itself is left out.
+/// What the operator will have to change. What a move updates by itself is left out.
 pub async fn leftovers(client: &Client, mapping: &Mapping) -> Leftovers {
     let mut found = Leftovers::default();
     scan(client, &Matcher::new(mapping), |event| match event {
@@ -84,7 +84,7 @@ fn inspect(matcher: &Matcher, kind: &Resource, object: Object, report: &mut impl
 }
 
 /// Visits every object of a kind once. A list breaks off when its token expires, which takes five
-/// minutes or less; it is then begun again, and passed over up to where it broke.
+/// minutes or less; it is then begun again, and the objects that were seen already are skipped.
 async fn each(
     client: &Client,
     kind: &Resource,

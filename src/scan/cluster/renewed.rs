@@ -24,7 +24,7 @@ const KINDS: [(&str, &[&str]); 10] = [
     ("projectcalico.org", &["BlockAffinity"]),
 ];
 
-/// How their keys begin.
+/// The prefixes of the annotations that are skipped.
 const ANNOTATIONS: [&str; 11] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "alpha.kubernetes.io/provided-node-ip",
@@ -66,7 +66,7 @@ pub fn selector(kind: &Resource) -> &'static str {
     if is_core(kind, "Secret") { "type!=helm.sh/release.v1" } else { "" }
 }
 
-/// What is left of an object without all that. Blanks keep their places, so that indices hold.
+/// The parts of an object that a person wrote. The others become null, so list indices stay valid.
 pub fn authored(kind: &Resource, mut object: Object) -> Option<Object> {
     let mut blanked = vec!["/status", "/metadata/managedFields", "/metadata/ownerReferences"];
     match (kind.group(), kind.kind.as_str()) {

@@ -43,13 +43,13 @@ impl Config {
     }
 
     pub fn beneath(&self) -> Ref<Self> {
-        let (text, _) = config::beneath(self.source.text().into());
+        let (text, _) = config::without_temporary_change(self.source.text().into());
         Self::of(&MachineConfig::parse(String::from_utf8(text).unwrap()).unwrap())
     }
 
     fn read(source: &MachineConfig) -> Self {
         let (settings, (beneath, temporary)) =
-            (source.settings(), config::beneath(source.text().into()));
+            (source.settings(), config::without_temporary_change(source.text().into()));
         let links = || settings.links.iter();
         let addresses = Addresses::of(links().flat_map(|link| &link.addresses).map(|a| a.addr()));
         let sorted = Vec::from_iter(addresses.list());
