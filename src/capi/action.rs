@@ -95,7 +95,7 @@ impl job::Action for Action {
 
 impl Action {
     /// The objects that it reads, and then edits, copies or deletes.
-    pub fn subjects(&self) -> &[Id] {
+    pub(super) fn subjects(&self) -> &[Id] {
         match self {
             Self::Create { .. } | Self::Replaced { .. } => &[],
             Self::Pin { addresses } | Self::Unpin { addresses } => addresses,
@@ -113,7 +113,7 @@ impl Action {
     }
 
     /// What a subject, as just read, becomes. `None` if it is no longer fit for this action.
-    pub fn applied_to(&self, subject: &Object) -> Option<Object> {
+    pub(super) fn applied_to(&self, subject: &Object) -> Option<Object> {
         let mut object = subject.clone();
         let annotation = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
         let is_ours = subject.annotation(PAUSED).is_none_or(|by| by == OUR_PAUSE);
