@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::changes::{TemplateCopy, Zone, offspring};
+use super::changes::{TemplateCopy, Zone, new_copy};
 use super::inventory::{GOES_FIRST, Link, Owner, PAUSED, PIN, provider};
 use crate::engine::{self, Weight};
 use crate::model::Ranges;
@@ -79,14 +79,23 @@ impl engine::Action for Action {
         match self {
             Self::Replaced { .. } => Weight::Reading,
             Self::Delete { .. } | Self::Roll { .. } | Self::Unpin { .. } => Weight::Grave,
-            _ => Weight::Changing,
+            Self::Pause { .. }
+            | Self::Unpause { .. }
+            | Self::Pin { .. }
+            | Self::SetAddresses { .. }
+            | Self::Create { .. }
+            | Self::Copy(_)
+            | Self::AddZone(_)
+            | Self::RemoveZone(_)
+            | Self::SetNameservers { .. }
+            | Self::PutFirst { .. } => Weight::Changing,
         }
     }
 }
 
 impl Action {
     /// The objects that it reads, and then edits, copies or deletes.
-    pub fn subjects(&self) -> &[Id] {
+    pub(super) fn subjects(&self) -> &[Id] {
         match self {
             Self::Create { .. } | Self::Replaced { .. } => &[],
             Self::Pin { addresses } | Self::Unpin { addresses } => addresses,
@@ -104,7 +113,7 @@ impl Action {
     }
 
     /// What a subject, as just read, becomes. `None` if it is no longer fit for this action.
-    pub fn applied_to(&self, subject: &Object) -> Option<Object> {
+    pub(super) fn applied_to(&self, subject: &Object) -> Option<Object> {
         let mut object = subject.clone();
         let annotation = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
         let is_ours = subject.annotation(PAUSED).is_none_or(|by| by == OUR_PAUSE);
@@ -124,7 +133,7 @@ impl Action {
                 link.map_or(Some(()), |link| link.write(&mut object, &place))?;
             }
             Self::Copy(copy) => {
-                object = offspring(subject, &copy.id.name);
+                object = new_copy(subject, &copy.id.name);
                 copy.settings
                     .iter()
                     .try_for_each(|(pointer, value)| object.set(pointer, value.clone()))?;

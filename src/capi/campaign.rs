@@ -19,7 +19,7 @@ use crate::model::text::list;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Campaign {
     pub purpose: Purpose,
-    /// Those of the move, in a rollback too.
+    /// The changes of the move. A rollback has the same ones.
     pub changes: Changes,
     phases: Vec<Phase<Step>>,
 }
@@ -99,9 +99,9 @@ pub struct Roll {
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
     BeforeAndAfter,
-    /// A rollback is the way out of a rollout that is stuck.
+    /// A rollback must be able to start while a rollout is stuck.
     After,
-    /// Nor does a rollback wait for an owner that neither it nor the move has touched.
+    /// A rollback does not wait for an owner that neither it nor the move has changed.
     IfRolled,
 }
 
@@ -131,7 +131,7 @@ impl Campaign {
         let free = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => narrow(moved, &moved.to),
             Way::NewPool { retired: Some(old), .. } => Some(Step::DeletePool { pool: old.id() }),
-            _ => None,
+            Way::NewPool { retired: None, .. } | Way::Zone { .. } => None,
         });
         let phases = in_order(
             phase("Open the new addresses", prepare.chain(zones)),
@@ -153,7 +153,7 @@ impl Campaign {
         let prepare = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => Some(redirect(moved, &moved.from)),
             Way::NewPool { retired: Some(old), .. } => Some(Step::CreatePool { pool: old.clone() }),
-            _ => None,
+            Way::NewPool { retired: None, .. } | Way::Zone { .. } => None,
         });
         let clusters = changes.clusters.iter().map(|change| {
             let dns = change
@@ -184,7 +184,9 @@ impl Campaign {
         let zones = changes.zones.iter().cloned().map(Step::RemoveZone);
         let free = changes.pools.iter().filter_map(|moved| match &moved.way {
             Way::SamePool => narrow(moved, &moved.from),
-            _ => Some(Step::DeletePool { pool: moved.destination() }),
+            Way::NewPool { .. } | Way::Zone { .. } => {
+                Some(Step::DeletePool { pool: moved.destination() })
+            }
         });
         let phases = in_order(
             phase("Open the old addresses", prepare),

@@ -8,7 +8,7 @@ use anyhow::Context;
 
 use crate::mapping::{MAX_BYTES, Mapping};
 use crate::model::Stop;
-use crate::model::text::first_few;
+use crate::model::text::{decode, first_few};
 use crate::talos_move::commands::Wanted;
 
 /// Reads a mapping file, or a pipe. One byte past the limit is enough to refuse it.
@@ -40,7 +40,8 @@ pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
     let (mapping, folder) = (mapping(path)?, path.parent().unwrap_or(Path::new("")));
     let read = |(node, path): (&String, &PathBuf)| {
         let path = folder.join(path);
-        let text = std::fs::read_to_string(&path)
+        let decoded = || anyhow::Ok(decode(&std::fs::read(&path)?)?.0.into_owned());
+        let text = decoded()
             .with_context(|| format!("cannot read the patch for {node}, {}", path.display()))?;
         anyhow::Ok((node.clone(), text))
     };

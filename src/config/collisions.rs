@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 
-use super::yaml::Yaml;
-use super::{Claim, Collision, Position, Role, identity};
+use super::{Claim, Collision, Role, identity};
+use crate::model::yaml::{Position, Yaml};
 
 /// One use of an address, and where the mapping takes it.
 pub struct Use {
@@ -25,14 +25,10 @@ impl Use {
     /// In a SAN or a firewall rule it may just as well be the new address, added in advance.
     fn is_in_the_way_of(&self, mover: &Self) -> bool {
         use Role::*;
-        match self.role {
-            _ if self.moves() => true,
-            NodeAddress | Gateway | Vip => true,
-            Resolver | TimeServer | Registry | DiskUnlock | External => {
-                matches!(mover.role, NodeAddress | Vip)
-            }
-            _ => false,
-        }
+        let is_server = [Resolver, TimeServer, Registry, DiskUnlock, External].contains(&self.role);
+        self.moves()
+            || matches!(self.role, NodeAddress | Gateway | Vip)
+            || (is_server && matches!(mover.role, NodeAddress | Vip))
     }
 }
 
@@ -40,9 +36,9 @@ pub fn of_addresses(text: &str, uses: &[Use]) -> Vec<Collision> {
     // The first use of each old address in each role is enough, and keeps this linear.
     let mut by_target: HashMap<IpAddr, Vec<&Use>> = HashMap::new();
     for this in uses {
-        let rivals = by_target.entry(this.new).or_default();
-        if !rivals.iter().any(|other| (other.old, other.role) == (this.old, this.role)) {
-            rivals.push(this);
+        let others = by_target.entry(this.new).or_default();
+        if !others.iter().any(|other| (other.old, other.role) == (this.old, this.role)) {
+            others.push(this);
         }
     }
     let claim = |by: &Use| Claim {
@@ -52,10 +48,10 @@ pub fn of_addresses(text: &str, uses: &[Use]) -> Vec<Collision> {
     };
     let mut collisions = Vec::new();
     for mover in uses.iter().filter(|mover| mover.moves()) {
-        let rival = (by_target.get(&mover.new).into_iter().flatten())
+        let other_use = (by_target.get(&mover.new).into_iter().flatten())
             .find(|other| other.old != mover.old && other.is_in_the_way_of(mover));
-        if let Some(rival) = rival {
-            let (first, second) = (claim(mover), claim(rival));
+        if let Some(other_use) = other_use {
+            let (first, second) = (claim(mover), claim(other_use));
             collisions.push(Collision::Addresses { first, second, target: mover.new });
             by_target.remove(&mover.new);
         }

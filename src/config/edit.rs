@@ -6,23 +6,23 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::settings::Setting;
-use super::yaml::{Node, Path, Yaml};
 use super::{ConfigError, MachineConfig, MachineType, Settings};
 use crate::model::TOKEN_FLAGS;
 use crate::model::net::{Host, Url};
+use crate::model::yaml::{Node, Path, Yaml, YamlError};
 
 type Edited = Result<MachineConfig, ConfigError>;
 
 impl Setting {
     /// Where the setting is written, or would have to be.
-    fn home(&self, yaml: &mut Yaml) -> Result<Path, ConfigError> {
+    fn home(&self, yaml: &mut Yaml) -> Result<Path, YamlError> {
         match self.document(yaml) {
             Some(document) => Ok(document.at(self.keys)),
             None => Ok(yaml.ensure_v1alpha1()?.at(self.v1alpha1)),
         }
     }
 
-    fn write(&self, yaml: &mut Yaml, value: &Node) -> Result<(), ConfigError> {
+    fn write(&self, yaml: &mut Yaml, value: &Node) -> Result<(), YamlError> {
         let path = self.home(yaml)?;
         yaml.set(&path, value)
     }
@@ -70,26 +70,16 @@ impl MachineConfig {
             // Beside a KubeletConfig there can be no `machine.kubelet`.
             if yaml.find("KubeletConfig").is_some() && yaml.find(setting.kind).is_none() {
                 // The document replaces the label and taint that v1alpha1 implies.
-                let is_control_plane =
-                    self.settings.machine_type.is_some_and(MachineType::is_control_plane);
                 let role = |value| {
                     Node::map([("node-role.kubernetes.io/control-plane", Node::string(value))])
                 };
                 let marks = [("labels", role("")), ("taints", role("NoSchedule"))];
-                yaml.add(setting.kind, marks.into_iter().filter(|_| is_control_plane))?;
+                yaml.add(
+                    setting.kind,
+                    marks.into_iter().filter(|_| self.settings.is_control_plane()),
+                )?;
             }
             setting.write(yaml, &single_hosts(addresses))
-        })
-    }
-
-    /// Adds addresses to the certificate of the Talos API.
-    pub fn with_sans(&self, addresses: &[IpAddr]) -> Edited {
-        self.edited(|yaml| {
-            for address in addresses {
-                let list = yaml.ensure_v1alpha1()?.at("machine.certSANs");
-                include(yaml, &list, *address)?;
-            }
-            Ok(())
         })
     }
 
@@ -97,7 +87,12 @@ impl MachineConfig {
     pub fn with_api_server_sans(&self, addresses: &[IpAddr]) -> Edited {
         self.edited(|yaml| {
             let list = Setting::API_SERVER_SANS.home(yaml)?;
-            addresses.iter().try_for_each(|address| include(yaml, &list, *address))
+            for address in addresses {
+                if !yaml.get(&list).each().any(|listed: IpAddr| listed == *address) {
+                    yaml.push(&list, &Node::string(address))?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -125,7 +120,7 @@ impl MachineConfig {
         })
     }
 
-    /// The same settings under another digest.
+    /// Adds a comment, which changes the config's digest but none of its settings.
     pub fn with_comment(&self, comment: &str) -> Edited {
         let end = if self.text().ends_with('\n') { "" } else { "\n" };
         Self::parse(format!("{}{end}# {comment}\n", self.text()))
@@ -167,7 +162,7 @@ impl MachineConfig {
     }
 
     /// Keeps `issuer` as the issuer and audience of service-account tokens. Both follow the
-    /// endpoint unless they are set, and every token dies when they change.
+    /// endpoint unless they are set, and every token is rejected when they change.
     pub(super) fn with_issuer(&self, issuer: &Url) -> Edited {
         self.edited(|yaml| {
             // This document names its issuer itself, whatever the endpoint is.
@@ -183,11 +178,6 @@ impl MachineConfig {
             Ok(())
         })
     }
-}
-
-fn include(yaml: &mut Yaml, list: &Path, address: IpAddr) -> Result<(), ConfigError> {
-    let is_there = yaml.get(list).each().any(|listed: IpAddr| listed == address);
-    if is_there { Ok(()) } else { yaml.push(list, &Node::string(address)) }
 }
 
 fn single_hosts(addresses: &[IpAddr]) -> Node {

@@ -26,14 +26,13 @@ mod settings;
 mod talosconfig;
 mod temporary;
 mod walk;
-mod yaml;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use diff::{Diff, diff};
 pub use doubts::{Doubt, LostGateway};
-pub use error::{Claim, Collision, ConfigError, Position};
+pub use error::{Claim, Collision, ConfigError};
 pub use filter::Filter;
 pub use firewall::{Firewall, Protocol};
 pub use hardware::Hardware;
@@ -46,8 +45,10 @@ pub use reboot::needs_reboot;
 pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;
-pub use temporary::beneath;
-use yaml::{Node, Path, Yaml};
+pub use temporary::without_temporary_change;
+
+pub use crate::model::yaml::YamlError;
+use crate::model::yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl MachineConfig {
         if let Some(root) = std::iter::once(first).chain(roots).find(|root| !is_talos(root)) {
             let reason = "expected a Talos machine config or patch, \
                           in which each document has `machine`, `cluster` or `kind`";
-            return Err(ConfigError::at(yaml.text(), root.span().start, reason));
+            return Err(YamlError::at(yaml.text(), root.span().start, reason).into());
         }
         Ok(Self::from(yaml))
     }
@@ -104,7 +105,7 @@ impl MachineConfig {
 
     fn edited(
         &self,
-        edit: impl FnOnce(&mut Yaml) -> Result<(), ConfigError>,
+        edit: impl FnOnce(&mut Yaml) -> Result<(), YamlError>,
     ) -> Result<Self, ConfigError> {
         let mut yaml = self.yaml.clone();
         edit(&mut yaml)?;
@@ -169,7 +170,7 @@ impl Yaml {
         self.root(V1ALPHA1)
     }
 
-    fn ensure_v1alpha1(&mut self) -> Result<Path, ConfigError> {
+    fn ensure_v1alpha1(&mut self) -> Result<Path, YamlError> {
         match self.find(V1ALPHA1) {
             Some(path) => Ok(path),
             None => self.add_document(&Node::map([("machine", Node::map([]))])),
@@ -180,7 +181,7 @@ impl Yaml {
         &mut self,
         kind: &str,
         fields: impl IntoIterator<Item = (&'a str, Node)>,
-    ) -> Result<Path, ConfigError> {
+    ) -> Result<Path, YamlError> {
         let head = [("apiVersion", Node::string("v1alpha1")), ("kind", Node::string(kind))];
         self.add_document(&Node::map(head.into_iter().chain(fields)))
     }

@@ -10,10 +10,11 @@ use serde::Serialize;
 use super::collisions::{self, Use};
 use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
-use super::yaml::{Splice, Yaml};
-use super::{Collision, ConfigError, MachineConfig, MachineType, Role, Value, walk};
+use super::{Collision, ConfigError, MachineConfig, Role, Value, walk};
 use crate::mapping::{self, Mapping, Moved, Pair};
 use crate::model::net::Url;
+use crate::model::text::list;
+use crate::model::yaml::{Splice, Yaml, YamlError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rewrite {
@@ -43,8 +44,8 @@ pub struct Change {
     /// The one host that `old` names, if it does.
     #[serde(skip)]
     pub host: Option<IpAddr>,
-    /// Nothing says that this moves, except that it lies in a subnet that does, or that it
-    /// reads like an address in text whose meaning is unknown.
+    /// The value moves only because its subnet does, or it is in free text and may not be an
+    /// address at all.
     pub assumed: bool,
 }
 
@@ -69,7 +70,7 @@ pub fn rewrite_patched(
     let old = config.settings();
     if let Some(issuer) = &old.endpoint
         && old.endpoint != rewrite.config.settings.endpoint
-        && old.machine_type.is_some_and(MachineType::is_control_plane)
+        && old.is_control_plane()
     {
         let pinned = rewrite.config.with_issuer(issuer)?;
         rewrite.pinned_issuer = (pinned != rewrite.config).then(|| issuer.clone());
@@ -80,34 +81,34 @@ pub fn rewrite_patched(
 
 fn move_addresses(config: &MachineConfig, mapping: &Mapping) -> Result<Rewrite, ConfigError> {
     let mut yaml = config.yaml.clone();
-    let mut inspection = Inspection::of(&yaml, config, mapping);
+    let mut findings = Findings::of(&yaml, config, mapping);
     // An anchor can serve one place that moves and another that must not, such as an endpoint
     // and a token issuer. Each round writes out at least one alias.
-    while let Some(span) = inspection.disputed.take()
+    while let Some(span) = findings.disputed.take()
         && yaml.unshare(&span, false)?
     {
-        inspection = Inspection::of(&yaml, config, mapping);
+        findings = Findings::of(&yaml, config, mapping);
     }
-    let collisions = collisions::of_addresses(yaml.text(), &inspection.uses);
+    let collisions = collisions::of_addresses(yaml.text(), &findings.uses);
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let splices: Vec<_> = inspection.splices.into_values().flatten().collect();
+    let splices: Vec<_> = findings.splices.into_values().flatten().collect();
     yaml.splice(&splices).map_err(|error| match error {
-        ConfigError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
-        other => other,
+        YamlError::DuplicateKey(at) => ConfigError::Collisions(vec![Collision::Keys(at)]),
+        YamlError::Invalid { .. } | YamlError::Uneditable { .. } => error.into(),
     })?;
     let collisions = collisions::of_documents(&config.yaml, &yaml);
     if !collisions.is_empty() {
         return Err(ConfigError::Collisions(collisions));
     }
-    let Inspection { changes, misfits, .. } = inspection;
+    let Findings { changes, misfits, .. } = findings;
     Ok(Rewrite { config: config.with_yaml(yaml), changes, pinned_issuer: None, misfits })
 }
 
 /// What a mapping does to each address of a config.
 #[derive(Default)]
-struct Inspection {
+struct Findings {
     /// By the offset of each scalar, with `None` for one that stays.
     splices: BTreeMap<usize, Option<Splice>>,
     /// A scalar whose uses disagree on what it becomes.
@@ -117,26 +118,25 @@ struct Inspection {
     misfits: Vec<Misfit>,
 }
 
-impl Inspection {
+impl Findings {
     fn of(yaml: &Yaml, config: &MachineConfig, mapping: &Mapping) -> Self {
         let own = own_addresses(config);
-        let mut inspection = Self::default();
+        let mut findings = Self::default();
         walk::scalars(yaml, |scalar, place| {
             let span = scalar.node.span();
             let edits: Vec<_> = (find::hits(&scalar).into_iter())
                 .filter(|hit| !is_replaced(hit.role, mapping))
                 .filter_map(|hit| {
-                    let to =
-                        inspection.follow(&hit, mapping, &own, place.to_string(), span.start)?;
+                    let to = findings.follow(&hit, mapping, &own, place.to_string(), span.start)?;
                     Some(Splice { text: hit.spell(scalar.text, to), range: hit.span })
                 })
                 .collect();
             let splice = (!edits.is_empty()).then(|| yaml.within(scalar.node, &edits));
-            if *inspection.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
-                inspection.disputed = Some(span);
+            if *findings.splices.entry(span.start).or_insert_with(|| splice.clone()) != splice {
+                findings.disputed = Some(span);
             }
         });
-        inspection
+        findings
     }
 
     /// Notes where one address goes, and returns its new value if it moves.
@@ -178,22 +178,16 @@ impl Inspection {
 
 /// The node's addresses, VIPs and gateways, which are sure to move with their subnet.
 fn own_addresses(config: &MachineConfig) -> HashSet<IpAddr> {
-    let of_link = |link: &super::Link| {
-        let addresses = link.addresses.iter().map(IpNet::addr);
-        let gateways = link.routes.iter().filter_map(|route| route.gateway);
-        addresses.chain(gateways).chain(link.vips.iter().copied()).collect::<Vec<_>>()
-    };
-    config.settings.links.iter().flat_map(of_link).collect()
+    let settings = config.settings();
+    let vips = settings.links.iter().flat_map(|link| link.vips.iter().copied());
+    settings.networks().map(IpNet::addr).chain(settings.gateways()).chain(vips).collect()
 }
 
 /// Whether the mapping replaces this setting as a whole, so that its pairs do not apply.
 fn is_replaced(role: Role, mapping: &Mapping) -> bool {
-    match role {
-        Role::Resolver => mapping.nameservers().is_some(),
-        Role::TimeServer => mapping.ntp().is_some(),
-        Role::Endpoint => mapping.endpoint().is_some(),
-        _ => false,
-    }
+    (role == Role::Resolver && mapping.nameservers().is_some())
+        || (role == Role::TimeServer && mapping.ntp().is_some())
+        || (role == Role::Endpoint && mapping.endpoint().is_some())
 }
 
 impl Rewrite {
@@ -246,20 +240,9 @@ impl Rewrite {
         old: &[T],
         new: &[T],
     ) {
-        let list = |values: &[T]| match values {
-            [] => "none".to_owned(),
-            _ => values.iter().map(T::to_string).collect::<Vec<_>>().join(", "),
-        };
         if old != new {
-            let place = setting.place(&self.config.yaml);
-            self.changes.push(Change {
-                role,
-                place,
-                old: list(old),
-                new: list(new),
-                host: None,
-                assumed: false,
-            });
+            let (place, old, new) = (setting.place(&self.config.yaml), list(old), list(new));
+            self.changes.push(Change { role, place, old, new, host: None, assumed: false });
         }
     }
 }

@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::yaml::{Node, Path, Yaml};
 use super::{Filter, Firewall, Link, links};
 use crate::model::TOKEN_FLAGS;
 use crate::model::net::{Host, Url};
+use crate::model::yaml::{Node, Path, Yaml};
 
 const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
 const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);
@@ -134,6 +134,19 @@ impl Setting {
 }
 
 impl Settings {
+    pub(super) fn is_control_plane(&self) -> bool {
+        self.machine_type.is_some_and(MachineType::is_control_plane)
+    }
+
+    /// The static addresses of all links.
+    pub(super) fn networks(&self) -> impl Iterator<Item = &IpNet> {
+        self.links.iter().flat_map(|link| &link.addresses)
+    }
+
+    pub(super) fn gateways(&self) -> impl Iterator<Item = IpAddr> {
+        self.links.iter().flat_map(|link| &link.routes).filter_map(|route| route.gateway)
+    }
+
     /// The address of the cluster endpoint, where the config itself says what it is.
     pub fn endpoint_address(&self) -> Option<IpAddr> {
         match self.endpoint.as_ref()?.host() {

@@ -39,7 +39,7 @@ impl Kind {
     }
 
     /// Why some of the file cannot be searched, if it is encrypted and sops cannot open it.
-    pub fn sealed_part(self, text: &str) -> Option<String> {
+    pub fn encrypted_part(self, text: &str) -> Option<String> {
         let has_line = |start: &str| {
             text.contains(start) && text.lines().any(|line| line.trim_start().starts_with(start))
         };
@@ -58,7 +58,7 @@ impl Kind {
             }
             _ if has_line("-----BEGIN PGP MESSAGE") => "PGP",
             _ if text.contains(VALUE_MARK) => "sops but has no MAC",
-            _ => return None,
+            Self::Template | Self::Other => return None,
         };
         Some(format!(
             "is encrypted with {tool}, so reip cannot read it; check it for old addresses"

@@ -18,9 +18,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use errors::MappingErrors;
-pub use lookup::{Moved, Replacement, Rewritten};
-pub use pair::{New, Old, Pair, Value};
-pub(crate) use read::{guess_encoding, unmarked_utf16};
+pub use lookup::Moved;
+pub use pair::{New, Pair, Value};
 
 use crate::model::net::{Host, Url};
 use index::Index;

@@ -15,9 +15,6 @@ pub enum Value {
     Range(IpAddr, IpAddr),
 }
 
-/// The left side of a pair.
-pub type Old = Value;
-
 /// The right side of a pair. It is of the same kind and family as the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum New {
@@ -32,7 +29,7 @@ pub enum New {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
-    pub old: Old,
+    pub old: Value,
     pub new: New,
     /// Where the mapping file has it, from 1.
     pub line: usize,
@@ -80,7 +77,7 @@ impl Pair {
     }
 
     /// Where this pair puts an address that it covers, or `None` if the new side has no room.
-    pub(super) fn carry(&self, address: IpAddr) -> Option<IpAddr> {
+    pub(super) fn move_address(&self, address: IpAddr) -> Option<IpAddr> {
         let (old, new) = (self.old.extent(), self.target().extent());
         let renumbered = || advance(new.first, distance(old.first, address)?);
         let to = if self.renumbers() { renumbered()? } else { address };

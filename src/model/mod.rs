@@ -10,6 +10,7 @@ mod ranges;
 mod stop;
 pub(crate) mod text;
 mod view;
+pub(crate) mod yaml;
 
 pub(crate) use advice::advice;
 pub use advice::{Advice, Command, RESCUE, RESTORE, RESUME, ROLLBACK, Verb};

@@ -57,7 +57,7 @@ fn a_hundred_nodes_take_little_more_than_their_table() {
 
     let (text, json) = shown(&site.with(|site| site.operator = |_| None), MOVE);
     assert_eq!(text.matches("has no route").count(), 3);
-    assert!(text.contains("and 97 more alike"));
+    assert!(text.contains("and 97 more of this kind"));
     assert_eq!(json.matches("has no route").count(), 100);
 }
 

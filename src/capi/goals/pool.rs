@@ -20,17 +20,17 @@ pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<L
         true => range.clone(),
         false => range.with(&outside.iter().map(|address| address.ip).collect()),
     };
-    let loose: Vec<_> = outside.into_iter().filter(|address| !address.is_pinned).collect();
+    let unpinned: Vec<_> = outside.into_iter().filter(|address| !address.is_pinned).collect();
     // Only a rollback finds these: the move pinned them, and now they are wanted again.
-    let needless: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
+    let to_unpin: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
 
-    let work = if let Some(going) = loose.iter().find(|address| address.is_deleting) {
+    let work = if let Some(going) = unpinned.iter().find(|address| address.is_deleting) {
         Some(Verdict::Wait(Obstacle::Lingering(going.id.clone())))
-    } else if !loose.is_empty() {
-        Some(Verdict::Act(Action::Pin { addresses: ids(&loose) }))
+    } else if !unpinned.is_empty() {
+        Some(Verdict::Act(Action::Pin { addresses: ids(&unpinned) }))
     } else {
-        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&needless) });
-        listing(inventory, pool, wanted, link).or_else(|| (!needless.is_empty()).then(unpin))
+        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&to_unpin) });
+        listing(inventory, pool, wanted, link).or_else(|| (!to_unpin.is_empty()).then(unpin))
     };
     Ok(while_paused(pool, work))
 }
@@ -39,16 +39,11 @@ pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
     let pool = ours_to_edit(inventory, id)?;
     let outside: Vec<_> =
         inventory.addresses_in(id).filter(|address| !range.contains(address.ip)).collect();
-    let user =
-        outside.iter().find_map(|address| address.machine.as_ref().or(address.claim.as_ref()));
-    if let Some(user) = user {
+    if let Some(user) = outside.iter().find_map(|address| address.user()) {
         // A paused pool releases nothing, so it must be in working order while this lasts.
-        return Ok(match redirect(inventory, id, range, None)? {
-            Verdict::Done => {
-                Verdict::Wait(Obstacle::InUse { object: id.clone(), user: user.clone() })
-            }
-            repair => repair,
-        });
+        let repair = redirect(inventory, id, range, None)?;
+        let in_use = Obstacle::InUse { object: id.clone(), user: user.clone() };
+        return Ok(if matches!(repair, Verdict::Done) { Verdict::Wait(in_use) } else { repair });
     }
     let pinned: Vec<_> = inventory.addresses_in(id).filter(|address| address.is_pinned).collect();
     let work = match outside.first() {
@@ -76,7 +71,7 @@ fn while_paused(pool: &Pool, work: Option<Verdict>) -> Verdict {
     }
 }
 
-/// What it takes for the pool to list these addresses, and for its source to agree.
+/// The next thing to do so that the pool and its source both list these addresses.
 fn listing(
     inventory: &Inventory,
     pool: &Pool,

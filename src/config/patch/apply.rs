@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Merge, in_string_map, is_zero, keys};
-use crate::config::yaml::{Node, Path, Step, Yaml};
 use crate::config::{ConfigError, MachineConfig, V1ALPHA1, identity};
+use crate::model::yaml::{Node, Path, Step, Yaml, YamlError};
 
 const ABSENT: &str = "the config has no such thing to delete";
 
@@ -51,7 +51,7 @@ struct Patcher<'a> {
 
 impl Patcher<'_> {
     /// Deletes first and then merges. Returns whether there was anything to merge.
-    fn document(&mut self) -> Result<bool, ConfigError> {
+    fn document(&mut self) -> Result<bool, YamlError> {
         let root = self.root;
         if root.is_list() {
             let reason = "this is a JSON patch (RFC 6902), which Talos cannot apply to a config \
@@ -80,13 +80,13 @@ impl Patcher<'_> {
     }
 
     /// Carries out each `$patch: delete` in `node`, and returns what is left of it.
-    fn delete(&mut self, node: &Node, path: &Path) -> Result<Option<Node>, ConfigError> {
+    fn delete(&mut self, node: &Node, path: &Path) -> Result<Option<Node>, YamlError> {
         if let Some(directive) = node.field("$patch") {
             if directive.text() != Some("delete") {
                 return Err(self.refuse(directive, "Talos knows only `$patch: delete`"));
             }
-            return match self.doomed(node, path) {
-                Ok(doomed) => self.config.remove(&doomed).map(|()| None),
+            return match self.to_delete(node, path) {
+                Ok(to_delete) => self.config.remove(&to_delete).map(|()| None),
                 Err(ABSENT) if self.again => Ok(None),
                 Err(reason) => Err(self.refuse(node, reason)),
             };
@@ -107,7 +107,7 @@ impl Patcher<'_> {
     }
 
     /// What the `$patch: delete` at `path` in the patch stands for in the config.
-    fn doomed(&self, selector: &Node, path: &Path) -> Result<Path, &'static str> {
+    fn to_delete(&self, selector: &Node, path: &Path) -> Result<Path, &'static str> {
         let Some((parent, step)) = path.split_last() else {
             return match identity(self.root).0 {
                 V1ALPHA1 => Err("the v1alpha1 document cannot be deleted"),
@@ -137,7 +137,7 @@ impl Patcher<'_> {
         }
     }
 
-    fn merge(&mut self, path: &Path, theirs: &Node) -> Result<(), ConfigError> {
+    fn merge(&mut self, path: &Path, theirs: &Node) -> Result<(), YamlError> {
         let ours = self.config.get(path);
         let how = Merge::of(identity(self.root).0, path);
         if theirs.is_null() || (is_zero(theirs, path) && !ours.is_null()) {
@@ -157,7 +157,7 @@ impl Patcher<'_> {
             self.merge(&path.key(key), value)?;
         }
         for item in theirs.items() {
-            match twin(self.config.get(path).items(), item, how) {
+            match counterpart(self.config.get(path).items(), item, how) {
                 Some(index) => self.merge(&path.index(index), item)?,
                 None if self.again && self.config.get(path).items().contains(item) => {}
                 None => self.config.push(path, item)?,
@@ -166,13 +166,13 @@ impl Patcher<'_> {
         Ok(())
     }
 
-    fn refuse(&self, node: &Node, reason: &str) -> ConfigError {
-        ConfigError::at(self.source, node.span().start, reason)
+    fn refuse(&self, node: &Node, reason: &str) -> YamlError {
+        YamlError::at(self.source, node.span().start, reason)
     }
 }
 
 /// The item of `ours` that `theirs` merges into.
-fn twin(ours: &[Node], theirs: &Node, how: Merge) -> Option<usize> {
+fn counterpart(ours: &[Node], theirs: &Node, how: Merge) -> Option<usize> {
     let Merge::ByKey(keys) = how else { return None };
     let key = keys.iter().find(|key| theirs.at(key).is_set())?;
     // Talos compares this part of a selector by its address in memory, so it never matches.

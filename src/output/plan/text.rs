@@ -177,12 +177,12 @@ impl PlanReport<'_> {
                 (false, false) => "",
             };
             let text = match &choice.outlook {
-                Some(outlook @ Outlook { outage, reboots, .. }) => format!(
-                    "{mark}{outage}. {}. It takes {} and needs {}.",
-                    outlook.copies(),
-                    count(*reboots, "reboot"),
-                    choice.needs
-                ),
+                Some(_) if choice.strategy == self.strategy => {
+                    format!("{mark}It needs {}.", choice.needs)
+                }
+                Some(outlook @ Outlook { outage, .. }) => {
+                    format!("{mark}{outage}. {}. It needs {}.", outlook.copies(), choice.needs)
+                }
                 None => format!("{mark}{}", choice.needs),
             };
             paragraph(f, PLAIN, &format!("{:11}", choice.strategy), &text)?;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use reip::engine::{Job, Memory};
 use reip::model;
-use reip::talos_move::runbook::{Action, Decision, Obstacle, Situation};
+use reip::talos_move::runbook::{Action, Decision, Situation};
 
 use super::{Book, Consent, Order, Reip};
 use crate::intern::{Map, Ref};

@@ -34,9 +34,9 @@ pub enum Strategy {
 impl Strategy {
     pub fn needs(self) -> &'static str {
         match self {
-            Self::ScaleDown => "no route between the networks",
-            Self::Rolling => "a route between the old and the new network, without NAT",
-            Self::Together => "a majority of the members to come back from their reboot",
+            Self::ScaleDown => "nothing special of the network",
+            Self::Rolling => "a route between the two networks, without NAT",
+            Self::Together => "a majority of the members to boot again",
         }
     }
 }
