@@ -12,8 +12,8 @@ nodes:
   - {name: cp2, role: controlplane, addresses: [192.168.1.102/24]}
   - {name: cp3, role: controlplane, addresses: [192.168.1.103/24]}
 keys: 100
-mishap:
-  moved:
+already_moved:
+  addresses:
     cp1: [192.168.10.1/24]
     cp2: [192.168.20.2/24]
     cp3: [192.168.30.3/24]

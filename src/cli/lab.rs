@@ -65,7 +65,7 @@ enum Command {
 pub fn run(args: Args) -> Outcome {
     match args.command {
         Command::Run { scenario, command } => {
-            if lab::capi::Scenario::find(&scenario).map_err(Stop::refused)?.is_none() {
+            if lab::scenario::Management::find(&scenario).map_err(Stop::refused)?.is_none() {
                 Scenario::load(&scenario).map_err(Stop::refused)?;
             }
             lab::run(&scenario, &command, None).map(ExitCode::from).map_err(Stop::refused)

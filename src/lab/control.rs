@@ -1,16 +1,18 @@
 //! What a command in the lab can ask of the outside world, and how it asks.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::fault::{Fault, Seconds};
-use super::world::Files;
-use super::{Call, Point};
+use crate::lab::host::Files;
+use crate::lab::scenario::fault::{Call, Fault, Point, Seconds, Strike};
+use crate::lab::witness::Audit;
 
 /// Bytes in a seeded value, unless more are asked for.
 pub const SEED_SIZE: usize = 256;
@@ -55,8 +57,8 @@ pub enum Request {
     },
     /// Make something go wrong, now or at a call
     Fault(Fault),
-    /// End every fault that has struck, short of a machine's death
-    Mend,
+    /// End every fault that has struck, except a machine's death
+    Repair,
     /// Write keys under /lab/, which every later audit looks for
     Seed {
         keys: u64,
@@ -68,7 +70,7 @@ pub enum Request {
     Audit,
     #[command(skip)]
     Strikes,
-    /// Each strike, past and to come, as a line of JSON.
+    /// Prints each fault that has happened or happens later, as a line of JSON.
     #[command(skip)]
     Watch,
     #[command(skip)]
@@ -116,4 +118,46 @@ impl Request {
             item
         }))
     }
+}
+
+pub fn mapping() -> Result<PathBuf> {
+    Ok(Files::from_env()?.mapping())
+}
+
+/// An empty folder on a disk of its own, which ends with the lab.
+pub fn work_dir() -> Result<PathBuf> {
+    Ok(Files::from_env()?.work_dir())
+}
+
+pub fn keep_work_dir(to: &Path) -> Result<()> {
+    copy(&work_dir()?, to).with_context(|| format!("cannot keep the state in {}", to.display()))
+}
+
+pub fn audit() -> Result<Audit> {
+    Ok(serde_json::from_str(&Request::Audit.ask()?)?)
+}
+
+/// The faults so far.
+pub fn strikes() -> Result<Vec<Strike>> {
+    Ok(serde_json::from_str(&Request::Strikes.ask()?)?)
+}
+
+/// Runs `work` while every member is written to, and then checks those writes.
+pub fn under_writer<T>(work: impl FnOnce() -> T) -> Result<(T, Audit)> {
+    Request::Writer { state: Power::On }.ask()?;
+    let outcome = work();
+    Request::Writer { state: Power::Off }.ask()?;
+    Ok((outcome, audit()?))
+}
+
+fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    if !from.is_dir() {
+        return fs::copy(from, to).map(drop);
+    }
+    fs::create_dir_all(to)?;
+    fs::set_permissions(to, from.metadata()?.permissions())?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let entry = entry?;
+        copy(&entry.path(), &to.join(entry.file_name()))
+    })
 }

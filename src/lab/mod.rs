@@ -1,41 +1,28 @@
 //! A throwaway cluster to try reip against: real namespaces, addresses, TLS and etcd, under an
 //! emulated Talos daemon.
 //!
-//! The lab is reip's opponent. It shares the generated wire types with the rest and nothing else,
-//! so that a mistake in reading a machine config cannot be made on both sides at once.
+//! The lab shares only the generated protobuf types with the rest of reip, so that a mistake in
+//! reading a machine config cannot be made on both sides at once. `docs/lab.md` lists the modules
+//! in order. Each imports only those before it.
 
-pub mod capi;
+mod capi;
+mod config;
 mod control;
-pub mod fault;
-mod generate;
-mod inside;
-mod intercept;
-mod kube;
+mod host;
 mod kubernetes;
 mod net;
-mod pki;
+mod node;
 mod sandbox;
 pub mod scenario;
 mod talos;
-mod tools;
-pub mod twin;
 mod witness;
 mod world;
-pub(crate) mod yaml;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use control::{Power, Request, SEED_SIZE};
-pub use inside::{audit, desk, keep_desk, mapping, strikes, under_writer};
-pub use intercept::{Call, Point};
-pub use kubernetes::Census;
+pub use control::{audit, keep_work_dir, mapping, strikes, under_writer, work_dir};
+pub(crate) use host::yaml;
 pub use net::Clash;
 pub use sandbox::{Stage, exit_code, run};
-pub use scenario::Scenario;
-pub use talos::Version;
-pub use witness::{Audit, Loss, Member, Seen, Servers, Writes};
-
-/// One node's panic must not take the others with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use scenario::fault::{Call, Point};
+pub use scenario::{Scenario, fault, twin};
+pub use witness::{Audit, KubernetesAudit, Loss, Writes};

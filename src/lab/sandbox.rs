@@ -24,8 +24,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::{getegid, geteuid};
 
-use super::world::{self, Files};
-use super::{Scenario, capi};
+use crate::lab::host::{Files, LOGS, lowercase};
+use crate::lab::scenario::{Management, Scenario};
+use crate::lab::{capi, world};
 
 const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and this system refuses them. \
     On Ubuntu run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, elsewhere \
@@ -37,7 +38,7 @@ const NO_NAMESPACES: &str = "the lab needs unprivileged user namespaces, and thi
 /// The running executable must be `reip`. A lab that cannot start says why on stderr and gives 2.
 pub fn run(scenario: &OsString, command: &[OsString], logs: Option<&Path>) -> Result<u8> {
     let mut enter = Stage::command(Step::Enter, scenario, command)?;
-    enter.envs(logs.map(|logs| (world::LOGS, logs)));
+    enter.envs(logs.map(|logs| (LOGS, logs)));
     // Ctrl-C is for the command, which gets it from the terminal. Our copy is discarded.
     let mask = keyboard_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let status = enter.status();
@@ -47,7 +48,7 @@ pub fn run(scenario: &OsString, command: &[OsString], logs: Option<&Path>) -> Re
     Ok(exit_code(status.context("cannot start the lab")?))
 }
 
-/// One link in the chain of processes; not for people to call.
+/// One process in the chain that starts a lab. Only reip itself runs this.
 #[derive(Debug, clap::Args)]
 pub struct Stage {
     step: Step,
@@ -71,17 +72,22 @@ impl Stage {
             Step::Init => self.init(),
             Step::World => {
                 ensure_isolated()?;
-                if let Some(management) = capi::Scenario::find(&self.scenario)? {
-                    return capi::serve(&management, &Files::from_env()?).map(|()| 0);
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                let files = Files::from_env()?;
+                match Management::find(&self.scenario)? {
+                    Some(management) => runtime.block_on(capi::serve(&management, &files))?,
+                    None => {
+                        runtime.block_on(world::serve(Scenario::load(&self.scenario)?, files))?
+                    }
                 }
-                world::serve(Scenario::load(&self.scenario)?, Files::from_env()?).map(|()| 0)
+                Ok(0)
             }
         }
     }
 
     fn command(step: Step, scenario: &OsString, command: &[OsString]) -> Result<Command> {
         let mut stage = Command::new(env::current_exe()?);
-        stage.args(["lab", "stage", &format!("{step:?}").to_lowercase(), &own_status("Pid")?]);
+        stage.args(["lab", "stage", &lowercase(step), &own_status("Pid")?]);
         stage.arg(scenario).arg("--").args(command);
         Ok(stage)
     }
@@ -106,7 +112,7 @@ impl Stage {
         ensure!(std::process::id() == 1, "not in a lab's namespaces: use `reip lab run`");
         self.die_with_parent()?;
         ensure_isolated()?;
-        // PID 1 is deaf to them anyway, and its children must not inherit the mask.
+        // PID 1 ignores these signals anyway, and its children must not inherit the mask.
         keyboard_signals().thread_unblock()?;
         // Containers that mask parts of /proc refuse this. Only `ps` in the lab would notice.
         let _ = mount_new("proc", Path::new("/proc"));
@@ -116,8 +122,8 @@ impl Stage {
         fs::create_dir(files.disks())?;
         // On tmpfs, the log space that each etcd reserves would cost 128 MB of memory.
         let _ = mount_new("ramfs", &files.disks());
-        fs::create_dir(files.desk())?;
-        mount_new("tmpfs", &files.desk())?;
+        fs::create_dir(files.work_dir())?;
+        mount_new("tmpfs", &files.work_dir())?;
 
         let mut world = Self::command(Step::World, &self.scenario, &[])?;
         let mut world =
@@ -198,7 +204,7 @@ fn keyboard_signals() -> SigSet {
     Signal::SIGINT | Signal::SIGQUIT
 }
 
-/// As a shell gives it.
+/// The exit status as a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
 }

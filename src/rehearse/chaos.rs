@@ -46,7 +46,7 @@ impl Dice<'_> {
             let is_gateway = matches!(kind, Kind::NoGateway | Kind::NoForwarding);
             fault.address = Some(if is_gateway { network.gateway } else { wanted });
             // What is there from the start must be found, so it must be where reip can look.
-            let is_in_sight = network.site == Site::Old && self.scenario.mishap.is_none();
+            let is_in_sight = network.site == Site::Old && self.scenario.already_moved.is_none();
             if is_in_sight && self.rng.u8(..3) == 0 {
                 return Some(fault);
             }

@@ -54,7 +54,7 @@ pub fn rehearse(
     let own = std::env::current_exe()?;
     let command = [own.into(), "rehearse".into(), "--inside".into(), tray.path().into()];
     // Inside another lab, the logs would otherwise land among that one's.
-    let logs = keep.or(lab::desk().is_ok().then_some(Path::new("")));
+    let logs = keep.or(lab::work_dir().is_ok().then_some(Path::new("")));
     Ok(match lab::run(&scenario.source, &command, logs)? {
         0 => Ok(serde_json::from_slice(&fs::read(tray.path())?)?),
         status => Err(status),
@@ -66,7 +66,7 @@ pub fn serve(tray: &Path) -> Result<()> {
     let Order { scenario, script, keep } = serde_json::from_slice(&fs::read(tray)?)?;
     let verdict = super::run(&Scenario::load(scenario)?, &script)?;
     if let Some(folder) = keep {
-        lab::keep_desk(&folder.join("desk"))?;
+        lab::keep_work_dir(&folder.join("work"))?;
     }
     let events = verdict.runs.iter().map(|run| run.events.as_str()).collect();
     Ok(fs::write(tray, serde_json::to_vec(&Results { verdict, events })?)?)

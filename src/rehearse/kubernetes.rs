@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::lab::scenario::Expected;
-use crate::lab::{Audit, Census};
+use crate::lab::{Audit, KubernetesAudit};
 use crate::text::list;
 
 /// The ranges that everything must lie in.
@@ -17,7 +17,7 @@ pub struct Ranges<'a> {
 }
 
 impl<'a> Ranges<'a> {
-    pub fn of(census: &'a Census) -> Self {
+    pub fn of(census: &'a KubernetesAudit) -> Self {
         Self { pods: &census.pod_ranges, services: &census.service_ranges }
     }
 
@@ -31,8 +31,8 @@ impl<'a> Ranges<'a> {
 
 /// `was` is the census from `before`, and `now` that from `after`.
 pub fn ailments(
-    (before, was): (&Audit, &Census),
-    (after, now): (&Audit, &Census),
+    (before, was): (&Audit, &KubernetesAudit),
+    (after, now): (&Audit, &KubernetesAudit),
     ranges: Ranges<'_>,
     dead: &[String],
 ) -> Vec<String> {

@@ -58,7 +58,7 @@ pub fn run(scenario: &Scenario, script: &Script) -> Result<Verdict> {
 }
 
 fn play(scenario: &Scenario, script: &Script) -> Result<Verdict> {
-    if scenario.keys == 0 && scenario.mishap.is_none() {
+    if scenario.keys == 0 && scenario.already_moved.is_none() {
         Request::Seed { keys: SEED_KEYS, size: lab::SEED_SIZE }.ask()?;
     }
     let before = lab::audit()?;
@@ -72,7 +72,7 @@ fn play(scenario: &Scenario, script: &Script) -> Result<Verdict> {
     if (!after.strikes.is_empty() || scenario.kubernetes.is_some())
         && runs.last().is_some_and(|run| run.exit == Some(0))
     {
-        Request::Mend.ask()?;
+        Request::Repair.ask()?;
         after = settle(|audit| {
             Verdict::new(scenario, runs.clone(), &before, audit.clone()).is_sound()
         })?;

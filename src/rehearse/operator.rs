@@ -43,7 +43,7 @@ impl<'a> Operator<'a> {
         let (mut runs, mut next) = (Vec::new(), Some([first, self.script.flags.clone()].concat()));
         while let Some(command) = next.filter(|_| runs.len() < MOST_RUNS) {
             say("operator", format_args!("reip {}", command.join(" ")));
-            runs.push(self.terminal.run(command, &lab::desk()?)?);
+            runs.push(self.terminal.run(command, &lab::work_dir()?)?);
             next = self.respond(&runs)?.map(|command| self.with_limits(command));
             if repeats(&runs) > 0 {
                 next = next.map(with_patience);
@@ -72,7 +72,7 @@ impl<'a> Operator<'a> {
             return Ok(Some(vec!["resume".into()]));
         }
         // Where nothing is meant to go wrong, a stop is the result.
-        let is_troubled = self.scenario.mishap.is_some()
+        let is_troubled = self.scenario.already_moved.is_some()
             || !self.scenario.faults.is_empty()
             || !self.script.faults.is_empty();
         if !is_troubled || matches!(self.scenario.expect.outcome, Ending::Refused | Ending::Failed)
@@ -81,14 +81,14 @@ impl<'a> Operator<'a> {
         }
         if last.exit.is_some() {
             say("operator", "mends what can be mended");
-            Request::Mend.ask()?;
+            Request::Repair.ask()?;
             if !last.has_begun() {
                 std::thread::sleep(READING_TIME);
             }
         }
         let knows = Knowledge {
             dead: &super::dead(&lab::strikes()?),
-            has_state: lab::desk()?.join("reip-state.json").exists(),
+            has_state: lab::work_dir()?.join("reip-state.json").exists(),
             goes_back: self.script.goes_back,
         };
         Ok(next_command(runs, knows))

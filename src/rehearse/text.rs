@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use super::process::{Phase, Run};
 use super::verdict::Voter;
 use super::{RoundTrip, Verdict};
-use crate::lab::{Census, Loss};
+use crate::lab::{KubernetesAudit, Loss};
 use crate::report::BOLD;
 use crate::text::{count, list};
 
@@ -34,7 +34,7 @@ impl Verdict {
             let kept = id_kept.map_or("", |kept| if kept { ", kept" } else { ", new" });
             row(&format!("  {node}"), format!("{}  (member ID {id}{kept})", list(addresses)));
         }
-        if let Some(Census { nodes, pods, services, .. }) = &self.kubernetes {
+        if let Some(KubernetesAudit { nodes, pods, services, .. }) = &self.kubernetes {
             let ready = nodes.values().filter(|node| node.is_ready).count();
             let running = pods.values().filter(|pod| pod.is_ready).count();
             let (nodes, pods, services) = (

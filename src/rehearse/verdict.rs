@@ -11,7 +11,7 @@ use super::kubernetes::{self, Ranges};
 use super::process::{Phase, Run, Step};
 use crate::lab::fault::Strike;
 use crate::lab::scenario::{Ending, Expected};
-use crate::lab::{Audit, Census, Clash, Loss, Scenario, Writes};
+use crate::lab::{Audit, Clash, KubernetesAudit, Loss, Scenario, Writes};
 use crate::text::{count, list};
 
 /// What no twin shows.
@@ -45,7 +45,7 @@ pub struct Verdict {
     /// The longer times in which no member acknowledged a write.
     pub gaps: Vec<(Timestamp, Timestamp)>,
     /// Present if an API server answers at the end.
-    pub kubernetes: Option<Census>,
+    pub kubernetes: Option<KubernetesAudit>,
     /// The seed of its random faults.
     pub chaos: Option<u64>,
     /// What real data etcd started with.

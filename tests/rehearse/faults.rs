@@ -66,7 +66,7 @@ fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
         let mut resume = lab.spawn_reip(&patient);
         hold.wait_on(&mut resume).unwrap_or_else(|| panic!("{}", resume.stderr()));
         resume.kill();
-        lab.world(&["mend"]);
+        lab.world(&["repair"]);
         eventually("cp3 is admitted", || lab.log().contains("etcd starts as cp3 with Existing"));
         let before = lab.log().len();
         // The call that was held.
@@ -113,13 +113,13 @@ fn strangers_are_refused_and_a_gateway_that_leads_nowhere_is_named() {
         let blockers: String = blockers.map(|blocker| blocker["reason"].to_string()).collect();
         assert!(blockers.contains(NEW[1]) && blockers.contains(NEW[2]), "{plan}");
         assert_eq!(lab.changing_calls(), 0);
-        lab.world(&["mend"]);
+        lab.world(&["repair"]);
         eventually("the strangers are forgotten", || lab.reip(&["plan", "mapping.yaml"]).ok());
 
         lab.world(&["fault", "no-forwarding", "--address", "192.168.10.254"]);
         let stop = lab.reip(&[&apply[..], &[IMPATIENT]].concat());
         lab.resume_until(stop, "NTP server").says("reip resume");
-        lab.world(&["mend"]);
+        lab.world(&["repair"]);
         lab.reip(&["resume", "--yes"]).success();
         lab.assert_voters(&NEW);
         assert!(lab.audit().clashes.is_empty());

@@ -15,7 +15,7 @@ fn every_key_of_the_last_snapshot_comes_back_and_a_damaged_one_is_refused() {
         lab.world(&["seed", "25"]);
         let keys = lab.keys("192.168.1.101");
         assert_eq!(keys.len(), 125);
-        lab.world(&["mend"]);
+        lab.world(&["repair"]);
         let stop = apply.wait();
         lab.resume_until(stop, "waiting for cp1 to answer").says("reip restore --fenced cp1");
 

@@ -3,25 +3,22 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{GLOBAL_POOL, INFRASTRUCTURE, IPAM, Kind, Objects, annotation, text};
+use super::objects::{GLOBAL_POOL, INFRASTRUCTURE, IPAM, Kind, Objects};
+use super::server::{ApiServer, until};
+use super::webhook::{self, Denial};
 use super::{ipam, openstack, span};
-use crate::lab::kube::webhook::{self, Denial};
-use crate::lab::kube::{ApiServer, until};
+use crate::lab::host::Json;
 
 /// On any guarded object: real writes to it are denied while it stays. Dry runs pass.
 const FAULT: &str = "lab.reip/webhook";
+const INVALID: &str = "spec.addresses: Invalid value";
 
 pub async fn install(server: &ApiServer, objects: &Objects) -> Result<()> {
     let guarded = objects.kinds.iter().filter(|kind| !kind.name.ends_with("Machine"));
     let shared = objects.clone();
     let judge = move |request| judge(shared.clone(), request);
-    webhook::install(
-        server,
-        &[IPAM, INFRASTRUCTURE],
-        &guarded.map(Kind::plural).collect::<Vec<_>>(),
-        judge,
-    )
-    .await?;
+    let resources = Vec::from_iter(guarded.map(Kind::plural));
+    webhook::install(server, &[IPAM, INFRASTRUCTURE], &resources, judge).await?;
 
     let pool = objects.kind(GLOBAL_POOL)?;
     let bad = json!({
@@ -41,27 +38,22 @@ fn deny_if(condition: bool, code: u16, message: impl Into<String>) -> Result<(),
 
 async fn judge(objects: Objects, request: Value) -> Result<(), Denial> {
     let (old, new) = (&request["oldObject"], &request["object"]);
-    let is_broken = [old, new].iter().all(|object| annotation(object, FAULT) == Some("deny"));
+    let is_broken = [old, new].iter().all(|object| object.annotation(FAULT) == Some("deny"));
     deny_if(is_broken && request["dryRun"] != true, 400, "not now")?;
     let is_edit = old.is_object() && new.is_object() && old["spec"] != new["spec"];
-    match (text(&request["kind"]["kind"]), text(&request["kind"]["version"])) {
+    match (request["kind"]["kind"].text(), request["kind"]["version"].text()) {
         ("InClusterIPPool" | GLOBAL_POOL, _) => pool(&objects, old, new).await,
         ("IPAddress" | "IPAddressClaim" | "OpenStackMachineTemplate", _)
         | ("ProxmoxMachineTemplate", "v1alpha2") => {
             deny_if(is_edit, 422, "spec: Forbidden: cannot be modified")
         }
         ("ProxmoxCluster", _) => {
-            let endpoint = text(&new["spec"]["controlPlaneEndpoint"]["host"]).parse();
-            let holds = |config| {
-                endpoint
-                    .clone()
-                    .is_ok_and(|host| span::holds(&new["spec"][config]["addresses"], host))
+            let endpoint = new["spec"]["controlPlaneEndpoint"]["host"].text().parse().ok();
+            let holds = |config: &str| {
+                endpoint.is_some_and(|host| span::holds(&new["spec"][config]["addresses"], host))
             };
-            deny_if(
-                holds("ipv4Config") || holds("ipv6Config"),
-                422,
-                "addresses may not contain the endpoint IP",
-            )
+            let is_inside = holds("ipv4Config") || holds("ipv6Config");
+            deny_if(is_inside, 422, "addresses may not contain the endpoint IP")
         }
         ("OpenStackCluster", _) if is_edit => {
             let frozen = |cluster: &Value| {
@@ -82,28 +74,19 @@ async fn pool(objects: &Objects, old: &Value, new: &Value) -> Result<(), Denial>
     let spec = &new["spec"];
     if new.is_object() {
         let Some((spans, subnet)) = span::all(&spec["addresses"]).zip(span::subnet(spec)) else {
-            return deny_if(
-                true,
-                422,
-                "spec.addresses: Invalid value: not valid IPs, ranges or CIDRs",
-            );
+            return deny_if(true, 422, format!("{INVALID}: not valid IPs, ranges or CIDRs"));
         };
         let strays =
             spans.iter().any(|span| !subnet.contains(span.start()) || !subnet.contains(span.end()));
-        deny_if(
-            strays,
-            422,
-            "spec.addresses: Invalid value: provided address belongs to a different subnet than others",
-        )?;
+        let why = "provided address belongs to a different subnet than others";
+        deny_if(strays, 422, format!("{INVALID}: {why}"))?;
     }
-    let addresses = objects
-        .list("IPAddress")
-        .await
-        .map_err(|error| Denial { code: 500, message: error.to_string() })?;
+    let internal = |error: anyhow::Error| Denial { code: 500, message: error.to_string() };
+    let addresses = objects.list("IPAddress").await.map_err(internal)?;
     let allocated = ipam::allocated(&addresses, old);
     if new.is_null() {
         let is_waived =
-            annotation(old, "ipam.cluster.x-k8s.io/skip-validate-delete-webhook").is_some();
+            old.annotation("ipam.cluster.x-k8s.io/skip-validate-delete-webhook").is_some();
         return deny_if(
             !allocated.is_empty() && !is_waived,
             400,
@@ -112,9 +95,6 @@ async fn pool(objects: &Objects, old: &Value, new: &Value) -> Result<(), Denial>
     }
     let lost = allocated.into_iter().filter(|address| !span::is_usable(spec, *address));
     let lost: Vec<_> = lost.map(|address| format!("{address}-{address}")).collect();
-    deny_if(
-        !lost.is_empty(),
-        400,
-        format!("pool addresses do not contain allocated addresses: [{}]", lost.join(" ")),
-    )
+    let why = format!("pool addresses do not contain allocated addresses: [{}]", lost.join(" "));
+    deny_if(!lost.is_empty(), 400, why)
 }

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::objects::{GLOBAL_POOL, Kind, Objects, items};
-use crate::lab::kube::{Api, until};
-use crate::lab::yaml;
+use super::objects::{GLOBAL_POOL, Kind, Objects};
+use super::server::until;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, yaml};
 
 /// Names a folder of upstream definitions, each as `GROUP_PLURAL.yaml.gz`.
 const UPSTREAM: &str = "REIP_LAB_CRDS";
@@ -51,7 +52,8 @@ fn upstream(folder: &Path, kind: &Kind) -> Result<Value> {
         Command::new("gzip").arg("-dc").arg(&path).output().context("cannot run gzip")?;
     ensure!(unpacked.status.success(), "{UPSTREAM}: cannot read {}", path.display());
     let mut definition: Value = yaml::parse(&String::from_utf8(unpacked.stdout)?)?;
-    let version = items(&definition["spec"]["versions"])
+    let version = definition["spec"]["versions"]
+        .list()
         .iter()
         .find(|version| version["name"] == kind.version);
     let mut version =
@@ -75,7 +77,7 @@ async fn establish(api: &Api, kind: &Kind, definition: &Value) -> Result<()> {
         api.patch(&format!("{path}/status"), &json!({"status": {"conditions": conditions}}))
             .await?;
         let listed = api.get(&format!("/apis/{}", kind.api_version())).await?;
-        ensure!(items(&listed["resources"]).iter().any(|it| it["kind"] == kind.name), "not listed");
+        ensure!(listed["resources"].list().iter().any(|it| it["kind"] == kind.name), "not listed");
         api.get(&kind.path("")).await
     };
     until(&format!("{} is served", kind.name), async || backdate().await.is_ok()).await

@@ -1,4 +1,4 @@
-//! Stands in for the in-cluster IPAM provider, and for the garbage collector that ends claims.
+//! Emulates the in-cluster IPAM provider, and for the garbage collector that ends claims.
 
 use std::net::IpAddr;
 
@@ -6,11 +6,9 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::objects::{
-    GLOBAL_POOL, Objects, Snapshot, child, controller, has_finalizer, is_deleting, name, namespace,
-    text,
-};
+use super::objects::{GLOBAL_POOL, Objects, Snapshot, child, controller, has_finalizer};
 use super::{proxmox, span};
+use crate::lab::host::Json;
 
 const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
 const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
@@ -22,29 +20,29 @@ const GRACE: SignedDuration = SignedDuration::from_millis(1500);
 pub fn allocated(addresses: &[Value], pool: &Value) -> Vec<IpAddr> {
     let is_of_pool = |address: &&Value| {
         let named = &address["spec"]["poolRef"];
-        (&named["kind"], text(&named["name"])) == (&pool["kind"], name(pool))
-            && (pool["kind"] == GLOBAL_POOL || namespace(address) == namespace(pool))
+        (&named["kind"], named["name"].text()) == (&pool["kind"], pool.name())
+            && (pool["kind"] == GLOBAL_POOL || address.namespace() == pool.namespace())
     };
     addresses
         .iter()
         .filter(is_of_pool)
-        .filter_map(|address| text(&address["spec"]["address"]).parse().ok())
+        .filter_map(|address| address["spec"]["address"].text().parse().ok())
         .collect()
 }
 
-pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
-    let mut addresses = world.all("IPAddress").to_vec();
-    for claim in world.all("IPAddressClaim") {
+pub async fn reconcile(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
+    let mut addresses = snapshot.all("IPAddress").to_vec();
+    for claim in snapshot.all("IPAddressClaim") {
         let owner = controller(claim);
-        if owner.is_object() && world.follow(claim, owner).is_none() && !is_deleting(claim) {
+        if owner.is_object() && snapshot.follow(claim, owner).is_none() && !claim.is_deleting() {
             objects.delete(claim).await?;
             continue;
         }
-        let Some(pool) = world.follow(claim, &claim["spec"]["poolRef"]) else { continue };
-        if world.is_paused(pool) || world.is_paused(claim) {
+        let Some(pool) = snapshot.follow(claim, &claim["spec"]["poolRef"]) else { continue };
+        if snapshot.is_paused(pool) || snapshot.is_paused(claim) {
             continue;
         }
-        match (world.find(claim, "IPAddress", name(claim)), is_deleting(claim)) {
+        match (snapshot.find(claim, "IPAddress", claim.name()), claim.is_deleting()) {
             (Some(_), true) if is_in_grace(claim, pool) => {}
             (Some(address), true) => {
                 objects.set_finalizer(address, PROTECT_ADDRESS, false).await?;
@@ -54,7 +52,7 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
             }
             (None, true) => objects.set_finalizer(claim, RELEASE_ADDRESS, false).await?,
             (Some(_), false) => {
-                objects.set_status(claim, json!({"addressRef": {"name": name(claim)}})).await?
+                objects.set_status(claim, json!({"addressRef": {"name": claim.name()}})).await?
             }
             (None, false) if !has_finalizer(claim, RELEASE_ADDRESS) => {
                 objects.set_finalizer(claim, RELEASE_ADDRESS, true).await?
@@ -63,8 +61,8 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
                 .extend(allocate(objects, claim, pool, &allocated(&addresses, pool)).await?),
         }
     }
-    for pool in world.all("InClusterIPPool").iter().chain(world.all(GLOBAL_POOL)) {
-        let is_needed = !is_deleting(pool) || !allocated(&addresses, pool).is_empty();
+    for pool in snapshot.all("InClusterIPPool").iter().chain(snapshot.all(GLOBAL_POOL)) {
+        let is_needed = !pool.is_deleting() || !allocated(&addresses, pool).is_empty();
         objects.set_finalizer(pool, PROTECT_POOL, is_needed).await?;
     }
     Ok(())
@@ -72,7 +70,7 @@ pub async fn reconcile(objects: &Objects, world: &Snapshot) -> Result<()> {
 
 fn is_in_grace(claim: &Value, pool: &Value) -> bool {
     let deleted: Timestamp =
-        text(&claim["metadata"]["deletionTimestamp"]).parse().unwrap_or_default();
+        claim["metadata"]["deletionTimestamp"].text().parse().unwrap_or_default();
     proxmox::has_zones(controller(pool)) && Timestamp::now().duration_since(deleted) < GRACE
 }
 
@@ -84,11 +82,11 @@ async fn allocate(
     used: &[IpAddr],
 ) -> Result<Option<Value>> {
     let Some(address) = span::lowest_free(&pool["spec"], used) else { return Ok(None) };
-    let mut metadata = child(claim, name(claim));
+    let mut metadata = child(claim, claim.name());
     metadata["finalizers"] = json!([PROTECT_ADDRESS]);
     let spec = json!({
         "address": address, "prefix": pool["spec"]["prefix"], "gateway": pool["spec"]["gateway"],
-        "poolRef": claim["spec"]["poolRef"], "claimRef": {"name": name(claim)},
+        "poolRef": claim["spec"]["poolRef"], "claimRef": {"name": claim.name()},
     });
     objects.create("IPAddress", metadata, spec).await.map(Some)
 }

@@ -1,4 +1,4 @@
-//! The kinds in the lab, and what all stand-ins do with objects.
+//! The kinds in the lab, and how the emulated controllers read and write objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -9,9 +9,9 @@ use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::scenario::{Cluster, Scenario};
-use crate::lab::kube::Api;
-use crate::lab::lock;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, lock};
+use crate::lab::scenario::{Cluster, Management};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
@@ -42,7 +42,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Objects {
     pub api: Api,
     pub kinds: Vec<Kind>,
@@ -51,7 +51,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn new(api: Api, Scenario { core, proxmox, clusters, .. }: &Scenario) -> Self {
+    pub fn new(api: Api, Management { core, proxmox, clusters, .. }: &Management) -> Self {
         let served: [(_, &str, &[_]); 7] = [
             (CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]),
             (CONTROL_PLANE, core, &["KubeadmControlPlane"]),
@@ -86,11 +86,10 @@ impl Objects {
     }
 
     pub async fn list(&self, kind: &str) -> Result<Vec<Value>> {
-        let mut list = self.api.get(&self.kind(kind)?.path("")).await?;
-        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+        self.api.list(&self.kind(kind)?.path("")).await
     }
 
-    /// Takes note of everyone's writes, for ever.
+    /// Notes which kinds anyone writes to. It never returns.
     pub async fn watch(&self) {
         let watches = self.kinds.iter().map(async |kind| {
             loop {
@@ -107,15 +106,15 @@ impl Objects {
     }
 
     /// Lists again what has changed, or was never listed.
-    pub async fn refresh(&self, world: &mut Snapshot) -> Result<()> {
+    pub async fn refresh(&self, snapshot: &mut Snapshot) -> Result<()> {
         let stale = std::mem::take(&mut *lock(&self.stale));
         // Faults are set on clusters, and must be in force before whatever is written after them.
         let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
-        world.0.retain(|kind, _| !is_stale(kind));
-        let missing = self.kinds.iter().filter(|kind| !world.0.contains_key(kind.name));
+        snapshot.0.retain(|kind, _| !is_stale(kind));
+        let missing = self.kinds.iter().filter(|kind| !snapshot.0.contains_key(kind.name));
         let lists = missing.map(async |kind| anyhow::Ok((kind.name, self.list(kind.name).await?)));
         let lists = try_join_all(lists).await?;
-        world.0.extend(lists);
+        snapshot.0.extend(lists);
         Ok(())
     }
 
@@ -127,7 +126,7 @@ impl Objects {
     pub async fn create(&self, kind: &str, metadata: Value, spec: Value) -> Result<Value> {
         let kind = self.for_writing(kind)?;
         let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec});
-        self.api.create(&kind.path(namespace(&object)), &object).await
+        self.api.create(&kind.path(object.namespace()), &object).await
     }
 
     pub async fn patch(&self, object: &Value, patch: Value) -> Result<()> {
@@ -136,33 +135,23 @@ impl Objects {
 
     /// Writes nothing if these fields are so already.
     pub async fn set_status(&self, object: &Value, status: Value) -> Result<()> {
-        if status
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| object["status"][key] == *value)
-        {
-            return Ok(());
+        let mut fields = status.as_object().into_iter().flatten();
+        if fields.any(|(key, value)| object["status"][key] != *value) {
+            self.api.patch(&(self.path(object)? + "/status"), &json!({"status": status})).await?;
         }
-        self.api
-            .patch(&(self.path(object)? + "/status"), &json!({"status": status}))
-            .await
-            .map(drop)
+        Ok(())
     }
 
     pub async fn set_finalizer(&self, object: &Value, finalizer: &str, wanted: bool) -> Result<()> {
         if has_finalizer(object, finalizer) == wanted {
             return Ok(());
         }
-        let present = items(&object["metadata"]["finalizers"]);
-        let others = present.iter().map(text).filter(|name| *name != finalizer);
+        let present = object["metadata"]["finalizers"].list();
+        let others = present.iter().map(Json::text).filter(|name| *name != finalizer);
         let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
         let version = &object["metadata"]["resourceVersion"];
-        self.patch(
-            object,
-            json!({"metadata": {"finalizers": finalizers, "resourceVersion": version}}),
-        )
-        .await
+        let metadata = json!({"finalizers": finalizers, "resourceVersion": version});
+        self.patch(object, json!({"metadata": metadata})).await
     }
 
     pub async fn delete(&self, object: &Value) -> Result<()> {
@@ -170,11 +159,8 @@ impl Objects {
     }
 
     fn path(&self, object: &Value) -> Result<String> {
-        Ok(format!(
-            "{}/{}",
-            self.for_writing(text(&object["kind"]))?.path(namespace(object)),
-            name(object)
-        ))
+        let kind = self.for_writing(object["kind"].text())?;
+        Ok(format!("{}/{}", kind.path(object.namespace()), object.name()))
     }
 
     /// Whether references name a group and no version, and rollout settings have their own section.
@@ -203,12 +189,12 @@ impl Snapshot {
     /// Looks in the namespace of `beside`, unless the kind is global.
     pub fn find(&self, beside: &Value, kind: &str, wanted: &str) -> Option<&Value> {
         let is_near =
-            |object: &Value| kind == GLOBAL_POOL || namespace(object) == namespace(beside);
-        self.all(kind).iter().find(|object| name(object) == wanted && is_near(object))
+            |object: &Value| kind == GLOBAL_POOL || object.namespace() == beside.namespace();
+        self.all(kind).iter().find(|object| object.name() == wanted && is_near(object))
     }
 
     pub fn follow(&self, beside: &Value, reference: &Value) -> Option<&Value> {
-        self.find(beside, text(&reference["kind"]), text(&reference["name"]))
+        self.find(beside, reference["kind"].text(), reference["name"].text())
     }
 
     pub fn owned_by<'a>(
@@ -220,12 +206,16 @@ impl Snapshot {
     }
 
     pub fn cluster_of(&self, object: &Value) -> Option<&Value> {
-        self.find(object, "Cluster", text(&object["metadata"]["labels"][CLUSTER_LABEL]))
+        self.find(object, "Cluster", object["metadata"]["labels"][CLUSTER_LABEL].text())
     }
 
-    /// By its own annotation, or through its cluster.
+    pub fn unpaused(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.all(kind).iter().filter(|object| !self.is_paused(object))
+    }
+
+    /// An object is paused by its own annotation, or through its cluster.
     pub fn is_paused(&self, object: &Value) -> bool {
-        annotation(object, "cluster.x-k8s.io/paused").is_some()
+        object.annotation("cluster.x-k8s.io/paused").is_some()
             || self.cluster_of(object).is_some_and(|cluster| cluster["spec"]["paused"] == true)
     }
 }
@@ -234,11 +224,11 @@ pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The metadata of something that `owner` makes and controls.
 pub fn child(owner: &Value, child_name: &str) -> Value {
-    let cluster = owner["metadata"]["labels"][CLUSTER_LABEL].as_str().unwrap_or(name(owner));
+    let cluster = owner["metadata"]["labels"][CLUSTER_LABEL].as_str().unwrap_or(owner.name());
     json!({
-        "name": child_name, "namespace": namespace(owner), "labels": {CLUSTER_LABEL: cluster},
+        "name": child_name, "namespace": owner.namespace(), "labels": {CLUSTER_LABEL: cluster},
         "ownerReferences": [{
-            "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner),
+            "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
             "uid": owner["metadata"]["uid"], "controller": true,
         }],
     })
@@ -248,34 +238,10 @@ pub fn controller(object: &Value) -> &Value {
     &object["metadata"]["ownerReferences"][0]
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-pub fn namespace(object: &Value) -> &str {
-    text(&object["metadata"]["namespace"])
-}
-
-pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
-}
-
 pub fn created(object: &Value) -> Timestamp {
-    text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default()
+    object["metadata"]["creationTimestamp"].text().parse().unwrap_or_default()
 }
 
 pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
-    items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
-}
-
-pub fn is_deleting(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
+    object["metadata"]["finalizers"].list().iter().any(|name| name == finalizer)
 }

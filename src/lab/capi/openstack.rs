@@ -1,4 +1,4 @@
-//! Stands in for the OpenStack provider, and for the subnets that it manages.
+//! Emulates the OpenStack provider, and for the subnets that it manages.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{Objects, Snapshot, annotation, name, namespace, text};
-use crate::lab::world::journal::Journal;
+use super::objects::{Objects, Snapshot};
+use crate::lab::host::{Json, Log};
 
 pub const PROVIDER: &str = "lab.reip/provider";
 /// `down` makes updates of the subnet fail; `mute` loses the event that tells of one.
@@ -16,7 +16,7 @@ const FAULT: &str = "lab.reip/neutron";
 const LAG: Duration = Duration::from_millis(1200);
 
 pub fn is_old(cluster: &Value) -> bool {
-    annotation(cluster, PROVIDER) == Some("old")
+    cluster.annotation(PROVIDER) == Some("old")
 }
 
 /// Subnets by the UID of their OpenStackCluster.
@@ -31,39 +31,32 @@ struct Subnet {
 
 impl Neutron {
     pub fn nameservers(&self, cluster: &Value) -> Option<&Value> {
-        self.0.get(text(&cluster["metadata"]["uid"])).map(|subnet| &subnet.servers)
+        self.0.get(cluster.uid()).map(|subnet| &subnet.servers)
     }
 
     pub async fn reconcile(
         &mut self,
         objects: &Objects,
-        world: &Snapshot,
-        journal: &Journal,
+        snapshot: &Snapshot,
+        log: &Log,
     ) -> Result<()> {
-        for cluster in
-            world.all("OpenStackCluster").iter().filter(|cluster| !world.is_paused(cluster))
-        {
+        for cluster in snapshot.unpaused("OpenStackCluster") {
             let wanted = &cluster["spec"]["managedSubnets"][0]["dnsNameservers"];
-            let subnet = self.0.entry(text(&cluster["metadata"]["uid"]).into());
+            let subnet = self.0.entry(cluster.uid().into());
             let subnet =
                 subnet.or_insert_with(|| Subnet { servers: wanted.clone(), differs_since: None });
             if subnet.servers == *wanted || is_old(cluster) {
                 subnet.differs_since = None;
             } else if subnet.differs_since.get_or_insert_with(Instant::now).elapsed() > LAG {
                 subnet.differs_since = None;
-                let fault = annotation(cluster, FAULT);
+                let fault = cluster.annotation(FAULT);
                 if fault == Some("down") {
-                    event(
-                        objects,
-                        cluster,
-                        "Failedupdatesubnet",
-                        "Failed to update subnet: 503 Service Unavailable",
-                    )
-                    .await?;
+                    let message = "Failed to update subnet: 503 Service Unavailable";
+                    event(objects, cluster, "Failedupdatesubnet", message).await?;
                     continue;
                 }
                 subnet.servers = wanted.clone();
-                journal.log(name(cluster), format_args!("subnet has DNS servers {wanted}"));
+                log.write(cluster.name(), format_args!("subnet has DNS servers {wanted}"));
                 if fault != Some("mute") {
                     event(objects, cluster, "Successfulupdatesubnet", "Updated subnet").await?;
                 }
@@ -75,15 +68,12 @@ impl Neutron {
 
 async fn event(objects: &Objects, cluster: &Value, reason: &str, message: &str) -> Result<()> {
     let event = json!({
-        "metadata": {"generateName": format!("{}-", name(cluster))},
+        "metadata": {"generateName": format!("{}-", cluster.name())},
         "involvedObject": {
-            "kind": cluster["kind"], "namespace": namespace(cluster), "name": name(cluster), "uid": cluster["metadata"]["uid"],
+            "kind": cluster["kind"], "namespace": cluster.namespace(), "name": cluster.name(), "uid": cluster["metadata"]["uid"],
         },
         "reason": reason, "message": message,
     });
-    objects
-        .api
-        .create(&format!("/api/v1/namespaces/{}/events", namespace(cluster)), &event)
-        .await
-        .map(drop)
+    let events = format!("/api/v1/namespaces/{}/events", cluster.namespace());
+    objects.api.create(&events, &event).await.map(drop)
 }

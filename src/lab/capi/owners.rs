@@ -1,31 +1,28 @@
-//! Stands in for the controllers of MachineDeployments and of both control planes.
+//! Emulates the controllers of MachineDeployments and of both control planes.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::machines::FINALIZER;
-use super::objects::{
-    CLUSTER_LABEL, Objects, Snapshot, annotation, child, controller, created, is_deleting, name,
-    text,
-};
-use crate::lab::world::journal::Journal;
+use super::objects::{CLUSTER_LABEL, Objects, Snapshot, child, controller, created};
+use crate::lab::host::{Json, Log};
 
 const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 const GOES_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 
-pub fn all(world: &Snapshot) -> impl Iterator<Item = &Value> {
+pub fn all(snapshot: &Snapshot) -> impl Iterator<Item = &Value> {
     ["KubeadmControlPlane", "TalosControlPlane", "MachineDeployment"]
         .into_iter()
-        .flat_map(|kind| world.all(kind))
+        .flat_map(|kind| snapshot.all(kind))
 }
 
-pub fn all_ready(world: &Snapshot) -> bool {
-    all(world).all(|owner| owner["status"]["readyReplicas"] == owner["spec"]["replicas"])
+pub fn all_ready(snapshot: &Snapshot) -> bool {
+    all(snapshot).all(|owner| owner["status"]["readyReplicas"] == owner["spec"]["replicas"])
 }
 
 /// An owner's spec, whatever its kind and version.
-struct Wish<'a> {
+struct OwnerSpec<'a> {
     template: &'a Value,
     /// The time of a forced rollout, once it has passed.
     after: Option<Timestamp>,
@@ -33,39 +30,28 @@ struct Wish<'a> {
     surge: usize,
 }
 
-impl<'a> Wish<'a> {
+impl<'a> OwnerSpec<'a> {
     fn of(owner: &'a Value, is_v1beta2: bool) -> Self {
         let spec = &owner["spec"];
-        let (rollout, none) = (&spec["rollout"], &Value::Null);
-        let (template, after, strategy) = match (text(&owner["kind"]), is_v1beta2) {
-            ("TalosControlPlane", _) => {
-                (&spec["infrastructureTemplate"], none, &spec["rolloutStrategy"])
+        let (rollout, kubeadm) = (&spec["rollout"], &spec["machineTemplate"]);
+        let holder = match (owner["kind"] == "KubeadmControlPlane", is_v1beta2) {
+            (true, true) => &kubeadm["spec"],
+            (true, false) => kubeadm,
+            (false, _) => &spec["template"]["spec"],
+        };
+        let reference = &holder["infrastructureRef"];
+        let (template, after, strategy) = match owner["kind"].text() {
+            "TalosControlPlane" => {
+                (&spec["infrastructureTemplate"], &Value::Null, &spec["rolloutStrategy"])
             }
-            ("KubeadmControlPlane", true) => (
-                &spec["machineTemplate"]["spec"]["infrastructureRef"],
-                &rollout["after"],
-                &rollout["strategy"],
-            ),
-            ("KubeadmControlPlane", false) => (
-                &spec["machineTemplate"]["infrastructureRef"],
-                &spec["rolloutAfter"],
-                &spec["rolloutStrategy"],
-            ),
-            (_, true) => (
-                &spec["template"]["spec"]["infrastructureRef"],
-                &rollout["after"],
-                &rollout["strategy"],
-            ),
-            (_, false) => (
-                &spec["template"]["spec"]["infrastructureRef"],
-                &spec["rolloutAfter"],
-                &spec["strategy"],
-            ),
+            _ if is_v1beta2 => (reference, &rollout["after"], &rollout["strategy"]),
+            "KubeadmControlPlane" => (reference, &spec["rolloutAfter"], &spec["rolloutStrategy"]),
+            _ => (reference, &spec["rolloutAfter"], &spec["strategy"]),
         };
         let number = |value: &Value| value.as_u64().unwrap_or(1) as usize;
         Self {
             template,
-            after: text(after).parse().ok().filter(|after| *after < Timestamp::now()),
+            after: after.text().parse().ok().filter(|after| *after < Timestamp::now()),
             replicas: number(&spec["replicas"]),
             surge: number(&strategy["rollingUpdate"]["maxSurge"]),
         }
@@ -79,67 +65,65 @@ impl<'a> Wish<'a> {
 
 pub async fn reconcile(
     objects: &Objects,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     owner: &Value,
-    journal: &Journal,
+    log: &Log,
 ) -> Result<()> {
-    if world.is_paused(owner) || owner["spec"]["paused"] == true {
+    if snapshot.is_paused(owner) || owner["spec"]["paused"] == true {
         return Ok(());
     }
-    let wish = Wish::of(owner, objects.is_v1beta2());
+    let wanted = OwnerSpec::of(owner, objects.is_v1beta2());
     let is_deployment = owner["kind"] == "MachineDeployment";
     let parents: Vec<_> =
-        if is_deployment { world.owned_by("MachineSet", owner).collect() } else { vec![owner] };
+        if is_deployment { snapshot.owned_by("MachineSet", owner).collect() } else { vec![owner] };
     let is_wanted = |set: &&&Value| {
-        wish.is_met_by(set, set["spec"]["template"]["spec"]["infrastructureRef"]["name"].as_str())
+        wanted.is_met_by(set, set["spec"]["template"]["spec"]["infrastructureRef"]["name"].as_str())
     };
     let Some(parent) = parents.iter().find(|parent| !is_deployment || is_wanted(parent)) else {
         let spec = &owner["spec"];
         let spec = json!({"clusterName": spec["clusterName"], "selector": spec["selector"], "template": spec["template"]});
-        return objects
-            .create("MachineSet", child(owner, &random_name(owner)), spec)
-            .await
-            .map(drop);
+        let metadata = child(owner, &random_name(owner));
+        return objects.create("MachineSet", metadata, spec).await.map(drop);
     };
     let mut machines: Vec<_> =
-        parents.iter().flat_map(|parent| world.owned_by("Machine", parent)).collect();
+        parents.iter().flat_map(|parent| snapshot.owned_by("Machine", parent)).collect();
     machines.sort_by_key(|machine| created(machine));
     let is_current =
-        |machine: &Value| match world.follow(machine, &machine["spec"]["infrastructureRef"]) {
-            _ if is_deployment => controller(machine)["name"] == name(parent),
-            vm => wish.is_met_by(machine, vm.and_then(|vm| annotation(vm, CLONED_FROM))),
+        |machine: &Value| match snapshot.follow(machine, &machine["spec"]["infrastructureRef"]) {
+            _ if is_deployment => controller(machine)["name"] == parent.name(),
+            vm => wanted.is_met_by(machine, vm.and_then(|vm| vm.annotation(CLONED_FROM))),
         };
     let is_ready = |machine: &Value| machine["status"]["nodeRef"].is_object();
     let (current, outdated): (Vec<&Value>, Vec<_>) =
         machines.iter().partition(|machine| is_current(machine));
     let (total, ready) =
         (machines.len(), machines.iter().filter(|machine| is_ready(machine)).count());
-    objects
-        .set_status(owner, status(owner, objects.is_v1beta2(), total, ready, current.len()))
-        .await?;
+    let status = status(owner, objects.is_v1beta2(), total, ready, current.len());
+    objects.set_status(owner, status).await?;
 
-    if machines.iter().any(|machine| is_deleting(machine)) {
+    if machines.iter().any(|machine| machine.is_deleting()) {
         return Ok(());
     }
-    let may_grow = current.len() < wish.replicas
-        && total < wish.replicas + wish.surge
+    let may_grow = current.len() < wanted.replicas
+        && total < wanted.replicas + wanted.surge
         && (is_deployment || ready == total);
     // A deployment drops an old machine that is down at any time.
     let broken = outdated.iter().find(|machine| is_deployment && !is_ready(machine));
-    let marked = outdated.iter().find(|machine| annotation(machine, GOES_FIRST).is_some());
+    let marked = outdated.iter().find(|machine| machine.annotation(GOES_FIRST).is_some());
     let next = marked.or(outdated.first());
     // A control plane waits for all machines, except that kubeadm's excuses the one that is to go.
     let excused = next.filter(|next| owner["kind"] == "KubeadmControlPlane" && !is_ready(next));
     let may_shrink = match is_deployment {
-        true => ready > wish.replicas || (wish.surge == 0 && ready == wish.replicas),
-        false => total >= wish.replicas + wish.surge && ready + excused.iter().len() == total,
+        true => ready > wanted.replicas || (wanted.surge == 0 && ready == wanted.replicas),
+        false => total >= wanted.replicas + wanted.surge && ready + excused.iter().len() == total,
     };
     match (broken, next) {
         (Some(machine), _) => objects.delete(machine).await,
         _ if may_grow => {
             let made =
-                make_machine(objects, world, parent, &random_name(owner), wish.template).await?;
-            journal.log(name(&made), format_args!("made for {}", name(owner)));
+                make_machine(objects, snapshot, parent, &random_name(owner), wanted.template)
+                    .await?;
+            log.write(made.name(), format_args!("made for {}", owner.name()));
             Ok(())
         }
         (_, Some(machine)) if may_shrink => objects.delete(machine).await,
@@ -163,19 +147,19 @@ fn status(owner: &Value, is_v1beta2: bool, total: usize, ready: usize, current: 
 }
 
 fn random_name(owner: &Value) -> String {
-    format!("{}-{}", name(owner), (0..6).map(|_| fastrand::lowercase()).collect::<String>())
+    format!("{}-{}", owner.name(), (0..6).map(|_| fastrand::lowercase()).collect::<String>())
 }
 
 async fn make_machine(
     objects: &Objects,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     parent: &Value,
     machine_name: &str,
     template: &Value,
 ) -> Result<Value> {
     let template =
-        world.follow(parent, template).with_context(|| format!("no template {template}"))?;
-    let kind = text(&template["kind"]).trim_end_matches("Template");
+        snapshot.follow(parent, template).with_context(|| format!("no template {template}"))?;
+    let kind = template["kind"].text().trim_end_matches("Template");
     let mut metadata = child(parent, machine_name);
     metadata["finalizers"] = json!([FINALIZER]);
     let spec = json!({
@@ -184,7 +168,7 @@ async fn make_machine(
     });
     let machine = objects.create("Machine", metadata, spec).await?;
     let mut metadata = child(&machine, machine_name);
-    metadata["annotations"] = json!({CLONED_FROM: name(template)});
+    metadata["annotations"] = json!({CLONED_FROM: template.name()});
     objects.create(kind, metadata, template["spec"]["template"]["spec"].clone()).await?;
     Ok(machine)
 }

@@ -1,10 +1,11 @@
-//! Stands in for the Proxmox provider: pools derived from a cluster, and a machine's claims.
+//! Emulates the Proxmox provider: pools derived from a cluster, and a machine's claims.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::ipam::RELEASE_ADDRESS;
-use super::objects::{IPAM, Objects, Snapshot, annotation, child, items, name, text};
+use super::objects::{IPAM, Objects, Snapshot, child};
+use crate::lab::host::Json;
 
 /// The field of a range, the word in its pool's name, and the field that records that pool.
 const FAMILIES: [(&str, &str, &str); 2] =
@@ -14,25 +15,23 @@ const FAMILIES: [(&str, &str, &str); 2] =
 const METRIC: &str = "metric";
 
 pub fn has_zones(object: &Value) -> bool {
-    text(&object["apiVersion"]).ends_with("v1alpha2")
+    object["apiVersion"].text().ends_with("v1alpha2")
 }
 
-pub async fn clusters(objects: &Objects, world: &Snapshot) -> Result<()> {
-    for cluster in world.all("ProxmoxCluster").iter().filter(|cluster| !world.is_paused(cluster)) {
-        let mut recorded = items(&cluster["status"]["inClusterZoneRef"]).to_vec();
-        for place in [&cluster["spec"]].into_iter().chain(items(&cluster["spec"]["zoneConfig"])) {
+pub async fn clusters(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
+    for cluster in snapshot.unpaused("ProxmoxCluster") {
+        let mut recorded = cluster["status"]["inClusterZoneRef"].list().to_vec();
+        for place in [&cluster["spec"]].into_iter().chain(cluster["spec"]["zoneConfig"].list()) {
             let zone = place["zone"].as_str();
             let mut entry = json!({"zone": zone.unwrap_or("default")});
             let blank = entry.clone();
             for (config, family, field) in
                 FAMILIES.into_iter().filter(|(config, ..)| place[config].is_object())
             {
-                let words: Vec<_> = [Some(name(cluster)), zone, Some(family), Some("icip")]
-                    .into_iter()
-                    .flatten()
-                    .collect();
-                derive(objects, world, cluster, &words.join("-"), &place[config]).await?;
-                entry[field] = json!({"name": words.join("-")});
+                let zone = zone.map(|zone| format!("{zone}-")).unwrap_or_default();
+                let pool = format!("{}-{zone}{family}-icip", cluster.name());
+                derive(objects, snapshot, cluster, &pool, &place[config]).await?;
+                entry[field] = json!({"name": pool});
             }
             // The real one, too, records a new zone without its pools at first.
             match recorded.iter_mut().find(|old| old["zone"] == entry["zone"]) {
@@ -50,13 +49,13 @@ pub async fn clusters(objects: &Objects, world: &Snapshot) -> Result<()> {
 /// Whatever else was written into the pool's spec is lost.
 async fn derive(
     objects: &Objects,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     cluster: &Value,
     pool: &str,
     range: &Value,
 ) -> Result<()> {
     let mut spec = json!({"addresses": range["addresses"], "prefix": range["prefix"], "gateway": range["gateway"]});
-    match world.find(cluster, "InClusterIPPool", pool) {
+    match snapshot.find(cluster, "InClusterIPPool", pool) {
         None => {
             let mut metadata = child(cluster, pool);
             let metric = range["metric"].as_u64().map(|metric| metric.to_string());
@@ -80,34 +79,36 @@ pub struct Lease {
 }
 
 impl Lease {
-    fn of(world: &Snapshot, address: &Value) -> Self {
+    fn of(snapshot: &Snapshot, address: &Value) -> Self {
         let spec = &address["spec"];
-        let metric = world.follow(address, &spec["poolRef"]).and_then(|it| annotation(it, METRIC));
+        let metric =
+            snapshot.follow(address, &spec["poolRef"]).and_then(|it| it.annotation(METRIC));
         let metric = metric.filter(|it| !it.is_empty()).map(|metric| format!(" metric {metric}"));
-        let link = format!("/{} via {}", spec["prefix"], text(&spec["gateway"]));
-        Self { address: text(&spec["address"]).into(), link: link + &metric.unwrap_or_default() }
+        let link = format!("/{} via {}", spec["prefix"], spec["gateway"].text());
+        Self { address: spec["address"].text().into(), link: link + &metric.unwrap_or_default() }
     }
 }
 
 /// A machine's addresses, the default device's first, once all of its claims are bound.
 pub async fn addresses(
     objects: &Objects,
-    world: &Snapshot,
+    snapshot: &Snapshot,
     cluster: &Value,
     machine: &Value,
 ) -> Result<Option<Vec<Lease>>> {
     let Some(pools) = pools(cluster, machine) else { return Ok(None) };
     let mut bound = Vec::new();
     for (number, pool) in pools.iter().enumerate() {
-        let claim_name = format!("{}-{number:02}-inet", name(machine));
-        let Some(claim) = world.find(machine, "IPAddressClaim", &claim_name) else {
+        let claim_name = format!("{}-{number:02}-inet", machine.name());
+        let Some(claim) = snapshot.find(machine, "IPAddressClaim", &claim_name) else {
             let mut metadata = child(machine, &claim_name);
             metadata["finalizers"] = json!([RELEASE_ADDRESS]);
             objects.create("IPAddressClaim", metadata, json!({"poolRef": pool})).await?;
             continue;
         };
-        let address = world.find(claim, "IPAddress", text(&claim["status"]["addressRef"]["name"]));
-        bound.extend(address.map(|address| Lease::of(world, address)));
+        let address =
+            snapshot.find(claim, "IPAddress", claim["status"]["addressRef"]["name"].text());
+        bound.extend(address.map(|address| Lease::of(snapshot, address)));
     }
     Ok((bound.len() == pools.len()).then_some(bound))
 }
@@ -118,29 +119,24 @@ fn pools(cluster: &Value, machine: &Value) -> Option<Vec<Value>> {
     let local = |pool: &str| json!({"apiGroup": IPAM, "kind": "InClusterIPPool", "name": pool});
     if has_zones(machine) {
         let zone = network["zone"].as_str().unwrap_or("default");
-        let entry = items(&cluster["status"]["inClusterZoneRef"])
-            .iter()
-            .find(|entry| entry["zone"] == zone)?;
-        let defaults: Vec<_> = FAMILIES
-            .iter()
-            .filter_map(|(.., field)| entry[field]["name"].as_str())
-            .map(local)
-            .collect();
+        let zones = cluster["status"]["inClusterZoneRef"].list();
+        let entry = zones.iter().find(|entry| entry["zone"] == zone)?;
+        let defaults = FAMILIES.iter().filter_map(|(.., field)| entry[field]["name"].as_str());
+        let defaults = Vec::from_iter(defaults.map(local));
         // A pool named on a device adds an address, even on the default device.
-        let named = items(&network["networkDevices"])
-            .iter()
-            .flat_map(|device| items(&device["ipPoolRef"]))
-            .cloned();
+        let devices = network["networkDevices"].list().iter();
+        let named = devices.flat_map(|device| device["ipPoolRef"].list()).cloned();
         return (!defaults.is_empty()).then(|| defaults.into_iter().chain(named).collect());
     }
     let named = |device: &Value, family: &str| device.get(format!("ip{family}PoolRef")).cloned();
     let defaults = FAMILIES.iter().filter_map(|(config, family, _)| {
         let derived = || {
-            cluster["spec"].get(config).map(|_| local(&format!("{}-{family}-icip", name(cluster))))
+            cluster["spec"].get(config).map(|_| local(&format!("{}-{family}-icip", cluster.name())))
         };
         named(&network["default"], family).or_else(derived)
     });
-    let additional = items(&network["additionalDevices"])
+    let additional = network["additionalDevices"]
+        .list()
         .iter()
         .flat_map(|device| ["v4", "v6"].map(|family| named(device, family)));
     Some(defaults.chain(additional.flatten()).collect())

@@ -1,4 +1,4 @@
-//! The objects that a user would have applied. The stand-ins make the rest.
+//! The objects that a user would have applied. The emulated controllers make the rest.
 
 use std::collections::BTreeSet;
 
@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::objects::{CLUSTER_LABEL, GLOBAL_POOL, IPAM, Objects, child};
 use super::openstack;
-use super::scenario::{Cluster, ControlPlane, Pool, Provider, Scenario};
+use crate::lab::scenario::{Cluster, ControlPlane, Management, Pool, Provider};
 
-pub async fn create(scenario: &Scenario, objects: &Objects) -> Result<()> {
+pub async fn create(scenario: &Management, objects: &Objects) -> Result<()> {
     let namespaces: BTreeSet<_> =
         scenario.clusters.iter().map(|cluster| &cluster.namespace).collect();
     for namespace in namespaces.into_iter().filter(|name| *name != "default") {
@@ -31,7 +31,7 @@ fn kind_of(pool: &Pool) -> &'static str {
     if pool.namespace.is_some() { "InClusterIPPool" } else { GLOBAL_POOL }
 }
 
-async fn cluster(scenario: &Scenario, objects: &Objects, wanted: &Cluster) -> Result<()> {
+async fn cluster(scenario: &Management, objects: &Objects, wanted: &Cluster) -> Result<()> {
     let Cluster { name, provider, .. } = wanted;
     let (site_kind, template_kind) =
         (format!("{provider:?}Cluster"), format!("{provider:?}MachineTemplate"));
@@ -85,23 +85,18 @@ async fn cluster(scenario: &Scenario, objects: &Objects, wanted: &Cluster) -> Re
     Ok(())
 }
 
-fn machine_spec(scenario: &Scenario, cluster: &Cluster) -> Result<Value> {
+fn machine_spec(scenario: &Management, cluster: &Cluster) -> Result<Value> {
     if cluster.provider == Provider::OpenStack {
         return Ok(json!({"flavor": "medium", "image": {"filter": {"name": "node"}}}));
     }
     let reference = |name: &String| {
-        let pool = scenario
-            .pools
-            .iter()
-            .find(|pool| pool.name == *name)
-            .with_context(|| format!("no pool {name}"))?;
+        let pool = scenario.pools.iter().find(|pool| pool.name == *name);
+        let pool = pool.with_context(|| format!("no pool {name}"))?;
         anyhow::Ok(json!({"apiGroup": IPAM, "kind": kind_of(pool), "name": name}))
     };
     let first = json!({"name": "net0", "bridge": "vmbr0"});
-    let network = match (
-        scenario.proxmox.as_str(),
-        cluster.pool.as_ref().map(reference).transpose()?,
-    ) {
+    let pool = cluster.pool.as_ref().map(reference).transpose()?;
+    let network = match (scenario.proxmox.as_str(), pool) {
         ("v1alpha1", None) => json!({"default": {"bridge": "vmbr0"}}),
         ("v1alpha1", Some(pool)) => json!({"default": {"bridge": "vmbr0", "ipv4PoolRef": pool}}),
         (_, None) => json!({"networkDevices": [first]}),

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
 use serde_json::Value;
 
-use super::objects::{items, text};
+use crate::lab::host::Json;
 
 pub type Span = RangeInclusive<IpAddr>;
 
@@ -22,7 +22,7 @@ pub fn parse(entry: &str) -> Option<Span> {
 /// Lowest first. `None` if an entry cannot be read.
 pub fn all(entries: &Value) -> Option<Vec<Span>> {
     let mut spans: Vec<_> =
-        items(entries).iter().map(|entry| parse(text(entry))).collect::<Option<_>>()?;
+        entries.list().iter().map(|entry| parse(entry.text())).collect::<Option<_>>()?;
     spans.sort_by_key(|span| *span.start());
     Some(spans)
 }
@@ -32,11 +32,8 @@ pub fn holds(entries: &Value, address: IpAddr) -> bool {
 }
 
 pub fn subnet(spec: &Value) -> Option<IpNet> {
-    IpNet::new(
-        *all(&spec["addresses"])?.first()?.start(),
-        spec["prefix"].as_u64()?.try_into().ok()?,
-    )
-    .ok()
+    let first = *all(&spec["addresses"])?.first()?.start();
+    IpNet::new(first, spec["prefix"].as_u64()?.try_into().ok()?).ok()
 }
 
 pub fn is_usable(spec: &Value, address: IpAddr) -> bool {
@@ -45,7 +42,7 @@ pub fn is_usable(spec: &Value, address: IpAddr) -> bool {
     });
     holds(&spec["addresses"], address)
         && !holds(&spec["excludedAddresses"], address)
-        && text(&spec["gateway"]).parse() != Ok(address)
+        && spec["gateway"].text().parse() != Ok(address)
         && (!is_reserved || spec["allocateReservedIPAddresses"] == true)
 }
 

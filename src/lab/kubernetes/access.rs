@@ -1,4 +1,4 @@
-//! Who a part of a node is to the API server, and which one it dials.
+//! Which API server each part of a node connects to, and as which user.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::lab::kube::{Api, Credential};
-use crate::lab::pki::{Key, Pair, Purpose, base64};
-use crate::lab::talos::{self, Config, Node};
-use crate::lab::yaml;
+use crate::lab::config::Config;
+use crate::lab::host::kube::{Api, Credential};
+use crate::lab::host::pki::{Key, Pair, Purpose, base64};
+use crate::lab::host::{host_of, lowercase, yaml};
+use crate::lab::node::{Node, dns};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -38,14 +39,14 @@ impl Server {
 
     pub fn host_and_port(&self) -> Result<(String, u16)> {
         let url: http::Uri = self.0.parse()?;
-        let host = url.host().with_context(|| format!("no host in {:?}", self.0))?;
-        Ok((host.trim_matches(['[', ']']).into(), url.port_u16().unwrap_or(443)))
+        let host = host_of(&url).with_context(|| format!("no host in {:?}", self.0))?;
+        Ok((host.into(), url.port_u16().unwrap_or(443)))
     }
 
     pub async fn locate(&self, node: &Node) -> Result<SocketAddr> {
         Ok(match self.host_and_port()? {
             (host, port) if host == "localhost" => (Ipv4Addr::LOCALHOST, port).into(),
-            (host, port) => (talos::resolve(node, &host).await?, port).into(),
+            (host, port) => (dns::resolve(node, &host).await?, port).into(),
         })
     }
 
@@ -83,12 +84,12 @@ impl User {
 
     /// The lab signs for a kubelet, which skips its certificate request.
     pub fn credential(&self, node: &Node) -> Result<Credential> {
-        self.certificate(node.world.kubernetes_authority()).map(Credential::Certificate)
+        self.certificate(&node.env.secrets.kubernetes).map(Credential::Certificate)
     }
 }
 
 /// Has `work` done as `user`, on a new connection after every failure, until it succeeds.
-pub async fn insist<F: Future<Output = Result<()>>>(
+pub async fn retry<F: Future<Output = Result<()>>>(
     node: &Node,
     who: &str,
     (server, user): (Server, User),
@@ -103,13 +104,18 @@ pub async fn insist<F: Future<Output = Result<()>>>(
         let Err(error) = async { work(server.dial(node, &credential).await?).await }.await else {
             return;
         };
-        let complaint = error.root_cause().to_string();
-        if complaint != last {
-            node.log(format_args!("{who}, at {}: {complaint}", server.0));
-            last = complaint;
+        let message = error.root_cause().to_string();
+        if message != last {
+            node.log(format_args!("{who}, at {}: {message}", server.0));
+            last = message;
         }
         node.pause(RETRY).await;
     }
+}
+
+/// Connects to a control plane's own API server. Call this on the node's thread.
+pub async fn local_admin(node: &Node) -> Result<Api> {
+    Server::local(&node.config()).dial(node, &User::Admin.credential(node)?).await
 }
 
 /// What `talosctl kubeconfig` gets.
@@ -120,7 +126,7 @@ pub fn admin_kubeconfig(config: &Config) -> Result<String> {
 pub fn kubeconfig(config: &Config, server: &Server, user: &User) -> Result<String> {
     let (cluster, authority) = (&config.cluster.name, &config.kubernetes.authority);
     let own = user.certificate(authority)?;
-    let name = format!("{user:?}").to_lowercase() + "@" + cluster;
+    let name = lowercase(user) + "@" + cluster;
     let kubeconfig = json!({
         "apiVersion": "v1",
         "clusters": [{

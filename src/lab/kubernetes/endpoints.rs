@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Loose;
-use super::access::{Server, User, insist};
-use crate::lab::kube::Api;
-use crate::lab::talos::{Node, State};
+use super::access::{Server, User, retry};
+use crate::lab::host::Json;
+use crate::lab::host::kube::Api;
+use crate::lab::node::{Node, State};
 
 pub const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
@@ -23,7 +23,7 @@ pub async fn watch_api_servers(node: &Node) {
         })
         .await
     };
-    node.follow(as_talos, |way| insist(node, "endpoints", way, watch)).await;
+    node.follow(as_talos, |way| retry(node, "endpoints", way, watch)).await;
 }
 
 /// Asks once.

@@ -8,19 +8,13 @@ use futures::future::select_ok;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::access::Server;
-use crate::lab::talos::{Node, State};
+use crate::lab::node::{Node, State};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn serve(node: Node) {
     let port = |state: &State| state.config.value.kubernetes.prism_port;
-    let node = &node;
-    node.follow(port, |port| async move {
-        if let Some(port) = port {
-            node.report(listen(node, port).await);
-        }
-    })
-    .await;
+    node.follow_some(port, async |port| node.report(listen(&node, port).await)).await;
 }
 
 async fn listen(node: &Node, port: u16) -> Result<()> {
@@ -40,7 +34,7 @@ async fn relay(node: Node, mut client: TcpStream) -> Result<()> {
     upstreams.extend(Server::endpoint(&config).locate(&node).await.ok());
     ensure!(!upstreams.is_empty(), "no upstream");
     let first = select_ok(upstreams.into_iter().map(|at| Box::pin(TcpStream::connect(at))));
-    let (mut upstream, _) = tokio::time::timeout(PATIENCE, first).await??;
+    let (mut upstream, _) = tokio::time::timeout(TIMEOUT, first).await??;
     client.set_nodelay(true).and(upstream.set_nodelay(true))?;
     tokio::io::copy_bidirectional(&mut client, &mut upstream).await?;
     Ok(())

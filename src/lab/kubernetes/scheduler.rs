@@ -1,4 +1,4 @@
-//! Stands in for kube-scheduler. It honours cordons, taints, node selectors and required node
+//! Emulates kube-scheduler. It honours cordons, taints, node selectors and required node
 //! affinity, and otherwise spreads each owner's pods.
 
 use std::time::Duration;
@@ -7,17 +7,17 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Loose;
-use super::access::{Server, User, insist};
-use crate::lab::kube::{Api, unless_refused};
-use crate::lab::talos::{Node, State};
+use super::access::{Server, User, retry};
+use crate::lab::host::Json;
+use crate::lab::host::kube::{Api, unless_refused};
+use crate::lab::node::{Node, State};
 
 const RETRY: Duration = Duration::from_millis(500);
 
 /// There is no election: every control plane comes to the same choice, and the first to bind wins.
 pub async fn run(node: Node) {
     let way = |state: &State| (Server::nearest(&state.config.value), User::Scheduler);
-    node.follow(way, |way| insist(&node, "scheduler", way, schedule)).await;
+    node.follow(way, |way| retry(&node, "scheduler", way, schedule)).await;
 }
 
 async fn schedule(api: Api) -> Result<()> {
@@ -36,9 +36,8 @@ async fn schedule(api: Api) -> Result<()> {
 }
 
 async fn bind_all(api: &Api) -> Result<()> {
-    let (nodes, pods) = (api.get("/api/v1/nodes").await?, api.get("/api/v1/pods").await?);
-    let pods =
-        pods["items"].list().iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    let (nodes, pods) = (api.list("/api/v1/nodes").await?, api.list("/api/v1/pods").await?);
+    let pods = pods.iter().filter(|pod| !pod.is_deleting());
     let (waiting, placed): (Vec<_>, Vec<_>) =
         pods.partition(|pod| pod["spec"]["nodeName"].is_null());
     let owner = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"].clone();
@@ -49,9 +48,9 @@ async fn bind_all(api: &Api) -> Result<()> {
             let there = placed.iter().filter(|(on, _)| on == node);
             (there.clone().filter(|(_, of)| *of == owner(pod)).count(), there.count())
         };
-        let fit = nodes["items"].list().iter().filter(|node| fits(&pod["spec"], node));
-        let Some(node) = fit.map(Loose::name).min_by_key(load) else { continue };
-        let (namespace, name) = (pod["metadata"]["namespace"].text(), pod.name());
+        let fit = nodes.iter().filter(|node| fits(&pod["spec"], node));
+        let Some(node) = fit.map(Json::name).min_by_key(load) else { continue };
+        let (namespace, name) = (pod.namespace(), pod.name());
         let binding = json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": node}});
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/binding");
         unless_refused(api.create(&path, &binding).await)?;

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::lab::lock;
+use crate::lab::host::lock;
 use crate::lab::scenario::Site;
 
 #[derive(Debug, Default)]
@@ -52,20 +52,17 @@ impl Claim {
 
 impl Claims {
     /// Replaces what `name` held, while the machines are at `here`. Returns the new clashes.
-    pub fn stake(&self, name: &str, claim: Claim, here: Site) -> Vec<Clash> {
+    pub fn record(&self, name: &str, claim: Claim, here: Site) -> Vec<Clash> {
         let mut current = lock(&self.current);
         let before = current.remove(name).unwrap_or_default();
         let wire = |claim: &Claim| claim.fixed_at.unwrap_or(here);
         let mut found = Vec::new();
         for address in claim.all().filter(|address| before.all().all(|held| held != *address)) {
-            let rivals = current
-                .iter()
-                .filter(|(_, other)| wire(other) == wire(&claim) && claim.contests(other, address));
-            found.extend(rivals.map(|(holder, _)| Clash {
-                address,
-                holder: holder.clone(),
-                newcomer: name.into(),
-            }));
+            for (holder, other) in current.iter() {
+                if wire(other) == wire(&claim) && claim.contests(other, address) {
+                    found.push(Clash { address, holder: holder.clone(), newcomer: name.into() });
+                }
+            }
         }
         current.insert(name.into(), claim);
         lock(&self.clashes).extend(found.clone());

@@ -5,13 +5,17 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::select_ok;
 use ipnet::IpNet;
-use tokio::net::UdpSocket;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::stack::sysctl;
 use super::{Device, Namespace, Port, Switch};
+use crate::lab::host::tools;
+use crate::lab::scenario::twin::Balancer;
 use crate::lab::scenario::{Network, Scenario};
 
+const TIMEOUT: Duration = Duration::from_secs(1);
 const REJECT: &str = "table inet router {\nchain input {\ntype filter hook input priority 0;\n\
     meta l4proto tcp reject with icmpx admin-prohibited\n}\n}\n";
 
@@ -58,7 +62,7 @@ pub async fn start(
             sysctl("ipv4/conf/eth0/send_redirects", "0");
         }
         if rejects {
-            crate::lab::tools::load_rules(REJECT.into()).await?;
+            tools::load_rules(REJECT.into()).await?;
         }
         stack.connect().await?;
         for Network { subnet, gateway, .. } in &networks {
@@ -73,7 +77,7 @@ pub async fn start(
             serve(*address).await?;
         }
         for balancer in balancers.into_iter().filter(|it| more.contains(&it.at.ip())) {
-            balancer.start().await?;
+            balance(balancer).await?;
         }
         anyhow::Ok(())
     };
@@ -87,7 +91,7 @@ pub async fn ask(host: IpAddr, service: Service) -> std::io::Result<()> {
     let socket = UdpSocket::bind(any).await?;
     socket.connect((host, service as u16)).await?;
     socket.send(b"?").await?;
-    tokio::time::timeout(Duration::from_secs(1), socket.recv(&mut [0])).await??;
+    tokio::time::timeout(TIMEOUT, socket.recv(&mut [0])).await??;
     Ok(())
 }
 
@@ -113,4 +117,21 @@ async fn bind(address: SocketAddr) -> std::io::Result<UdpSocket> {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     UdpSocket::bind(address).await
+}
+
+/// Call this from the namespace that has the load balancer's address.
+async fn balance(Balancer { at, to }: Balancer) -> Result<()> {
+    let listener = TcpListener::bind(at).await?;
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await
+            && !to.is_empty()
+        {
+            let backends = select_ok(to.iter().map(|to| Box::pin(TcpStream::connect(*to))));
+            tokio::spawn(async move {
+                let (mut backend, _) = tokio::time::timeout(TIMEOUT, backends).await??;
+                tokio::io::copy_bidirectional(&mut client, &mut backend).await
+            });
+        }
+    });
+    Ok(())
 }

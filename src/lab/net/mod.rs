@@ -11,4 +11,4 @@ pub use claims::{Claim, Claims, Clash};
 pub use filter::Barrier;
 pub use namespace::Namespace;
 pub use stack::{Device, Route, Stack};
-pub use switch::{Mac, Port, Switch};
+pub use switch::{Port, Switch};

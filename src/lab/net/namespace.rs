@@ -3,8 +3,6 @@
 //! Namespaces belong to threads, so every socket and process made by a task on this thread's
 //! runtime is inside it. That lets one process be all machines, routers and the switch.
 
-use std::fs::File;
-
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns, unshare};
 use tokio::runtime;
@@ -71,8 +69,4 @@ fn enter(existing: Option<Stack>) -> Result<(runtime::Runtime, Stack)> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let stack = existing.map_or_else(|| runtime.block_on(Stack::of_this_thread()), Ok)?;
     Ok((runtime, stack))
-}
-
-pub(super) fn of_this_thread() -> Result<File> {
-    Ok(File::open("/proc/thread-self/ns/net")?)
 }

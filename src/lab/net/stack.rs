@@ -29,7 +29,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv6/conf/default/ndisc_notify", "1"),
 ];
 
-/// Neighbours are forgotten sooner too, or an address that changes hands would stay unreachable
+/// Neighbours are forgotten sooner too, or an address that moves to another machine would stay unreachable
 /// for dozens of boots.
 const NEIGHBOUR_SETTINGS: &[(&str, &str)] = &[
     ("base_reachable_time_ms", "3000"),
@@ -87,7 +87,7 @@ impl Stack {
         SETTINGS.iter().for_each(|(name, value)| sysctl(name, value));
         let (connection, netlink, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);
-        let stack = Self { netlink, namespace: Arc::new(super::namespace::of_this_thread()?) };
+        let stack = Self { netlink, namespace: Arc::new(File::open("/proc/thread-self/ns/net")?) };
         stack.raise(Device::Loopback).await?;
         Ok(stack)
     }
@@ -175,11 +175,10 @@ pub(super) fn sysctl(name: &str, value: &str) {
 }
 
 /// Treats one error as success: the one that says there was nothing to do.
-pub(super) fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<()> {
+fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<()> {
+    let code = harmless as i32;
     match result {
-        Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == harmless as i32 => {
-            Ok(())
-        }
+        Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == code => Ok(()),
         other => Ok(other?),
     }
 }

@@ -9,8 +9,8 @@ use rtnetlink::{LinkBridge, LinkMessageBuilder, LinkUnspec, LinkVeth};
 
 use super::stack::sysctl;
 use super::{Barrier, Device, Namespace, Stack, filter};
+use crate::lab::host::tools;
 use crate::lab::scenario::Site;
-use crate::lab::tools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mac(pub [u8; 6]);

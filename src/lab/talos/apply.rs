@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use tonic::Status;
 
-use super::network::layers::Layers;
-use super::{Config, Node, sequence};
-use crate::lab::{Call, lock, tools};
+use super::sequence;
+use crate::lab::config::Config;
+use crate::lab::host::{lock, lowercase, tools};
+use crate::lab::node::layers::Layers;
+use crate::lab::node::{Node, State};
+use crate::lab::scenario::fault::Call;
 use crate::proto::machine::{ApplyMode, ApplyReply, ApplyRequest};
 
 const DEFAULT_TRY: Duration = Duration::from_secs(60);
@@ -15,12 +18,8 @@ const DEFAULT_TRY: Duration = Duration::from_secs(60);
 const WRITE_BEHIND: Duration = Duration::from_secs(1);
 
 pub async fn apply(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Status> {
-    let occasion = if request.dry_run {
-        "dry_run".into()
-    } else {
-        format!("{:?}", request.mode()).to_lowercase()
-    };
-    node.world.journal.keep_config(&node.machine.spec.name, &occasion, &request.data);
+    let occasion = if request.dry_run { "dry_run".into() } else { lowercase(request.mode()) };
+    node.env.log.keep_config(&node.hardware.spec.name, &occasion, &request.data);
     if request.dry_run {
         carry_out(node, request).await
     } else {
@@ -36,7 +35,7 @@ async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
     if node.version().minor >= 13 && node.read(|state| state.is_going_down()) {
         return Err(Status::failed_precondition("node is rebooting"));
     }
-    let config = Config::parse(&request.data, node.version(), &node.machine.nics);
+    let config = Config::parse(&request.data, node.version(), &node.hardware.nics);
     let config = Arc::new(config.map_err(|error| Status::invalid_argument(format!("{error:#}")))?);
     if config.firewall.is_active() {
         tools::nft().map_err(|error| Status::internal(error.to_string()))?;
@@ -46,7 +45,9 @@ async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
     let mut details = match mode {
         ApplyMode::Reboot => "Applied configuration with a reboot",
         ApplyMode::Staged => "Staged configuration to be applied after the next reboot",
-        _ => "Applied configuration without a reboot",
+        ApplyMode::Auto | ApplyMode::NoReboot | ApplyMode::Try => {
+            "Applied configuration without a reboot"
+        }
     }
     .to_owned();
     if request.dry_run {
@@ -60,7 +61,7 @@ async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
             ApplyMode::Try => {
                 // A timeout that the client chose is measured against the client's clock.
                 let asked = request.try_timeout.and_then(|timeout| timeout.try_into().ok());
-                roll_back_after(node, asked.unwrap_or(node.world.scaled(DEFAULT_TRY)), running);
+                roll_back_after(node, asked.unwrap_or(node.env.scaled(DEFAULT_TRY)), running);
             }
             _ => persist(node, config.clone()),
         }
@@ -102,13 +103,23 @@ fn diff(old: &Config, new: &Config) -> String {
 
 /// In Talos the reply races the controllers. Here it always loses against the removal of an
 /// address, and always wins against an addition.
-pub async fn activate(node: &Node, config: Arc<Config>) {
+async fn activate(node: &Node, config: Arc<Config>) {
     let (held, vips) = node.read(|state| (state.network.held(), state.vips.clone()));
     let kept = Layers::resolve(&config, &node.provided, &vips, None).held();
     node.update(|state| state.config.set(config));
     if held.iter().any(|net| !kept.contains(net)) {
         node.until(|state| state.network.held() != held).await;
     }
+}
+
+/// Applies and saves a config with new addresses, as if by hand, and waits for their certificate.
+pub async fn readdress(node: &Node, config: Arc<Config>) {
+    let certificate = |state: &State| state.api_tls.as_ref().map(|tls| Arc::as_ptr(tls).addr());
+    let before = node.read(certificate);
+    *lock(&node.hardware.saved) = Some(config.clone());
+    node.update(|state| state.persistent.set(Some(config.clone())));
+    activate(node, config).await;
+    node.until(|state| certificate(state) != before).await;
 }
 
 fn persist(node: &Node, config: Arc<Config>) {
@@ -126,7 +137,7 @@ fn persist(node: &Node, config: Arc<Config>) {
 /// Puts the config for the next boot on the disk, unless a reset has wiped that.
 pub fn flush(node: &Node) {
     let persistent = node.read(|state| state.persistent.value.clone());
-    if let (Some(saved), Some(persistent)) = (lock(&node.machine.saved).as_mut(), persistent) {
+    if let (Some(saved), Some(persistent)) = (lock(&node.hardware.saved).as_mut(), persistent) {
         *saved = persistent;
     }
 }

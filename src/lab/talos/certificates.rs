@@ -1,26 +1,25 @@
 //! Keeps the certificates of the Talos API and of etcd in step with the node's names and addresses.
 
-use std::fs;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::select_ok;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::RootCertStore;
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{Node, ServiceId, State, api};
-use crate::lab::pki::{Key, Pair, Purpose};
+use super::api;
+use crate::lab::host::pki::{Key, Pair, Purpose};
+use crate::lab::host::replace_file;
+use crate::lab::node::{Node, ServiceId, State};
 
 const TRUSTD_PORT: u16 = 50001;
-/// A certificate trails the address change that it is for.
+/// A new certificate comes this long after the change of address.
 const LAG: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const ETCD_SECRETS: &str = "/system/secrets/etcd";
 
@@ -30,16 +29,11 @@ pub async fn for_api(node: Node) {
         let names = [state.own_names(), config.cert_sans.clone()].concat();
         (!state.accumulated.is_empty()).then(|| (names, config.authority.clone()))
     };
-    let renew = |wanted: Option<_>| {
-        let node = &node;
-        async move {
-            if let Some((names, authority)) = wanted {
-                node.pause(LAG).await;
-                node.report(renew_api(node, names, authority).await);
-            }
-        }
+    let renew = async |(names, authority)| {
+        node.pause(LAG).await;
+        node.report(renew_api(&node, names, authority).await);
     };
-    node.follow(wanted, renew).await;
+    node.follow_some(wanted, renew).await;
 }
 
 #[expect(deprecated, reason = "ring, the only provider that reip builds, is not post-quantum")]
@@ -50,12 +44,8 @@ async fn renew_api(node: &Node, names: Vec<String>, authority: Pair) -> Result<(
         from_trustd(node, names).await
     };
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(authority.crt.as_bytes())?)?;
-    let clients = WebPkiClientVerifier::builder(roots.into()).build()?;
-    let chain = vec![CertificateDer::from_pem_slice(own.crt.as_bytes())?];
-    let mut tls = ServerConfig::builder()
-        .with_client_cert_verifier(clients)
-        .with_single_cert(chain, PrivatePkcs8KeyDer::from(own.key.pkcs8()?).into())?;
+    roots.add(authority.der()?)?;
+    let mut tls = own.server_tls(WebPkiClientVerifier::builder(roots.into()).build()?)?;
     tls.alpn_protocols = vec![b"h2".into()];
     node.update(|state| state.api_tls = Some(tls.into()));
     Ok(())
@@ -76,7 +66,7 @@ async fn from_trustd(node: &Node, names: Vec<String>) -> Pair {
             node.until_some(|state| Some(state.endpoints()).filter(|all| !all.is_empty())).await;
         let answers =
             select_ok(endpoints.into_iter().map(|host| Box::pin(ask_trustd(host, &request))));
-        if let Ok(Ok((signed, _))) = tokio::time::timeout(PATIENCE, answers).await {
+        if let Ok(Ok((signed, _))) = tokio::time::timeout(TIMEOUT, answers).await {
             return signed;
         }
         node.pause(Duration::from_secs(2)).await;
@@ -117,11 +107,9 @@ pub async fn for_etcd(node: Node) -> Result<()> {
     let key = Key::ecdsa()?;
     node.until(|state| state.time_synced && !state.accumulated.is_empty()).await;
     let wanted = |state: &State| (state.own_names(), state.config.value.etcd.authority.clone());
-    let renew = |(names, authority)| {
-        node.report(
-            renew_etcd(&node, names, &authority, &key).context("cannot issue etcd's certificates"),
-        );
-        async {}
+    let renew = async |(names, authority)| {
+        let renewed = renew_etcd(&node, names, &authority, &key);
+        node.report(renewed.context("cannot issue etcd's certificates"));
     };
     node.follow(wanted, renew).await;
     Ok(())
@@ -131,17 +119,11 @@ fn renew_etcd(node: &Node, mut names: Vec<String>, authority: &Pair, key: &Key) 
     let peer = authority.issue(Purpose::Peer(&names), key.clone())?;
     names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
     let server = authority.issue(Purpose::Peer(&names), key.clone())?;
-    let folder = node.path(ETCD_SECRETS);
-    fs::create_dir_all(&folder)?;
-    for (name, pem) in [
-        ("ca.crt", &authority.crt),
-        ("key", &key.0),
-        ("peer.crt", &peer.crt),
-        ("server.crt", &server.crt),
-    ] {
-        fs::write(folder.join("new"), pem)?;
-        fs::rename(folder.join("new"), folder.join(name))?;
-    }
+    let put = |name, pem| replace_file(&node.path(ETCD_SECRETS), name, pem);
+    put("ca.crt", &authority.crt)?;
+    put("key", &key.0)?;
+    put("peer.crt", &peer.crt)?;
+    put("server.crt", &server.crt)?;
     let admin = authority.issue(Purpose::Client("talos"), Key::ecdsa()?)?;
     node.update(|state| state.etcd_admin.set(Some(admin)));
     Ok(())

@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Node, ServiceId, State, network};
+use crate::lab::host::Json;
 use crate::lab::net::gateway::{self, Service};
+use crate::lab::node::{Node, ServiceId, State, dns};
 use crate::proto::machine::ImageNamespace;
 
 const ETCD_IMAGE: &str = "registry.k8s.io/etcd:v3.5.26";
@@ -25,7 +26,7 @@ pub fn images(node: &Node, namespace: ImageNamespace) -> Vec<String> {
         ImageNamespace::Unknown => Vec::new(),
         ImageNamespace::System => vec![ETCD_IMAGE.into(), KUBELET_IMAGE.into()],
         ImageNamespace::Cri => {
-            [&[PAUSE_IMAGE.into()], &node.world.scenario.quirks.images[..]].concat()
+            [&[PAUSE_IMAGE.into()], &node.env.scenario.quirks.images[..]].concat()
         }
     }
 }
@@ -58,7 +59,7 @@ impl Container {
                     ensure!(node.boot_id.contains(word), "grep finds nothing");
                 }
                 ["mv", "-T", from, to] => {
-                    ensure!(!node.world.scenario.quirks.selinux, "mv: Permission denied");
+                    ensure!(!node.env.scenario.quirks.selinux, "mv: Permission denied");
                     fs::rename(self.on_disk(node, from)?, self.on_disk(node, to)?)?;
                     node.log(format_args!("moved {from} to {to}"));
                 }
@@ -85,7 +86,9 @@ pub async fn static_pods(node: Node) {
     let run = async |pods: Option<Vec<Value>>| {
         node.pause(POLL).await;
         for spec in pods.iter().flatten().map(|pod| &pod["spec"]) {
-            for container in items(&spec["containers"]).filter(|_| spec["hostNetwork"] == true) {
+            for container in
+                spec["containers"].list().iter().filter(|_| spec["hostNetwork"] == true)
+            {
                 node.report(start(&node, spec, container).await);
             }
         }
@@ -97,20 +100,18 @@ async fn start(node: &Node, pod: &Value, container: &Value) -> Result<()> {
     let text = |value: &Value| value.as_str().map(String::from);
     let image = text(&container["image"]).context("a container has no image")?;
     if !images(node, ImageNamespace::Cri).contains(&image) {
-        ensure!(!node.world.scenario.quirks.air_gapped, "cannot pull {image}");
-        let registry = network::resolve(node, image.split('/').next().unwrap_or_default()).await?;
+        ensure!(!node.env.scenario.quirks.air_gapped, "cannot pull {image}");
+        let registry = dns::resolve(node, image.split('/').next().unwrap_or_default()).await?;
         gateway::ask(registry, Service::Discovery).await.context("cannot pull an image")?;
     }
     let mount = |mount: &Value| {
-        let volume = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?;
+        let volume = pod["volumes"].list().iter().find(|volume| volume["name"] == mount["name"])?;
         text(&mount["mountPath"]).zip(text(&volume["hostPath"]["path"]))
     };
     let is_privileged = container["securityContext"]["privileged"] == true;
-    let mounts = items(&container["volumeMounts"]).filter(|_| is_privileged).filter_map(mount);
-    let args = items(&container["command"]).chain(items(&container["args"])).filter_map(text);
+    let mounts =
+        container["volumeMounts"].list().iter().filter(|_| is_privileged).filter_map(mount);
+    let args =
+        container["command"].list().iter().chain(container["args"].list().iter()).filter_map(text);
     Container { image, args: args.collect(), mounts: mounts.collect() }.run(node)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -1,42 +1,24 @@
 //! How a node learns where the control planes are: from its cluster endpoint, from the API server
 //! behind that, and from discovery. It forgets all of it when it reboots.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{Node, ServiceId, State, api, network};
+use super::api;
+use crate::lab::host::lock;
+use crate::lab::kubernetes;
 use crate::lab::net::gateway::{self, Service};
-use crate::lab::scenario::Role;
-use crate::lab::{kubernetes, lock};
+use crate::lab::node::{Affiliate, Node, ServiceId, State, dns};
 
 const API_SERVER_PORT: u16 = 6443;
 const API_SERVER_START: Duration = Duration::from_secs(15);
 const API_SERVER_LEASE: Duration = Duration::from_secs(15);
 const REFRESH: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(2);
-
-/// What the API servers and the discovery service hold. A node gets at it only over the network.
-#[derive(Debug, Default)]
-pub struct Directory {
-    /// By etcd cluster and address: when the API server there stopped, if it has.
-    api_servers: Mutex<BTreeMap<(u64, IpAddr), Option<Instant>>>,
-    /// By node identity.
-    affiliates: Mutex<BTreeMap<String, Affiliate>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Affiliate {
-    pub identity: String,
-    pub hostname: String,
-    pub role: Role,
-    pub addresses: Vec<IpAddr>,
-}
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn learn(node: Node) {
     let endpoint = |state: &State| {
@@ -52,7 +34,7 @@ pub async fn learn(node: Node) {
 
 async fn watch_api_servers(node: &Node, host: String, port: u16) {
     let endpoint = loop {
-        match network::resolve(node, &host).await {
+        match dns::resolve(node, &host).await {
             Ok(address) => break address,
             Err(_) => node.pause(REFRESH).await,
         }
@@ -68,10 +50,10 @@ async fn watch_api_servers(node: &Node, host: String, port: u16) {
             node.update(|state| state.api_servers = listed);
         }
         // Keeps a hundred idle workers cheap. One that knows them all has little to learn.
-        let is_content = !node.config().role.runs_etcd()
+        let knows_all = !node.config().role.runs_etcd()
             && node.read(|state| state.api_servers.len())
-                == node.world.scenario.control_planes().count();
-        node.pause(if is_content { 6 * REFRESH } else { REFRESH }).await;
+                == node.env.scenario.control_planes().count();
+        node.pause(if knows_all { 6 * REFRESH } else { REFRESH }).await;
     }
 }
 
@@ -82,7 +64,7 @@ pub async fn ask_api_server(host: IpAddr, port: u16) -> Result<Vec<IpAddr>> {
         TcpStream::connect((host, port)).await?.read_to_end(&mut answer).await?;
         Ok(serde_json::from_slice(&answer)?)
     };
-    tokio::time::timeout(PATIENCE, ask).await?
+    tokio::time::timeout(TIMEOUT, ask).await?
 }
 
 /// Stands in for kube-apiserver, in a lab without one, while the local etcd is healthy. It answers
@@ -91,31 +73,26 @@ pub async fn api_server(node: Node) {
     let cluster = |state: &State| {
         state.member.filter(|_| state.runs(ServiceId::Kubelet)).map(|member| member.cluster)
     };
-    let run = |cluster: Option<u64>| {
-        let node = &node;
-        async move {
-            if let Some(cluster) = cluster {
-                node.pause(API_SERVER_START).await;
-                node.report(serve(node, cluster).await);
-            }
-        }
+    let run = async |cluster| {
+        node.pause(API_SERVER_START).await;
+        node.report(serve(&node, cluster).await);
     };
-    node.follow(cluster, run).await;
+    node.follow_some(cluster, run).await;
 }
 
 async fn serve(node: &Node, cluster: u64) -> Result<()> {
     let listener = api::listen(API_SERVER_PORT).await?;
     // It advertises the node's address as of its start, however that changes later.
     let address = node.until_some(|state| state.node_ips.first().copied()).await;
-    let leases = &node.world.directory.api_servers;
+    let leases = &node.env.directory.api_servers;
     lock(leases).insert((cluster, address), None);
     let _lease = Lease { node, key: (cluster, address) };
-    let lingers = |stopped: Instant| stopped.elapsed() < node.world.scaled(API_SERVER_LEASE);
+    let is_listed = |stopped: Instant| stopped.elapsed() < node.env.scaled(API_SERVER_LEASE);
     loop {
         let (mut client, _) = listener.accept().await?;
         let listed: Vec<_> = lock(leases)
             .iter()
-            .filter(|((of, _), stopped)| *of == cluster && stopped.is_none_or(lingers))
+            .filter(|((of, _), stopped)| *of == cluster && stopped.is_none_or(is_listed))
             .map(|((_, address), _)| *address)
             .collect();
         let _ = client.write_all(&serde_json::to_vec(&listed)?).await;
@@ -129,7 +106,7 @@ struct Lease<'a> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        lock(&self.node.world.directory.api_servers).insert(self.key, Some(Instant::now()));
+        lock(&self.node.env.directory.api_servers).insert(self.key, Some(Instant::now()));
     }
 }
 
@@ -139,16 +116,16 @@ async fn discover(node: &Node, enabled: bool) {
         return node.update(|state| state.discovered.clear());
     }
     loop {
-        if let Ok(service) = network::resolve(node, "discovery.talos.dev").await
+        if let Ok(service) = dns::resolve(node, "discovery.talos.dev").await
             && gateway::ask(service, Service::Discovery).await.is_ok()
         {
             let own = node.read(|state| Affiliate {
-                identity: node.machine.identity.clone(),
+                identity: node.hardware.identity.clone(),
                 hostname: state.hostname(),
                 role: state.config.value.role,
                 addresses: state.candidates(),
             });
-            let mut affiliates = lock(&node.world.directory.affiliates);
+            let mut affiliates = lock(&node.env.directory.affiliates);
             affiliates.insert(own.identity.clone(), own);
             if node.read(|state| !state.discovered.iter().eq(affiliates.values())) {
                 node.update(|state| state.discovered = affiliates.values().cloned().collect());

@@ -1,73 +1,42 @@
-//! The emulated Talos daemon. It keeps Talos's traps: where the two differ, this must be the less
-//! forgiving one.
+//! The emulated Talos daemon. It punishes the mistakes that Talos punishes. Where the two differ,
+//! the emulation must be the less forgiving one.
 //!
 //! As in Talos, independent controllers each watch a node's [`State`] and act on their part of it.
 
 mod api;
 mod apply;
 mod certificates;
-mod config;
-mod console;
 mod containers;
 mod directory;
 mod etcd;
 mod network;
-mod node;
-mod resources;
 mod sequence;
-mod state;
-mod version;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub use config::{Args, CONTROL_PLANE, Config, NodeMarks, Proxy};
-pub use console::Console;
-pub use directory::Directory;
-pub use etcd::Founders;
-pub use network::layers::Provided;
-pub use network::resolve;
-pub use node::Node;
-pub use sequence::Ending;
-pub use state::{ServiceId, State};
-use state::{ServiceState, Stage};
-pub use version::Version;
+pub use apply::readdress;
+pub use etcd::InitialCluster;
+pub use sequence::reboot;
 
-use super::net::Stack;
-use super::world::{Machine, World};
-use super::{kubernetes, lock};
+use crate::lab::kubernetes;
+use crate::lab::net::Stack;
+use crate::lab::node::ServiceState::Waiting;
+use crate::lab::node::{Ending, Node, ServiceId, Stage, State};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(70 * 60);
 
 /// Runs Talos on the calling thread's namespace, until it reboots or powers off.
-pub async fn boot(
-    world: Arc<World>,
-    machine: Arc<Machine>,
-    stack: Stack,
-    founders: Option<Founders>,
-) -> Result<Ending> {
-    let saved = lock(&machine.saved).clone();
-    let Some(config) = saved else {
-        world
-            .journal
-            .log(&machine.spec.name, "has no config, and waits for someone with a console");
-        return std::future::pending().await;
-    };
-    let node = Node::new(world, machine, config.clone());
+pub async fn run(node: Node, stack: Stack, initial: Option<InitialCluster>) -> Result<Ending> {
+    let config = node.config();
     node.log("booting");
-    node.machine.console.send_replace(Some(Console(node.clone())));
     stack.connect().await?;
     node.update(|state| {
         state.set_running(ServiceId::Machined);
         state.set_running(ServiceId::Cri);
-        state.set_service(ServiceId::Apid, ServiceState::Waiting, "Waiting for api certificates");
-        state.set_service(
-            ServiceId::Kubelet,
-            ServiceState::Waiting,
-            "Waiting for time sync, network",
-        );
+        state.set_service(ServiceId::Apid, Waiting, "Waiting for api certificates");
+        state.set_service(ServiceId::Kubelet, Waiting, "Waiting for time sync, network");
     });
 
     tokio::spawn(network::control(node.clone(), stack));
@@ -77,14 +46,12 @@ pub async fn boot(
     tokio::spawn(kubelet(node.clone()));
     tokio::spawn(containers::static_pods(node.clone()));
     if config.role.runs_etcd() {
-        node.update(|state| {
-            state.set_service(ServiceId::Trustd, ServiceState::Waiting, "Waiting for time sync")
-        });
+        node.update(|state| state.set_service(ServiceId::Trustd, Waiting, "Waiting for time sync"));
         tokio::spawn(certificates::trustd(node.clone()));
         tokio::spawn(certificates::for_etcd(node.clone()));
         tokio::spawn(network::vip::control(node.clone()));
         tokio::spawn(etcd::advertise(node.clone()));
-        etcd::start(&node, founders.map_or(etcd::Start::Ordinary, etcd::Start::Founding));
+        etcd::start(&node, initial.map_or(etcd::Start::Ordinary, etcd::Start::Initial));
     }
     match node.kubernetes() {
         Some(programs) => kubernetes::start(&node, programs),
@@ -121,7 +88,7 @@ async fn finish_booting(node: Node) {
             state.stage = Stage::Running;
         }
     });
-    let scenario = &node.world.scenario;
+    let scenario = &node.env.scenario;
     node.until(|state| {
         let discovered =
             !state.config.value.cluster.discovery || state.discovered.len() == scenario.nodes.len();
@@ -133,5 +100,5 @@ async fn finish_booting(node: Node) {
             && state.api_servers.len() == scenario.control_planes().count()
     })
     .await;
-    node.machine.settled.send_replace(true);
+    node.hardware.settled.send_replace(true);
 }

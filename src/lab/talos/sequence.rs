@@ -4,12 +4,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use tonic::Status;
 
-use super::node::uuid;
-use super::{Node, Stage, State, apply, directory, etcd};
-use crate::lab::{kubernetes, lock};
+use super::{apply, directory, etcd};
+use crate::lab::host::lock;
+use crate::lab::kubernetes;
+use crate::lab::node::{Ending, Node, Stage, State, uuid};
 use crate::proto::machine::reset_request::Mode;
 use crate::proto::machine::sequence_event::{Action, Failure};
 use crate::proto::machine::{ResetRequest, SequenceEvent, TaskEvent};
@@ -17,17 +18,11 @@ use crate::proto::machine::{ResetRequest, SequenceEvent, TaskEvent};
 /// The API still answers, under the old boot ID, while pods stop.
 const STOPPING_PODS: Duration = Duration::from_secs(3);
 const GRACEFUL_SHUTDOWN: Duration = Duration::from_secs(30);
-const LAST_WORDS: Duration = Duration::from_millis(50);
+const EVENT_DELAY: Duration = Duration::from_millis(50);
 const DRAIN: Duration = Duration::from_secs(60);
 
 const FATAL: i32 = 0;
 const LOCKED: i32 = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Reboot,
-    PowerOff,
-}
 
 /// Returns the actor ID, as the others do.
 pub fn reboot(node: &Node, force: bool) -> String {
@@ -50,16 +45,11 @@ pub fn shutdown(node: &Node, force: bool) -> String {
 }
 
 pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
-    let wipe = Wipe::asked(node, &request)?;
+    let wipe = Wipe::asked(node, &request).map_err(|why| Status::unknown(why.to_string()))?;
     if node.read(State::is_going_down) {
         let actor = uuid();
-        announce(
-            node,
-            "reset",
-            Action::Noop,
-            Some(Failure { code: LOCKED, message: "locked".into() }),
-            &actor,
-        );
+        let locked = Failure { code: LOCKED, message: "locked".into() };
+        announce(node, "reset", Action::Noop, Some(locked), &actor);
         return Ok(actor);
     }
     let ending = if request.reboot { Ending::Reboot } else { Ending::PowerOff };
@@ -73,10 +63,10 @@ pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
         stop_everything(&node, &actor).await;
         node.log(format_args!("wiping {wipe:?}"));
         if wipe.state {
-            *lock(&node.machine.saved) = None;
+            *lock(&node.hardware.saved) = None;
         }
         if wipe.meta {
-            lock(&node.machine.meta).clear();
+            lock(&node.hardware.meta).clear();
         }
         if wipe.ephemeral {
             etcd::remove_folder(&node.path("/var"))?;
@@ -93,27 +83,20 @@ struct Wipe {
 }
 
 impl Wipe {
-    fn asked(node: &Node, request: &ResetRequest) -> Result<Self, Status> {
+    fn asked(node: &Node, request: &ResetRequest) -> Result<Self> {
         if let Some(disk) = request.user_disks.first() {
-            return Err(Status::unknown(format!(
-                "reset user disk failed: device {disk} wasn't found"
-            )));
+            bail!("reset user disk failed: device {disk} wasn't found");
         }
         let partitions = &request.partitions;
-        if let Some(unknown) =
-            partitions.iter().find(|part| !["EPHEMERAL", "STATE", "META"].contains(&&*part.label))
-        {
-            return Err(Status::unknown(format!(
-                "failed to get volume status with label {:?}",
-                unknown.label
-            )));
+        for label in partitions.iter().map(|part| part.label.as_str()) {
+            let is_known = ["EPHEMERAL", "STATE", "META"].contains(&label);
+            ensure!(is_known, "failed to get volume status with label {label:?}");
         }
         let user_disks_only = request.mode() == Mode::UserDisks;
-        if user_disks_only && !partitions.is_empty() {
-            return Err(Status::unknown(
-                "reset failed: invalid input, wipe mode USER_DISKS doesn't support SystemPartitionsToWipe parameter",
-            ));
-        }
+        ensure!(
+            !user_disks_only || partitions.is_empty(),
+            "reset failed: invalid input, wipe mode USER_DISKS doesn't support SystemPartitionsToWipe parameter"
+        );
         // Naming nothing means the whole disk. On 1.7, so does naming only what is to be kept.
         let names_nothing = partitions.iter().all(|part| node.version().minor == 7 && !part.wipe);
         let wiped = |label| {
@@ -141,22 +124,20 @@ where
     };
     let actor = uuid();
     node.log(format_args!("{name} begins"));
-    node.machine.halting.store(ending == Ending::PowerOff, Ordering::SeqCst);
+    node.hardware.halting.store(ending == Ending::PowerOff, Ordering::SeqCst);
     node.update(|state| state.stage = stage);
     announce(node, name, Action::Start, None, &actor);
     let steps = steps(node.clone(), actor.clone());
     let task = tokio::spawn({
         let (node, actor) = (node.clone(), actor.clone());
         async move {
-            let failure = steps
-                .await
-                .err()
-                .map(|error| Failure { code: FATAL, message: format!("{error:#}") });
+            let fatal = |error| Failure { code: FATAL, message: format!("{error:#}") };
+            let failure = steps.await.err().map(fatal);
             let ending = if failure.is_some() { Ending::Reboot } else { ending };
             announce(&node, name, Action::Stop, failure, &actor);
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(EVENT_DELAY).await;
             node.update(|state| state.is_halted = true);
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(EVENT_DELAY).await;
             node.ending.send_replace(Some(ending));
         }
     });

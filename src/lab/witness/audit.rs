@@ -11,16 +11,15 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use tonic::transport::Uri;
 
 use super::ledger::Holdings;
-use super::{DEADLINE, Loss, PREFIX, Witness, Writes};
-use crate::lab::fault::Strike;
+use super::{DEADLINE, KubernetesAudit, Loss, PREFIX, Witness, Writes};
+use crate::lab::host::{host_of, lock};
 use crate::lab::net::{Claims, Clash};
-use crate::lab::{Census, lock};
+use crate::lab::scenario::fault::Strike;
 
 /// Long enough for an election on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE: i64 = 10_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,10 +46,10 @@ pub struct Audit {
     #[serde(default)]
     pub servers: BTreeMap<String, Servers>,
     /// Present if an API server answers.
-    pub kubernetes: Option<Census>,
+    pub kubernetes: Option<KubernetesAudit>,
 }
 
-/// Those in effect on a node.
+/// The DNS and NTP servers that a node uses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Servers {
     pub nameservers: Vec<IpAddr>,
@@ -76,20 +75,18 @@ pub struct Member {
 impl Witness {
     pub async fn audit(&self, claims: &Claims) -> Audit {
         let checked = lock(&self.ledger).len();
-        let answers = self.posts().into_iter().map(async |(node, mut client)| {
-            let seen = timeout(PATIENCE, look(&mut client)).await.ok()?.ok()?;
+        let answers = self.clients().into_iter().map(async |(node, mut client)| {
+            let seen = timeout(TIMEOUT, look(&mut client)).await.ok()?.ok()?;
             Some(((node, seen), holdings(&mut client).await.ok()?))
         });
         let (etcd, held): (_, Vec<_>) = join_all(answers).await.into_iter().flatten().unzip();
         let ledger = lock(&self.ledger);
+        let gaps = ledger.gaps(DEADLINE).map(|(from, to)| (wall_clock(from), wall_clock(to)));
         Audit {
             addresses: claims.of_machines(),
             etcd,
             writes: ledger.writes(),
-            gaps: ledger
-                .gaps(DEADLINE)
-                .map(|(from, to)| (wall_clock(from), wall_clock(to)))
-                .collect(),
+            gaps: gaps.collect(),
             loss: (!held.is_empty()).then(|| ledger.loss(checked, &held)),
             split: ledger.is_split(),
             clashes: claims.clashes(),
@@ -105,8 +102,7 @@ fn wall_clock(then: Instant) -> Timestamp {
 async fn look(client: &mut Client) -> Result<Seen> {
     let read = client.get(PREFIX, None).await?;
     let header = read.header().context("no header")?;
-    let host =
-        |url: &String| url.parse::<Uri>().ok()?.host()?.trim_matches(['[', ']']).parse().ok();
+    let host = |url: &String| host_of(&url.parse().ok()?)?.parse().ok();
     let list = client.member_list().await?;
     let members = list.members().iter().map(|member| Member {
         name: member.name().into(),
@@ -126,7 +122,7 @@ async fn holdings(client: &mut Client) -> Result<Holdings> {
     loop {
         let options = GetOptions::new().with_range(format!("{PREFIX}:")).with_keys_only();
         let page = client.get(from.clone(), Some(options.with_limit(PAGE)));
-        let page = timeout(12 * PATIENCE, page).await??;
+        let page = timeout(12 * TIMEOUT, page).await??;
         for entry in page.kvs() {
             let key = entry.key_str()?;
             let number = key.strip_prefix(PREFIX).and_then(|number| number.parse().ok());

@@ -1,9 +1,10 @@
 //! Writes to etcd and asks it what it holds, so that no verdict rests on reip's own report.
 //!
-//! The witness has a post inside each control plane's namespace and dials etcd on the loopback, so
+//! The witness has a client inside each control plane's namespace and dials etcd on the loopback, so
 //! neither a new address nor a firewall hides a member from it.
 
 mod audit;
+mod kubernetes;
 mod ledger;
 
 use std::collections::BTreeMap;
@@ -17,13 +18,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use audit::{Audit, Member, Seen, Servers};
+pub use audit::{Audit, Servers};
+pub use kubernetes::KubernetesAudit;
 use ledger::{Ack, Ledger};
 pub use ledger::{Loss, Writes};
 
-use super::lock;
-use super::net::{Namespace, Stack};
-use super::pki::{Key, Pair, Purpose};
+use crate::lab::host::lock;
+use crate::lab::host::pki::{Key, Pair, Purpose};
+use crate::lab::net::{Namespace, Stack};
 
 const PREFIX: &str = "/lab/";
 const PAUSE: Duration = Duration::from_millis(20);
@@ -32,36 +34,25 @@ const DEADLINE: Duration = Duration::from_millis(300);
 const WARM_UP: Duration = Duration::from_secs(2);
 const SEEDING: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
 pub struct Witness {
     options: ConnectOptions,
-    posts: Mutex<Posts>,
+    /// One client for each control plane that runs, made in that node's namespace.
+    clients: Mutex<BTreeMap<String, Client>>,
     is_writing: watch::Sender<bool>,
     next_key: AtomicU64,
     ledger: Mutex<Ledger>,
 }
 
-/// By node. A client's connections are made by the thread that made the client.
-#[derive(Clone, Default)]
-struct Posts(BTreeMap<String, Client>);
-
-impl std::fmt::Debug for Posts {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
-    }
-}
-
-/// Lasts for one boot.
-#[derive(Debug)]
-pub struct Post {
+/// Keeps the witness connected to one node, for one boot.
+pub struct Connection {
     witness: Arc<Witness>,
     node: String,
     _thread: Namespace,
 }
 
-impl Drop for Post {
+impl Drop for Connection {
     fn drop(&mut self) {
-        lock(&self.witness.posts).0.remove(&self.node);
+        lock(&self.witness.clients).remove(&self.node);
     }
 }
 
@@ -70,21 +61,21 @@ impl Witness {
         let own = authority.issue(Purpose::Client("witness"), Key::ecdsa()?)?;
         Ok(Self {
             options: ConnectOptions::new().with_tls(own.client_tls(authority, "localhost")?),
-            posts: Mutex::default(),
+            clients: Mutex::default(),
             is_writing: watch::Sender::new(false),
             next_key: AtomicU64::new(0),
             ledger: Mutex::default(),
         })
     }
 
-    /// The post has a thread of its own, so that a busy Talos does not look like a silent etcd.
-    pub async fn post(self: &Arc<Self>, node: &str, stack: &Stack) -> Result<Post> {
+    /// The client has a thread of its own, so that a busy Talos does not look like a silent etcd.
+    pub async fn connect(self: &Arc<Self>, node: &str, stack: &Stack) -> Result<Connection> {
         let thread = Namespace::beside("witness", stack).await?;
         let connect = Client::connect(["https://127.0.0.1:2379"], Some(self.options.clone()));
         let client = thread.spawn(connect).await??;
-        lock(&self.posts).0.insert(node.into(), client.clone());
+        lock(&self.clients).insert(node.into(), client.clone());
         thread.spawn(self.clone().write_steadily(client));
-        Ok(Post { witness: self.clone(), node: node.into(), _thread: thread })
+        Ok(Connection { witness: self.clone(), node: node.into(), _thread: thread })
     }
 
     pub async fn start_writing(&self) {
@@ -106,7 +97,7 @@ impl Witness {
     pub async fn seed(&self, keys: u64, size: usize) -> Result<()> {
         let one = async || {
             loop {
-                for mut client in self.posts().into_values().rev() {
+                for mut client in self.clients().into_values().rev() {
                     let value = std::iter::repeat_with(|| fastrand::u8(b'a'..=b'z')).take(size);
                     if self.put(&mut client, value.collect(), WARM_UP).await {
                         return;
@@ -148,20 +139,21 @@ impl Witness {
         Ok(())
     }
 
-    /// Has the leader give way, to `node` if that can be. Returns the name of who gave way.
+    /// Has the leader give way, to `node` if that can be. Returns the name of the old leader.
     async fn hand_over(&self, node: &str) -> Result<String> {
-        let (mut leader, mut heirs) = (None, Vec::new());
-        for (name, mut client) in self.posts() {
+        let (mut leader, mut successors) = (None, Vec::new());
+        for (name, mut client) in self.clients() {
             let Ok(Ok(status)) = timeout(WARM_UP, client.status()).await else { continue };
             match status.header().map(|header| header.member_id()) {
                 Some(id) if id == status.leader() => leader = Some((name, client)),
-                Some(id) if !status.is_learner() => heirs.push((name != node, id)),
+                Some(id) if !status.is_learner() => successors.push((name != node, id)),
                 _ => {}
             }
         }
-        let ((name, mut leader), (_, heir)) =
-            leader.zip(heirs.into_iter().min()).context("etcd has no leader, or no other voter")?;
-        timeout(2 * WARM_UP, leader.move_leader(heir)).await??;
+        let ((name, mut leader), (_, successor)) = leader
+            .zip(successors.into_iter().min())
+            .context("etcd has no leader, or no other voter")?;
+        timeout(2 * WARM_UP, leader.move_leader(successor)).await??;
         Ok(name)
     }
 
@@ -170,7 +162,7 @@ impl Witness {
         lock(&self.ledger).restored(revision);
     }
 
-    fn posts(&self) -> BTreeMap<String, Client> {
-        lock(&self.posts).0.clone()
+    fn clients(&self) -> BTreeMap<String, Client> {
+        lock(&self.clients).clone()
     }
 }

@@ -1,131 +1,88 @@
-//! A machine: what survives a reboot, and its power switch.
+//! A machine's power switch and cable, and the loop that boots it.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ipnet::IpNet;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
-use crate::lab::lock;
-use crate::lab::net::{Namespace, Port};
-use crate::lab::scenario::{self, Site};
-use crate::lab::talos::{self, Config, Console, Ending, Founders, Provided};
-use crate::lab::twin::Nic;
+use crate::lab::host::lock;
+use crate::lab::net::{Namespace, Stack};
+use crate::lab::node::{Ending, Environment, Hardware, Node};
+use crate::lab::talos::{self, InitialCluster};
 
-/// From power to kernel, before scaling.
+/// The time from power-on to the kernel, before scaling.
 const FIRMWARE: Duration = Duration::from_secs(6);
-/// Stands for the local volumes that an operator would lose with `/var`.
-const VOLUME: &str = "var/local-volume";
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
 pub struct Machine {
-    pub spec: scenario::Node,
-    pub port: Port,
-    pub nics: Vec<Nic>,
-    pub identity: String,
-    /// Holds the machine's `var` and `system`.
-    pub disk: PathBuf,
-    /// The config on the STATE partition, until that is wiped.
-    pub saved: Mutex<Option<Arc<Config>>>,
-    /// The keys on the META partition.
-    pub meta: Mutex<BTreeMap<u8, String>>,
-    /// How late Talos answers each call.
-    pub delay: Mutex<Duration>,
-    /// What DHCP, the boot loader or the platform will hand out at the next boot.
-    pub reserved: Mutex<Vec<IpNet>>,
-    /// Set while Talos is on its way to switching the machine off.
-    pub halting: AtomicBool,
-    /// Whether Talos has nothing left to wait for.
-    pub settled: watch::Sender<bool>,
+    pub hardware: Arc<Hardware>,
     /// Present while Talos runs.
-    pub console: watch::Sender<Option<Console>>,
-    /// Set for a stranger, whom nobody carries.
-    pub fixed_at: Option<Site>,
+    running: watch::Sender<Option<Node>>,
     is_destroyed: AtomicBool,
     cable: tokio::sync::Mutex<Cable>,
     power: tokio::sync::Mutex<Option<(CancellationToken, JoinHandle<()>)>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Cable {
     plugged: bool,
     cut: bool,
 }
 
 impl Machine {
-    pub fn new(world: &World, number: u8, spec: &scenario::Node, config: &str) -> Result<Self> {
-        let port = Port::Machine(number);
-        let nics = Nic::all(&spec.ports, port.mac());
-        let config = Config::parse(config.as_bytes(), world.scenario.talos, &nics)?;
-        let mut reserved = spec.addresses.clone();
-        if spec.machine_config.is_some() {
-            reserved
-                .retain(|net| config.links.all.iter().all(|link| !link.addresses.contains(net)));
-        }
-        let disk = world.files.disks().join(&spec.name);
-        fs::create_dir_all(disk.join("var"))?;
-        fs::write(disk.join(VOLUME), "kept\n")?;
-        Ok(Self {
-            spec: spec.clone(),
-            port,
-            nics,
-            identity: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
-            disk,
-            meta: Mutex::default(),
-            delay: Mutex::default(),
-            saved: Mutex::new(Some(Arc::new(config))),
-            reserved: Mutex::new(reserved),
-            halting: AtomicBool::new(false),
-            settled: watch::Sender::new(false),
-            console: watch::Sender::new(None),
-            fixed_at: None,
+    pub fn new(hardware: Hardware) -> Arc<Self> {
+        Arc::new(Self {
+            hardware: Arc::new(hardware),
+            running: watch::Sender::new(None),
             is_destroyed: AtomicBool::new(false),
             cable: Default::default(),
             power: Default::default(),
         })
     }
 
-    pub fn has_lost_its_volume(&self) -> bool {
-        !self.disk.join(VOLUME).exists()
+    pub fn name(&self) -> &str {
+        &self.hardware.spec.name
     }
 
-    /// What the machine is told by anything but its config, were it to boot now.
-    pub fn provided(&self, world: &World) -> Provided {
-        let site = *lock(&world.site);
-        Provided::new(&world.scenario, &self.spec, &lock(&self.reserved), site, &self.identity)
+    pub fn node(&self) -> Option<Node> {
+        self.running.borrow().clone()
     }
 
-    /// Does nothing to a running machine. One that is shutting down is let finish first.
-    pub async fn power_on(self: &Arc<Self>, world: &Arc<World>, founders: Option<Founders>) {
+    /// Starts an orderly reboot that no client asked for, and returns the boot that ends.
+    pub fn reboot(&self) -> Result<Node> {
+        let node = self.node().context("the machine is off")?;
+        let _on_its_thread = node.runtime.enter();
+        talos::reboot(&node, false);
+        Ok(node.clone())
+    }
+
+    /// Does nothing to a running machine. A shutdown in progress finishes first.
+    pub async fn power_on(self: &Arc<Self>, world: &Arc<World>, initial: Option<InitialCluster>) {
         let mut power = self.power.lock().await;
         if self.is_destroyed.load(Ordering::SeqCst) {
             return;
         }
         if let Some((_, running)) = power.as_mut().filter(|(_, running)| !running.is_finished()) {
-            let halting = self.halting.load(Ordering::SeqCst);
+            let halting = self.hardware.halting.load(Ordering::SeqCst);
             if !halting || tokio::time::timeout(LONGEST_SHUTDOWN, running).await.is_err() {
                 return;
             }
         }
         let cut = CancellationToken::new();
-        let running = tokio::spawn(self.clone().run(world.clone(), founders, cut.clone()));
+        let running = tokio::spawn(self.clone().run(world.clone(), initial, cut.clone()));
         *power = Some((cut, running));
     }
 
-    /// Says whether it was on, and meant to stay so.
+    /// Returns whether the machine was on, and not shutting down.
     pub async fn power_off(&self) -> bool {
         let mut power = self.power.lock().await;
         let Some((cut, running)) = power.take() else { return false };
-        let was_on = !running.is_finished() && !self.halting.load(Ordering::SeqCst);
+        let was_on = !running.is_finished() && !self.hardware.halting.load(Ordering::SeqCst);
         cut.cancel();
         let _ = running.await;
         was_on
@@ -137,11 +94,11 @@ impl Machine {
     }
 
     /// Waits for Talos to run, in another boot than `past`.
-    pub async fn next_console(&self, past: Option<&Console>) -> Result<Console> {
-        let is_new = |now: &Console| past.is_none_or(|past| !past.is_same_boot(now));
-        let mut consoles = self.console.subscribe();
-        let console = consoles.wait_for(|now| now.as_ref().is_some_and(is_new)).await?;
-        console.clone().context("no console")
+    pub async fn next_boot(&self, past: Option<&Node>) -> Result<Node> {
+        let is_new = |now: &Node| past.is_none_or(|past| past.boot_id != now.boot_id);
+        let mut boots = self.running.subscribe();
+        let node = boots.wait_for(|now| now.as_ref().is_some_and(is_new)).await?;
+        node.clone().context("the machine is off")
     }
 
     pub async fn set_cut(&self, world: &World, cut: bool) -> Result<()> {
@@ -153,8 +110,8 @@ impl Machine {
     pub async fn repatch(&self, world: &World) -> Result<()> {
         let cable = self.cable.lock().await;
         if cable.plugged {
-            let site = self.fixed_at.unwrap_or(*lock(&world.site));
-            world.switch.patch(self.port, (!cable.cut).then_some(site)).await?;
+            let site = self.hardware.fixed_at.unwrap_or(*lock(&world.env.site));
+            world.switch.patch(self.hardware.port, (!cable.cut).then_some(site)).await?;
         }
         Ok(())
     }
@@ -162,44 +119,45 @@ impl Machine {
     async fn run(
         self: Arc<Self>,
         world: Arc<World>,
-        mut founders: Option<Founders>,
+        mut initial: Option<InitialCluster>,
         cut: CancellationToken,
     ) {
         loop {
-            self.halting.store(false, Ordering::SeqCst);
-            let firmware = tokio::time::sleep(world.scaled(FIRMWARE));
-            if founders.is_none() && cut.run_until_cancelled(firmware).await.is_none() {
+            self.hardware.halting.store(false, Ordering::SeqCst);
+            let firmware = tokio::time::sleep(world.env.scaled(FIRMWARE));
+            if initial.is_none() && cut.run_until_cancelled(firmware).await.is_none() {
                 break;
             }
-            match self.boot(&world, founders.take(), &cut).await {
+            match self.boot(&world, initial.take(), &cut).await {
                 Ok(Ending::Reboot) => {}
                 Ok(Ending::PowerOff) => break,
                 Err(error) => {
-                    break world.journal.log(&self.spec.name, format_args!("crashed: {error:#}"));
+                    break world.env.log.write(self.name(), format_args!("crashed: {error:#}"));
                 }
             }
         }
-        world.journal.log(&self.spec.name, "off");
+        world.env.log.write(self.name(), "off");
     }
 
     /// Each boot gets a new namespace, so no address, route, rule or socket carries over.
     async fn boot(
         self: &Arc<Self>,
         world: &Arc<World>,
-        founders: Option<Founders>,
+        initial: Option<InitialCluster>,
         cut: &CancellationToken,
     ) -> Result<Ending> {
-        let namespace = Namespace::new(&self.spec.name).await?;
-        world.switch.plug(self.port, &namespace.stack).await?;
+        let namespace = Namespace::new(self.name()).await?;
+        world.switch.plug(self.hardware.port, &namespace.stack).await?;
         self.cable.lock().await.plugged = true;
         self.repatch(world).await?;
 
-        let _post = match self.spec.role.runs_etcd() && self.fixed_at.is_none() {
-            true => Some(world.witness.post(&self.spec.name, &namespace.stack).await?),
+        let _witness = match self.hardware.spec.role.runs_etcd() && self.hardware.fixed_at.is_none()
+        {
+            true => Some(world.env.witness.connect(self.name(), &namespace.stack).await?),
             false => None,
         };
 
-        let talos = talos::boot(world.clone(), self.clone(), namespace.stack.clone(), founders);
+        let talos = self.clone().run_talos(world.env.clone(), namespace.stack.clone(), initial);
         let ending = cut.run_until_cancelled(namespace.spawn(talos)).await;
         // An orderly end closes its connections. A power cut tells nobody.
         if ending.is_none() {
@@ -209,16 +167,31 @@ impl Machine {
         let _alive_until_unplugged = namespace.stack.clone();
         namespace.close().await;
         self.unplug(world).await?;
-        self.console.send_replace(None);
-        world.claims.release(&self.spec.name);
-        self.settled.send_replace(false);
+        self.running.send_replace(None);
+        world.env.claims.release(self.name());
+        self.hardware.settled.send_replace(false);
         ending.unwrap_or(Ok(Ok(Ending::PowerOff)))?
+    }
+
+    async fn run_talos(
+        self: Arc<Self>,
+        env: Arc<Environment>,
+        stack: Stack,
+        initial: Option<InitialCluster>,
+    ) -> Result<Ending> {
+        let Some(config) = lock(&self.hardware.saved).clone() else {
+            env.log.write(self.name(), "has no config, and waits for someone with a console");
+            return std::future::pending().await;
+        };
+        let node = Node::new(env, self.hardware.clone(), config);
+        self.running.send_replace(Some(node.clone()));
+        talos::run(node, stack, initial).await
     }
 
     async fn unplug(&self, world: &World) -> Result<()> {
         let mut cable = self.cable.lock().await;
         if std::mem::take(&mut cable.plugged) {
-            world.switch.unplug(self.port).await?;
+            world.switch.unplug(self.hardware.port).await?;
         }
         Ok(())
     }

@@ -1,131 +1,86 @@
 //! Everything around the operator: builds a scenario's networks and machines and keeps them going.
 
-mod desk;
-mod files;
-mod hands;
-pub mod journal;
+mod already_moved;
+mod disk_full;
+mod faults;
 mod machine;
-mod mishap;
-mod saboteur;
+mod requests;
 mod stranger;
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use tokio::net::UnixListener;
+use tokio::time::timeout;
 
-pub use files::{Files, LOGS};
-use journal::Journal;
-pub use machine::Machine;
-use saboteur::Saboteur;
+use machine::Machine;
 
-use super::SEED_SIZE;
-use super::generate::{self, Secrets};
-use super::intercept::Interceptor;
-use super::kubernetes::{self, Programs};
-use super::lock;
-use super::net::{Barrier, Claim, Claims, Device, Namespace, Port, Route, Stack, Switch, gateway};
-use super::pki::{Key, Pair, Purpose};
-use super::scenario::{Access, Scenario, Site};
-use super::talos::{Directory, Founders};
-use super::tools::{self, Tools};
-use super::twin;
-use super::witness::Witness;
+use crate::lab::config::generate;
+use crate::lab::control::SEED_SIZE;
+use crate::lab::host::pki::{Key, Purpose};
+use crate::lab::host::{Files, lock, tools};
+use crate::lab::kubernetes;
+use crate::lab::net::{Barrier, Claim, Device, Namespace, Port, Route, Stack, Switch, gateway};
+use crate::lab::node::etcd::CLIENT_PORT;
+use crate::lab::node::{Environment, Hardware};
+use crate::lab::scenario::{Access, Node, Scenario, Site};
+use crate::lab::talos::InitialCluster;
 
-/// Seconds on an idle machine, but many labs may be starting at once.
+/// A start takes seconds on an idle machine, but many labs may be starting at once.
 const LONGEST_START: Duration = Duration::from_secs(120);
 const TALOS_API: u16 = 50000;
-const ETCD_CLIENT_PORT: u16 = 2379;
 
-#[derive(Debug)]
-pub struct World {
-    pub scenario: Scenario,
-    pub tools: Tools,
-    /// Present if the scenario has Kubernetes.
-    pub kubernetes: Option<Programs>,
-    pub journal: Journal,
-    pub interceptor: Arc<Interceptor>,
-    pub directory: Directory,
-    pub witness: Arc<Witness>,
-    /// What DNS says.
-    pub names: Mutex<BTreeMap<String, IpAddr>>,
-    claims: Claims,
-    secrets: Secrets,
+struct World {
+    env: Arc<Environment>,
     files: Files,
+    machines: Vec<Arc<Machine>>,
     switch: Switch,
     barriers: tokio::sync::Mutex<Vec<Barrier>>,
     operator: Stack,
-    /// Where the machines and the operator are.
-    site: Mutex<Site>,
+    faults: faults::Faults,
 }
 
 /// Builds the lab, prints one line once it is healthy, and serves requests until it is killed.
-pub fn serve(scenario: Scenario, files: Files) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let secrets = Secrets::new()?;
-        let world = Arc::new(World {
-            witness: Arc::new(Witness::new(&secrets.etcd)?),
-            names: Mutex::new(scenario.outside.names.clone()),
-            claims: Claims::default(),
-            secrets,
-            tools: Tools::find()?,
-            kubernetes: scenario.kubernetes.as_ref().map(|_| Programs::find()).transpose()?,
-            journal: Journal::open(&files.logs)?,
-            interceptor: Arc::default(),
-            directory: Directory::default(),
-            switch: Switch::new().await?,
-            barriers: Default::default(),
-            operator: Stack::of_this_thread().await?,
-            site: Mutex::new(Site::Old),
-            scenario,
-            files,
-        });
-        let _routers = world.build_networks().await?;
-        let machines = world.build_machines()?;
-        world.found_cluster(&machines).await?;
-        world.furnish_kubernetes(&machines).await?;
-        world.witness.seed(world.scenario.keys, SEED_SIZE).await?;
-        world.raise(&world.standing_barriers(&machines)).await?;
-        if let Some(mishap) = &world.scenario.mishap {
-            let befallen =
-                tokio::time::timeout(LONGEST_START, mishap::befall(&world, &machines, mishap));
-            befallen.await.context("etcd kept its quorum through the scenario's mishap")??;
-        }
-        let saboteur = Saboteur::new(world.clone(), machines);
-        for fault in &world.scenario.faults {
-            saboteur.arm(fault.clone()).await?;
-        }
-
-        let requests = UnixListener::bind(world.files.socket())?;
-        // Until now Ctrl-C ended the lab. From here on it is for the command.
-        nix::unistd::setsid()?;
-        world.journal.log("lab", "ready");
-        println!("ready");
-        hands::serve(requests, saboteur).await
-    })
+pub async fn serve(scenario: Scenario, files: Files) -> Result<()> {
+    let mut world = World {
+        env: Arc::new(Environment::new(scenario, &files)?),
+        files,
+        machines: Vec::new(),
+        switch: Switch::new().await?,
+        barriers: Default::default(),
+        operator: Stack::of_this_thread().await?,
+        faults: Default::default(),
+    };
+    let _routers = world.build_networks().await?;
+    world.machines = world.build_machines()?;
+    let world = Arc::new(world);
+    let scenario = &world.env.scenario;
+    world.start_cluster().await?;
+    world.start_kubernetes().await?;
+    world.env.witness.seed(scenario.keys, SEED_SIZE).await?;
+    world.raise(&world.standing_barriers()).await?;
+    if let Some(moved) = &scenario.already_moved {
+        let broken = timeout(LONGEST_START, already_moved::apply(&world, moved)).await;
+        broken.context("etcd kept its quorum, although the scenario has `already_moved`")??;
+    }
+    for fault in &scenario.faults {
+        world.arm(fault.clone()).await?;
+    }
+    let listener = UnixListener::bind(world.files.socket())?;
+    world.env.log.announce_ready()?;
+    requests::serve(listener, world).await
 }
 
 impl World {
-    /// How long one of Talos's waits takes here.
-    pub fn scaled(&self, wait: Duration) -> Duration {
-        wait / self.scenario.time_scale.get()
-    }
-
-    pub fn kubernetes_authority(&self) -> &Pair {
-        &self.secrets.kubernetes
-    }
-
-    /// Records what a machine holds now, and any clash that comes of it.
-    pub fn stake(&self, name: &str, claim: Claim) {
-        for clash in self.claims.stake(name, claim, *lock(&self.site)) {
-            self.journal.log("lab", format_args!("address clash: {clash}"));
-        }
+    fn machine(&self, name: &str) -> Result<&Arc<Machine>> {
+        self.machines.iter().find(|machine| machine.hardware.spec.name == name).with_context(|| {
+            let names =
+                Vec::from_iter(self.machines.iter().map(|machine| &*machine.hardware.spec.name));
+            format!("no node is called {name}; this lab has {}", names.join(", "))
+        })
     }
 
     async fn raise(&self, more: &[Barrier]) -> Result<()> {
@@ -140,7 +95,7 @@ impl World {
         Ok(())
     }
 
-    /// What was raised twice stays once.
+    /// A barrier that was raised twice must be lowered twice.
     async fn lower(&self, fewer: &[Barrier]) -> Result<()> {
         let mut barriers = self.barriers.lock().await;
         for barrier in fewer {
@@ -152,16 +107,19 @@ impl World {
     }
 
     /// The firewall between the operator and the machines.
-    fn standing_barriers(&self, machines: &[Arc<Machine>]) -> Vec<Barrier> {
-        let access = self.scenario.access;
+    fn standing_barriers(&self) -> Vec<Barrier> {
+        let access = self.env.scenario.access;
         let mut barriers = Vec::new();
-        for from in self.scenario.operator_addresses().filter(|_| access != Access::Everything) {
-            barriers.push(Barrier::Closed { from, port: ETCD_CLIENT_PORT });
-            for machine in machines {
+        for from in self.env.scenario.operator_addresses().filter(|_| access != Access::Everything)
+        {
+            barriers.push(Barrier::Closed { from, port: CLIENT_PORT });
+            for machine in self.machines.iter().map(|machine| &machine.hardware) {
                 let except = match (access, machine.spec.role.runs_etcd()) {
                     (Access::ControlPlaneApi, true) => Some(TALOS_API),
                     (Access::ControlPlaneApi | Access::NoEtcdOrWorkers, false) => None,
-                    _ => continue,
+                    (Access::NoEtcdOrWorkers, true) | (Access::NoEtcd | Access::Everything, _) => {
+                        continue;
+                    }
                 };
                 barriers.push(Barrier::Shut { from, to: machine.port, except });
             }
@@ -170,8 +128,8 @@ impl World {
     }
 
     async fn build_networks(&self) -> Result<Vec<Namespace>> {
-        let networks = self.scenario.networks.iter().cloned();
-        let groups: Vec<Vec<_>> = if self.scenario.routed {
+        let networks = self.env.scenario.networks.iter().cloned();
+        let groups: Vec<Vec<_>> = if self.env.scenario.routed {
             let (old, new) = networks.partition(|network| network.site == Site::Old);
             vec![old, new]
         } else {
@@ -180,25 +138,25 @@ impl World {
         let mut routers = Vec::new();
         for (number, group) in (1..=u8::MAX).zip(groups) {
             let port = Port::Router(number);
-            routers.push(gateway::start(&self.switch, port, group, &self.scenario).await?);
+            routers.push(gateway::start(&self.switch, port, group, &self.env.scenario).await?);
         }
-        for network in &self.scenario.networks {
+        for network in &self.env.scenario.networks {
             let fixtures = [("gateway", Some(network.gateway)), ("operator", network.operator)];
             for (what, address) in fixtures {
                 let own = address.map(IpNet::from).into_iter().collect();
                 let claim = Claim { fixed_at: Some(network.site), own, ..Claim::default() };
-                self.stake(&format!("the {what} in {}", network.subnet), claim);
+                self.env.record(&format!("the {what} in {}", network.subnet), claim);
             }
         }
-        self.seat_operator(Site::Old).await?;
+        self.connect_operator(Site::Old).await?;
         Ok(routers)
     }
 
-    async fn seat_operator(&self, site: Site) -> Result<()> {
+    async fn connect_operator(&self, site: Site) -> Result<()> {
         self.switch.plug(Port::Operator, &self.operator).await?;
         self.switch.patch(Port::Operator, Some(site)).await?;
         self.operator.connect().await?;
-        for network in self.scenario.networks.iter().filter(|network| network.site == site) {
+        for network in self.env.scenario.networks.iter().filter(|network| network.site == site) {
             if let Some(address) = network.operator {
                 let address = IpNet::new(address, network.subnet.prefix_len())?;
                 self.operator.add_address(Device::Wire, address).await?;
@@ -210,48 +168,52 @@ impl World {
     }
 
     fn build_machines(&self) -> Result<Vec<Arc<Machine>>> {
-        let secrets = &self.secrets;
+        let secrets = &self.env.secrets;
         let client = secrets.etcd.issue(Purpose::Client("operator"), Key::ecdsa()?)?;
-        fs::write(self.files.talosconfig(), generate::talosconfig(&self.scenario, secrets)?)?;
-        fs::write(self.files.mapping(), &self.scenario.mapping)?;
-        twin::place_patches(&self.scenario, &self.files.mapping(), secrets)?;
+        fs::write(self.files.talosconfig(), generate::talosconfig(&self.env.scenario, secrets)?)?;
+        fs::write(self.files.mapping(), &self.env.scenario.mapping)?;
+        generate::place_patches(&self.env.scenario, &self.files.mapping(), secrets)?;
         fs::write(self.files.etcd("ca.crt"), &secrets.etcd.crt)?;
         fs::write(self.files.etcd("client.crt"), &client.crt)?;
         fs::write(self.files.etcd("client.key"), client.key.standard()?)?;
-        let build = |(number, node): (u8, &super::scenario::Node)| {
-            let config = generate::machine_config(&self.scenario, node, secrets)?;
-            self.journal.keep_config(&node.name, "initial", config.as_bytes());
-            let machine = Machine::new(self, number, node, &config)
-                .with_context(|| format!("the scenario gives {} an invalid config", node.name))?;
+        let build = |(number, node): (u8, &Node)| {
+            let config = generate::machine_config(&self.env.scenario, node, secrets)?;
+            self.env.log.keep_config(&node.name, "initial", config.as_bytes());
+            let machine =
+                Hardware::new(self.env.scenario.talos, &self.files, number, node, &config)
+                    .with_context(|| {
+                        format!("the scenario gives {} an invalid config", node.name)
+                    })?;
             if lock(&machine.saved).as_ref().is_some_and(|config| config.firewall.is_active()) {
                 tools::nft()?;
             }
-            Ok(Arc::new(machine))
+            Ok(Machine::new(machine))
         };
-        (1..=u8::MAX).zip(&self.scenario.nodes).map(build).collect()
+        (1..=u8::MAX).zip(&self.env.scenario.nodes).map(build).collect()
     }
 
-    async fn furnish_kubernetes(&self, machines: &[Arc<Machine>]) -> Result<()> {
-        let Some(wanted) = &self.scenario.kubernetes else { return Ok(()) };
-        let mut configs = machines.iter().filter_map(|machine| lock(&machine.saved).clone());
-        let config = configs.find(|config| config.role.runs_etcd()).context("no control plane")?;
-        fs::write(self.files.kubeconfig(), kubernetes::admin_kubeconfig(&config)?)?;
-        kubernetes::furnish(&self.scenario, &config, &wanted.objects).await
-    }
-
-    async fn found_cluster(self: &Arc<Self>, machines: &[Arc<Machine>]) -> Result<()> {
-        let founders = Founders::among(self, machines)?;
-        for machine in machines {
-            machine.power_on(self, Some(founders.clone())).await;
+    async fn start_cluster(self: &Arc<Self>) -> Result<()> {
+        let hardware = || self.machines.iter().map(|machine| &*machine.hardware);
+        let initial = InitialCluster::of(&self.env, hardware())?;
+        for machine in &self.machines {
+            machine.power_on(self, Some(initial.clone())).await;
         }
         let settle = async {
-            for machine in machines {
+            for machine in hardware() {
                 let _ = machine.settled.subscribe().wait_for(|settled| *settled).await;
             }
         };
-        if tokio::time::timeout(LONGEST_START, settle).await.is_err() {
-            bail!("the scenario's cluster did not become healthy:\n{}", self.journal.tail());
+        if timeout(LONGEST_START, settle).await.is_err() {
+            bail!("the scenario's cluster did not become healthy:\n{}", self.env.log.tail());
         }
         Ok(())
+    }
+
+    async fn start_kubernetes(&self) -> Result<()> {
+        let Some(wanted) = &self.env.scenario.kubernetes else { return Ok(()) };
+        let config = self.machines.iter().find_map(|it| it.hardware.control_plane_config());
+        let config = config.context("no control plane")?;
+        fs::write(self.files.kubeconfig(), kubernetes::admin_kubeconfig(&config)?)?;
+        kubernetes::create_objects(&self.env.scenario, &config, &wanted.objects).await
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use serde_json::json;
 
 use super::{Machine, World};
-use crate::lab::generate::{self, Secrets};
+use crate::lab::config::{Secrets, generate};
 use crate::lab::net::{Claim, Device, Namespace, Port};
-use crate::lab::scenario::{Network, Node, Site};
+use crate::lab::node::{Hardware, ServiceId};
+use crate::lab::scenario::{Network, Node, Scenario, Site};
 
-#[derive(Debug)]
 pub enum Stranger {
     Host { name: String, port: Port, namespace: Namespace },
     Talos(Arc<Machine>),
@@ -26,25 +27,24 @@ impl Stranger {
         let stack = namespace.stack.clone();
         namespace.spawn(async move { stack.connect().await }).await??;
         namespace.stack.add_address(Device::Wire, net).await?;
-        world.stake(
-            &name,
-            Claim { fixed_at: Some(network.site), own: [net].into(), ..Claim::default() },
-        );
+        let claim = Claim { fixed_at: Some(network.site), own: [net].into(), ..Claim::default() };
+        world.env.record(&name, claim);
         Ok(Self::Host { name, port, namespace })
     }
 
     /// The only control plane of a cluster with other secrets, waiting to be bootstrapped.
     pub async fn talos(world: &Arc<World>, number: u8, address: IpAddr) -> Result<Self> {
         let (name, net, network) = place(world, number, address)?;
-        let node = Node::control_plane(name, net);
-        let theirs =
-            world.scenario.alone(node.clone(), Network { site: Site::Old, ..network.clone() });
+        let node = json!({"name": name, "role": "controlplane", "addresses": [net]});
+        let node: Node = serde_json::from_value(node)?;
+        let mut theirs = Scenario { vip: None, discovery: false, ..world.env.scenario.clone() };
+        (theirs.nodes, theirs.config) = (vec![node.clone()], Default::default());
+        theirs.networks = vec![Network { site: Site::Old, ..network.clone() }];
         let config = generate::machine_config(&theirs, &node, &Secrets::new()?)?;
-        let mut machine = Machine::new(world, number, &node, &config)?;
-        machine.fixed_at = Some(network.site);
-        let machine = Arc::new(machine);
+        let hardware = Hardware::new(theirs.talos, &world.files, number, &node, &config)?;
+        let machine = Machine::new(Hardware { fixed_at: Some(network.site), ..hardware });
         machine.power_on(world, None).await;
-        machine.next_console(None).await?.until_api_answers().await;
+        machine.next_boot(None).await?.until(|state| state.runs(ServiceId::Apid)).await;
         Ok(Self::Talos(machine))
     }
 
@@ -53,7 +53,7 @@ impl Stranger {
             Self::Talos(machine) => drop(machine.power_off().await),
             Self::Host { name, port, namespace } => {
                 world.switch.unplug(port).await?;
-                world.claims.release(&name);
+                world.env.claims.release(&name);
                 namespace.close().await;
             }
         }
@@ -62,6 +62,6 @@ impl Stranger {
 }
 
 fn place(world: &World, number: u8, address: IpAddr) -> Result<(String, IpNet, &Network)> {
-    let network = world.scenario.network_around(address)?;
+    let network = world.env.scenario.network_around(address)?;
     Ok((format!("stranger-{number}"), IpNet::new(address, network.subnet.prefix_len())?, network))
 }

@@ -4,11 +4,11 @@
 use anyhow::{Result, ensure};
 
 use super::secrets::FOLDER;
-use crate::lab::Version;
-use crate::lab::kubernetes::commas;
-use crate::lab::talos::{Args, Config};
+use crate::lab::config::{Args, Config};
+use crate::lab::host::commas;
+use crate::lab::scenario::Version;
 
-/// Talos runs them all. These are the ones that the lab pays for.
+/// Talos runs all controllers. To save time, the lab runs only these.
 const CONTROLLERS: &str = "daemonset deployment disruption endpoints endpointslice \
     garbage-collector namespace node-ipam node-lifecycle pod-garbage-collector replicaset \
     service-cidr serviceaccount serviceaccount-token statefulset";
@@ -38,8 +38,8 @@ impl Component {
         }
     }
 
-    /// Flags that only the process gets, to save time. None of them bears on an address.
-    pub fn economies(self) -> &'static [&'static str] {
+    /// Flags that only the process gets, to save time. None of them affects an address.
+    pub fn shortcuts(self) -> &'static [&'static str] {
         match self {
             Self::ApiServer => &[
                 "--watch-cache=false",

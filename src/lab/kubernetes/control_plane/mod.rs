@@ -8,34 +8,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tokio::process::Child;
 
 pub use flags::{Component, merge};
 
 use super::pods::{BackOff, Host, Report};
-use crate::lab::talos::{Node, ServiceId, State};
-use crate::lab::tools;
-use crate::lab::world::journal::append;
+use crate::lab::host::tools::{self, Programs};
+use crate::lab::node::{Node, ServiceId, State};
 
-/// The API server would wait for every watch to end.
+/// This is short, because the API server would wait for every watch to end.
 const GRACE: Duration = Duration::from_millis(500);
-
-#[derive(Debug)]
-pub struct Programs {
-    api_server: PathBuf,
-    controller_manager: PathBuf,
-}
-
-impl Programs {
-    pub fn find() -> Result<Self> {
-        Ok(Self {
-            api_server: tools::kube_apiserver()?,
-            controller_manager: tools::kube_controller_manager()?,
-        })
-    }
-}
 
 /// A pod is replaced when this changes, and not when the node's address does.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,7 +65,7 @@ async fn keep(host: Host, component: Component, program: Option<PathBuf>) {
             () = supervise(&host, &pod, program.as_deref(), &mut process) => {}
         }
         if let Some(process) = process {
-            node.report(terminate(process).await);
+            node.report(tools::terminate(process, GRACE).await);
         }
         host.remove_static(component);
         if component == Component::ApiServer {
@@ -119,24 +101,10 @@ fn spawn(node: &Node, pod: &StaticPod, program: &Path) -> Result<Child> {
     let address = node.read(|state| state.node_ips.first().map(ToString::to_string));
     let address = address.unwrap_or_default();
     let secrets = node.path(secrets::FOLDER).display().to_string();
-    let flags = pod
-        .flags
-        .iter()
-        .map(|flag| flag.replace("$(POD_IP)", &address).replace(secrets::FOLDER, &secrets));
-    let log = append(&node.world.journal.log_of(&node.machine.spec.name, name))?;
+    let fill =
+        |flag: &String| flag.replace("$(POD_IP)", &address).replace(secrets::FOLDER, &secrets);
     node.log(format_args!("{name} starts on {address}"));
     let mut command = tools::command(program);
-    command.args(flags).args(pod.component.economies());
-    // Collecting garbage is much of what starting costs.
-    command.envs([("GOGC", "400"), ("GOMAXPROCS", "1")]);
-    Ok(command.stdout(log.try_clone()?).stderr(log).spawn()?)
-}
-
-async fn terminate(mut process: Child) -> Result<()> {
-    let Some(pid) = process.id() else { return Ok(()) };
-    kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?;
-    if tokio::time::timeout(GRACE, process.wait()).await.is_err() {
-        process.kill().await?;
-    }
-    Ok(())
+    command.args(pod.flags.iter().map(fill)).args(pod.component.shortcuts()).envs(tools::LEAN_GO);
+    tools::spawn(&mut command, &node.env.log.path(&node.hardware.spec.name, name))
 }

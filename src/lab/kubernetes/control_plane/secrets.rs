@@ -1,14 +1,13 @@
 //! The files that the static pods mount.
 
-use std::fs;
-
 use anyhow::Result;
 
 use super::Component;
+use crate::lab::config::Config;
+use crate::lab::host::pki::{Key, Pair, Purpose};
+use crate::lab::host::{nth, replace_file};
 use crate::lab::kubernetes::access::{Server, User, kubeconfig};
-use crate::lab::kubernetes::nth;
-use crate::lab::pki::{Key, Purpose};
-use crate::lab::talos::{Config, Node, State};
+use crate::lab::node::{Node, State};
 
 pub const FOLDER: &str = "/system/secrets/kubernetes";
 
@@ -32,10 +31,8 @@ pub fn write(node: &Node, component: Component) -> Result<()> {
         put("etcd-client.crt", &client.crt)?;
         put("etcd-client.key", &client.key.0)
     } else {
-        put(
-            "kubeconfig",
-            &kubeconfig(&config, &Server::nearest(&config), &User::ControllerManager)?,
-        )
+        let server = Server::nearest(&config);
+        put("kubeconfig", &kubeconfig(&config, &server, &User::ControllerManager)?)
     }
 }
 
@@ -45,12 +42,10 @@ pub async fn keep_serving_certificate(node: Node) -> Result<()> {
     let key = Key::ecdsa()?;
     put(&node, Component::ApiServer, "apiserver.key", &key.0)?;
     node.until(|state| !state.accumulated.is_empty()).await;
-    let renew = |names: Vec<String>| {
+    let renew = async |names: Vec<String>| {
         let issued = node.config().kubernetes.authority.issue(Purpose::Server(&names), key.clone());
-        node.report(
-            issued.and_then(|own| put(&node, Component::ApiServer, "apiserver.crt", &own.crt)),
-        );
-        async {}
+        let write = |own: Pair| put(&node, Component::ApiServer, "apiserver.crt", &own.crt);
+        node.report(issued.and_then(write));
     };
     node.follow(names, renew).await;
     Ok(())
@@ -72,8 +67,5 @@ fn names(state: &State) -> Vec<String> {
 }
 
 fn put(node: &Node, component: Component, name: &str, content: &str) -> Result<()> {
-    let folder = node.path(FOLDER).join(component.name());
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("new"), content)?;
-    Ok(fs::rename(folder.join("new"), folder.join(name))?)
+    replace_file(&node.path(FOLDER).join(component.name()), name, content)
 }

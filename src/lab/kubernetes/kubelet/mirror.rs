@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 
 use super::Kubelet;
 use super::node::VERSION;
-use crate::lab::kubernetes::Loose;
+use crate::lab::host::{Json, lock};
 use crate::lab::kubernetes::control_plane::StaticPod;
-use crate::lab::kubernetes::pods::uid;
-use crate::lab::lock;
 
+const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub fn is_one(pod: &Value) -> bool {
@@ -36,9 +35,7 @@ impl Kubelet<'_> {
         }
         let Some(node) = node else { return Ok(()) };
         for (pod, _) in unseen {
-            self.shrug(
-                self.api.create("/api/v1/namespaces/kube-system/pods", &mirror(&pod, node)).await,
-            )?;
+            self.ignore_refusal(self.api.create(PODS, &mirror(&pod, node)).await)?;
         }
         Ok(())
     }
@@ -61,7 +58,7 @@ fn mirror(pod: &StaticPod, node: &Value) -> Value {
                 "kubernetes.io/config.source": "http",
             },
             "ownerReferences": [
-                {"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": uid(node), "controller": true},
+                {"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid(), "controller": true},
             ],
         },
         "spec": {

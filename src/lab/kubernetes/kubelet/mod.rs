@@ -1,4 +1,4 @@
-//! The emulated kubelet. It speaks for the node and its pods, with a real kubelet's rights.
+//! The emulated kubelet. It reports on the node and its pods, with a real kubelet's rights.
 
 mod mirror;
 mod node;
@@ -12,12 +12,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Loose;
-use super::access::{Server, User, insist};
-use super::pods::{Host, Report, uid};
-use crate::lab::kube::{Api, status, unless_refused};
-use crate::lab::lock;
-use crate::lab::talos::{ServiceId, State};
+use super::access::{Server, User, retry};
+use super::pods::{Host, Report};
+use crate::lab::host::kube::{Api, status, unless_refused};
+use crate::lab::host::{Json, lock};
+use crate::lab::node::{ServiceId, State};
 
 /// How long a deleted pod takes to stop.
 const STOPPING: Duration = Duration::from_secs(3);
@@ -36,7 +35,6 @@ struct Settings {
 }
 
 /// One run of the kubelet, on one connection.
-#[derive(Debug)]
 struct Kubelet<'a> {
     host: &'a Host,
     settings: &'a Settings,
@@ -58,16 +56,16 @@ pub async fn run(host: Host) {
         })
     };
     let host = &host;
-    let start = |settings: Option<Settings>| async move {
-        let Some(settings) = &settings else { return };
+    let start = |settings: Settings| async move {
+        let settings = &settings;
         host.node.log(format_args!("kubelet starts on {:?}", settings.addresses));
         lock(&host.tokens).clear();
         let has_registered = AtomicBool::new(false);
         let way = (settings.server.clone(), User::Kubelet(settings.name.clone()));
         let serve = |api| Kubelet { host, settings, api }.serve(&has_registered);
-        insist(&host.node, "kubelet", way, serve).await;
+        retry(&host.node, "kubelet", way, serve).await;
     };
-    host.node.follow(settings, start).await;
+    host.node.follow_some(settings, start).await;
 }
 
 impl Kubelet<'_> {
@@ -110,8 +108,7 @@ impl Kubelet<'_> {
     async fn sync(&self, node: Option<&Value>, pods: &BTreeMap<String, Value>) -> Result<()> {
         let is_going_down = self.host.node.read(State::is_going_down);
         let is_live = |pod: &Value| {
-            pod["metadata"]["deletionTimestamp"].is_null()
-                && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+            !pod.is_deleting() && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
         };
         self.host.stop_all_but(|uid| pods.get(uid).is_some_and(is_live) && !is_going_down);
         if let Some(node) = node {
@@ -119,14 +116,14 @@ impl Kubelet<'_> {
         }
         let (mirrors, others): (Vec<_>, Vec<_>) =
             pods.values().partition(|pod| mirror::is_one(pod));
-        if others.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null()) {
+        if others.iter().any(|pod| pod.is_deleting()) {
             self.host.node.pause(STOPPING).await;
         }
         for &pod in &others {
-            if !pod["metadata"]["deletionTimestamp"].is_null() {
+            if pod.is_deleting() {
                 self.remove(pod).await?;
             } else if is_live(pod) && is_going_down {
-                self.patch_status(pod, &Report::last_words(pod)).await?;
+                self.patch_status(pod, &Report::after_shutdown(pod)).await?;
             } else if is_live(pod) {
                 self.report_pod(pod, &self.host.run(pod)).await?;
             }
@@ -145,16 +142,16 @@ impl Kubelet<'_> {
     }
 
     async fn patch_status(&self, pod: &Value, patch: &Value) -> Result<()> {
-        self.shrug(self.api.patch(&format!("{}/status", path(pod)), patch).await)
+        self.ignore_refusal(self.api.patch(&format!("{}/status", path(pod)), patch).await)
     }
 
     async fn remove(&self, pod: &Value) -> Result<()> {
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid(pod)}});
-        self.shrug(self.api.delete_with(&path(pod), &options).await)
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
+        self.ignore_refusal(self.api.delete_with(&path(pod), &options).await)
     }
 
-    /// A refusal is no reason to dial again, and a lost race is not worth a word.
-    fn shrug(&self, outcome: Result<Value>) -> Result<()> {
+    /// A refusal is logged, unless it comes from a lost race. Neither needs a new connection.
+    fn ignore_refusal(&self, outcome: Result<Value>) -> Result<()> {
         if let Err(error) = &outcome
             && matches!(status(error), Some(400 | 403 | 422))
         {
@@ -165,5 +162,5 @@ impl Kubelet<'_> {
 }
 
 fn path(pod: &Value) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", pod["metadata"]["namespace"].text(), pod.name())
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name())
 }

@@ -6,12 +6,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Kubelet;
-use crate::lab::kube::status;
-use crate::lab::kubernetes::{Loose, now};
-use crate::lab::talos::CONTROL_PLANE;
+use crate::lab::config::CONTROL_PLANE;
+use crate::lab::host::Json;
+use crate::lab::host::kube::status;
+use crate::lab::kubernetes::now;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-/// Not scaled, since the controller manager's patience is not.
+/// Not scaled, since the controller manager's timeout is not.
 const RENEWAL: Duration = Duration::from_secs(2);
 pub const VERSION: &str = "v1.34.2";
 
@@ -43,7 +44,7 @@ impl Kubelet<'_> {
             condition["lastTransitionTime"] = now().into();
         }
         let path = format!("/api/v1/nodes/{}/status", node.name());
-        self.shrug(self.api.patch(&path, &json!({"status": status})).await)
+        self.ignore_refusal(self.api.patch(&path, &json!({"status": status})).await)
     }
 
     fn status(&self, is_going_down: bool) -> Value {

@@ -5,18 +5,12 @@ mod render;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Loose;
-use super::access::{Server, User, insist};
-use crate::lab::kube::Api;
-use crate::lab::talos::{Node, State};
+use super::access::{Server, User, retry};
+use crate::lab::host::Json;
+use crate::lab::host::kube::Api;
+use crate::lab::node::{Manifest, Node, State};
 
 const INVENTORY: &str = "talos-bootstrap-manifests-inventory";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Manifest {
-    pub id: String,
-    pub objects: Vec<Value>,
-}
 
 pub async fn keep(node: Node) {
     let node = &node;
@@ -30,12 +24,14 @@ pub async fn keep(node: Node) {
         let server = Server::local(&state.config.value);
         state.member.map(|_| (server, state.kubernetes.manifests.clone()))
     };
-    let apply = |inputs: Option<(Server, Vec<Manifest>)>| async move {
-        let Some((server, manifests)) = inputs else { return };
-        insist(node, "manifests", (server, User::Admin), |api| create(node, api, &manifests)).await;
+    let apply = |(server, manifests): (Server, Vec<Manifest>)| async move {
+        retry(node, "manifests", (server, User::Admin), |api| create(node, api, &manifests)).await;
         node.update(|state| state.kubernetes.has_applied_manifests = true);
     };
-    tokio::join!(node.follow(|state| state.config.updates, render), node.follow(inputs, apply));
+    tokio::join!(
+        node.follow(|state| state.config.updates, render),
+        node.follow_some(inputs, apply)
+    );
 }
 
 /// From 1.13 an object is created once in the cluster's life, and not again after its deletion.
@@ -60,6 +56,6 @@ async fn create(node: &Node, api: Api, manifests: &[Manifest]) -> Result<()> {
 
 fn entry(object: &Value) -> String {
     let group = object["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
-    let (namespace, kind) = (object["metadata"]["namespace"].text(), object["kind"].text());
+    let (namespace, kind) = (object.namespace(), object["kind"].text());
     format!("{namespace}_{}_{group}_{kind}", object.name().replace(':', "__"))
 }

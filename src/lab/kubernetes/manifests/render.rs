@@ -4,12 +4,11 @@ use anyhow::Result;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::Manifest;
+use crate::lab::config::{Args, Config, Proxy};
+use crate::lab::host::{commas, nth, yaml};
 use crate::lab::kubernetes::access::Server;
 use crate::lab::kubernetes::control_plane::merge;
-use crate::lab::kubernetes::{commas, nth};
-use crate::lab::talos::{Args, Config, Proxy};
-use crate::lab::yaml;
+use crate::lab::node::Manifest;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -18,19 +18,17 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-pub use network::{Link, pod_ranges};
+pub use network::pod_ranges;
 pub use report::Report;
 
-use super::Loose;
 use super::control_plane::{Component, StaticPod};
-use crate::lab::kube::Api;
-use crate::lab::lock;
-use crate::lab::talos::Node;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, lock};
+use crate::lab::node::Node;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Host(Arc<Shared>);
 
-#[derive(Debug)]
 pub struct Shared {
     pub node: Node,
     /// The kubelet's connection, through which pods get their tokens and volumes.
@@ -72,7 +70,7 @@ impl Host {
             let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
             (task.abort_handle(), Report::default())
         };
-        lock(&self.running).entry(uid(pod).into()).or_insert_with(start).1.clone()
+        lock(&self.running).entry(pod.uid().into()).or_insert_with(start).1.clone()
     }
 
     pub fn stop_all_but(&self, stays: impl Fn(&str) -> bool) {
@@ -92,7 +90,7 @@ impl Host {
     }
 
     /// Changes the node's network, and lets Talos see what comes of it.
-    fn wire<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
+    fn change_network<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
         let mut network = lock(&self.network);
         let (outcome, links) = (change(&mut network), network.links());
         if self.node.read(|state| state.kubernetes.links != links) {
@@ -104,8 +102,8 @@ impl Host {
         outcome
     }
 
-    fn tell(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
-        if let Some((_, report)) = lock(&self.running).get_mut(uid(pod)) {
+    fn update_report(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
+        if let Some((_, report)) = lock(&self.running).get_mut(pod.uid()) {
             let before = report.clone();
             change(report);
             if *report != before {
@@ -115,12 +113,7 @@ impl Host {
     }
 }
 
-pub fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].text()
-}
-
 /// The kubelet's wait before it starts a container again.
-#[derive(Debug)]
 pub struct BackOff {
     next: Duration,
     started: Instant,
@@ -137,7 +130,7 @@ impl BackOff {
     const LONGEST: Duration = Duration::from_secs(300);
 
     pub async fn wait(&mut self, node: &Node) {
-        if self.started.elapsed() > node.world.scaled(2 * Self::LONGEST) {
+        if self.started.elapsed() > node.env.scaled(2 * Self::LONGEST) {
             self.next = Duration::ZERO;
         }
         node.pause(self.next).await;

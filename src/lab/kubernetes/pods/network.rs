@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use crate::lab::kubernetes::{Loose, commas, nth};
+use crate::lab::host::{Json, commas, nth};
+use crate::lab::node::CniLink;
 
 #[derive(Debug, Default)]
 pub struct Network {
@@ -20,25 +21,17 @@ pub struct Network {
     attached: u32,
 }
 
-/// A link that Talos reports. It is not in the node's namespace, so its addresses answer nobody.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Link {
-    pub name: &'static str,
-    pub kind: &'static str,
-    pub addresses: Vec<IpNet>,
-}
-
 impl Network {
     pub fn start_flannel(&mut self, subnets: Vec<IpNet>) {
         (self.subnets, self.has_tunnel) = (subnets, true);
     }
 
-    pub fn links(&self) -> Vec<Link> {
+    pub fn links(&self) -> Vec<CniLink> {
         let tunnel =
             self.subnets.iter().filter(|_| self.has_tunnel).map(|net| net.network().into());
         let links = [
-            Link { name: "flannel.1", kind: "vxlan", addresses: tunnel.collect() },
-            Link { name: "cni0", kind: "bridge", addresses: gateways(&self.bridge) },
+            CniLink { name: "flannel.1", kind: "vxlan", addresses: tunnel.collect() },
+            CniLink { name: "cni0", kind: "bridge", addresses: gateways(&self.bridge) },
         ];
         links.into_iter().filter(|link| !link.addresses.is_empty()).collect()
     }

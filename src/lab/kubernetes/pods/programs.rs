@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::network::pod_ranges;
 use super::sandbox::Container;
-use crate::lab::kube::Api;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, commas, lock, yaml};
 use crate::lab::kubernetes::access::Server;
-use crate::lab::kubernetes::{Loose, commas, endpoints};
-use crate::lab::talos::State;
-use crate::lab::{lock, yaml};
+use crate::lab::kubernetes::endpoints;
+use crate::lab::node::State;
 
 const CHECK: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(5);
@@ -27,8 +27,8 @@ const FLANNEL: &str = "flannel.alpha.coreos.com";
 /// Ends with an error where the program would exit.
 pub async fn run(container: &Container<'_>) -> Result<()> {
     match container.pod["metadata"]["labels"]["k8s-app"].text() {
-        "flannel" => flannel(container).await,
-        "kube-proxy" => kube_proxy(container).await,
+        "flannel" => return flannel(container).await,
+        "kube-proxy" => return kube_proxy(container).await,
         "kube-dns" => {
             let list = || async {
                 container.dial_in_cluster().await?.get("/api/v1/services?limit=1").await
@@ -36,14 +36,11 @@ pub async fn run(container: &Container<'_>) -> Result<()> {
             while list().await.is_err() {
                 container.host.node.pause(RETRY).await;
             }
-            container.set_ready(true);
-            Ok(())
         }
-        _ => {
-            container.set_ready(true);
-            Ok(())
-        }
+        _ => {}
     }
+    container.set_ready(true);
+    Ok(())
 }
 
 async fn flannel(container: &Container<'_>) -> Result<()> {
@@ -60,7 +57,7 @@ async fn flannel(container: &Container<'_>) -> Result<()> {
         ensure!(!pod_ranges(&object).is_empty(), "node {:?} pod cidr not assigned", object.name());
         Ok((api, object))
     };
-    let deadline = tokio::time::Instant::now() + node.world.scaled(FLANNEL_START);
+    let deadline = tokio::time::Instant::now() + node.env.scaled(FLANNEL_START);
     let (api, object) = loop {
         match find_node().await {
             Err(_) if tokio::time::Instant::now() < deadline => node.pause(RETRY).await,
@@ -86,11 +83,11 @@ async fn flannel(container: &Container<'_>) -> Result<()> {
     });
     api.patch(&format!("{path}/status"), &json!({"metadata": {"annotations": annotations}}))
         .await?;
-    container.host.wire(|network| network.start_flannel(ranges));
+    container.host.change_network(|network| network.start_flannel(ranges));
 
     let path = &path;
     let check = |api: Api| async move { api.get(path).await.map(drop) };
-    stay_in_touch(container, || container.dial_in_cluster(), check).await
+    keep_checking(container, || container.dial_in_cluster(), check).await
 }
 
 /// The first address of the link that the default route leaves by, whatever the node IP is.
@@ -128,11 +125,11 @@ async fn kube_proxy(container: &Container<'_>) -> Result<()> {
         lock(&host.network).api_rule = service.map(|service| (service, behind.collect()));
         Ok(())
     };
-    stay_in_touch(container, dial, write_rule).await
+    keep_checking(container, dial, write_rule).await
 }
 
 /// Keeps the container ready for as long as `check` passes, and dials again when it does not.
-async fn stay_in_touch<D, C>(
+async fn keep_checking<D, C>(
     container: &Container<'_>,
     dial: impl Fn() -> D,
     check: impl Fn(Api) -> C,

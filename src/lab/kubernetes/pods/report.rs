@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::lab::kubernetes::{Loose, now};
+use crate::lab::host::Json;
+use crate::lab::kubernetes::now;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -32,7 +33,7 @@ impl Default for Containers {
 }
 
 impl Report {
-    pub fn hold_up(&mut self, why: String) {
+    pub fn wait_for(&mut self, why: String) {
         self.containers = Containers::Creating(Some(why));
     }
 
@@ -76,7 +77,7 @@ impl Report {
     }
 
     /// What the kubelet leaves of a pod when the node shuts down. Its next start forgets the address.
-    pub fn last_words(pod: &Value) -> Value {
+    pub fn after_shutdown(pod: &Value) -> Value {
         let state =
             json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}});
         let mut patch = status(pod, "Succeeded", &state, false, 0);

@@ -7,39 +7,39 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::network::{Network, pod_ranges};
-use super::{BackOff, Host, programs, uid};
-use crate::lab::kube::{Api, Credential};
+use super::{BackOff, Host, programs};
+use crate::lab::host::kube::{Api, Credential};
+use crate::lab::host::{Json, commas, lock, nth};
 use crate::lab::kubernetes::access::Server;
-use crate::lab::kubernetes::{Loose, commas, nth};
-use crate::lab::talos::State;
-use crate::lab::{Version, lock};
+use crate::lab::node::State;
+use crate::lab::scenario::Version;
 
 const RETRY: Duration = Duration::from_secs(5);
 const HOST_DNS: IpAddr = IpAddr::V4(Ipv4Addr::new(169, 254, 116, 108));
 
 pub async fn run(host: Host, pod: Value) {
     let (host, pod, node) = (&host, &pod, &host.node);
-    let addresses = until_given(host, pod, || attach(host, pod)).await;
+    let addresses = until_created(host, pod, || attach(host, pod)).await;
     let resolvers = node.read(|state| resolvers(state, node.version(), &pod["spec"]));
-    host.tell(pod, |report| {
+    host.update_report(pod, |report| {
         report.addresses = addresses;
         report.notes.insert("resolvers", commas(resolvers));
     });
     let mut back_off = BackOff::default();
     loop {
-        let container = until_given(host, pod, || Container::create(host, pod)).await;
-        host.tell(pod, |report| {
+        let container = until_created(host, pod, || Container::create(host, pod)).await;
+        host.update_report(pod, |report| {
             report.notes.insert("service-host", container.service.0.clone());
             report.run(false);
         });
         let Err(error) = programs::run(&container).await else { return };
         node.log(format_args!("pod {} crashed: {}", pod.name(), error.root_cause()));
-        host.tell(pod, |report| report.crash(error.root_cause().to_string()));
+        host.update_report(pod, |report| report.crash(error.root_cause().to_string()));
         back_off.wait(node).await;
     }
 }
 
-async fn until_given<T, F: Future<Output = Result<T>>>(
+async fn until_created<T, F: Future<Output = Result<T>>>(
     host: &Host,
     pod: &Value,
     attempt: impl Fn() -> F,
@@ -47,7 +47,9 @@ async fn until_given<T, F: Future<Output = Result<T>>>(
     loop {
         match attempt().await {
             Ok(given) => return given,
-            Err(error) => host.tell(pod, |report| report.hold_up(error.root_cause().to_string())),
+            Err(error) => {
+                host.update_report(pod, |report| report.wait_for(error.root_cause().to_string()))
+            }
         }
         host.node.pause(RETRY).await;
     }
@@ -62,7 +64,7 @@ async fn attach(host: &Host, pod: &Value) -> Result<Vec<IpAddr>> {
         let node = kubelet(host)?.get(&node_path(pod)).await?;
         lock(&host.network).subnets = pod_ranges(&node);
     }
-    host.wire(Network::attach)
+    host.change_network(Network::attach)
 }
 
 /// The pod's `resolv.conf`.
@@ -96,7 +98,6 @@ fn node_path(pod: &Value) -> String {
 }
 
 /// A pod's first container, from one start to its end.
-#[derive(Debug)]
 pub struct Container<'a> {
     pub host: &'a Host,
     pub pod: &'a Value,
@@ -109,7 +110,7 @@ pub struct Container<'a> {
 impl<'a> Container<'a> {
     async fn create(host: &'a Host, pod: &'a Value) -> Result<Self> {
         let (api, spec) = (kubelet(host)?, &pod["spec"]);
-        let namespace = pod["metadata"]["namespace"].text();
+        let namespace = pod.namespace();
         let mut files = serde_json::Map::new();
         for map in spec["volumes"].list().iter().map(|volume| &volume["configMap"]) {
             if map.is_object() && map["optional"] != true {
@@ -141,28 +142,29 @@ impl<'a> Container<'a> {
     }
 
     pub fn note(&self, key: &'static str, note: impl ToString) {
-        self.host.tell(self.pod, |report| drop(report.notes.insert(key, note.to_string())));
+        self.host
+            .update_report(self.pod, |report| drop(report.notes.insert(key, note.to_string())));
     }
 
     pub fn set_ready(&self, is_ready: bool) {
-        self.host.tell(self.pod, |report| report.set_ready(is_ready));
+        self.host.update_report(self.pod, |report| report.set_ready(is_ready));
     }
 
     /// The kubelet fetches one per pod and start of its own, and never because one was refused.
     pub async fn token(&self) -> Result<Credential> {
-        let (pod, known) = (self.pod, lock(&self.host.tokens).get(uid(self.pod)).cloned());
-        let (namespace, account) =
-            (pod["metadata"]["namespace"].text(), &pod["spec"]["serviceAccountName"]);
+        let (pod, known) = (self.pod, lock(&self.host.tokens).get(self.pod.uid()).cloned());
+        let (namespace, account) = (pod.namespace(), &pod["spec"]["serviceAccountName"]);
         if known.is_some() || pod["spec"]["automountServiceAccountToken"] == false {
             return Ok(Credential::Token(known.unwrap_or_default()));
         }
         let path =
             format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", account.text());
-        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": uid(pod)});
+        let bound =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod.uid()});
         let request = json!({"spec": {"boundObjectRef": bound, "expirationSeconds": 3607}});
         let token =
             kubelet(self.host)?.create(&path, &request).await?["status"]["token"].text().to_owned();
-        lock(&self.host.tokens).insert(uid(pod).into(), token.clone());
+        lock(&self.host.tokens).insert(pod.uid().into(), token.clone());
         Ok(Credential::Token(token))
     }
 

@@ -5,9 +5,9 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::roles::Roles;
-use crate::lab::lock;
-use crate::lab::talos::Node;
-use crate::lab::talos::resources::Kind;
+use crate::lab::host::lock;
+use crate::lab::node::Node;
+use crate::lab::node::resources::Kind;
 use crate::proto::cosi::state_server::State;
 use crate::proto::cosi::{Found, GetRequest, ListRequest, Resource};
 

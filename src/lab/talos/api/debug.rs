@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::lab::talos::Node;
+use crate::lab::node::Node;
 use crate::lab::talos::containers::{self, Container};
 use crate::proto::machine::container_reply::Event;
 use crate::proto::machine::debug_service_server::DebugService;

@@ -13,8 +13,8 @@ use tonic::codegen::http;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{LARGEST_MESSAGE, director};
-use crate::lab::talos::Node;
+use super::{LARGEST_MESSAGE, proxy};
+use crate::lab::node::Node;
 use crate::proto::common::{Metadata, RpcStatus};
 use crate::proto::machine::Ack;
 
@@ -73,7 +73,7 @@ async fn ask(
     path: PathAndQuery,
     request: Request<Vec<Vec<u8>>>,
 ) -> Result<Messages, Status> {
-    let mut client = tonic::client::Grpc::new(director::dial(&node, &target).await?);
+    let mut client = tonic::client::Grpc::new(proxy::dial(&node, &target).await?);
     client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
     Ok(client.streaming(request.map(stream::iter), path, Raw).await?.into_inner().boxed())
 }

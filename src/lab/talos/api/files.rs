@@ -10,8 +10,8 @@ use futures::{Stream, StreamExt, stream};
 use tonic::Status;
 use tonic::codegen::BoxStream;
 
-use crate::lab::lock;
-use crate::lab::talos::Node;
+use crate::lab::host::lock;
+use crate::lab::node::Node;
 use crate::proto::common::Data;
 use crate::proto::machine::{FileInfo, LogsRequest};
 
@@ -26,7 +26,7 @@ pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
         // A node's tasks run on the thread that holds its network namespace.
         "/proc/net/arp" => fs::read("/proc/thread-self/net/arp").ok(),
         "/system/state/config.yaml" if is_old => {
-            lock(&node.machine.saved).as_ref().map(|config| config.text.clone().into())
+            lock(&node.hardware.saved).as_ref().map(|config| config.text.clone().into())
         }
         _ if on_disk && node.path(path).is_dir() => {
             return Err(Status::unknown("path must be a regular file"));
@@ -62,7 +62,7 @@ fn is_on_disk(path: &str) -> bool {
 
 /// Only etcd has a log, and following it is not emulated.
 pub fn log(node: &Node, request: &LogsRequest) -> Result<Vec<u8>, Status> {
-    let whole = fs::read(node.world.journal.etcd_log(&node.machine.spec.name)).unwrap_or_default();
+    let whole = fs::read(node.env.log.path(&node.hardware.spec.name, "etcd")).unwrap_or_default();
     let this_boot = whole.get(node.etcd_log_start..).unwrap_or_default();
     if request.id != "etcd" || this_boot.is_empty() {
         return Err(Status::unknown(format!("log {:?} was not registered", request.id)));

@@ -1,17 +1,21 @@
-//! The machine and time services: wire types in, wire types out.
+//! The machine and time services: each method turns a request into a call of the emulation.
 
 use std::future::ready;
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use etcd_client::{AlarmAction, AlarmType};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::files;
+use crate::lab::host::lock;
+use crate::lab::kubernetes;
+use crate::lab::node::{Node, ServiceId, State};
+use crate::lab::scenario::fault::{Call, Point};
 use crate::lab::talos::etcd::{self, NoMemberId, Start};
-use crate::lab::talos::{Node, ServiceId, State, apply, containers, network, sequence};
-use crate::lab::{Call, Point, kubernetes, lock};
+use crate::lab::talos::{apply, containers, network, sequence};
 use crate::proto::common::Data;
 use crate::proto::machine::machine_service_server::MachineService;
 use crate::proto::machine::*;
@@ -20,18 +24,25 @@ use crate::proto::time::{CheckReplies, CheckReply, CheckRequest};
 
 type Reply<T> = Result<Response<T>, Status>;
 
+/// A unary response is a list of messages, one from each node that was asked.
+macro_rules! reply {
+    ($list:ident, $message:expr) => {
+        Ok(Response::new($list { messages: vec![$message] }))
+    };
+}
+
 #[tonic::async_trait]
 impl MachineService for Node {
     async fn version(&self, _: Request<Nothing>) -> Reply<VersionReplies> {
-        let tag = self.world.scenario.talos.to_string();
-        let mode = if self.world.scenario.quirks.containers { "container" } else { "metal" };
+        let tag = self.env.scenario.talos.to_string();
+        let mode = if self.env.scenario.quirks.containers { "container" } else { "metal" };
         let reply = VersionReply {
             metadata: None,
             version: Some(version_reply::Build { tag, os: "linux".into(), arch: "amd64".into() }),
             platform: Some(version_reply::Platform { name: mode.into(), mode: mode.into() }),
             features: Some(version_reply::Features { rbac: self.config().rbac }),
         };
-        Ok(Response::new(VersionReplies { messages: vec![reply] }))
+        reply!(VersionReplies, reply)
     }
 
     async fn hostname(&self, _: Request<Nothing>) -> Reply<TextReplies> {
@@ -39,10 +50,8 @@ impl MachineService for Node {
     }
 
     async fn read(&self, request: Request<ReadRequest>) -> Reply<BoxStream<Data>> {
-        Ok(Response::new(files::in_pieces(stream::iter([files::read(
-            self,
-            &request.get_ref().path,
-        )?]))))
+        let content = files::read(self, &request.get_ref().path)?;
+        Ok(Response::new(files::in_pieces(stream::iter([content]))))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<BoxStream<FileInfo>> {
@@ -51,16 +60,15 @@ impl MachineService for Node {
 
     async fn processes(&self, _: Request<Nothing>) -> Reply<ProcessReplies> {
         let etcd = Node::read(self, |state| {
-            let program = "/usr/local/bin/etcd";
-            let args = format!("{program} {}", state.etcd_flags.join(" "));
-            state.runs(ServiceId::Etcd).then(|| process_reply::Process {
-                command: "etcd".into(),
-                executable: program.into(),
+            let (command, executable) = ("etcd".into(), "/usr/local/bin/etcd".to_owned());
+            let args = format!("{executable} {}", state.etcd_flags.join(" "));
+            state.runs(ServiceId::Etcd).then_some(process_reply::Process {
+                command,
+                executable,
                 args,
             })
         });
-        let reply = ProcessReply { metadata: None, processes: Vec::from_iter(etcd) };
-        Ok(Response::new(ProcessReplies { messages: vec![reply] }))
+        reply!(ProcessReplies, ProcessReply { metadata: None, processes: Vec::from_iter(etcd) })
     }
 
     async fn image_list(&self, request: Request<ImageListRequest>) -> Reply<BoxStream<Image>> {
@@ -70,13 +78,13 @@ impl MachineService for Node {
 
     async fn meta_write(&self, request: Request<MetaRequest>) -> Reply<Acks> {
         let MetaRequest { key, value } = request.into_inner();
-        lock(&self.machine.meta).insert(meta_key(key)?, String::from_utf8_lossy(&value).into());
+        lock(&self.hardware.meta).insert(meta_key(key)?, String::from_utf8_lossy(&value).into());
         self.update(|_| {});
         ack(Ok(()))
     }
 
     async fn meta_delete(&self, request: Request<MetaRequest>) -> Reply<Acks> {
-        let removed = lock(&self.machine.meta).remove(&meta_key(request.get_ref().key)?);
+        let removed = lock(&self.hardware.meta).remove(&meta_key(request.get_ref().key)?);
         self.update(|_| {});
         ack(removed.map(drop).ok_or_else(|| Status::not_found("meta key not found")))
     }
@@ -109,31 +117,23 @@ impl MachineService for Node {
     }
 
     async fn apply_configuration(&self, request: Request<ApplyRequest>) -> Reply<ApplyReplies> {
-        Ok(Response::new(ApplyReplies {
-            messages: vec![apply::apply(self, request.into_inner()).await?],
-        }))
+        reply!(ApplyReplies, apply::apply(self, request.into_inner()).await?)
     }
 
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<TextReplies> {
         let force = request.get_ref().mode() == reboot_request::Mode::Force
-            && self.world.scenario.talos.minor >= 12;
+            && self.env.scenario.talos.minor >= 12;
         text(self.intercept(Call::Reboot).around(async { sequence::reboot(self, force) }).await?)
     }
 
     async fn shutdown(&self, request: Request<ShutdownRequest>) -> Reply<TextReplies> {
-        text(
-            self.intercept(Call::Shutdown)
-                .around(async { sequence::shutdown(self, request.get_ref().force) })
-                .await?,
-        )
+        let shutdown = async { sequence::shutdown(self, request.get_ref().force) };
+        text(self.intercept(Call::Shutdown).around(shutdown).await?)
     }
 
     async fn reset(&self, request: Request<ResetRequest>) -> Reply<TextReplies> {
-        text(
-            self.intercept(Call::Reset)
-                .around(async { sequence::reset(self, request.into_inner()) })
-                .await??,
-        )
+        let reset = async { sequence::reset(self, request.into_inner()) };
+        text(self.intercept(Call::Reset).around(reset).await??)
     }
 
     async fn service_list(&self, _: Request<Nothing>) -> Reply<ServiceReplies> {
@@ -145,9 +145,7 @@ impl MachineService for Node {
                 health: Some(service.health.clone()),
             }))
         });
-        Ok(Response::new(ServiceReplies {
-            messages: vec![ServiceReply { metadata: None, services }],
-        }))
+        reply!(ServiceReplies, ServiceReply { metadata: None, services })
     }
 
     async fn service_start(&self, request: Request<ServiceRequest>) -> Reply<TextReplies> {
@@ -174,8 +172,8 @@ impl MachineService for Node {
             return Err(Status::unknown("etcdserver: no leader"));
         }
         client.get("health", None).await.map_err(from_etcd)?;
-        let list = client.member_list().await.map_err(from_etcd)?;
-        let members = Vec::from_iter(list.members().iter().map(|member| Member {
+        let list = etcd::members(&mut client).await.map_err(failed)?;
+        let members = Vec::from_iter(list.iter().map(|member| Member {
             id: member.id(),
             hostname: member.name().into(),
             peer_urls: member.peer_urls().into(),
@@ -183,9 +181,7 @@ impl MachineService for Node {
             is_learner: member.is_learner(),
         }));
         let names = members.iter().map(|member| member.hostname.clone()).collect();
-        Ok(Response::new(MemberReplies {
-            messages: vec![MemberReply { metadata: None, names, members }],
-        }))
+        reply!(MemberReplies, MemberReply { metadata: None, names, members })
     }
 
     async fn etcd_status(&self, _: Request<Nothing>) -> Reply<EtcdStatusReplies> {
@@ -204,40 +200,30 @@ impl MachineService for Node {
             errors: status.errors().into(),
             is_learner: status.is_learner(),
         };
-        Ok(Response::new(EtcdStatusReplies {
-            messages: vec![EtcdStatusReply { metadata: None, status: Some(status) }],
-        }))
+        reply!(EtcdStatusReplies, EtcdStatusReply { metadata: None, status: Some(status) })
     }
 
     async fn etcd_alarm_list(&self, _: Request<Nothing>) -> Reply<AlarmReplies> {
         control_plane_only(self, "etcd alarm list")?;
-        let list = etcd::local(self)
-            .await
-            .alarm(AlarmAction::Get, AlarmType::None, None)
-            .await
-            .map_err(from_etcd)?;
-        let alarms = list
-            .alarms()
-            .iter()
-            .map(|alarm| Alarm { member_id: alarm.member_id(), kind: alarm.alarm() as i32 });
-        Ok(Response::new(AlarmReplies {
-            messages: vec![AlarmReply { metadata: None, alarms: alarms.collect() }],
-        }))
+        let list = etcd::local(self).await.alarm(AlarmAction::Get, AlarmType::None, None).await;
+        let alarms = list.map_err(from_etcd)?.alarms().to_vec().into_iter();
+        let alarms =
+            alarms.map(|alarm| Alarm { member_id: alarm.member_id(), kind: alarm.alarm() as i32 });
+        reply!(AlarmReplies, AlarmReply { metadata: None, alarms: alarms.collect() })
     }
 
     async fn etcd_forfeit_leadership(&self, _: Request<Nothing>) -> Reply<TextReplies> {
         control_plane_only(self, "etcd forfeit leadership")?;
-        let heir = self.intercept(Call::EtcdForfeitLeadership).around(etcd::forfeit(self)).await?;
-        text(
-            heir.map_err(|error| failed(error.context("failed to forfeit leadership")))?
-                .unwrap_or_default(),
-        )
+        let successor =
+            self.intercept(Call::EtcdForfeitLeadership).around(etcd::forfeit(self)).await?;
+        let successor = successor.context("failed to forfeit leadership").map_err(failed)?;
+        text(successor.unwrap_or_default())
     }
 
     async fn etcd_leave_cluster(&self, _: Request<Nothing>) -> Reply<Acks> {
         control_plane_only(self, "etcd leave")?;
-        let passage = self.intercept(Call::EtcdLeaveCluster);
-        let left = passage.around(etcd::leave(self, passage.reach(Point::Midway))).await?;
+        let call = self.intercept(Call::EtcdLeaveCluster);
+        let left = call.around(etcd::leave(self, call.reach(Point::Midway))).await?;
         ack(left.map_err(|error| failed(error.context("failed to leave cluster"))))
     }
 
@@ -253,19 +239,19 @@ impl MachineService for Node {
     async fn etcd_snapshot(&self, _: Request<Nothing>) -> Reply<BoxStream<Data>> {
         control_plane_only(self, "etcd snapshot")?;
         let open = async { etcd::local(self).await.snapshot().await };
-        let passage = self.intercept(Call::EtcdSnapshot);
-        let mut snapshot = passage.around(open).await?.map_err(from_etcd)?;
+        let call = self.intercept(Call::EtcdSnapshot);
+        let mut snapshot = call.around(open).await?.map_err(from_etcd)?;
         let first = snapshot.message().await.ok().flatten();
         let mut head = first.map(|first| first.blob().to_vec()).unwrap_or_default();
-        let neck = head.split_off(head.len() / 2);
+        let second_half = head.split_off(head.len() / 2);
         // An error on the way ends the stream as if it were complete.
         let blobs = stream::unfold(snapshot, |mut snapshot| async {
             let blob = snapshot.message().await.ok()??.blob().to_vec();
             Some((blob, snapshot))
         });
         let rest = async move {
-            let goes_on = passage.reach(Point::Midway).await.is_ok();
-            stream::iter([neck]).chain(blobs).take_while(move |_| ready(goes_on))
+            let goes_on = call.reach(Point::Midway).await.is_ok();
+            stream::iter([second_half]).chain(blobs).take_while(move |_| ready(goes_on))
         };
         Ok(Response::new(files::in_pieces(stream::iter([head]).chain(rest.flatten_stream()))))
     }
@@ -294,9 +280,7 @@ impl TimeService for Node {
             Status::unknown(format!("error querying NTP server {server:?}: {error}"))
         })?;
         let now = Some(SystemTime::now().into());
-        Ok(Response::new(CheckReplies {
-            messages: vec![CheckReply { metadata: None, server, local: now, remote: now }],
-        }))
+        reply!(CheckReplies, CheckReply { metadata: None, server, local: now, remote: now })
     }
 }
 
@@ -320,10 +304,8 @@ async fn bootstrap(node: &Node, request: BootstrapRequest) -> Result<(), Status>
         return Err(Status::unknown("etcd data directory is not empty"));
     }
     let BootstrapRequest { recover_etcd, skip_hash_check } = request;
-    etcd::start(
-        node,
-        if recover_etcd { Start::Recover { skip_hash_check } } else { Start::Bootstrap },
-    );
+    let how = if recover_etcd { Start::Recover { skip_hash_check } } else { Start::Bootstrap };
+    etcd::start(node, how);
     Ok(())
 }
 
@@ -360,7 +342,7 @@ fn control_plane_only(node: &Node, what: &str) -> Result<(), Status> {
 }
 
 fn text(text: String) -> Reply<TextReplies> {
-    Ok(Response::new(TextReplies { messages: vec![TextReply { metadata: None, text }] }))
+    reply!(TextReplies, TextReply { metadata: None, text })
 }
 
 fn ack(outcome: Result<(), Status>) -> Reply<Acks> {
@@ -368,8 +350,8 @@ fn ack(outcome: Result<(), Status>) -> Reply<Acks> {
 }
 
 fn failed(error: anyhow::Error) -> Status {
-    if let Some(severed) = error.downcast_ref::<Status>() {
-        return severed.clone();
+    if let Some(status) = error.downcast_ref::<Status>() {
+        return status.clone();
     }
     let status = if error.is::<NoMemberId>() { Status::deadline_exceeded } else { Status::unknown };
     status(format!("{error:#}"))

@@ -2,10 +2,10 @@
 
 mod cosi;
 mod debug;
-mod director;
 mod fan_out;
 mod files;
 mod machine;
+mod proxy;
 mod roles;
 
 use std::convert::Infallible;
@@ -20,7 +20,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
-use super::{Node, ServiceId};
+use crate::lab::node::{Node, ServiceId};
 use crate::proto::cosi::state_server::StateServer;
 use crate::proto::machine::debug_service_server::DebugServiceServer;
 use crate::proto::machine::machine_service_server::MachineServiceServer;
@@ -41,17 +41,17 @@ pub async fn serve(node: Node) -> Result<()> {
         .add_service(StateServer::new(node.clone()))
         .add_service(DebugServiceServer::new(node.clone()))
         .add_service(TimeServiceServer::new(node.clone()));
-    let director = tower::service_fn({
+    let service = tower::service_fn({
         let node = node.clone();
         move |request| {
-            let reply = director::direct(node.clone(), local.clone(), request);
+            let reply = proxy::direct(node.clone(), local.clone(), request);
             async { Ok::<_, Infallible>(reply.await.unwrap_or_else(tonic::Status::into_http)) }
         }
     });
 
     let (connected, connections) = mpsc::unbounded_channel();
     tokio::spawn(
-        Server::builder().serve_with_incoming(director, UnboundedReceiverStream::new(connections)),
+        Server::builder().serve_with_incoming(service, UnboundedReceiverStream::new(connections)),
     );
     loop {
         let (stream, _) = listener.accept().await?;

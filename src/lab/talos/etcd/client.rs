@@ -4,11 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use etcd_client::{Client, ConnectOptions};
+use etcd_client::{Client, ConnectOptions, Member};
 use futures::future::select_all;
 
-use super::CLIENT_PORT;
-use crate::lab::talos::{Node, State};
+use crate::lab::node::etcd::CLIENT_PORT;
+use crate::lab::node::{Node, State};
 
 const REDIAL: Duration = Duration::from_millis(150);
 const CONNECT: Duration = Duration::from_secs(3);
@@ -24,9 +24,8 @@ pub async fn anywhere(node: &Node) -> Result<Client> {
     fastrand::shuffle(&mut endpoints);
     // Go's client moves on from a learner, if it has anywhere to go.
     let learner_will_do = endpoints.len() == 1;
-    Ok(select_all(endpoints.into_iter().map(|host| Box::pin(at(node, host, learner_will_do))))
-        .await
-        .0)
+    let attempts = endpoints.into_iter().map(|host| Box::pin(at(node, host, learner_will_do)));
+    Ok(select_all(attempts).await.0)
 }
 
 pub async fn at(node: &Node, host: IpAddr, learner_will_do: bool) -> Client {
@@ -46,6 +45,10 @@ async fn dial(node: &Node, host: IpAddr) -> Result<(Client, bool)> {
     let mut client = Client::connect([url], Some(options)).await?;
     let is_learner = client.status().await?.is_learner();
     Ok((client, is_learner))
+}
+
+pub async fn members(client: &mut Client) -> Result<Vec<Member>> {
+    Ok(client.member_list().await.map_err(plain)?.members().to_vec())
 }
 
 /// Only etcd's words reach a client of Talos; its gRPC code is lost.

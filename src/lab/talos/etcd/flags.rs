@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::{CLIENT_PORT, DATA, PEER_PORT, Spec, urls};
-use crate::lab::talos::Node;
+use super::DATA;
+use crate::lab::node::Node;
+use crate::lab::node::etcd::{CLIENT_PORT, EtcdSpec, PEER_PORT, urls};
 use crate::lab::talos::certificates::ETCD_SECRETS;
 
 /// What etcd is told about the others.
 #[derive(Debug)]
 pub enum Cluster {
-    /// Nothing. If its folder holds no usable log, etcd quietly founds a cluster of its own.
+    /// etcd is told nothing. If its folder holds no usable log, it starts a cluster of its own.
     Stored,
     New(String),
     Existing(String),
 }
 
-pub fn flags(node: &Node, spec: &Spec, cluster: Cluster) -> Result<Vec<String>> {
+pub fn flags(node: &Node, spec: &EtcdSpec, cluster: Cluster) -> Result<Vec<String>> {
     let path = |path: &str| node.path(path).display().to_string();
     let secret = |name| path(&format!("{ETCD_SECRETS}/{name}"));
     let fixed = BTreeMap::from([

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use etcd_client::MemberAddOptions;
 use tokio::time::{timeout, timeout_at};
-use tonic::transport::Uri;
 
-use super::{DATA, Spec, anywhere, client, cluster_entries, local, plain, remove_folder, stop};
-use crate::lab::talos::{Node, State};
+use super::{DATA, anywhere, client, local, members, plain, remove_folder, stop};
+use crate::lab::host::{commas, host_of};
+use crate::lab::node::etcd::{EtcdSpec, Membership, cluster_entries};
+use crate::lab::node::{Node, State};
 
 const JOIN: Duration = Duration::from_secs(30 * 60);
 const PROMOTION: Duration = Duration::from_secs(10 * 60);
@@ -23,7 +24,7 @@ pub struct NoMemberId;
 
 /// Adds this node as a learner. Returns its ID and `initial-cluster`, from the URLs that the
 /// members have registered, whether or not those still lead anywhere.
-pub async fn join(node: &Node, spec: &Spec) -> Result<(u64, String)> {
+pub async fn join(node: &Node, spec: &EtcdSpec) -> Result<(u64, String)> {
     let (started, mut said) = (Instant::now(), String::new());
     loop {
         let attempt = timeout(ATTEMPT, add_learner(node, spec)).await;
@@ -32,7 +33,7 @@ pub async fn join(node: &Node, spec: &Spec) -> Result<(u64, String)> {
             Err(error) => format!("{error:#}"),
         };
         ensure!(
-            started.elapsed() < node.world.scaled(JOIN),
+            started.elapsed() < node.env.scaled(JOIN),
             "failed to build initial etcd cluster: {why}"
         );
         if why != said {
@@ -43,40 +44,22 @@ pub async fn join(node: &Node, spec: &Spec) -> Result<(u64, String)> {
     }
 }
 
-async fn add_learner(node: &Node, spec: &Spec) -> Result<(u64, String)> {
-    let mut client = node
-        .within(ATTEMPT, anywhere(node))
-        .await
-        .context("no etcd on the endpoint list answers")??;
-    for namesake in client
-        .member_list()
-        .await
-        .map_err(plain)?
-        .members()
-        .iter()
-        .filter(|member| member.name() == spec.name)
-    {
-        client
-            .member_remove(namesake.id())
-            .await
-            .map_err(plain)
-            .context("error removing self from the member list")?;
+async fn add_learner(node: &Node, spec: &EtcdSpec) -> Result<(u64, String)> {
+    let client = node.within(ATTEMPT, anywhere(node)).await;
+    let mut client = client.context("no etcd on the endpoint list answers")??;
+    for old in members(&mut client).await?.iter().filter(|member| member.name() == spec.name) {
+        let removed = client.member_remove(old.id()).await;
+        removed.map_err(plain).context("error removing self from the member list")?;
     }
     let learner = Some(MemberAddOptions::new().with_is_learner());
-    let added = client
-        .member_add(spec.peer_urls(), learner)
-        .await
-        .map_err(plain)
-        .context("error adding member")?;
+    let added = client.member_add(spec.peer_urls(), learner).await;
+    let added = added.map_err(plain).context("error adding member")?;
     let id = added.member().context("etcd names no new member")?.id();
-    let list = client.member_list().await.map_err(plain)?;
-    let entries = list.members().iter().map(|member| {
-        cluster_entries(
-            if member.id() == id { &spec.name } else { member.name() },
-            member.peer_urls(),
-        )
+    let entries = members(&mut client).await?.into_iter().map(|member| {
+        let name = if member.id() == id { &spec.name } else { member.name() };
+        cluster_entries(name, member.peer_urls())
     });
-    Ok((id, entries.collect::<Vec<_>>().join(",")))
+    Ok((id, commas(entries)))
 }
 
 /// After the timeout or a reboot, nothing ever promotes the learner.
@@ -92,20 +75,17 @@ pub async fn promote(node: &Node, id: u64) {
         }
     };
     let promoted = node.within(PROMOTION, keep_trying).await.is_some();
-    node.log(if promoted {
-        "promoted its etcd member"
-    } else {
-        "gave up promoting its etcd member"
-    });
+    let outcome = if promoted { "promoted" } else { "gave up promoting" };
+    node.log(format_args!("{outcome} its etcd member"));
 }
 
-/// Dropped between the removal and the deletion, this strands the data.
+/// If this is dropped between the removal and the deletion, the data stays on the disk.
 pub async fn leave(
     node: &Node,
     midway: impl Future<Output = Result<(), tonic::Status>>,
 ) -> Result<()> {
     let id = own_id(node).await?;
-    let deadline = Instant::now() + node.world.scaled(REMOVAL);
+    let deadline = Instant::now() + node.env.scaled(REMOVAL);
     // etcd never answers a removal that it passed to a leader that is gone.
     let attempt = || timeout_at(deadline.into(), remove(node, id));
     while let Err(error) = attempt().await.context("timeout").flatten() {
@@ -135,26 +115,21 @@ pub async fn remove(node: &Node, id: u64) -> Result<()> {
 /// Hands leadership to the first other member, healthy or not, and returns its name.
 pub async fn forfeit(node: &Node) -> Result<Option<String>> {
     let id = own_id(node).await?;
-    let list = anywhere(node)
-        .await?
-        .member_list()
-        .await
-        .map_err(plain)
-        .context("failed to list etcd members")?;
-    let Some(heir) = list.members().iter().find(|member| member.id() != id) else {
+    let list = members(&mut anywhere(node).await?).await.context("failed to list etcd members")?;
+    let Some(successor) = list.iter().find(|member| member.id() != id) else {
         bail!("cannot forfeit leadership, only one member");
     };
-    let own = list.members().iter().find(|member| member.id() == id);
+    let own = list.iter().find(|member| member.id() == id);
     let own = own.ok_or_else(|| anyhow!("failed to find \"{id:016x}\" in list of etcd members"))?;
     // The registered client URL, which is stale after a live change of address.
     let Some(url) = own.client_urls().first() else { return Ok(None) };
-    let host = url.parse::<Uri>()?.host().unwrap_or_default().trim_matches(['[', ']']).parse()?;
+    let host = host_of(&url.parse()?).unwrap_or_default().parse()?;
     let mut client = client::at(node, host, true).await;
     if client.status().await.map_err(plain)?.leader() != id {
         return Ok(None);
     }
-    client.move_leader(heir.id()).await.map_err(plain)?;
-    Ok(Some(heir.name().into()))
+    client.move_leader(successor.id()).await.map_err(plain)?;
+    Ok(Some(successor.name().into()))
 }
 
 async fn own_id(node: &Node) -> Result<u64, NoMemberId> {
@@ -165,26 +140,23 @@ async fn own_id(node: &Node) -> Result<u64, NoMemberId> {
 /// Runs only when the spec, the certificates or the health change, and never checks that etcd
 /// listens where it says.
 pub async fn advertise(node: Node) {
-    let inputs = |state: &State| (state.member, state.etcd_spec.clone(), state.etcd_admin.updates);
-    let correct = |(member, spec, _): (Option<super::Membership>, Option<Spec>, u64)| {
-        let node = &node;
-        async move {
-            let Some((member, spec)) = member.zip(spec) else { return };
-            // Raft silently drops a change of membership that arrives while another is pending.
-            let attempt = || timeout(ATTEMPT, set_peer_urls(node, member.id, spec.peer_urls()));
-            while let Err(error) = attempt().await.context("context deadline exceeded").flatten() {
-                node.log(format_args!("error updating advertised peers: {error:#}"));
-                node.pause(Duration::from_secs(5)).await;
-            }
+    let inputs =
+        |state: &State| Some((state.member?, state.etcd_spec.clone()?, state.etcd_admin.updates));
+    let correct = async |(member, spec, _): (Membership, EtcdSpec, u64)| {
+        // Raft silently drops a change of membership that arrives while another is pending.
+        let attempt = || timeout(ATTEMPT, set_peer_urls(&node, member.id, spec.peer_urls()));
+        while let Err(error) = attempt().await.context("context deadline exceeded").flatten() {
+            node.log(format_args!("error updating advertised peers: {error:#}"));
+            node.pause(Duration::from_secs(5)).await;
         }
     };
-    node.follow(inputs, correct).await;
+    node.follow_some(inputs, correct).await;
 }
 
 async fn set_peer_urls(node: &Node, id: u64, urls: Vec<String>) -> Result<()> {
     let mut client = local(node).await;
-    let list = client.member_list().await.map_err(plain)?;
-    if !list.members().iter().any(|member| member.id() == id && member.peer_urls() == urls) {
+    let list = members(&mut client).await?;
+    if !list.iter().any(|member| member.id() == id && member.peer_urls() == urls) {
         client.member_update(id, urls.clone()).await.map_err(plain)?;
         node.log(format_args!("updated its etcd peer URLs to {urls:?}"));
     }

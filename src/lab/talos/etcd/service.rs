@@ -6,19 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use etcd_client::Client;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-use tokio::process::Child;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{Cluster, flags};
-use super::{
-    DATA, Founders, Membership, RECOVERY_SNAPSHOT, Spec, has_data, local, membership, plain,
-};
+use super::{DATA, InitialCluster, RECOVERY_SNAPSHOT, has_data, local, membership, plain};
+use crate::lab::host::{lock, tools};
+use crate::lab::node::etcd::{EtcdSpec, Membership};
+use crate::lab::node::{Node, ServiceId, ServiceState, State};
 use crate::lab::scenario::Role;
-use crate::lab::talos::{Node, ServiceId, ServiceState, State};
-use crate::lab::world::journal::append;
-use crate::lab::{lock, tools};
 
 const RESTART: Duration = Duration::from_secs(5);
 const FIRST_CHECK: Duration = Duration::from_secs(5);
@@ -31,7 +26,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub enum Start {
     /// Use the data that is there; with none, join.
     Ordinary,
-    Founding(Founders),
+    Initial(InitialCluster),
     Bootstrap,
     Recover {
         skip_hash_check: bool,
@@ -106,15 +101,16 @@ async fn prepare(node: &Node, how: Start) -> Result<(Vec<String>, Option<u64>)> 
     if let (Start::Recover { skip_hash_check }, Role::ControlPlane) = (&how, config.role) {
         restore(node, &spec, *skip_hash_check).await?;
     }
-    if let (Start::Founding(Founders(members)), Some(file)) = (&how, &node.world.scenario.snapshot)
+    if let (Start::Initial(InitialCluster(members)), Some(file)) =
+        (&how, &node.env.scenario.snapshot)
     {
-        let snapshot = Path::new(&node.world.scenario.source).join(file);
+        let snapshot = Path::new(&node.env.scenario.source).join(file);
         unpack(node, &spec, &snapshot, members, false).await?;
     }
     let mut learner = None;
     let cluster = match how {
         _ if has_data(node) => Cluster::Stored,
-        Start::Founding(Founders(members)) => Cluster::New(members),
+        Start::Initial(InitialCluster(members)) => Cluster::New(members),
         Start::Ordinary if config.role == Role::ControlPlane => {
             match config.etcd.extra_args.get("initial-cluster") {
                 Some(pinned) => Cluster::Existing(pinned.clone()),
@@ -126,13 +122,15 @@ async fn prepare(node: &Node, how: Start) -> Result<(Vec<String>, Option<u64>)> 
             }
         }
         // An `init` node with an empty folder ends up here without being asked.
-        _ => Cluster::New(spec.as_cluster()),
+        Start::Ordinary | Start::Bootstrap | Start::Recover { .. } => {
+            Cluster::New(spec.as_cluster())
+        }
     };
     node.log(format_args!("etcd starts as {} with {cluster:?}", spec.name));
     Ok((flags(node, &spec, cluster)?, learner))
 }
 
-async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> {
+async fn restore(node: &Node, spec: &EtcdSpec, skip_hash_check: bool) -> Result<()> {
     let snapshot = node.path(RECOVERY_SNAPSHOT);
     ensure!(
         snapshot.exists(),
@@ -152,84 +150,65 @@ async fn restore(node: &Node, spec: &Spec, skip_hash_check: bool) -> Result<()> 
 /// Makes a snapshot the data of one of `members`.
 async fn unpack(
     node: &Node,
-    spec: &Spec,
+    spec: &EtcdSpec,
     snapshot: &Path,
     members: &str,
     skip_hash_check: bool,
 ) -> Result<()> {
-    let mut etcdctl = tools::command(&node.world.tools.etcdctl);
-    etcdctl
-        .args(["snapshot", "restore"])
-        .arg(snapshot)
-        .arg("--data-dir")
-        .arg(node.path(DATA))
-        .args([
-            format!("--name={}", spec.name),
-            format!("--initial-cluster={members}"),
-            format!("--initial-advertise-peer-urls={}", spec.peer_urls().join(",")),
-            format!("--skip-hash-check={skip_hash_check}"),
-            "--initial-cluster-token=".into(),
-        ]);
+    let mut etcdctl = tools::command(&node.env.tools.etcdctl);
+    etcdctl.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(node.path(DATA));
+    etcdctl.args([
+        format!("--name={}", spec.name),
+        format!("--initial-cluster={members}"),
+        format!("--initial-advertise-peer-urls={}", spec.peer_urls().join(",")),
+        format!("--skip-hash-check={skip_hash_check}"),
+        "--initial-cluster-token=".into(),
+    ]);
     let output = etcdctl.output().await?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "error recovering from the snapshot: {}",
-        complaint.lines().last().unwrap_or_default()
-    );
+    let message = String::from_utf8_lossy(&output.stderr);
+    let message = message.lines().last().unwrap_or_default();
+    ensure!(output.status.success(), "error recovering from the snapshot: {message}");
     Ok(())
 }
 
 async fn tell_witness(node: &Node, snapshot: &Path) -> Result<()> {
-    let mut etcdctl = tools::command(&node.world.tools.etcdctl);
+    let mut etcdctl = tools::command(&node.env.tools.etcdctl);
     let status = etcdctl.args(["snapshot", "status", "-w", "json"]).arg(snapshot).output().await?;
     let status: serde_json::Value = serde_json::from_slice(&status.stdout)?;
     let revision = status.get("revision").and_then(serde_json::Value::as_i64);
-    node.world.witness.restored(revision.context("etcdctl names no revision")?);
+    node.env.witness.restored(revision.context("etcdctl names no revision")?);
     Ok(())
 }
 
 async fn supervise(node: &Node, flags: &[String], stop: &CancellationToken) -> Result<()> {
     while !stop.is_cancelled() {
-        let log = append(&node.world.journal.etcd_log(&node.machine.spec.name))?;
-        let mut etcd = tools::command(&node.world.tools.etcd);
-        let mut etcd = etcd.args(flags).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let log = node.env.log.path(&node.hardware.spec.name, "etcd");
+        let mut etcd = tools::spawn(tools::command(&node.env.tools.etcd).args(flags), &log)?;
         enter(node, ServiceState::Running, "Started task etcd");
         let exit = tokio::select! {
             exit = etcd.wait() => exit?,
-            () = stop.cancelled() => return terminate(node, etcd).await,
+            () = stop.cancelled() => {
+                enter(node, ServiceState::Stopping, "Sending SIGTERM to task etcd");
+                return tools::terminate(etcd, GRACE).await;
+            }
             never = check_health(node) => never,
         };
-        enter(
-            node,
-            ServiceState::Waiting,
-            &format!("Error running etcd, going to restart forever: {exit}"),
-        );
+        let message = format!("Error running etcd, going to restart forever: {exit}");
+        enter(node, ServiceState::Waiting, &message);
         stop.run_until_cancelled(node.pause(RESTART)).await;
     }
     Ok(())
 }
 
-async fn terminate(node: &Node, mut etcd: Child) -> Result<()> {
-    enter(node, ServiceState::Stopping, "Sending SIGTERM to task etcd");
-    if let Some(pid) = etcd.id() {
-        kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?;
-    }
-    if tokio::time::timeout(GRACE, etcd.wait()).await.is_err() {
-        etcd.kill().await?;
-    }
-    Ok(())
-}
-
 async fn check_health<Never>(node: &Node) -> Never {
-    // Counting from when etcd serves keeps the window in which it has a stale peer URL to scale.
+    // The wait starts once etcd serves, so that the time with a stale peer URL is scaled too.
     let mut client = tokio::time::timeout(CHECK_TIMEOUT, local(node)).await.ok();
     node.pause(FIRST_CHECK).await;
     loop {
         let read = tokio::time::timeout(CHECK_TIMEOUT, read_with_quorum(node, &mut client)).await;
         // On a busy node the check fails now and then, although etcd works.
         let read =
-            read.ok().filter(|_| lock(&node.machine.delay).is_zero() || fastrand::u8(..4) > 0);
+            read.ok().filter(|_| lock(&node.hardware.delay).is_zero() || fastrand::u8(..4) > 0);
         let member =
             read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
         let is_news = node.read(|state| {

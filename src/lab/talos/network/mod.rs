@@ -1,21 +1,16 @@
 //! Makes the node's namespace agree with its config: addresses, routes and firewall.
 
-mod dns;
-pub mod layers;
 pub mod time;
 pub mod vip;
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-pub use dns::resolve;
-use layers::{Layers, OnLink, Spec};
-
-use super::config::Firewall;
-use super::{Node, State};
+use crate::lab::config::Firewall;
+use crate::lab::host::tools;
 use crate::lab::net::{Claim, Device, Stack};
-use crate::lab::tools;
+use crate::lab::node::layers::{Layers, OnLink, Spec};
+use crate::lab::node::{Node, State};
 
 pub async fn control(node: Node, stack: Stack) {
     let inputs = |state: &State| (state.config.updates, state.vips.clone());
@@ -29,7 +24,7 @@ pub async fn control(node: Node, stack: Stack) {
         }
         let new = Layers::resolve(&config, &node.provided, &seen.1, old.default_address);
         reconcile(&node, &stack, &old, &new).await;
-        node.world.stake(&node.machine.spec.name, claim(&node, &new, &seen.1));
+        node.env.record(&node.hardware.spec.name, claim(&node, &new, &seen.1));
         if new.held() != old.held() {
             node.log(format_args!("addresses: {:?}", new.held()));
         }
@@ -70,14 +65,5 @@ fn present<T: Copy>(specs: &[Spec<OnLink<T>>]) -> Vec<(Device, T)> {
 fn claim(node: &Node, network: &Layers, vips: &BTreeSet<IpAddr>) -> Claim {
     let on_wire = present(&network.addresses).into_iter().filter(|(on, _)| *on == Device::Wire);
     let own = on_wire.map(|(_, net)| net).filter(|net| !vips.contains(&net.addr())).collect();
-    Claim { fixed_at: node.machine.fixed_at, own, shared: vips.clone() }
-}
-
-/// Why a datagram got no answer.
-fn in_words_of_go(at: SocketAddr, error: &io::Error) -> String {
-    match error.kind() {
-        ErrorKind::ConnectionRefused => format!("read udp {at}: read: connection refused"),
-        ErrorKind::NetworkUnreachable => format!("dial udp {at}: connect: network is unreachable"),
-        _ => format!("read udp {at}: i/o timeout"),
-    }
+    Claim { fixed_at: node.hardware.fixed_at, own, shared: vips.clone() }
 }

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use etcd_client::Client;
 use futures::future::join_all;
 
-use crate::lab::talos::{Node, ServiceId, State, etcd};
+use crate::lab::node::{Node, ServiceId, State};
+use crate::lab::talos::etcd;
 
 const SESSION: Duration = Duration::from_secs(60);
 /// A shorter lease would run out during one of etcd's own elections.
@@ -33,7 +34,7 @@ async fn compete(node: &Node, vip: IpAddr) {
 }
 
 async fn campaign(node: &Node, vip: IpAddr) -> Result<()> {
-    let ttl = node.world.scaled(SESSION).max(SHORTEST_SESSION);
+    let ttl = node.env.scaled(SESSION).max(SHORTEST_SESSION);
     let mut client = etcd::local(node).await;
     let lease = client.lease_grant(ttl.as_secs().try_into()?, None).await?.id();
     let session = Session { node: node.clone(), client: client.clone(), lease, vip };

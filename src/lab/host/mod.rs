@@ -1,0 +1,46 @@
+//! What the lab uses of the machine that it runs on, and the helpers that all of it shares.
+
+mod files;
+mod json;
+pub mod kube;
+mod log;
+pub mod pki;
+pub mod tools;
+pub mod yaml;
+
+use std::fmt::Debug;
+use std::net::IpAddr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ipnet::IpNet;
+
+pub use files::{Files, LOGS, replace_file};
+pub use json::Json;
+pub use log::Log;
+
+/// Ignores poisoning, so that a panic on one node does not stop the others.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// The name of an enum's variant, in lower case.
+pub fn lowercase(variant: impl Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+/// The host in a URL, without the brackets around an IPv6 address.
+pub fn host_of(url: &http::Uri) -> Option<&str> {
+    Some(url.host()?.trim_matches(['[', ']']))
+}
+
+/// Address number `n` of a range.
+pub fn nth(range: IpNet, n: u32) -> IpAddr {
+    match range.network() {
+        IpAddr::V4(first) => IpAddr::V4(first.to_bits().wrapping_add(n).into()),
+        IpAddr::V6(first) => IpAddr::V6(first.to_bits().wrapping_add(n.into()).into()),
+    }
+}

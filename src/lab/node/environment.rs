@@ -1,0 +1,79 @@
+//! What all machines of a lab share.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::intercept::Interceptor;
+use crate::lab::config::Secrets;
+use crate::lab::host::tools::{Programs, Tools};
+use crate::lab::host::{Files, Log, lock};
+use crate::lab::net::{Claim, Claims};
+use crate::lab::scenario::{Role, Scenario, Site};
+use crate::lab::witness::Witness;
+
+pub struct Environment {
+    pub scenario: Scenario,
+    pub secrets: Secrets,
+    pub tools: Tools,
+    /// Present if the scenario has Kubernetes.
+    pub kubernetes: Option<Programs>,
+    pub log: Log,
+    pub interceptor: Arc<Interceptor>,
+    pub directory: Directory,
+    pub witness: Arc<Witness>,
+    /// The records in DNS.
+    pub names: Mutex<BTreeMap<String, IpAddr>>,
+    pub claims: Claims,
+    /// Where the machines and the operator are.
+    pub site: Mutex<Site>,
+}
+
+/// What the API servers and the discovery service hold. A node gets at it only over the network.
+#[derive(Debug, Default)]
+pub struct Directory {
+    /// By etcd cluster and address: when the API server there stopped, if it has.
+    pub api_servers: Mutex<BTreeMap<(u64, IpAddr), Option<Instant>>>,
+    /// By node identity.
+    pub affiliates: Mutex<BTreeMap<String, Affiliate>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Affiliate {
+    pub identity: String,
+    pub hostname: String,
+    pub role: Role,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Environment {
+    pub fn new(scenario: Scenario, files: &Files) -> anyhow::Result<Self> {
+        let secrets = Secrets::new()?;
+        Ok(Self {
+            witness: Arc::new(Witness::new(&secrets.etcd)?),
+            names: Mutex::new(scenario.outside.names.clone()),
+            claims: Claims::default(),
+            secrets,
+            tools: Tools::find()?,
+            kubernetes: scenario.kubernetes.as_ref().map(|_| Programs::find()).transpose()?,
+            log: Log::open(&files.logs)?,
+            interceptor: Arc::default(),
+            directory: Directory::default(),
+            site: Mutex::new(Site::Old),
+            scenario,
+        })
+    }
+
+    /// How long one of Talos's waits takes here.
+    pub fn scaled(&self, wait: Duration) -> Duration {
+        wait / self.scenario.time_scale.get()
+    }
+
+    /// Records the addresses that a machine holds now, and logs any that another holds too.
+    pub fn record(&self, name: &str, claim: Claim) {
+        for clash in self.claims.record(name, claim, *lock(&self.site)) {
+            self.log.write("lab", format_args!("address clash: {clash}"));
+        }
+    }
+}

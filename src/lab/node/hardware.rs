@@ -1,0 +1,101 @@
+//! The part of a machine that survives a reboot.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use tokio::sync::watch;
+
+use super::Environment;
+use super::layers::Provided;
+use crate::lab::config::Config;
+use crate::lab::host::{Files, lock};
+use crate::lab::net::{Device, Port};
+use crate::lab::scenario::twin::Nic;
+use crate::lab::scenario::{self, Site, Version};
+
+/// Stands for the local volumes that an operator would lose with `/var`.
+const VOLUME: &str = "var/local-volume";
+
+pub struct Hardware {
+    pub spec: scenario::Node,
+    pub port: Port,
+    pub nics: Vec<Nic>,
+    pub identity: String,
+    /// Holds the machine's `var` and `system`.
+    pub disk: PathBuf,
+    /// The config on the STATE partition, until that is wiped.
+    pub saved: Mutex<Option<Arc<Config>>>,
+    /// The keys on the META partition.
+    pub meta: Mutex<BTreeMap<u8, String>>,
+    /// How late Talos answers each call.
+    pub delay: Mutex<Duration>,
+    /// What DHCP, the boot loader or the platform will hand out at the next boot.
+    pub reserved: Mutex<Vec<IpNet>>,
+    /// Set while Talos is on its way to switching the machine off.
+    pub halting: AtomicBool,
+    /// Whether Talos has nothing left to wait for.
+    pub settled: watch::Sender<bool>,
+    /// Set for a machine of another cluster, which is never carried to the new site.
+    pub fixed_at: Option<Site>,
+}
+
+impl Hardware {
+    pub fn new(
+        talos: Version,
+        files: &Files,
+        number: u8,
+        spec: &scenario::Node,
+        config: &str,
+    ) -> Result<Self> {
+        let (port, mut nics) = (Port::Machine(number), spec.ports.clone());
+        if nics.is_empty() {
+            nics.push(Nic { name: Device::Wire.name().into(), mac: String::new() });
+        }
+        for Nic { mac, .. } in &mut nics {
+            *mac = if mac.is_empty() { port.mac().to_string() } else { mac.to_lowercase() };
+        }
+        let config = Config::parse(config.as_bytes(), talos, &nics)?;
+        let mut reserved = spec.addresses.clone();
+        if spec.machine_config.is_some() {
+            reserved
+                .retain(|net| config.links.all.iter().all(|link| !link.addresses.contains(net)));
+        }
+        let disk = files.disks().join(&spec.name);
+        fs::create_dir_all(disk.join("var"))?;
+        fs::write(disk.join(VOLUME), "kept\n")?;
+        Ok(Self {
+            spec: spec.clone(),
+            port,
+            nics,
+            identity: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
+            disk,
+            meta: Mutex::default(),
+            delay: Mutex::default(),
+            saved: Mutex::new(Some(Arc::new(config))),
+            reserved: Mutex::new(reserved),
+            halting: AtomicBool::new(false),
+            settled: watch::Sender::new(false),
+            fixed_at: None,
+        })
+    }
+
+    pub fn control_plane_config(&self) -> Option<Arc<Config>> {
+        lock(&self.saved).clone().filter(|config| config.role.runs_etcd())
+    }
+
+    pub fn has_lost_its_volume(&self) -> bool {
+        !self.disk.join(VOLUME).exists()
+    }
+
+    /// What DHCP, the boot loader or the platform would give the machine if it booted now.
+    pub fn provided(&self, env: &Environment) -> Provided {
+        let site = *lock(&env.site);
+        Provided::new(&env.scenario, &self.spec, &lock(&self.reserved), site, &self.identity)
+    }
+}

@@ -1,0 +1,126 @@
+//! The one place that every changing call passes, and where the outside world can hold it or break it.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use crate::lab::host::lock;
+use crate::lab::scenario::fault::{Call, Point};
+
+#[derive(Debug, Default)]
+pub struct Interceptor {
+    arrivals: AtomicU64,
+    traps: Mutex<Vec<Trap>>,
+}
+
+#[derive(Debug)]
+struct Trap {
+    point: Point,
+    call: Option<Call>,
+    node: Option<String>,
+    nth: usize,
+    /// Calls already under way when the trap was set go free.
+    first_arrival: u64,
+    counted: BTreeSet<u64>,
+    caught: oneshot::Sender<HeldCall>,
+}
+
+/// A call that waits. If this is dropped, it waits until its client is gone.
+#[derive(Debug)]
+pub struct HeldCall {
+    pub node: String,
+    pub call: Call,
+    outcome: oneshot::Sender<Result<(), Status>>,
+}
+
+impl HeldCall {
+    pub fn release(self) {
+        let _ = self.outcome.send(Ok(()));
+    }
+
+    /// Ends the call where it is, as apid does when it loses the daemon behind it.
+    pub fn break_off(self) {
+        let _ = self.outcome.send(Err(Status::unavailable("error reading from server: EOF")));
+    }
+}
+
+impl Interceptor {
+    /// Sets a trap for one call. Dropping the receiver disarms it. Midway means a Leave, unless
+    /// another call is named.
+    pub fn trap(
+        &self,
+        point: Point,
+        call: Option<Call>,
+        node: Option<String>,
+        nth: NonZeroU32,
+    ) -> oneshot::Receiver<HeldCall> {
+        let (caught, receiver) = oneshot::channel();
+        lock(&self.traps).push(Trap {
+            point,
+            call: call.or((point == Point::Midway).then_some(Call::EtcdLeaveCluster)),
+            node,
+            nth: nth.get() as usize,
+            first_arrival: self.arrivals.load(Ordering::SeqCst),
+            counted: BTreeSet::new(),
+            caught,
+        });
+        receiver
+    }
+
+    pub fn arrive(self: &Arc<Self>, node: &str, call: Call) -> PendingCall {
+        let arrival = self.arrivals.fetch_add(1, Ordering::SeqCst);
+        PendingCall { interceptor: self.clone(), node: node.into(), call, arrival }
+    }
+}
+
+/// One call on its way through a node.
+#[derive(Debug)]
+pub struct PendingCall {
+    interceptor: Arc<Interceptor>,
+    node: String,
+    call: Call,
+    arrival: u64,
+}
+
+impl PendingCall {
+    pub async fn around<T>(&self, effect: impl Future<Output = T>) -> Result<T, Status> {
+        self.reach(Point::Before).await?;
+        let outcome = effect.await;
+        self.reach(Point::After).await?;
+        Ok(outcome)
+    }
+
+    /// Never returns if the call is held: the server drops it once the client is gone.
+    pub async fn reach(&self, point: Point) -> Result<(), Status> {
+        while let Some(trap) = self.take_trap(point) {
+            let (outcome, decided) = oneshot::channel();
+            if trap
+                .caught
+                .send(HeldCall { node: self.node.clone(), call: self.call, outcome })
+                .is_ok()
+            {
+                let Ok(outcome) = decided.await else { return std::future::pending().await };
+                outcome?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_trap(&self, point: Point) -> Option<Trap> {
+        let mut traps = lock(&self.interceptor.traps);
+        traps.retain(|trap| !trap.caught.is_closed());
+        let matching = traps.iter_mut().position(|trap| {
+            trap.point == point
+                && trap.first_arrival <= self.arrival
+                && trap.call.is_none_or(|call| call == self.call)
+                && trap.node.as_ref().is_none_or(|node| *node == self.node)
+                && trap.counted.insert(self.arrival)
+                && trap.counted.len() == trap.nth
+        });
+        matching.map(|at| traps.remove(at))
+    }
+}

@@ -1,0 +1,179 @@
+//! Network resources: what is in effect, and what each layer asked for.
+
+use ipnet::IpNet;
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::kind::*;
+use super::{Resources, ip, ips, prefix};
+use crate::lab::host::lowercase;
+use crate::lab::net::Device;
+use crate::lab::node::layers::{Layers, Operator, Origin, Spec, is_global};
+use crate::lab::node::{CniLink, Node, State};
+use crate::proto::common::{Ip, Prefix};
+use crate::proto::resources::*;
+
+const SCOPE_HOST: u32 = 254;
+const ETHERNET: u32 = 1;
+const LOOPBACK: u32 = 772;
+const FIRST_CNI_LINK: u32 = 100;
+
+pub fn statuses(out: &mut Resources, node: &Node, state: &State) {
+    let (config, network) = (&state.config.value, &state.network);
+    let mut addresses = |id: &str, nets: Vec<IpNet>| {
+        let spec = NodeAddresses { addresses: nets.iter().copied().map(prefix).collect() };
+        out.put(NODE_ADDRESS, id, &spec, json!({"addresses": nets}));
+    };
+    addresses("default", Vec::from_iter(network.default_address));
+    let accumulated = Vec::from_iter(state.accumulated.iter().copied());
+    for (id, nets) in
+        [("current", state.held()), ("routed", state.held()), ("accumulative", accumulated)]
+    {
+        let (inside, outside) = nets.iter().partition(|net| state.hides(net.addr()));
+        addresses(&format!("{id}-only-k8s"), inside);
+        addresses(&format!("{id}-no-k8s"), outside);
+        addresses(id, nets);
+    }
+
+    for on in network.addresses.iter().map(|spec| &spec.value).filter(|on| on.device.is_some()) {
+        let scope = if is_global(on.item.addr()) { 0 } else { SCOPE_HOST };
+        address(out, &on.link, on.item, scope);
+    }
+    links(out, node, state);
+    cni(out, &state.kubernetes.links);
+
+    if let Some((hostname, domain)) = network.hostname() {
+        let spec = HostnameStatus { hostname: hostname.into(), domain: domain.into() };
+        let shown = json!({"hostname": hostname, "domainname": domain});
+        out.put(HOSTNAME_STATUS, "hostname", &spec, shown);
+    }
+    let servers = network.name_servers();
+    let spec = ResolverStatus {
+        servers: ips(&servers),
+        search_domains: config.names.search_domains.clone(),
+    };
+    out.put(RESOLVER_STATUS, "resolvers", &spec, json!({"dnsServers": servers}));
+    let spec = TimeServerStatus { servers: network.ntp_servers() };
+    out.put(TIME_SERVER_STATUS, "timeservers", &spec, json!({"timeServers": spec.servers}));
+}
+
+fn links(out: &mut Resources, node: &Node, state: &State) {
+    let (links, mac) = (&state.config.value.links, node.hardware.port.mac());
+    let made =
+        links.all.iter().filter(|link| !link.kind.is_empty()).map(|link| (&*link.name, link.kind));
+    let ports = links.ports.iter().map(|nic| &*nic.name);
+    let built_in = [Device::Loopback.name()].into_iter().chain(ports).map(|name| (name, ""));
+    for (index, (name, kind)) in (1..).zip(built_in.chain(made)) {
+        let (port, device) = (links.ports.iter().find(|nic| nic.name == name), links.device(name));
+        let own = port.and_then(|nic| hex::decode(nic.mac.replace(':', "")).ok());
+        let shared = if device == Some(Device::Wire) { mac.0.into() } else { vec![0; 6] };
+        let alias = links.aliases.iter().find(|(_, port)| *port == name);
+        let spec = LinkStatus {
+            index,
+            r#type: if name == Device::Loopback.name() { LOOPBACK } else { ETHERNET },
+            hardware_address: own.clone().unwrap_or(shared),
+            permanent_address: own.unwrap_or_default(),
+            alias: alias.map(|(alias, _)| alias.clone()).unwrap_or_default(),
+            mtu: 1500,
+            kind: kind.into(),
+            carrier: device.is_some(),
+        };
+        link(out, name, &spec);
+    }
+}
+
+fn link(out: &mut Resources, name: &str, spec: &LinkStatus) {
+    let shown = json!({"index": spec.index, "kind": spec.kind, "linkState": spec.carrier});
+    out.put(LINK_STATUS, name, spec, shown);
+}
+
+fn address(out: &mut Resources, link: &str, net: IpNet, scope: u32) {
+    let spec = AddressStatus { address: Some(prefix(net)), link: link.into(), scope };
+    let shown = json!({"address": net, "linkName": link});
+    out.put(ADDRESS_STATUS, &format!("{link}/{net}"), &spec, shown);
+}
+
+fn cni(out: &mut Resources, links: &[CniLink]) {
+    let usual = LinkStatus { r#type: ETHERNET, mtu: 1450, carrier: true, ..LinkStatus::default() };
+    for (index, CniLink { name, kind, addresses }) in (FIRST_CNI_LINK..).zip(links) {
+        link(out, name, &LinkStatus { index, kind: (*kind).into(), ..usual.clone() });
+        addresses.iter().for_each(|net| address(out, name, *net, 0));
+    }
+}
+
+pub fn specs(out: &mut Resources, network: &Layers) {
+    for Spec { origin, value: on } in &network.addresses {
+        let (link, layer) = (on.link.clone(), origin.layer.into());
+        let spec = AddressSpec { address: Some(prefix(on.item)), link, layer };
+        let shown = json!({"address": on.item, "linkName": on.link});
+        layered(out, ADDRESS_SPEC, origin, &format!("{}/{}", on.link, on.item), &spec, shown);
+    }
+    for Spec { origin, value: on } in &network.routes {
+        let route = on.item;
+        let spec = RouteSpec {
+            // Talos sends what is unset as empty messages.
+            destination: Some(
+                route.destination.map_or(Prefix { ip: Vec::new(), length: -1 }, prefix),
+            ),
+            source: Some(route.source.map_or_else(Ip::default, ip)),
+            gateway: Some(route.gateway.map_or_else(Ip::default, ip)),
+            link: on.link.clone(),
+            metric: route.metric,
+            layer: origin.layer.into(),
+        };
+        let family = route.gateway.or(route.destination.map(|net| net.addr()));
+        let is_v6 = family.is_some_and(|ip| ip.is_ipv6());
+        let gateway = route.gateway.map(|ip| ip.to_string()).unwrap_or_default();
+        let destination = route.destination.map(|net| net.to_string()).unwrap_or_default();
+        let id =
+            format!("inet{}/{gateway}/{destination}/{}", if is_v6 { 6 } else { 4 }, route.metric);
+        let shown = json!({"dst": destination, "gateway": gateway, "outLinkName": on.link});
+        layered(out, ROUTE_SPEC, origin, &id, &spec, shown);
+    }
+    for Spec { origin, value: on } in &network.operators {
+        let (operator, vip) = match on.item {
+            Operator::Dhcp4 => (operator_spec::Kind::Dhcp4, Ip::default()),
+            Operator::Vip(vip) => (operator_spec::Kind::Vip, ip(vip)),
+        };
+        let vip = Some(operator_spec::Vip { ip: Some(vip) });
+        let (link, layer) = (on.link.clone(), origin.layer.into());
+        let spec = OperatorSpec { kind: operator.into(), link, vip, layer };
+        let shown = json!({"operator": lowercase(operator), "linkName": on.link});
+        layered(out, OPERATOR_SPEC, origin, &on.id(), &spec, shown);
+    }
+    for Spec { origin, value: name } in &network.hostnames {
+        let (hostname, domain) = name.split_once('.').unwrap_or((name, ""));
+        let layer = origin.layer.into();
+        let spec = HostnameSpec { hostname: hostname.into(), domain: domain.into(), layer };
+        let shown = json!({"hostname": hostname, "domainname": domain});
+        layered(out, HOSTNAME_SPEC, origin, "hostname", &spec, shown);
+    }
+    for Spec { origin, value: servers } in &network.time_servers {
+        let spec = TimeServerSpec { servers: servers.clone(), layer: origin.layer.into() };
+        let shown = json!({"timeServers": servers});
+        layered(out, TIME_SERVER_SPEC, origin, "timeservers", &spec, shown);
+    }
+    for Spec { origin, value: servers } in &network.resolvers {
+        let spec = ResolverSpec { servers: ips(servers), layer: origin.layer.into() };
+        let shown = json!({"dnsServers": servers});
+        layered(out, RESOLVER_SPEC, origin, "resolvers", &spec, shown);
+        // Unlike the other specs, the one in effect merges several layers.
+        let merged = network.name_servers();
+        let shown = json!({"dnsServers": merged, "layer": lowercase(origin.layer)});
+        out.put(RESOLVER_SPEC, "resolvers", &ResolverSpec { servers: ips(&merged), ..spec }, shown);
+    }
+}
+
+/// Specs come lowest layer first, so the last one under an ID is the winner.
+fn layered(
+    out: &mut Resources,
+    kind: Kind,
+    origin: &Origin,
+    id: &str,
+    spec: &impl Message,
+    mut shown: Value,
+) {
+    shown["layer"] = lowercase(origin.layer).into();
+    out.put_in(PER_LAYER, kind, &format!("{}/{id}", origin.name), spec, shown.clone(), 0);
+    out.put(kind, id, spec, shown);
+}

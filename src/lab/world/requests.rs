@@ -1,0 +1,148 @@
+//! Carries out the requests of `reip lab power`, `cut`, `hold` and the rest.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::World;
+use crate::lab::control::{Power, Reply, Request};
+use crate::lab::host::lock;
+use crate::lab::kubernetes;
+use crate::lab::net::Port;
+use crate::lab::node::{HeldCall, Node};
+use crate::lab::scenario::{Site, Source};
+use crate::lab::witness::{Audit, KubernetesAudit, Servers};
+
+const KUBERNETES_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Client = BufReader<UnixStream>;
+
+pub async fn serve(listener: UnixListener, world: Arc<World>) -> Result<()> {
+    loop {
+        let (mut client, world) = (BufReader::new(listener.accept().await?.0), world.clone());
+        tokio::spawn(async move {
+            let refused = |error| Reply::Refused(format!("{error:#}"));
+            let end = handle(&world, &mut client).await.map_or_else(refused, |()| Reply::Done);
+            let _ = reply(&mut client, end).await;
+        });
+    }
+}
+
+async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
+    let (env, mut line) = (&world.env, String::new());
+    client.read_line(&mut line).await?;
+    let request = serde_json::from_str(&line)?;
+    env.log.write("lab", format_args!("{request:?}"));
+    match request {
+        Request::Power { state, nodes } => {
+            let machines: Result<Vec<_>> = nodes.iter().map(|name| world.machine(name)).collect();
+            for machine in machines? {
+                match state {
+                    Power::On => machine.power_on(world, None).await,
+                    Power::Off => drop(machine.power_off().await),
+                }
+            }
+        }
+        Request::Cut { node } => world.machine(&node)?.set_cut(world, true).await?,
+        Request::Heal { node } => world.machine(&node)?.set_cut(world, false).await?,
+        Request::Slow { node, seconds } => *lock(&world.machine(&node)?.hardware.delay) = seconds.0,
+        Request::RestartApi { seconds } => {
+            for node in world.machines.iter().filter_map(|machine| machine.node()) {
+                node.update(|state| state.kubernetes.is_api_server_held = true);
+                node.runtime.clone().spawn(async move {
+                    tokio::time::sleep(seconds.0).await;
+                    node.update(|state| state.kubernetes.is_api_server_held = false);
+                });
+            }
+        }
+        Request::Carry => carry(world).await?,
+        Request::Lease { node, address } => {
+            let machine = &world.machine(&node)?.hardware;
+            ensure!(machine.spec.source == Source::Dhcp, "{node} has no DHCP reservation");
+            let served = env.scenario.network_around(address.addr()).is_ok();
+            ensure!(served, "{address} lies in none of the scenario's networks");
+            *lock(&machine.reserved) = vec![address];
+        }
+        Request::Resolve { name, address } => drop(lock(&env.names).insert(name, address)),
+        Request::Hold { point, call, node } => {
+            node.as_deref().map(|name| world.machine(name)).transpose()?;
+            point.check(call)?;
+            let caught = env.interceptor.trap(point, call, node, NonZeroU32::MIN);
+            reply(client, Reply::Line("armed".into())).await?;
+            let HeldCall { node, call, .. } = tokio::select! {
+                caught = caught => caught?,
+                _gone = client.fill_buf() => return Ok(()),
+            };
+            env.log.write(&node, format_args!("{call:?} is held"));
+            reply(client, Reply::Line(format!("{node} {call:?}"))).await?;
+        }
+        Request::Fault(fault) => world.arm(fault).await?,
+        Request::Repair => world.repair().await,
+        Request::Strikes => {
+            let strikes = serde_json::to_string(&*world.faults.strikes.borrow())?;
+            reply(client, Reply::Line(strikes)).await?;
+        }
+        Request::Watch => {
+            let mut strikes = world.faults.strikes.subscribe();
+            for next in 0.. {
+                let strike = strikes.wait_for(|all| all.len() > next).await?.get(next).cloned();
+                reply(client, Reply::Line(serde_json::to_string(&strike)?)).await?;
+            }
+        }
+        Request::Seed { keys, size } => env.witness.seed(keys, size).await?,
+        Request::Audit => {
+            reply(client, Reply::Line(serde_json::to_string_pretty(&audit(world).await)?)).await?;
+        }
+        Request::Writer { state: Power::On } => env.witness.start_writing().await,
+        Request::Writer { state: Power::Off } => env.witness.stop_writing().await,
+    }
+    Ok(())
+}
+
+async fn carry(world: &World) -> Result<()> {
+    let has_new_site = world.env.scenario.has_new_site();
+    ensure!(has_new_site, "this scenario has no network with `site: new` to carry anything to");
+    if std::mem::replace(&mut *lock(&world.env.site), Site::New) == Site::Old {
+        for machine in &world.machines {
+            machine.repatch(world).await?;
+        }
+        world.switch.unplug(Port::Operator).await?;
+        world.connect_operator(Site::New).await?;
+    }
+    Ok(())
+}
+
+async fn audit(world: &World) -> Audit {
+    let mut audit = world.env.witness.audit(&world.env.claims).await;
+    audit.strikes.clone_from(&world.faults.strikes.borrow());
+    for machine in &world.machines {
+        audit.wiped.extend(machine.hardware.has_lost_its_volume().then(|| machine.name().into()));
+        let Some(node) = machine.node() else { continue };
+        let (nameservers, ntp) =
+            node.read(|state| (state.network.name_servers(), state.network.ntp_servers()));
+        audit.servers.insert(machine.name().into(), Servers { nameservers, ntp });
+        if audit.kubernetes.is_none() {
+            audit.kubernetes = audit_kubernetes(node).await;
+        }
+    }
+    audit
+}
+
+/// Returns `None` unless the node's own API server answers.
+async fn audit_kubernetes(node: Node) -> Option<KubernetesAudit> {
+    let config = node.config();
+    node.kubernetes().filter(|_| config.role.runs_etcd())?;
+    let audit = node.runtime.clone().spawn(async move {
+        KubernetesAudit::take(&kubernetes::local_admin(&node).await?, &config).await
+    });
+    tokio::time::timeout(KUBERNETES_TIMEOUT, audit).await.ok()?.ok()?.ok()
+}
+
+async fn reply(client: &mut Client, reply: Reply) -> Result<()> {
+    let line = serde_json::to_string(&reply)? + "\n";
+    Ok(client.write_all(line.as_bytes()).await?)
+}
