@@ -1,5 +1,5 @@
 version: 1
-about: cp2 is of type init, and founds a cluster of its own if it boots with no data.
+about: cp2 is of type init, and starts a cluster of its own if it boots with no data.
 networks:
   - {subnet: 192.168.1.0/24, gateway: 192.168.1.1, operator: 192.168.1.50}
   - {subnet: 192.168.10.0/24, gateway: 192.168.10.254, operator: 192.168.10.50}

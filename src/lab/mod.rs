@@ -3,7 +3,7 @@
 //!
 //! The lab shares only the generated protobuf types with the rest of reip, so that a mistake in
 //! reading a machine config cannot be made on both sides at once. `docs/lab.md` lists the modules
-//! in order. Each imports only those before it.
+//! in order, and each imports only those before it.
 
 mod capi;
 mod config;

@@ -150,7 +150,7 @@ impl Stage {
                 return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
             }
         };
-        // Orphans end up here too.
+        // PID 1 also reaps the processes whose parents have ended.
         loop {
             match wait()? {
                 WaitStatus::Exited(pid, code) if pid.as_raw() == child => return Ok(code as u8),
@@ -184,7 +184,7 @@ fn ensure_isolated() -> Result<()> {
     Ok(())
 }
 
-/// Making a folder to mount on would leave it behind, so borrow one in which nothing gets hidden.
+/// Finds an empty folder to mount on, because a new one would stay behind after the lab.
 fn mount_point() -> PathBuf {
     let in_use = [env::current_dir().unwrap_or_default(), env::temp_dir(), Files::wanted_logs()];
     let spare = ["/mnt", "/media", "/srv", "/dev/shm"].map(PathBuf::from).into_iter().find(|dir| {

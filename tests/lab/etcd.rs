@@ -55,7 +55,7 @@ fn moving_all_at_once_loses_quorum_until_a_new_cluster_is_forced() {
 }
 
 #[test]
-fn an_init_node_that_left_founds_a_second_cluster() {
+fn an_init_node_that_left_starts_a_second_cluster() {
     in_lab("init-node", |lab| {
         write_key(lab);
         lab.leave_etcd(CP2);
@@ -65,7 +65,7 @@ fn an_init_node_that_left_founds_a_second_cluster() {
 }
 
 #[test]
-fn rebooting_a_joiner_that_met_a_stale_peer_url_founds_a_second_cluster() {
+fn rebooting_a_joiner_that_met_a_stale_peer_url_starts_a_second_cluster() {
     in_lab("three-nodes", |lab| {
         write_key(lab);
         lab.leave_etcd(CP3);

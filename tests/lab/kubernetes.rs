@@ -82,7 +82,7 @@ fn a_token_issued_before_a_plain_endpoint_edit_is_rejected_after_it() {
         lab.talosctl(&["kubeconfig", "fresh"]).success();
         lab.kubectl(&["--kubeconfig=fresh", "cluster-info"]).success().says(NEW);
 
-        // One more restart shows the mend, and what a new service range does.
+        // One more restart shows the fix, and what a new service range does.
         let as_a_pod = || cluster.run("--tls-server-name=10.96.0.1 get --raw /version");
         as_a_pod().success();
         cluster.run("-n kube-system delete service/kube-dns").success();

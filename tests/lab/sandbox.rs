@@ -53,7 +53,7 @@ fn ctrl_c_reaches_the_command_alone_and_its_status_comes_back() {
 }
 
 #[test]
-fn mistakes_are_refused_with_their_mend() {
+fn mistakes_are_refused_with_their_fix() {
     run(reip().args(["lab", "run", "three-nods", "--", "true"])).exits(2).says("three-nodes");
     run(reip().args(["lab", "carry"])).exits(2).says("only under `reip lab run");
 

@@ -18,16 +18,13 @@ const COLLECTION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinition
 
 pub async fn install(objects: &Objects) -> Result<()> {
     let folder = std::env::var_os(UPSTREAM).map(PathBuf::from);
-    let definition = |kind: &Kind| match &folder {
+    let install = async |kind: &Kind| {
         // Of an OpenStackMachine, reip reads nothing but the metadata.
-        Some(folder) if kind.name != "OpenStackMachine" => upstream(folder, kind),
-        _ => Ok(own(kind)),
+        let folder = folder.as_ref().filter(|_| kind.name != "OpenStackMachine");
+        let definition = folder.map_or_else(|| Ok(own(kind)), |folder| upstream(folder, kind))?;
+        establish(&objects.api, kind, &definition).await
     };
-    let installs = objects
-        .kinds
-        .iter()
-        .map(async |kind| establish(&objects.api, kind, &definition(kind)?).await);
-    try_join_all(installs).await.map(drop)
+    try_join_all(objects.kinds.iter().map(install)).await.map(drop)
 }
 
 fn own(kind: &Kind) -> Value {
@@ -52,10 +49,8 @@ fn upstream(folder: &Path, kind: &Kind) -> Result<Value> {
         Command::new("gzip").arg("-dc").arg(&path).output().context("cannot run gzip")?;
     ensure!(unpacked.status.success(), "{UPSTREAM}: cannot read {}", path.display());
     let mut definition: Value = yaml::parse(&String::from_utf8(unpacked.stdout)?)?;
-    let version = definition["spec"]["versions"]
-        .list()
-        .iter()
-        .find(|version| version["name"] == kind.version);
+    let versions = definition["spec"]["versions"].list();
+    let version = versions.iter().find(|version| version["name"] == kind.version);
     let mut version =
         version.with_context(|| format!("{} has no {}", path.display(), kind.version))?.clone();
     version["storage"] = true.into();

@@ -6,8 +6,8 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::objects::{GLOBAL_POOL, Objects, Snapshot, child, controller, has_finalizer};
-use super::{proxmox, span};
+use super::objects::{GLOBAL_POOL, Objects, child, controller, has_finalizer};
+use super::{Round, proxmox, span};
 use crate::lab::host::Json;
 
 const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
@@ -16,21 +16,19 @@ pub const RELEASE_ADDRESS: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
 /// Proxmox has its own pools keep the address of a deleted claim for a minute, from v1alpha2 on.
 const GRACE: SignedDuration = SignedDuration::from_millis(1500);
 
-/// Those that are being deleted count too.
+/// The addresses taken from a pool, including those that are being deleted.
 pub fn allocated(addresses: &[Value], pool: &Value) -> Vec<IpAddr> {
     let is_of_pool = |address: &&Value| {
         let named = &address["spec"]["poolRef"];
         (&named["kind"], named["name"].text()) == (&pool["kind"], pool.name())
             && (pool["kind"] == GLOBAL_POOL || address.namespace() == pool.namespace())
     };
-    addresses
-        .iter()
-        .filter(is_of_pool)
-        .filter_map(|address| address["spec"]["address"].text().parse().ok())
-        .collect()
+    let of_pool = addresses.iter().filter(is_of_pool);
+    of_pool.filter_map(|address| address["spec"]["address"].text().parse().ok()).collect()
 }
 
-pub async fn reconcile(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
+pub async fn reconcile(round: Round<'_>) -> Result<()> {
+    let Round { objects, snapshot, .. } = round;
     let mut addresses = snapshot.all("IPAddress").to_vec();
     for claim in snapshot.all("IPAddressClaim") {
         let owner = controller(claim);
@@ -47,7 +45,7 @@ pub async fn reconcile(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
             (Some(address), true) => {
                 objects.set_finalizer(address, PROTECT_ADDRESS, false).await?;
                 objects.delete(address).await?;
-                // Without waiting for the address to go.
+                // The provider does not wait for the address to go.
                 objects.set_finalizer(claim, RELEASE_ADDRESS, false).await?;
             }
             (None, true) => objects.set_finalizer(claim, RELEASE_ADDRESS, false).await?,

@@ -4,10 +4,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{Objects, Snapshot};
+use super::objects::Objects;
 use super::openstack::Neutron;
-use super::{proxmox, span};
-use crate::lab::host::{Json, Log};
+use super::{Round, proxmox, span};
+use crate::lab::host::Json;
 
 pub const FINALIZER: &str = "machine.cluster.x-k8s.io";
 /// On an infrastructure machine: what it booted with, and keeps for life.
@@ -17,12 +17,8 @@ const NAMESERVERS: &str = "lab.reip/nameservers";
 /// On a Cluster: a range from which machines cannot reach it, so that they never get a node.
 const UNREACHABLE: &str = "lab.reip/unreachable";
 
-pub async fn reconcile(
-    objects: &Objects,
-    snapshot: &Snapshot,
-    neutron: &Neutron,
-    log: &Log,
-) -> Result<()> {
+pub async fn reconcile(round: Round<'_>, neutron: &Neutron) -> Result<()> {
+    let Round { objects, snapshot, log } = round;
     let running = snapshot.all("ProxmoxMachine").iter().filter_map(|vm| vm.annotation(ADDRESSES));
     let mut in_use: Vec<String> = running.flat_map(str::split_whitespace).map(Into::into).collect();
 
@@ -46,10 +42,7 @@ pub async fn reconcile(
         };
         let (leases, servers) = match neutron.nameservers(site) {
             Some(servers) => (Some(Vec::new()), servers),
-            None => (
-                proxmox::addresses(objects, snapshot, site, vm).await?,
-                proxmox::nameservers(site, vm),
-            ),
+            None => (proxmox::addresses(round, site, vm).await?, proxmox::nameservers(site, vm)),
         };
         let Some(leases) = leases else { continue };
         let (addresses, links): (Vec<_>, Vec<_>) =

@@ -55,6 +55,14 @@ pub async fn serve(scenario: &Management, files: &Files) -> Result<()> {
     Ok(())
 }
 
+/// What each controller reads and writes in one round.
+#[derive(Clone, Copy)]
+struct Round<'a> {
+    objects: &'a Objects,
+    snapshot: &'a Snapshot,
+    log: &'a Log,
+}
+
 struct Controllers {
     objects: Objects,
     log: Log,
@@ -66,7 +74,7 @@ struct Controllers {
 impl Controllers {
     async fn run(&mut self) {
         loop {
-            if self.objects.has_news() || self.resynced.elapsed() > RESYNC {
+            if self.objects.has_changes() || self.resynced.elapsed() > RESYNC {
                 let _ = self.round().await;
             }
             tokio::time::sleep(POLL).await;
@@ -79,14 +87,15 @@ impl Controllers {
         self.resynced = Instant::now();
         self.objects.refresh(&mut self.snapshot).await?;
         let (objects, log, snapshot) = (&self.objects, &self.log, &self.snapshot);
+        let round = Round { objects, snapshot, log };
         let mut outcomes = vec![
-            proxmox::clusters(objects, snapshot).await,
-            self.neutron.reconcile(objects, snapshot, log).await,
-            ipam::reconcile(objects, snapshot).await,
-            machines::reconcile(objects, snapshot, &self.neutron, log).await,
+            proxmox::clusters(round).await,
+            self.neutron.reconcile(round).await,
+            ipam::reconcile(round).await,
+            machines::reconcile(round, &self.neutron).await,
         ];
         for owner in owners::all(snapshot) {
-            outcomes.push(owners::reconcile(objects, snapshot, owner, log).await);
+            outcomes.push(owners::reconcile(round, owner).await);
         }
         for error in outcomes.into_iter().filter_map(Result::err) {
             log.write("controller", error.to_string().lines().next().unwrap_or_default());

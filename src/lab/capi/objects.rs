@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::lab::host::kube::Api;
 use crate::lab::host::{Json, lock};
-use crate::lab::scenario::{Cluster, Management};
+use crate::lab::scenario::{Management, Provider};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
@@ -52,33 +52,25 @@ pub struct Objects {
 
 impl Objects {
     pub fn new(api: Api, Management { core, proxmox, clusters, .. }: &Management) -> Self {
-        let served: [(_, &str, &[_]); 7] = [
-            (CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]),
-            (CONTROL_PLANE, core, &["KubeadmControlPlane"]),
-            (CONTROL_PLANE, "v1alpha3", &["TalosControlPlane"]),
-            (IPAM, core, &["IPAddress", "IPAddressClaim"]),
-            (IPAM, "v1alpha2", &["InClusterIPPool", GLOBAL_POOL]),
-            (
-                INFRASTRUCTURE,
-                proxmox,
-                &["ProxmoxCluster", "ProxmoxMachineTemplate", "ProxmoxMachine"],
-            ),
-            (
-                INFRASTRUCTURE,
-                "v1beta1",
-                &["OpenStackCluster", "OpenStackMachineTemplate", "OpenStackMachine"],
-            ),
-        ];
-        let kinds = served.into_iter().flat_map(|(group, version, names)| {
-            names.iter().map(move |name| Kind { group, version: version.into(), name })
-        });
-        // A provider that no cluster uses is not installed.
-        let is_installed = |kind: &Kind| {
-            let is_its =
-                |cluster: &Cluster| kind.name.starts_with(&format!("{:?}", cluster.provider));
-            kind.group != INFRASTRUCTURE || clusters.iter().any(is_its)
+        let mut kinds = Vec::new();
+        let mut serve = |group, version: &str, names: &[&'static str]| {
+            kinds.extend(names.iter().map(|name| Kind { group, version: version.into(), name }));
         };
-        Self { api, kinds: kinds.filter(is_installed).collect(), stale: Arc::default() }
+        serve(CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]);
+        serve(CONTROL_PLANE, core, &["KubeadmControlPlane"]);
+        serve(CONTROL_PLANE, "v1alpha3", &["TalosControlPlane"]);
+        serve(IPAM, core, &["IPAddress", "IPAddressClaim"]);
+        serve(IPAM, "v1alpha2", &["InClusterIPPool", GLOBAL_POOL]);
+        // A provider that no cluster uses is not installed.
+        if clusters.iter().any(|cluster| cluster.provider == Provider::Proxmox) {
+            let names = ["ProxmoxCluster", "ProxmoxMachineTemplate", "ProxmoxMachine"];
+            serve(INFRASTRUCTURE, proxmox, &names);
+        }
+        if clusters.iter().any(|cluster| cluster.provider == Provider::OpenStack) {
+            let names = ["OpenStackCluster", "OpenStackMachineTemplate", "OpenStackMachine"];
+            serve(INFRASTRUCTURE, "v1beta1", &names);
+        }
+        Self { api, kinds, stale: Arc::default() }
     }
 
     pub fn kind(&self, name: &str) -> Result<&Kind> {
@@ -101,14 +93,14 @@ impl Objects {
         join_all(watches).await;
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_changes(&self) -> bool {
         !lock(&self.stale).is_empty()
     }
 
     /// Lists again what has changed, or was never listed.
     pub async fn refresh(&self, snapshot: &mut Snapshot) -> Result<()> {
         let stale = std::mem::take(&mut *lock(&self.stale));
-        // Faults are set on clusters, and must be in force before whatever is written after them.
+        // Faults are set on clusters, so list those again at every change of any kind.
         let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
         snapshot.0.retain(|kind, _| !is_stale(kind));
         let missing = self.kinds.iter().filter(|kind| !snapshot.0.contains_key(kind.name));
@@ -133,7 +125,7 @@ impl Objects {
         self.api.patch(&self.path(object)?, &patch).await.map(drop)
     }
 
-    /// Writes nothing if these fields are so already.
+    /// Writes nothing if the fields have these values already.
     pub async fn set_status(&self, object: &Value, status: Value) -> Result<()> {
         let mut fields = status.as_object().into_iter().flatten();
         if fields.any(|(key, value)| object["status"][key] != *value) {

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{Objects, Snapshot};
-use crate::lab::host::{Json, Log};
+use super::Round;
+use super::objects::Objects;
+use crate::lab::host::Json;
 
 pub const PROVIDER: &str = "lab.reip/provider";
 /// `down` makes updates of the subnet fail; `mute` loses the event that tells of one.
 const FAULT: &str = "lab.reip/neutron";
-/// Long enough for machines that are rolled without waiting to get the old servers.
+/// The subnet changes this late, so machines that are replaced at once get the old servers.
 const LAG: Duration = Duration::from_millis(1200);
 
 pub fn is_old(cluster: &Value) -> bool {
@@ -20,10 +21,9 @@ pub fn is_old(cluster: &Value) -> bool {
 }
 
 /// Subnets by the UID of their OpenStackCluster.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Neutron(BTreeMap<String, Subnet>);
 
-#[derive(Debug)]
 struct Subnet {
     servers: Value,
     differs_since: Option<Instant>,
@@ -34,12 +34,8 @@ impl Neutron {
         self.0.get(cluster.uid()).map(|subnet| &subnet.servers)
     }
 
-    pub async fn reconcile(
-        &mut self,
-        objects: &Objects,
-        snapshot: &Snapshot,
-        log: &Log,
-    ) -> Result<()> {
+    pub async fn reconcile(&mut self, round: Round<'_>) -> Result<()> {
+        let Round { objects, snapshot, log } = round;
         for cluster in snapshot.unpaused("OpenStackCluster") {
             let wanted = &cluster["spec"]["managedSubnets"][0]["dnsNameservers"];
             let subnet = self.0.entry(cluster.uid().into());

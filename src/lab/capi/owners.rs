@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::Round;
 use super::machines::FINALIZER;
-use super::objects::{CLUSTER_LABEL, Objects, Snapshot, child, controller, created};
-use crate::lab::host::{Json, Log};
+use super::objects::{CLUSTER_LABEL, Snapshot, child, controller, created};
+use crate::lab::host::Json;
 
 const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 const GOES_FIRST: &str = "cluster.x-k8s.io/delete-machine";
@@ -63,12 +64,8 @@ impl<'a> OwnerSpec<'a> {
     }
 }
 
-pub async fn reconcile(
-    objects: &Objects,
-    snapshot: &Snapshot,
-    owner: &Value,
-    log: &Log,
-) -> Result<()> {
+pub async fn reconcile(round: Round<'_>, owner: &Value) -> Result<()> {
+    let Round { objects, snapshot, log } = round;
     if snapshot.is_paused(owner) || owner["spec"]["paused"] == true {
         return Ok(());
     }
@@ -120,9 +117,7 @@ pub async fn reconcile(
     match (broken, next) {
         (Some(machine), _) => objects.delete(machine).await,
         _ if may_grow => {
-            let made =
-                make_machine(objects, snapshot, parent, &random_name(owner), wanted.template)
-                    .await?;
+            let made = make_machine(round, parent, &random_name(owner), wanted.template).await?;
             log.write(made.name(), format_args!("made for {}", owner.name()));
             Ok(())
         }
@@ -151,12 +146,12 @@ fn random_name(owner: &Value) -> String {
 }
 
 async fn make_machine(
-    objects: &Objects,
-    snapshot: &Snapshot,
+    round: Round<'_>,
     parent: &Value,
     machine_name: &str,
     template: &Value,
 ) -> Result<Value> {
+    let Round { objects, snapshot, .. } = round;
     let template =
         snapshot.follow(parent, template).with_context(|| format!("no template {template}"))?;
     let kind = template["kind"].text().trim_end_matches("Template");

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Round;
 use super::ipam::RELEASE_ADDRESS;
-use super::objects::{IPAM, Objects, Snapshot, child};
+use super::objects::{IPAM, Snapshot, child};
 use crate::lab::host::Json;
 
 /// The field of a range, the word in its pool's name, and the field that records that pool.
@@ -18,7 +19,8 @@ pub fn has_zones(object: &Value) -> bool {
     object["apiVersion"].text().ends_with("v1alpha2")
 }
 
-pub async fn clusters(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
+pub async fn clusters(round: Round<'_>) -> Result<()> {
+    let Round { objects, snapshot, .. } = round;
     for cluster in snapshot.unpaused("ProxmoxCluster") {
         let mut recorded = cluster["status"]["inClusterZoneRef"].list().to_vec();
         for place in [&cluster["spec"]].into_iter().chain(cluster["spec"]["zoneConfig"].list()) {
@@ -30,7 +32,7 @@ pub async fn clusters(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
             {
                 let zone = zone.map(|zone| format!("{zone}-")).unwrap_or_default();
                 let pool = format!("{}-{zone}{family}-icip", cluster.name());
-                derive(objects, snapshot, cluster, &pool, &place[config]).await?;
+                derive(round, cluster, &pool, &place[config]).await?;
                 entry[field] = json!({"name": pool});
             }
             // The real one, too, records a new zone without its pools at first.
@@ -47,13 +49,8 @@ pub async fn clusters(objects: &Objects, snapshot: &Snapshot) -> Result<()> {
 }
 
 /// Whatever else was written into the pool's spec is lost.
-async fn derive(
-    objects: &Objects,
-    snapshot: &Snapshot,
-    cluster: &Value,
-    pool: &str,
-    range: &Value,
-) -> Result<()> {
+async fn derive(round: Round<'_>, cluster: &Value, pool: &str, range: &Value) -> Result<()> {
+    let Round { objects, snapshot, .. } = round;
     let mut spec = json!({"addresses": range["addresses"], "prefix": range["prefix"], "gateway": range["gateway"]});
     match snapshot.find(cluster, "InClusterIPPool", pool) {
         None => {
@@ -71,7 +68,6 @@ async fn derive(
 }
 
 /// One address of a machine, and all else that it is told with it.
-#[derive(Debug)]
 pub struct Lease {
     pub address: String,
     /// Such as `/24 via 10.0.0.1 metric 100`.
@@ -91,11 +87,11 @@ impl Lease {
 
 /// A machine's addresses, the default device's first, once all of its claims are bound.
 pub async fn addresses(
-    objects: &Objects,
-    snapshot: &Snapshot,
+    round: Round<'_>,
     cluster: &Value,
     machine: &Value,
 ) -> Result<Option<Vec<Lease>>> {
+    let Round { objects, snapshot, .. } = round;
     let Some(pools) = pools(cluster, machine) else { return Ok(None) };
     let mut bound = Vec::new();
     for (number, pool) in pools.iter().enumerate() {
@@ -113,7 +109,7 @@ pub async fn addresses(
     Ok((bound.len() == pools.len()).then_some(bound))
 }
 
-/// `None` while the machine's zone has no pools on record.
+/// Returns `None` while the cluster's status lists no pools for the machine's zone.
 fn pools(cluster: &Value, machine: &Value) -> Option<Vec<Value>> {
     let network = &machine["spec"]["network"];
     let local = |pool: &str| json!({"apiGroup": IPAM, "kind": "InClusterIPPool", "name": pool});
@@ -135,10 +131,8 @@ fn pools(cluster: &Value, machine: &Value) -> Option<Vec<Value>> {
         };
         named(&network["default"], family).or_else(derived)
     });
-    let additional = network["additionalDevices"]
-        .list()
-        .iter()
-        .flat_map(|device| ["v4", "v6"].map(|family| named(device, family)));
+    let devices = network["additionalDevices"].list().iter();
+    let additional = devices.flat_map(|device| ["v4", "v6"].map(|family| named(device, family)));
     Some(defaults.chain(additional.flatten()).collect())
 }
 

@@ -53,26 +53,24 @@ async fn cluster(scenario: &Management, objects: &Objects, wanted: &Cluster) -> 
     objects.create(&template_kind, child(&cluster, name), template).await?;
     let template = objects.reference(&template_kind, name)?;
 
-    let (kind, mut spec) = match wanted.control_plane {
-        ControlPlane::Talos(replicas) => {
-            let template = json!({"apiVersion": objects.kind(&template_kind)?.api_version(), "kind": template_kind, "name": name});
-            let config = json!({"controlplane": {"generateType": "controlplane"}});
-            (
-                "TalosControlPlane",
-                json!({"replicas": replicas, "infrastructureTemplate": template, "controlPlaneConfig": config}),
-            )
+    let (ControlPlane::Talos(replicas) | ControlPlane::Kubeadm(replicas)) = wanted.control_plane;
+    let mut spec = json!({"replicas": replicas, "version": "v1.34.3"});
+    let kind = match wanted.control_plane {
+        ControlPlane::Talos(_) => {
+            let version = objects.kind(&template_kind)?.api_version();
+            spec["infrastructureTemplate"] =
+                json!({"apiVersion": version, "kind": template_kind, "name": name});
+            spec["controlPlaneConfig"] = json!({"controlplane": {"generateType": "controlplane"}});
+            "TalosControlPlane"
         }
-        ControlPlane::Kubeadm(replicas) => {
+        ControlPlane::Kubeadm(_) => {
             let inner = json!({"infrastructureRef": template});
-            let outer = if objects.is_v1beta2() { json!({"spec": inner}) } else { inner };
-            let config = json!({"format": "cloud-config"});
-            (
-                "KubeadmControlPlane",
-                json!({"replicas": replicas, "machineTemplate": outer, "kubeadmConfigSpec": config}),
-            )
+            spec["machineTemplate"] =
+                if objects.is_v1beta2() { json!({"spec": inner}) } else { inner };
+            spec["kubeadmConfigSpec"] = json!({"format": "cloud-config"});
+            "KubeadmControlPlane"
         }
     };
-    spec["version"] = "v1.34.3".into();
     objects.create(kind, child(&cluster, &format!("{name}-cp")), spec).await?;
 
     for (deployment, replicas) in &wanted.workers {

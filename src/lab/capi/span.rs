@@ -19,7 +19,7 @@ pub fn parse(entry: &str) -> Option<Span> {
     (first <= last && first.is_ipv4() == last.is_ipv4()).then_some(first..=last)
 }
 
-/// Lowest first. `None` if an entry cannot be read.
+/// Reads all entries, lowest first. Returns `None` if one cannot be read.
 pub fn all(entries: &Value) -> Option<Vec<Span>> {
     let mut spans: Vec<_> =
         entries.list().iter().map(|entry| parse(entry.text())).collect::<Option<_>>()?;

@@ -15,7 +15,6 @@ use tokio_rustls::TlsAcceptor;
 use super::server::{ApiServer, loopback_certificate};
 use crate::lab::host::pki;
 
-#[derive(Debug)]
 pub struct Denial {
     pub code: u16,
     pub message: String,

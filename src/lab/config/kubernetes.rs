@@ -15,9 +15,8 @@ use crate::lab::host::yaml;
 pub type Args = BTreeMap<String, Vec<String>>;
 type Labels = BTreeMap<String, String>;
 
-#[derive(Debug)]
 pub struct Kubernetes {
-    /// Without its key on a worker.
+    /// A worker has the certificate, but not the key.
     pub authority: Pair,
     pub dns_domain: String,
     pub prism_port: Option<u16>,
@@ -28,7 +27,7 @@ pub struct Kubernetes {
     pub controller_manager_args: Args,
     /// For IPv4 and for IPv6. Only 1.14 has a setting for them.
     pub node_mask_sizes: [u8; 2],
-    /// Empty where it follows from the service range.
+    /// If this is empty, the addresses follow from the service range.
     pub cluster_dns: Vec<IpAddr>,
     pub node: NodeMetadata,
     /// flanneld's extra arguments, if flannel is the CNI.
@@ -39,10 +38,9 @@ pub struct Kubernetes {
 }
 
 /// How service accounts' tokens are signed and checked.
-#[derive(Debug)]
 pub struct Accounts {
     pub key: Key,
-    /// The first signs.
+    /// New tokens name the first issuer.
     pub issuers: Vec<String>,
     pub audiences: Vec<String>,
 }
@@ -56,10 +54,9 @@ pub struct NodeMetadata {
     pub taints: Labels,
 }
 
-#[derive(Debug)]
 pub struct Proxy {
     pub args: Args,
-    /// Set by the document, which has kube-proxy read a file.
+    /// kube-proxy's config file, which it has only with a `KubeProxyConfig` document.
     pub file: Option<serde_json::Map<String, Value>>,
 }
 

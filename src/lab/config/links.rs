@@ -12,7 +12,7 @@ use super::field::{Documents, Field, net_or_address};
 use crate::lab::net::{Device, Route};
 use crate::lab::scenario::twin::Nic;
 
-/// A VLAN on a bridge on a bond on the port.
+/// The longest chain of links is a VLAN on a bridge on a bond on the port.
 const DEEPEST_STACK: usize = 4;
 
 #[derive(Clone, Debug, Default)]

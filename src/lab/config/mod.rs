@@ -38,7 +38,7 @@ const LIVE_IN_FEATURES: &str =
     "kubernetesTalosAPIAccess kubePrism hostDNS imageCache nodeAddressSortAlgorithm";
 
 pub struct Config {
-    /// Byte for byte as submitted.
+    /// The config exactly as it was submitted.
     pub text: String,
     main: Value,
     pub role: Role,
@@ -57,7 +57,7 @@ pub struct Config {
     pub etcd: Etcd,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Names {
     pub hostname: Option<String>,
     pub stable_hostname: bool,
@@ -69,18 +69,17 @@ pub struct Names {
     pub forwards_pods: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Time {
     pub disabled: bool,
     pub servers: Vec<String>,
     pub boot_timeout: Option<Duration>,
 }
 
-#[derive(Debug)]
 pub struct Cluster {
     pub id: String,
     pub name: String,
-    /// As written, which is how tokens name it.
+    /// The endpoint exactly as written, because tokens name it that way.
     pub endpoint: String,
     pub endpoint_host: String,
     pub endpoint_port: u16,
@@ -89,7 +88,6 @@ pub struct Cluster {
     pub discovery: bool,
 }
 
-#[derive(Debug)]
 pub struct Etcd {
     pub authority: Pair,
     pub advertised: Filter,
@@ -164,7 +162,7 @@ impl Names {
         let mut names = Self {
             hostname: network.optional("hostname")?,
             stable_hostname: features.get("stableHostname")?,
-            // Anything else validates and is dropped.
+            // Talos accepts an entry that is not an address, and ignores it.
             servers: servers.iter().filter_map(|server| server.parse().ok()).collect(),
             search_domains: network.get("searchDomains")?,
             ..Self::default()

@@ -104,7 +104,7 @@ impl Api {
             path += object["metadata"]["namespace"].as_str().unwrap_or("default");
         }
         let path = format!("{path}/{}", resource["name"].text());
-        // Looking first, since a Service whose address is taken is refused before its name is seen.
+        // Look first, because the server refuses a Service's taken address before its taken name.
         let name = object["metadata"]["name"].as_str().context("an object needs a name")?;
         match self.get(&format!("{path}/{name}")).await {
             Err(error) if status(&error) == Some(404) => {}
@@ -172,7 +172,7 @@ impl Api {
     }
 }
 
-/// The HTTP status, if it was the server that said no.
+/// The HTTP status, if the server refused the request.
 pub fn status(error: &anyhow::Error) -> Option<u16> {
     let kube::Error::Api(status) = error.downcast_ref()? else { return None };
     Some(status.code)

@@ -63,12 +63,7 @@ impl Programs {
 }
 
 pub fn of_kubernetes(name: &str) -> Result<PathBuf> {
-    find(name, "--version", "Kubernetes v1.").with_context(|| {
-        format!(
-            "the lab needs {name} and found none on PATH or in .tools/bin. In a checkout of reip, \
-             run `make tools`"
-        )
-    })
+    find(name, "--version", "Kubernetes v1.").with_context(|| missing(name))
 }
 
 /// A command that takes nothing from the caller's environment, where `ETCD_*` would be settings.
@@ -111,9 +106,11 @@ fn find(name: &str, ask: &str, answer: &str) -> Option<PathBuf> {
     })
 }
 
+fn missing(what: &str) -> String {
+    let fix = "In a checkout of reip, run `make tools`";
+    format!("the lab needs {what} and found none on PATH or in .tools/bin. {fix}")
+}
+
 fn advice(what: &str) -> String {
-    format!(
-        "the lab needs {what} and found none on PATH or in .tools/bin. In a checkout of reip, run \
-         `make tools`; on Debian 13, `apt install etcd-server etcd-client nftables`"
-    )
+    missing(what) + "; on Debian 13, `apt install etcd-server etcd-client nftables`"
 }

@@ -26,7 +26,7 @@ pub async fn watch_api_servers(node: &Node) {
     node.follow(as_talos, |way| retry(node, "endpoints", way, watch)).await;
 }
 
-/// Asks once.
+/// Asks Kubernetes once for the addresses of the API servers.
 pub async fn api_servers(node: &Node) -> Result<Vec<IpAddr>> {
     let (server, user) = node.read(as_talos);
     let api = server.dial(node, &user.credential(node)?).await?;

@@ -3,11 +3,11 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use futures::future::select_ok;
+use anyhow::Result;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::access::Server;
+use crate::lab::net::gateway;
 use crate::lab::node::{Node, State};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,7 +24,7 @@ async fn listen(node: &Node, port: u16) -> Result<()> {
     }
 }
 
-async fn relay(node: Node, mut client: TcpStream) -> Result<()> {
+async fn relay(node: Node, client: TcpStream) -> Result<()> {
     let (config, discovered) =
         node.read(|state| (state.config(), state.discovered_control_planes()));
     let port = config.kubernetes.api_port;
@@ -32,10 +32,5 @@ async fn relay(node: Node, mut client: TcpStream) -> Result<()> {
     let mut upstreams =
         Vec::from_iter(local.into_iter().chain(discovered).map(|ip| SocketAddr::new(ip, port)));
     upstreams.extend(Server::endpoint(&config).locate(&node).await.ok());
-    ensure!(!upstreams.is_empty(), "no upstream");
-    let first = select_ok(upstreams.into_iter().map(|at| Box::pin(TcpStream::connect(at))));
-    let (mut upstream, _) = tokio::time::timeout(TIMEOUT, first).await??;
-    client.set_nodelay(true).and(upstream.set_nodelay(true))?;
-    tokio::io::copy_bidirectional(&mut client, &mut upstream).await?;
-    Ok(())
+    gateway::relay(client, upstreams, TIMEOUT).await
 }

@@ -71,12 +71,10 @@ fn fits(pod: &Value, node: &Value) -> bool {
         &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let terms = required["nodeSelectorTerms"].list();
     let labels = &node["metadata"]["labels"];
+    let has_label = |rule: &Value| obeys(&labels[rule["key"].text()], rule);
     let is_met = |term: &Value| {
         term["matchFields"].list().iter().all(|rule| obeys(&node["metadata"]["name"], rule))
-            && term["matchExpressions"]
-                .list()
-                .iter()
-                .all(|rule| obeys(&labels[rule["key"].text()], rule))
+            && term["matchExpressions"].list().iter().all(has_label)
     };
     taints.all(is_tolerated)
         && (pod["nodeSelector"].is_null() || labels.covers(&pod["nodeSelector"]))

@@ -19,10 +19,10 @@ pub struct Claims {
 
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
-    /// Set for what stays at one site. The machines are carried together.
+    /// The site of a holder that is never carried. The cluster's machines have none.
     pub fixed_at: Option<Site>,
     pub own: BTreeSet<IpNet>,
-    /// Talos elects their holder, and a loser may take a moment to let go.
+    /// Talos elects the holder of these, and the last holder may take a moment to release one.
     pub shared: BTreeSet<IpAddr>,
 }
 

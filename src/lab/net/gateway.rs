@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::select_ok;
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -123,15 +123,20 @@ async fn bind(address: SocketAddr) -> std::io::Result<UdpSocket> {
 async fn balance(Balancer { at, to }: Balancer) -> Result<()> {
     let listener = TcpListener::bind(at).await?;
     tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await
+        while let Ok((client, _)) = listener.accept().await
             && !to.is_empty()
         {
-            let backends = select_ok(to.iter().map(|to| Box::pin(TcpStream::connect(*to))));
-            tokio::spawn(async move {
-                let (mut backend, _) = tokio::time::timeout(TIMEOUT, backends).await??;
-                tokio::io::copy_bidirectional(&mut client, &mut backend).await
-            });
+            tokio::spawn(relay(client, to.clone(), TIMEOUT));
         }
     });
     Ok(())
+}
+
+/// Connects a client to whichever backend answers first.
+pub async fn relay(mut client: TcpStream, to: Vec<SocketAddr>, limit: Duration) -> Result<()> {
+    ensure!(!to.is_empty(), "no backend");
+    let first = select_ok(to.into_iter().map(|at| Box::pin(TcpStream::connect(at))));
+    let (mut backend, _) = tokio::time::timeout(limit, first).await??;
+    client.set_nodelay(true).and(backend.set_nodelay(true))?;
+    Ok(tokio::io::copy_bidirectional(&mut client, &mut backend).await.map(drop)?)
 }

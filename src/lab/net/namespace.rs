@@ -11,7 +11,6 @@ use tokio::task::JoinHandle;
 
 use super::Stack;
 
-#[derive(Debug)]
 pub struct Namespace {
     pub stack: Stack,
     runtime: runtime::Handle,

@@ -13,7 +13,7 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, sock
 use rtnetlink::packet_route::route::{RouteMessage, RouteScope};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 
-/// Each is skipped where the kernel lacks it, as it does with IPv6 switched off.
+/// Each setting is skipped where the kernel lacks it, as it does with IPv6 switched off.
 const SETTINGS: &[(&str, &str)] = &[
     // Talos's values, whatever the host's are.
     ("ipv4/ip_forward", "0"),
@@ -21,7 +21,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv4/conf/default/rp_filter", "0"),
     ("ipv4/conf/all/promote_secondaries", "0"),
     ("ipv4/conf/default/promote_secondaries", "0"),
-    // Or an outgoing connection could take the port of apid or trustd before they listen.
+    // Otherwise an outgoing connection could take the port of apid or trustd before they listen.
     ("ipv4/ip_local_reserved_ports", "50000-50001"),
     // Duplicate detection would make a new address unusable for longer than a boot takes here.
     ("ipv6/conf/all/accept_dad", "0"),
@@ -29,8 +29,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv6/conf/default/ndisc_notify", "1"),
 ];
 
-/// Neighbours are forgotten sooner too, or an address that moves to another machine would stay unreachable
-/// for dozens of boots.
+/// Neighbours are forgotten sooner too, or an address that moves to another machine would stay
+/// unreachable for dozens of boots.
 const NEIGHBOUR_SETTINGS: &[(&str, &str)] = &[
     ("base_reachable_time_ms", "3000"),
     ("delay_first_probe_time", "1"),

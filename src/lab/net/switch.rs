@@ -44,7 +44,6 @@ impl Port {
     }
 }
 
-#[derive(Debug)]
 pub struct Switch(Namespace);
 
 impl Switch {

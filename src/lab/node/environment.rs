@@ -31,11 +31,11 @@ pub struct Environment {
 }
 
 /// What the API servers and the discovery service hold. A node gets at it only over the network.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Directory {
-    /// By etcd cluster and address: when the API server there stopped, if it has.
+    /// When each API server stopped, if it has, by etcd cluster and address.
     pub api_servers: Mutex<BTreeMap<(u64, IpAddr), Option<Instant>>>,
-    /// By node identity.
+    /// The records of the discovery service, by node identity.
     pub affiliates: Mutex<BTreeMap<String, Affiliate>>,
 }
 

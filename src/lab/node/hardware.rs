@@ -11,8 +11,6 @@ use anyhow::Result;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
-use super::Environment;
-use super::layers::Provided;
 use crate::lab::config::Config;
 use crate::lab::host::{Files, lock};
 use crate::lab::net::{Device, Port};
@@ -91,11 +89,5 @@ impl Hardware {
 
     pub fn has_lost_its_volume(&self) -> bool {
         !self.disk.join(VOLUME).exists()
-    }
-
-    /// What DHCP, the boot loader or the platform would give the machine if it booted now.
-    pub fn provided(&self, env: &Environment) -> Provided {
-        let site = *lock(&env.site);
-        Provided::new(&env.scenario, &self.spec, &lock(&self.reserved), site, &self.identity)
     }
 }

@@ -1,4 +1,5 @@
-//! The one place that every changing call passes, and where the outside world can hold it or break it.
+//! The one place that every changing call passes, and where the outside world can hold it or break
+//! it.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -11,26 +12,24 @@ use tonic::Status;
 use crate::lab::host::lock;
 use crate::lab::scenario::fault::{Call, Point};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Interceptor {
     arrivals: AtomicU64,
     traps: Mutex<Vec<Trap>>,
 }
 
-#[derive(Debug)]
 struct Trap {
     point: Point,
     call: Option<Call>,
     node: Option<String>,
     nth: usize,
-    /// Calls already under way when the trap was set go free.
+    /// Calls that had arrived before the trap was set are not caught.
     first_arrival: u64,
     counted: BTreeSet<u64>,
-    caught: oneshot::Sender<HeldCall>,
+    held: oneshot::Sender<HeldCall>,
 }
 
 /// A call that waits. If this is dropped, it waits until its client is gone.
-#[derive(Debug)]
 pub struct HeldCall {
     pub node: String,
     pub call: Call,
@@ -58,7 +57,7 @@ impl Interceptor {
         node: Option<String>,
         nth: NonZeroU32,
     ) -> oneshot::Receiver<HeldCall> {
-        let (caught, receiver) = oneshot::channel();
+        let (held, receiver) = oneshot::channel();
         lock(&self.traps).push(Trap {
             point,
             call: call.or((point == Point::Midway).then_some(Call::EtcdLeaveCluster)),
@@ -66,7 +65,7 @@ impl Interceptor {
             nth: nth.get() as usize,
             first_arrival: self.arrivals.load(Ordering::SeqCst),
             counted: BTreeSet::new(),
-            caught,
+            held,
         });
         receiver
     }
@@ -78,7 +77,6 @@ impl Interceptor {
 }
 
 /// One call on its way through a node.
-#[derive(Debug)]
 pub struct PendingCall {
     interceptor: Arc<Interceptor>,
     node: String,
@@ -98,11 +96,8 @@ impl PendingCall {
     pub async fn reach(&self, point: Point) -> Result<(), Status> {
         while let Some(trap) = self.take_trap(point) {
             let (outcome, decided) = oneshot::channel();
-            if trap
-                .caught
-                .send(HeldCall { node: self.node.clone(), call: self.call, outcome })
-                .is_ok()
-            {
+            let call = HeldCall { node: self.node.clone(), call: self.call, outcome };
+            if trap.held.send(call).is_ok() {
                 let Ok(outcome) = decided.await else { return std::future::pending().await };
                 outcome?;
             }
@@ -112,7 +107,7 @@ impl PendingCall {
 
     fn take_trap(&self, point: Point) -> Option<Trap> {
         let mut traps = lock(&self.interceptor.traps);
-        traps.retain(|trap| !trap.caught.is_closed());
+        traps.retain(|trap| !trap.held.is_closed());
         let matching = traps.iter_mut().position(|trap| {
             trap.point == point
                 && trap.first_arrival <= self.arrival

@@ -1,15 +1,16 @@
-//! What each layer asks of the network, and what wins. Pure.
+//! What each layer asks of the network, and what wins.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::{Environment, Hardware};
 use crate::lab::config::Config;
-use crate::lab::host::lowercase;
+use crate::lab::host::{lock, lowercase};
 use crate::lab::net::gateway::PUBLIC_RESOLVERS;
 use crate::lab::net::{Device, Route};
-use crate::lab::scenario::{self, Naming, Network, Scenario, Site, Source};
+use crate::lab::scenario::{Naming, Network, Site, Source};
 use crate::proto::resources::Layer;
 
 /// What DHCP, the kernel command line or the platform gives a machine for one boot.
@@ -25,13 +26,9 @@ pub struct Provided {
 }
 
 impl Provided {
-    pub fn new(
-        scenario: &Scenario,
-        node: &scenario::Node,
-        reserved: &[IpNet],
-        site: Site,
-        identity: &str,
-    ) -> Self {
+    pub fn new(env: &Environment, machine: &Hardware) -> Self {
+        let (scenario, node, identity) = (&env.scenario, &machine.spec, &machine.identity);
+        let (site, reserved) = (*lock(&env.site), lock(&machine.reserved));
         // A DHCP server answers only on its own wire. The other two do not know where they are.
         let site = if node.source == Source::Dhcp { site } else { Site::Old };
         let served = |net: &IpNet| Some((*net, scenario.network_of(net.addr(), site)?));

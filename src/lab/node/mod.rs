@@ -76,7 +76,7 @@ impl Node {
     pub fn new(env: Arc<Environment>, hardware: Arc<Hardware>, config: Arc<Config>) -> Self {
         let etcd_log = std::fs::metadata(env.log.path(&hardware.spec.name, "etcd"));
         Self(Arc::new(Boot {
-            provided: hardware.provided(&env),
+            provided: Provided::new(&env, &hardware),
             runtime: tokio::runtime::Handle::current(),
             boot_id: uuid(),
             etcd_log_start: etcd_log.map_or(0, |file| file.len() as usize),
@@ -155,7 +155,7 @@ impl Node {
         }
     }
 
-    /// Like `follow`, but does nothing while `input` finds nothing.
+    /// Works like `follow`, but does nothing while `input` finds nothing.
     pub async fn follow_some<T: Clone + PartialEq, F: Future>(
         &self,
         input: impl Fn(&State) -> Option<T>,

@@ -45,7 +45,7 @@ pub struct State {
     /// Talos's own daemon has stopped, and only the API's proxy is left.
     pub is_halted: bool,
     pub etcd_admin: Counted<Option<Pair>>,
-    /// KubernetesStatus only while the local etcd is healthy.
+    /// The member is known only while the local etcd is healthy.
     pub member: Option<Membership>,
 
     pub endpoint: Option<IpAddr>,
@@ -55,7 +55,7 @@ pub struct State {
 }
 
 /// A value that counts how often it was set, even to the same thing.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Counted<T> {
     pub value: T,
     pub updates: u64,
@@ -83,7 +83,6 @@ impl ServiceId {
     }
 }
 
-#[derive(Debug)]
 pub struct Service {
     pub state: ServiceState,
     pub health: Health,
@@ -174,7 +173,8 @@ impl State {
         self.choose_addresses();
     }
 
-    /// For etcd and for the kubelet. Where a filter matches nothing, the last choice stays.
+    /// Chooses the addresses of etcd and of the kubelet. Where a filter matches nothing, the last
+    /// choice stays.
     pub fn choose_addresses(&mut self) {
         self.accumulated.extend(self.held());
         let config = self.config();
@@ -224,11 +224,12 @@ impl State {
     pub fn set_health(&mut self, id: ServiceId, health: Result<(), String>) {
         let Some(service) = self.services.get_mut(&id) else { return };
         let healthy = health.is_ok();
-        let is_news = service.health.unknown || service.health.healthy != healthy;
-        let changed = if is_news { Some(SystemTime::now().into()) } else { service.health.changed };
+        let has_changed = service.health.unknown || service.health.healthy != healthy;
+        let changed =
+            if has_changed { Some(SystemTime::now().into()) } else { service.health.changed };
         service.health =
             Health { unknown: false, healthy, message: health.err().unwrap_or_default(), changed };
-        if is_news && service.state == ServiceState::Running {
+        if has_changed && service.state == ServiceState::Running {
             let message = if healthy { "Health check successful" } else { "Health check failed" };
             self.set_service(id, ServiceState::Running, message);
         }

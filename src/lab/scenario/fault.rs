@@ -18,10 +18,10 @@ pub struct Fault {
     #[serde(rename = "fault")]
     #[arg(value_name = "FAULT")]
     pub kind: Kind,
-    /// The machine that suffers [default: the one that was called]
+    /// The machine that it happens to [default: the one that was called]
     #[arg(long)]
     pub node: Option<String>,
-    /// The gateway's address, or the one that a stranger takes
+    /// The gateway's address, or the one that another machine takes
     #[arg(long)]
     pub address: Option<IpAddr>,
 
@@ -149,9 +149,9 @@ pub struct Strike {
     pub fault: Kind,
     pub node: Option<String>,
     pub address: Option<IpAddr>,
-    /// The call that set it off.
+    /// The call that triggered it.
     pub at: Option<String>,
-    /// Whether it came on a trigger, so that no earlier look could have found it.
+    /// Whether it came at a call or after a delay, so that preflight could not have found it.
     pub is_late: bool,
 }
 

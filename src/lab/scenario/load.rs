@@ -43,7 +43,7 @@ impl Scenario {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        // First, since a newer format would otherwise be reported as an unknown key.
+        // Check this first, because a newer format would otherwise be reported as an unknown key.
         let version = yaml::parse::<Value>(text)?.get("version").cloned();
         ensure!(version == Some(1.into()), "this reip reads scenarios that say `version: 1`");
         let mut scenario: Self = yaml::parse(text)?;

@@ -18,7 +18,7 @@ const FILE: &str = "management.yaml";
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Management {
-    /// The bytes of `mapping.yaml`, which the lab hands on unread.
+    /// The bytes of `mapping.yaml`, which the lab passes on without reading.
     #[serde(skip)]
     pub mapping: Vec<u8>,
     pub version: u32,

@@ -18,9 +18,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use fault::Fault;
-pub use management::{Cluster, ControlPlane, Management, Pool, Provider};
+pub use management::Management;
+pub(super) use management::{Cluster, ControlPlane, Pool, Provider};
 use twin::{Nic, Outside};
-pub use version::Version;
+pub(super) use version::Version;
 
 /// A machine's number is the last byte of its MAC address, and faults need a few too.
 pub(super) const MAX_NODES: u8 = 200;
@@ -31,7 +32,7 @@ pub struct Scenario {
     /// The built-in name, or the folder.
     #[serde(skip)]
     pub source: OsString,
-    /// The bytes of `mapping.yaml`, which the lab hands on unread.
+    /// The bytes of `mapping.yaml`, which the lab passes on without reading.
     #[serde(skip)]
     pub mapping: Vec<u8>,
 
@@ -45,7 +46,7 @@ pub struct Scenario {
     pub time_scale: NonZeroU32,
     #[serde(default)]
     pub discovery: bool,
-    /// Shared by the control planes, and then the cluster's endpoint.
+    /// An address that the control planes share. It is also the cluster's endpoint.
     pub vip: Option<IpAddr>,
     pub networks: Vec<Network>,
     /// Whether the gateways of a site forward between its networks.
@@ -89,7 +90,7 @@ pub struct Scenario {
 #[serde(deny_unknown_fields)]
 pub struct Network {
     pub subnet: IpNet,
-    /// Also serves DNS and NTP, and leads to the internet.
+    /// The gateway also serves DNS and NTP, and leads to the internet.
     pub gateway: IpAddr,
     /// The operator's address, while the operator is at this site.
     pub operator: Option<IpAddr>,
@@ -103,7 +104,7 @@ pub struct Network {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Kubernetes {
-    /// Created in this order at the start. Their pods must come to run.
+    /// The lab creates these in order at the start. Their pods must come to run.
     pub objects: Vec<Value>,
 }
 

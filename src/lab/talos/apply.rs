@@ -28,7 +28,7 @@ pub async fn apply(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
 }
 
 async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Status> {
-    // Before anything is checked: even a dry run or a broken config leaves a tried one running.
+    // This comes before any check, so even a dry run or a broken config cancels the rollback.
     if request.mode() != ApplyMode::Try {
         cancel_rollback(node);
     }
@@ -57,13 +57,12 @@ async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
         );
     } else {
         node.log(format_args!("config applied, mode {mode:?}"));
-        match mode {
-            ApplyMode::Try => {
-                // A timeout that the client chose is measured against the client's clock.
-                let asked = request.try_timeout.and_then(|timeout| timeout.try_into().ok());
-                roll_back_after(node, asked.unwrap_or(node.env.scaled(DEFAULT_TRY)), running);
-            }
-            _ => persist(node, config.clone()),
+        if mode == ApplyMode::Try {
+            // A timeout that the client chose is measured against the client's clock.
+            let asked = request.try_timeout.and_then(|timeout| timeout.try_into().ok());
+            roll_back_after(node, asked.unwrap_or(node.env.scaled(DEFAULT_TRY)), running);
+        } else {
+            persist(node, config.clone());
         }
         match mode {
             ApplyMode::Try | ApplyMode::NoReboot => activate(node, config).await,
@@ -95,7 +94,7 @@ fn resolve(
     }
 }
 
-/// Like Talos's, it shows whatever secrets are near a change.
+/// As in Talos, the diff shows any secrets that are near a change.
 fn diff(old: &Config, new: &Config) -> String {
     let diff = similar::TextDiff::from_lines(&old.text, &new.text).unified_diff().to_string();
     if diff.is_empty() { "No changes.".into() } else { diff }

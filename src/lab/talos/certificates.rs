@@ -58,7 +58,8 @@ struct SigningRequest {
     names: Vec<String>,
 }
 
-/// Tries for ever. Meanwhile the worker keeps its old certificate or, after a boot, has no API.
+/// Tries until it succeeds. Meanwhile the worker keeps its old certificate or, after a boot, has no
+/// API.
 async fn from_trustd(node: &Node, names: Vec<String>) -> Pair {
     let request = SigningRequest { token: node.config().token.clone(), names };
     loop {

@@ -31,7 +31,6 @@ pub fn images(node: &Node, namespace: ImageNamespace) -> Vec<String> {
     }
 }
 
-#[derive(Debug)]
 pub struct Container {
     pub image: String,
     pub args: Vec<String>,

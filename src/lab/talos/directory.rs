@@ -49,7 +49,7 @@ async fn watch_api_servers(node: &Node, host: String, port: u16) {
         {
             node.update(|state| state.api_servers = listed);
         }
-        // Keeps a hundred idle workers cheap. One that knows them all has little to learn.
+        // A worker that knows all API servers asks less often, so that a hundred of them cost little.
         let knows_all = !node.config().role.runs_etcd()
             && node.read(|state| state.api_servers.len())
                 == node.env.scenario.control_planes().count();

@@ -92,11 +92,11 @@ async fn finish_booting(node: Node) {
     node.until(|state| {
         let discovered =
             !state.config.value.cluster.discovery || state.discovered.len() == scenario.nodes.len();
-        let owes_manifests = node.kubernetes().is_some()
+        let lacks_manifests = node.kubernetes().is_some()
             && state.config.value.role.runs_etcd()
             && !state.kubernetes.has_applied_manifests;
         discovered
-            && !owes_manifests
+            && !lacks_manifests
             && state.api_servers.len() == scenario.control_planes().count()
     })
     .await;

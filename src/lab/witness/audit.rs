@@ -18,7 +18,7 @@ use crate::lab::host::{host_of, lock};
 use crate::lab::net::{Claims, Clash};
 use crate::lab::scenario::fault::Strike;
 
-/// Long enough for an election on a busy machine.
+/// This is long enough for an election on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE: i64 = 10_000;
 
@@ -26,13 +26,14 @@ const PAGE: i64 = 10_000;
 pub struct Audit {
     /// The addresses of each machine that is on, shared ones aside.
     pub addresses: BTreeMap<String, BTreeSet<IpNet>>,
-    /// By node, for each etcd that serves with quorum.
+    /// What each etcd member that has quorum reports, by node.
     pub etcd: BTreeMap<String, Seen>,
     pub writes: Writes,
-    /// From when to when the steady writer got no answer: the longest time, and all long ones.
+    /// The start and end of each long time in which the steady writer got no answer. The longest
+    /// is always listed.
     #[serde(default)]
     pub gaps: Vec<(Timestamp, Timestamp)>,
-    /// Unknown while no member serves.
+    /// This is unknown while no member serves.
     pub loss: Option<Loss>,
     /// Whether a second cluster has ever acknowledged a write.
     pub split: bool,
@@ -42,7 +43,7 @@ pub struct Audit {
     pub clashes: Vec<Clash>,
     /// The faults that have happened.
     pub strikes: Vec<Strike>,
-    /// By node, for each that runs.
+    /// The servers of each running node.
     #[serde(default)]
     pub servers: BTreeMap<String, Servers>,
     /// Present if an API server answers.

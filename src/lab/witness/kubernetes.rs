@@ -15,11 +15,11 @@ use crate::lab::host::kube::Api;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KubernetesAudit {
-    /// As the config of that control plane has them.
+    /// The ranges come from the config of the control plane that was asked.
     pub pod_ranges: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,
     pub nodes: BTreeMap<String, KubeNode>,
-    /// Those that run or are meant to, by namespace and name.
+    /// The pods that run or are meant to run, by namespace and name.
     pub pods: BTreeMap<String, Pod>,
     pub services: BTreeMap<String, Vec<IpAddr>>,
     /// What is behind the `kubernetes` Service.
@@ -40,7 +40,7 @@ pub struct Pod {
     pub is_ready: bool,
     /// Empty on the host's network.
     pub addresses: Vec<IpAddr>,
-    /// Those that it started with.
+    /// The DNS servers that the pod started with.
     pub resolvers: Vec<IpAddr>,
 }
 

@@ -1,4 +1,4 @@
-//! The writes that etcd acknowledged, and what follows from them. Pure.
+//! The writes that etcd acknowledged, and what follows from them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ pub struct Ack {
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    /// In order of time.
+    /// The acknowledged writes, oldest first.
     acks: Vec<Ack>,
     /// When the steady writer last began and ended.
     window: Option<(Instant, Option<Instant>)>,
@@ -26,7 +26,7 @@ pub struct Ledger {
     restores: Vec<(usize, i64)>,
 }
 
-/// Of the steady writer's last run.
+/// The figures of the steady writer's last run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Writes {
     pub seconds: f64,
@@ -35,7 +35,7 @@ pub struct Writes {
     pub longest_gap: f64,
 }
 
-/// Of all acknowledged writes, seeds included: those that some member lacks, or has at another
+/// Counts the acknowledged writes, seeds included, that some member lacks or has at another
 /// revision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {
@@ -82,7 +82,7 @@ impl Ledger {
         }
     }
 
-    /// The silences of at least `length`, or else the longest.
+    /// The gaps between writes of at least `length`. If there are none, the longest gap.
     pub fn gaps(&self, length: Duration) -> impl Iterator<Item = (Instant, Instant)> {
         let moments = self.moments();
         let all = Vec::from_iter(moments.iter().copied().zip(moments.iter().copied().skip(1)));

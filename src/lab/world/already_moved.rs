@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use ipnet::IpNet;
 
 use super::World;
 use crate::lab::config::{Config, generate};
@@ -36,12 +35,9 @@ pub async fn apply(world: &World, how: &AlreadyMoved) -> Result<()> {
         }
     }
     if how.apart {
-        let left = moved
-            .iter()
-            .flat_map(|(machine, _)| &machine.hardware.spec.addresses)
-            .map(IpNet::trunc);
-        let barriers = Vec::from_iter(left.map(Barrier::Gone).chain([Barrier::NoSharedLink]));
-        world.raise(&barriers).await?;
+        let left = moved.iter().flat_map(|(machine, _)| &machine.hardware.spec.addresses);
+        let gone = left.map(|net| Barrier::Gone(net.trunc()));
+        world.raise(&Vec::from_iter(gone.chain([Barrier::NoSharedLink]))).await?;
     }
     try_join_all(moved.iter().map(async |(machine, node)| {
         let text = generate::machine_config(&after, node, &world.env.secrets)?;

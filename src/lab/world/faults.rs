@@ -29,7 +29,7 @@ pub struct Faults {
 }
 
 /// What there is to undo.
-enum Damage {
+enum Effect {
     Hung(HeldCall),
     Off(Arc<Machine>),
     Cut(Arc<Machine>),
@@ -52,11 +52,11 @@ impl World {
         }
         let this = self.clone();
         tokio::spawn(async move {
-            let caught = match trap {
+            let held = match trap {
                 Some(trap) => trap.await.ok(),
                 None => None,
             };
-            this.log_failure(this.strike(&fault, caught).await);
+            this.log_failure(this.strike(&fault, held).await);
         });
         Ok(())
     }
@@ -70,13 +70,12 @@ impl World {
         }
     }
 
-    async fn strike(self: &Arc<Self>, fault: &Fault, mut caught: Option<HeldCall>) -> Result<()> {
-        let called = caught.as_ref().map(|caught| caught.node.clone());
-        let at = caught.as_ref().zip(fault.trigger()).map(
-            |(HeldCall { node, call, .. }, (point, _))| {
-                format!("{} {call:?} to {node}", lowercase(point))
-            },
-        );
+    async fn strike(self: &Arc<Self>, fault: &Fault, mut held: Option<HeldCall>) -> Result<()> {
+        let called = held.as_ref().map(|held| held.node.clone());
+        let at = held.as_ref().zip(fault.trigger());
+        let at = at.map(|(held, (point, _))| {
+            format!("{} {:?} to {}", lowercase(point), held.call, held.node)
+        });
         let strike = Strike {
             fault: fault.kind,
             node: fault.node.clone().or(called).filter(|_| fault.kind.hits_a_node()),
@@ -85,19 +84,19 @@ impl World {
             at,
         };
         if let Some(Seconds(delay)) = fault.delay {
-            caught.take().into_iter().for_each(HeldCall::release);
+            held.take().into_iter().for_each(HeldCall::release);
             tokio::time::sleep(delay).await;
         }
 
-        let damage = self.inject(&strike, &mut caught).await;
-        caught.into_iter().for_each(HeldCall::release);
-        if let Some(damage) = damage.with_context(|| format!("{strike} did not happen"))? {
+        let effect = self.inject(&strike, &mut held).await;
+        held.into_iter().for_each(HeldCall::release);
+        if let Some(effect) = effect.with_context(|| format!("{strike} did not happen"))? {
             let (this, repair, lasts) = (self.clone(), CancellationToken::new(), fault.lasts);
             let asked = repair.clone();
             let task = tokio::spawn(async move {
                 let limit = lasts.map_or(Duration::MAX, |seconds| seconds.0);
                 let _ = tokio::time::timeout(limit, asked.cancelled()).await;
-                this.log_failure(this.undo(damage).await);
+                this.log_failure(this.undo(effect).await);
             });
             lock(&self.faults.active).push((repair, task));
         }
@@ -106,12 +105,12 @@ impl World {
         Ok(())
     }
 
-    /// A call that is left in `caught` goes on afterwards.
+    /// A call that is left in `held` goes on afterwards.
     async fn inject(
         self: &Arc<Self>,
         strike: &Strike,
-        caught: &mut Option<HeldCall>,
-    ) -> Result<Option<Damage>> {
+        held: &mut Option<HeldCall>,
+    ) -> Result<Option<Effect>> {
         let machine = || self.machine(strike.node.as_deref().unwrap_or_default()).cloned();
         let address = || strike.address.context("no address");
         let port = || {
@@ -120,15 +119,15 @@ impl World {
         };
         let operator = || self.env.scenario.operator_addresses();
         let raise = async |barriers: Vec<Barrier>| {
-            self.raise(&barriers).await.map(|()| Some(Damage::Barriers(barriers)))
+            self.raise(&barriers).await.map(|()| Some(Effect::Barriers(barriers)))
         };
         Ok(match strike.fault {
             Kind::LostReply | Kind::TruncatedSnapshot => {
-                caught.take().map(HeldCall::break_off).and(None)
+                held.take().map(HeldCall::break_off).and(None)
             }
-            Kind::Hang => caught.take().map(Damage::Hung),
-            Kind::Kill => caught.take().and(None),
-            Kind::PowerCut => machine()?.power_off().await.then_some(Damage::Off(machine()?)),
+            Kind::Hang => held.take().map(Effect::Hung),
+            Kind::Kill => held.take().and(None),
+            Kind::PowerCut => machine()?.power_off().await.then_some(Effect::Off(machine()?)),
             Kind::Death => {
                 machine()?.destroy().await;
                 None
@@ -136,7 +135,7 @@ impl World {
             Kind::Reboot => machine()?.reboot().map(|_| None)?,
             Kind::Cut => {
                 machine()?.set_cut(self, true).await?;
-                Some(Damage::Cut(machine()?))
+                Some(Effect::Cut(machine()?))
             }
             Kind::Partition => {
                 let (machine, friends) = (machine()?.hardware.port, operator().collect());
@@ -155,10 +154,10 @@ impl World {
                     .await?
             }
             Kind::ForeignTalos => {
-                Some(Damage::Stranger(Stranger::talos(self, port()?, address()?).await?))
+                Some(Effect::Stranger(Stranger::talos(self, port()?, address()?).await?))
             }
             Kind::PlainHost => {
-                Some(Damage::Stranger(Stranger::host(self, port()?, address()?).await?))
+                Some(Effect::Stranger(Stranger::host(self, port()?, address()?).await?))
             }
             Kind::EtcdPortClosed => {
                 let close = |from| Barrier::Closed { from, port: CLIENT_PORT };
@@ -166,19 +165,19 @@ impl World {
             }
             Kind::DiskFull => {
                 disk_full::fill(&self.files.work_dir())?;
-                Some(Damage::DiskFull)
+                Some(Effect::DiskFull)
             }
         })
     }
 
-    async fn undo(self: &Arc<Self>, damage: Damage) -> Result<()> {
-        match damage {
-            Damage::Hung(call) => call.break_off(),
-            Damage::Off(machine) => machine.power_on(self, None).await,
-            Damage::Cut(machine) => machine.set_cut(self, false).await?,
-            Damage::Barriers(barriers) => self.lower(&barriers).await?,
-            Damage::Stranger(stranger) => stranger.leave(self).await?,
-            Damage::DiskFull => disk_full::free(&self.files.work_dir())?,
+    async fn undo(self: &Arc<Self>, effect: Effect) -> Result<()> {
+        match effect {
+            Effect::Hung(call) => call.break_off(),
+            Effect::Off(machine) => machine.power_on(self, None).await,
+            Effect::Cut(machine) => machine.set_cut(self, false).await?,
+            Effect::Barriers(barriers) => self.lower(&barriers).await?,
+            Effect::Stranger(stranger) => stranger.leave(self).await?,
+            Effect::DiskFull => disk_full::free(&self.files.work_dir())?,
         }
         self.env.log.write("lab", "a fault is repaired");
         Ok(())

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::World;
 use crate::lab::host::lock;
-use crate::lab::net::{Namespace, Stack};
-use crate::lab::node::{Ending, Environment, Hardware, Node};
+use crate::lab::net::Namespace;
+use crate::lab::node::{Ending, Hardware, Node};
 use crate::lab::talos::{self, InitialCluster};
 
 /// The time from power-on to the kernel, before scaling.
@@ -157,7 +157,16 @@ impl Machine {
             false => None,
         };
 
-        let talos = self.clone().run_talos(world.env.clone(), namespace.stack.clone(), initial);
+        let (this, env, stack) = (self.clone(), world.env.clone(), namespace.stack.clone());
+        let talos = async move {
+            let Some(config) = lock(&this.hardware.saved).clone() else {
+                env.log.write(this.name(), "has no config, and waits for someone with a console");
+                return std::future::pending().await;
+            };
+            let node = Node::new(env, this.hardware.clone(), config);
+            this.running.send_replace(Some(node.clone()));
+            talos::run(node, stack, initial).await
+        };
         let ending = cut.run_until_cancelled(namespace.spawn(talos)).await;
         // An orderly end closes its connections. A power cut tells nobody.
         if ending.is_none() {
@@ -171,21 +180,6 @@ impl Machine {
         world.env.claims.release(self.name());
         self.hardware.settled.send_replace(false);
         ending.unwrap_or(Ok(Ok(Ending::PowerOff)))?
-    }
-
-    async fn run_talos(
-        self: Arc<Self>,
-        env: Arc<Environment>,
-        stack: Stack,
-        initial: Option<InitialCluster>,
-    ) -> Result<Ending> {
-        let Some(config) = lock(&self.hardware.saved).clone() else {
-            env.log.write(self.name(), "has no config, and waits for someone with a console");
-            return std::future::pending().await;
-        };
-        let node = Node::new(env, self.hardware.clone(), config);
-        self.running.send_replace(Some(node.clone()));
-        talos::run(node, stack, initial).await
     }
 
     async fn unplug(&self, world: &World) -> Result<()> {

@@ -160,7 +160,7 @@ impl World {
             if let Some(address) = network.operator {
                 let address = IpNet::new(address, network.subnet.prefix_len())?;
                 self.operator.add_address(Device::Wire, address).await?;
-                // So that what is out of reach times out, as in an office, and does not fail at once.
+                // With a default route, an unreachable address times out instead of failing at once.
                 self.operator.add_route(Device::Wire, Route::default_via(network.gateway)).await?;
             }
         }

@@ -71,10 +71,10 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
         Request::Hold { point, call, node } => {
             node.as_deref().map(|name| world.machine(name)).transpose()?;
             point.check(call)?;
-            let caught = env.interceptor.trap(point, call, node, NonZeroU32::MIN);
+            let held = env.interceptor.trap(point, call, node, NonZeroU32::MIN);
             reply(client, Reply::Line("armed".into())).await?;
             let HeldCall { node, call, .. } = tokio::select! {
-                caught = caught => caught?,
+                held = held => held?,
                 _gone = client.fill_buf() => return Ok(()),
             };
             env.log.write(&node, format_args!("{call:?} is held"));

@@ -1,5 +1,5 @@
 //! The command lines that Talos derives from a config, less those for audit, encryption,
-//! aggregation and admission settings. Pure.
+//! aggregation and admission settings.
 
 use anyhow::{Result, ensure};
 

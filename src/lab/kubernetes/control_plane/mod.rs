@@ -5,6 +5,7 @@ mod secrets;
 
 use std::future::pending;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,7 +29,7 @@ pub struct StaticPod {
     pub secrets: String,
 }
 
-pub fn start(host: &Host, programs: &Programs) {
+pub fn start(host: &Arc<Host>, programs: &Programs) {
     tokio::spawn(secrets::keep_serving_certificate(host.node.clone()));
     for (component, program) in [
         (Component::ApiServer, Some(programs.api_server.clone())),
@@ -40,7 +41,7 @@ pub fn start(host: &Host, programs: &Programs) {
 }
 
 /// Talos renders a pod only while etcd is healthy, and takes it away when that service stops.
-async fn keep(host: Host, component: Component, program: Option<PathBuf>) {
+async fn keep(host: Arc<Host>, component: Component, program: Option<PathBuf>) {
     let node = &host.node;
     let render = |state: &State| {
         let config = &state.config.value;

@@ -5,8 +5,8 @@ mod node;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -36,12 +36,12 @@ struct Settings {
 
 /// One run of the kubelet, on one connection.
 struct Kubelet<'a> {
-    host: &'a Host,
+    host: &'a Arc<Host>,
     settings: &'a Settings,
     api: Api,
 }
 
-pub async fn run(host: Host) {
+pub async fn run(host: Arc<Host>) {
     let settings = |state: &State| {
         let config = &state.config.value;
         state.runs(ServiceId::Kubelet).then(|| Settings {

@@ -12,7 +12,7 @@ use crate::lab::host::kube::status;
 use crate::lab::kubernetes::now;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-/// Not scaled, since the controller manager's timeout is not.
+/// This is not scaled, because the controller manager's grace period is not.
 const RENEWAL: Duration = Duration::from_secs(2);
 pub const VERSION: &str = "v1.34.2";
 

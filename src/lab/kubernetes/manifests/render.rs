@@ -1,4 +1,4 @@
-//! The manifests for a config: Talos's names and labels, and every field that holds an address. Pure.
+//! The manifests for a config: Talos's names and labels, and every field that holds an address.
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};

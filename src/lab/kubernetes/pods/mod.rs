@@ -9,7 +9,6 @@ mod report;
 mod sandbox;
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,10 +25,7 @@ use crate::lab::host::kube::Api;
 use crate::lab::host::{Json, lock};
 use crate::lab::node::Node;
 
-#[derive(Clone)]
-pub struct Host(Arc<Shared>);
-
-pub struct Shared {
+pub struct Host {
     pub node: Node,
     /// The kubelet's connection, through which pods get their tokens and volumes.
     pub kubelet: watch::Sender<Option<Api>>,
@@ -39,21 +35,13 @@ pub struct Shared {
     pub changed: Notify,
     network: Mutex<network::Network>,
     pub static_pods: Mutex<BTreeMap<Component, (StaticPod, Report)>>,
-    /// By UID.
+    /// The task and the status of each pod, by UID.
     running: Mutex<BTreeMap<String, (AbortHandle, Report)>>,
 }
 
-impl Deref for Host {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
 impl Host {
-    pub fn new(node: Node) -> Self {
-        Self(Arc::new(Shared {
+    pub fn new(node: Node) -> Arc<Self> {
+        Arc::new(Self {
             node,
             kubelet: watch::Sender::new(None),
             tokens: Mutex::default(),
@@ -61,11 +49,11 @@ impl Host {
             network: Mutex::default(),
             static_pods: Mutex::default(),
             running: Mutex::default(),
-        }))
+        })
     }
 
     /// Starts the pod unless it runs, and says how it is.
-    pub fn run(&self, pod: &Value) -> Report {
+    pub fn run(self: &Arc<Self>, pod: &Value) -> Report {
         let start = || {
             let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
             (task.abort_handle(), Report::default())

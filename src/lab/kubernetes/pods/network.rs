@@ -1,4 +1,4 @@
-//! What flannel, the bridge plugin and kube-proxy leave in a node's kernel and in `/run`. Pure.
+//! What flannel, the bridge plugin and kube-proxy leave in a node's kernel and in `/run`.
 
 use std::net::{IpAddr, SocketAddr};
 

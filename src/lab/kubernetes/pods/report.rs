@@ -1,4 +1,4 @@
-//! How a pod is, and the status that says so. Pure.
+//! How a pod is, and the status that says so.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ pub struct Report {
     starts: u32,
 }
 
-/// All of a pod's containers fare alike.
+/// All containers of a pod are in the same state.
 #[derive(Clone, Debug, PartialEq)]
 enum Containers {
     Creating(Option<String>),
@@ -52,7 +52,7 @@ impl Report {
         self.containers = Containers::Crashed(why);
     }
 
-    /// What brings `pod` up to date, if it is not.
+    /// Returns the patch that brings `pod` up to date, or `None` if it needs none.
     pub fn patch(&self, pod: &Value, node_ips: &[IpAddr]) -> Option<Value> {
         let waiting = |reason, why: Option<&String>| json!({"running": null, "waiting": {"reason": reason, "message": why}});
         let (phase, state, is_ready) = match &self.containers {

@@ -1,6 +1,7 @@
 //! One pod's life: what it is given when it starts, and keeps.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use crate::lab::scenario::Version;
 const RETRY: Duration = Duration::from_secs(5);
 const HOST_DNS: IpAddr = IpAddr::V4(Ipv4Addr::new(169, 254, 116, 108));
 
-pub async fn run(host: Host, pod: Value) {
+pub async fn run(host: Arc<Host>, pod: Value) {
     let (host, pod, node) = (&host, &pod, &host.node);
     let addresses = until_created(host, pod, || attach(host, pod)).await;
     let resolvers = node.read(|state| resolvers(state, node.version(), &pod["spec"]));
@@ -168,7 +169,8 @@ impl<'a> Container<'a> {
         Ok(Credential::Token(token))
     }
 
-    /// Dials the address in its environment. Only kube-proxy's rule leads a Service's anywhere.
+    /// Dials the address in its environment.
+    /// A Service's address works only through kube-proxy's rule.
     pub async fn dial_in_cluster(&self) -> Result<Api> {
         let (node, (name, port), token) = (&self.host.node, &self.service, self.token().await?);
         let config = node.config();

@@ -56,7 +56,7 @@ kinds! {
 }
 
 impl Kind {
-    /// By its exact name: resolving aliases is the client's job.
+    /// Finds a kind by its exact name. The client resolves aliases.
     pub fn named(name: &str) -> Option<Self> {
         ALL.iter().copied().find(|kind| kind.name == name)
     }

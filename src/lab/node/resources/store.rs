@@ -23,7 +23,7 @@ struct Content {
 }
 
 /// All of a node's resources at one moment.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Resources(BTreeMap<Key, Content>);
 
 impl Resources {
@@ -45,7 +45,6 @@ impl Resources {
     }
 }
 
-#[derive(Debug)]
 struct Entry {
     content: Content,
     version: u64,
@@ -53,7 +52,7 @@ struct Entry {
     updated: SystemTime,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Store(BTreeMap<Key, Entry>);
 
 impl Store {

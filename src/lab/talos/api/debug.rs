@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::Reply;
 use crate::lab::node::Node;
 use crate::lab::talos::containers::{self, Container};
 use crate::proto::machine::container_reply::Event;
@@ -15,7 +16,7 @@ impl DebugService for Node {
     async fn container_run(
         &self,
         request: Request<Streaming<ContainerRequest>>,
-    ) -> Result<Response<BoxStream<ContainerReply>>, Status> {
+    ) -> Reply<BoxStream<ContainerReply>> {
         if self.version().minor < 13 {
             return Err(Status::unimplemented("unknown service machine.DebugService"));
         }

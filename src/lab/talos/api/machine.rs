@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::files;
+use super::{Reply, files};
 use crate::lab::host::lock;
 use crate::lab::kubernetes;
 use crate::lab::node::{Node, ServiceId, State};
@@ -21,8 +21,6 @@ use crate::proto::machine::machine_service_server::MachineService;
 use crate::proto::machine::*;
 use crate::proto::time::time_service_server::TimeService;
 use crate::proto::time::{CheckReplies, CheckReply, CheckRequest};
-
-type Reply<T> = Result<Response<T>, Status>;
 
 /// A unary response is a list of messages, one from each node that was asked.
 macro_rules! reply {

@@ -26,6 +26,8 @@ use crate::proto::machine::debug_service_server::DebugServiceServer;
 use crate::proto::machine::machine_service_server::MachineServiceServer;
 use crate::proto::time::time_service_server::TimeServiceServer;
 
+type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
+
 const PORT: u16 = 50000;
 const LARGEST_MESSAGE: usize = 32 << 20;
 

@@ -51,7 +51,7 @@ pub async fn members(client: &mut Client) -> Result<Vec<Member>> {
     Ok(client.member_list().await.map_err(plain)?.members().to_vec())
 }
 
-/// Only etcd's words reach a client of Talos; its gRPC code is lost.
+/// A client of Talos gets etcd's message, but not its gRPC code.
 pub fn plain(error: etcd_client::Error) -> anyhow::Error {
     match error {
         etcd_client::Error::GRpcStatus(status) => anyhow!("{}", status.message()),

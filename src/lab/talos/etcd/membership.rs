@@ -15,7 +15,7 @@ const JOIN: Duration = Duration::from_secs(30 * 60);
 const PROMOTION: Duration = Duration::from_secs(10 * 60);
 const MEMBER_ID: Duration = Duration::from_secs(3 * 60);
 const REMOVAL: Duration = Duration::from_secs(5 * 60);
-/// Scaled while it waits for a server to appear, but not while etcd works.
+/// This is scaled while Talos waits for a server to appear, but not while etcd works.
 const ATTEMPT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -112,7 +112,7 @@ pub async fn remove(node: &Node, id: u64) -> Result<()> {
     removed.map(drop).map_err(plain).with_context(|| format!("failed to remove member {id}"))
 }
 
-/// Hands leadership to the first other member, healthy or not, and returns its name.
+/// Gives the leadership to the first other member, healthy or not, and returns its name.
 pub async fn forfeit(node: &Node) -> Result<Option<String>> {
     let id = own_id(node).await?;
     let list = members(&mut anywhere(node).await?).await.context("failed to list etcd members")?;

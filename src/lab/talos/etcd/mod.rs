@@ -15,7 +15,7 @@ pub use client::{anywhere, local, members, plain};
 pub use membership::{NoMemberId, advertise, forfeit, leave, remove};
 pub use service::{Start, start, stop};
 
-use crate::lab::node::layers::Layers;
+use crate::lab::node::layers::{Layers, Provided};
 use crate::lab::node::{Environment, Hardware, Node, State};
 
 const DATA: &str = "/var/lib/etcd";
@@ -30,7 +30,7 @@ impl InitialCluster {
         let mut members = Vec::new();
         for machine in machines {
             let Some(config) = machine.control_plane_config() else { continue };
-            let (mut state, provided) = (State::new(config.clone()), machine.provided(env));
+            let (mut state, provided) = (State::new(config.clone()), Provided::new(env, machine));
             state.adopt_network(Layers::resolve(&config, &provided, &state.vips, None));
             let name = &machine.spec.name;
             let spec =

@@ -22,9 +22,8 @@ const CHECK_PERIOD: Duration = Duration::from_secs(20);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(3);
 
-#[derive(Debug)]
 pub enum Start {
-    /// Use the data that is there; with none, join.
+    /// Uses the data on the disk, or joins the cluster if there is none.
     Ordinary,
     Initial(InitialCluster),
     Bootstrap,
@@ -48,7 +47,7 @@ pub fn start(node: &Node, how: Start) {
     });
 }
 
-/// Nothing starts it again, short of Bootstrap or a reboot.
+/// Stops etcd. Only Bootstrap or a reboot starts it again.
 pub async fn stop(node: &Node) {
     lock(&node.etcd).cancel();
     let stopped = |state: &State| {
@@ -211,12 +210,12 @@ async fn check_health<Never>(node: &Node) -> Never {
             read.ok().filter(|_| lock(&node.hardware.delay).is_zero() || fastrand::u8(..4) > 0);
         let member =
             read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
-        let is_news = node.read(|state| {
+        let has_changed = node.read(|state| {
             let known =
                 state.services.get(&ServiceId::Etcd).is_some_and(|service| !service.health.unknown);
             !known || state.member.as_ref() != member.as_ref().ok()
         });
-        if is_news {
+        if has_changed {
             node.log(format_args!("etcd health: {member:x?}"));
             node.update(|state| {
                 state.member = member.as_ref().ok().copied();
