@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{GLOBAL_POOL, INFRASTRUCTURE, IPAM, Kind, Objects};
+use super::objects::{GLOBAL_POOL, INFRASTRUCTURE, IPAM, Objects, collection};
 use super::server::{ApiServer, until};
 use super::webhook::{self, Denial};
 use super::{ipam, openstack, span};
@@ -14,19 +14,19 @@ const FAULT: &str = "lab.reip/webhook";
 const INVALID: &str = "spec.addresses: Invalid value";
 
 pub async fn install(server: &ApiServer, objects: &Objects) -> Result<()> {
-    let guarded = objects.kinds.iter().filter(|kind| !kind.name.ends_with("Machine"));
+    let guarded = objects.kinds.iter().filter(|kind| !kind.kind.ends_with("Machine"));
     let shared = objects.clone();
     let judge = move |request| judge(shared.clone(), request);
-    let resources = Vec::from_iter(guarded.map(Kind::plural));
+    let resources = Vec::from_iter(guarded.map(|kind| kind.plural.clone()));
     webhook::install(server, &[IPAM, INFRASTRUCTURE], &resources, judge).await?;
 
     let pool = objects.kind(GLOBAL_POOL)?;
     let bad = json!({
-        "apiVersion": pool.api_version(), "kind": pool.name, "metadata": {"name": "probe"},
+        "apiVersion": pool.api_version, "kind": pool.kind, "metadata": {"name": "probe"},
         "spec": {"addresses": ["none"], "prefix": 24},
     });
     let is_denied = async || {
-        let outcome = objects.api.create(&(pool.path("") + "?dryRun=All"), &bad).await;
+        let outcome = objects.api.create(&(collection(pool, "") + "?dryRun=All"), &bad).await;
         outcome.is_err_and(|error| error.to_string().contains("denied the request"))
     };
     until("the webhook is in force", is_denied).await

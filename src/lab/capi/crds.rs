@@ -5,9 +5,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use super::objects::{GLOBAL_POOL, Kind, Objects};
+use super::objects::{GLOBAL_POOL, Objects, collection};
 use super::server::until;
 use crate::lab::host::kube::Api;
 use crate::lab::host::{Json, yaml};
@@ -18,22 +19,22 @@ const COLLECTION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinition
 
 pub async fn install(objects: &Objects) -> Result<()> {
     let folder = std::env::var_os(UPSTREAM).map(PathBuf::from);
-    let install = async |kind: &Kind| {
+    let install = async |kind: &ApiResource| {
         // Of an OpenStackMachine, reip reads nothing but the metadata.
-        let folder = folder.as_ref().filter(|_| kind.name != "OpenStackMachine");
+        let folder = folder.as_ref().filter(|_| kind.kind != "OpenStackMachine");
         let definition = folder.map_or_else(|| Ok(own(kind)), |folder| upstream(folder, kind))?;
         establish(&objects.api, kind, &definition).await
     };
     try_join_all(objects.kinds.iter().map(install)).await.map(drop)
 }
 
-fn own(kind: &Kind) -> Value {
+fn own(kind: &ApiResource) -> Value {
     json!({
-        "metadata": {"name": format!("{}.{}", kind.plural(), kind.group)},
+        "metadata": {"name": format!("{}.{}", kind.plural, kind.group)},
         "spec": {
             "group": kind.group,
-            "names": {"kind": kind.name, "plural": kind.plural()},
-            "scope": if kind.name == GLOBAL_POOL { "Cluster" } else { "Namespaced" },
+            "names": {"kind": kind.kind, "plural": kind.plural},
+            "scope": if kind.kind == GLOBAL_POOL { "Cluster" } else { "Namespaced" },
             "versions": [{
                 "name": kind.version, "served": true, "storage": true, "subresources": {"status": {}},
                 "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
@@ -43,8 +44,8 @@ fn own(kind: &Kind) -> Value {
 }
 
 /// With no webhook to convert between versions, only one of them can be kept.
-fn upstream(folder: &Path, kind: &Kind) -> Result<Value> {
-    let path = folder.join(format!("{}_{}.yaml.gz", kind.group, kind.plural()));
+fn upstream(folder: &Path, kind: &ApiResource) -> Result<Value> {
+    let path = folder.join(format!("{}_{}.yaml.gz", kind.group, kind.plural));
     let unpacked =
         Command::new("gzip").arg("-dc").arg(&path).output().context("cannot run gzip")?;
     ensure!(unpacked.status.success(), "{UPSTREAM}: cannot read {}", path.display());
@@ -58,9 +59,9 @@ fn upstream(folder: &Path, kind: &Kind) -> Result<Value> {
     Ok(definition)
 }
 
-async fn establish(api: &Api, kind: &Kind, definition: &Value) -> Result<()> {
+async fn establish(api: &Api, kind: &ApiResource, definition: &Value) -> Result<()> {
     api.create(COLLECTION, definition).await?;
-    let path = format!("{COLLECTION}/{}.{}", kind.plural(), kind.group);
+    let path = format!("{COLLECTION}/{}.{}", kind.plural, kind.group);
     // The server delays every creation of a kind that was established in the last five seconds.
     let backdate = async || {
         let mut conditions = api.get(&path).await?["status"]["conditions"].clone();
@@ -71,9 +72,9 @@ async fn establish(api: &Api, kind: &Kind, definition: &Value) -> Result<()> {
             "2020-01-01T00:00:00Z".into();
         api.patch(&format!("{path}/status"), &json!({"status": {"conditions": conditions}}))
             .await?;
-        let listed = api.get(&format!("/apis/{}", kind.api_version())).await?;
-        ensure!(listed["resources"].list().iter().any(|it| it["kind"] == kind.name), "not listed");
-        api.get(&kind.path("")).await
+        let listed = api.get(&format!("/apis/{}", kind.api_version)).await?;
+        ensure!(listed["resources"].list().iter().any(|it| it["kind"] == kind.kind), "not listed");
+        api.get(&collection(kind, "")).await
     };
-    until(&format!("{} is served", kind.name), async || backdate().await.is_ok()).await
+    until(&format!("{} is served", kind.kind), async || backdate().await.is_ok()).await
 }

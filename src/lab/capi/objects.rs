@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 use serde_json::{Value, json};
 
 use crate::lab::host::kube::Api;
@@ -19,33 +20,15 @@ pub const IPAM: &str = "ipam.cluster.x-k8s.io";
 const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
 pub const GLOBAL_POOL: &str = "GlobalInClusterIPPool";
 
-#[derive(Clone, Debug)]
-pub struct Kind {
-    pub group: &'static str,
-    pub version: String,
-    pub name: &'static str,
-}
-
-impl Kind {
-    pub fn plural(&self) -> String {
-        self.name.to_lowercase() + if self.name.ends_with('s') { "es" } else { "s" }
-    }
-
-    pub fn api_version(&self) -> String {
-        format!("{}/{}", self.group, self.version)
-    }
-
-    pub fn path(&self, namespace: &str) -> String {
-        let scope =
-            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/apis/{}{scope}/{}", self.api_version(), self.plural())
-    }
+/// The path of a kind's objects in one namespace or, if that is empty, in all.
+pub fn collection(kind: &ApiResource, namespace: &str) -> String {
+    DynamicObject::url_path(kind, Some(namespace).filter(|name| !name.is_empty()))
 }
 
 #[derive(Clone)]
 pub struct Objects {
     pub api: Api,
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<ApiResource>,
     /// The kinds that have changed since the lab last listed them.
     stale: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -53,8 +36,9 @@ pub struct Objects {
 impl Objects {
     pub fn new(api: Api, Management { core, proxmox, clusters, .. }: &Management) -> Self {
         let mut kinds = Vec::new();
-        let mut serve = |group, version: &str, names: &[&'static str]| {
-            kinds.extend(names.iter().map(|name| Kind { group, version: version.into(), name }));
+        let mut serve = |group, version: &str, names: &[&str]| {
+            let named = names.iter().map(|name| GroupVersionKind::gvk(group, version, name));
+            kinds.extend(named.map(|kind| ApiResource::from_gvk(&kind)));
         };
         serve(CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]);
         serve(CONTROL_PLANE, core, &["KubeadmControlPlane"]);
@@ -73,20 +57,20 @@ impl Objects {
         Self { api, kinds, stale: Arc::default() }
     }
 
-    pub fn kind(&self, name: &str) -> Result<&Kind> {
-        self.kinds.iter().find(|kind| kind.name == name).with_context(|| format!("no kind {name}"))
+    pub fn kind(&self, name: &str) -> Result<&ApiResource> {
+        self.kinds.iter().find(|kind| kind.kind == name).with_context(|| format!("no kind {name}"))
     }
 
     pub async fn list(&self, kind: &str) -> Result<Vec<Value>> {
-        self.api.list(&self.kind(kind)?.path("")).await
+        self.api.list(&collection(self.kind(kind)?, "")).await
     }
 
     /// Notes which kinds anyone writes to. It never returns.
     pub async fn watch(&self) {
         let watches = self.kinds.iter().map(async |kind| {
             loop {
-                let note = |_: &_| lock(&self.stale).extend([kind.name.into()]);
-                let _ = self.api.watch(&(kind.path("") + "?"), note).await;
+                let note = |_: &_| lock(&self.stale).extend([kind.kind.clone()]);
+                let _ = self.api.watch(&(collection(kind, "") + "?"), note).await;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         });
@@ -103,22 +87,23 @@ impl Objects {
         // Faults are set on clusters, so list those again at every change of any kind.
         let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
         snapshot.0.retain(|kind, _| !is_stale(kind));
-        let missing = self.kinds.iter().filter(|kind| !snapshot.0.contains_key(kind.name));
-        let lists = missing.map(async |kind| anyhow::Ok((kind.name, self.list(kind.name).await?)));
+        let missing = self.kinds.iter().filter(|kind| !snapshot.0.contains_key(&kind.kind));
+        let lists =
+            missing.map(async |kind| anyhow::Ok((kind.kind.clone(), self.list(&kind.kind).await?)));
         let lists = try_join_all(lists).await?;
         snapshot.0.extend(lists);
         Ok(())
     }
 
-    fn for_writing(&self, kind: &str) -> Result<&Kind> {
+    fn for_writing(&self, kind: &str) -> Result<&ApiResource> {
         lock(&self.stale).insert(kind.into());
         self.kind(kind)
     }
 
     pub async fn create(&self, kind: &str, metadata: Value, spec: Value) -> Result<Value> {
         let kind = self.for_writing(kind)?;
-        let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec});
-        self.api.create(&kind.path(object.namespace()), &object).await
+        let object = json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": spec});
+        self.api.create(&collection(kind, object.namespace()), &object).await
     }
 
     pub async fn patch(&self, object: &Value, patch: Value) -> Result<()> {
@@ -152,7 +137,7 @@ impl Objects {
 
     fn path(&self, object: &Value) -> Result<String> {
         let kind = self.for_writing(object["kind"].text())?;
-        Ok(format!("{}/{}", kind.path(object.namespace()), object.name()))
+        Ok(format!("{}/{}", collection(kind, object.namespace()), object.name()))
     }
 
     /// Whether references name a group and no version, and rollout settings have their own section.
@@ -164,14 +149,14 @@ impl Objects {
     pub fn reference(&self, kind: &str, name: &str) -> Result<Value> {
         let kind = self.kind(kind)?;
         Ok(match self.is_v1beta2() {
-            true => json!({"apiGroup": kind.group, "kind": kind.name, "name": name}),
-            false => json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name}),
+            true => json!({"apiGroup": kind.group, "kind": kind.kind, "name": name}),
+            false => json!({"apiVersion": kind.api_version, "kind": kind.kind, "name": name}),
         })
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Snapshot(BTreeMap<&'static str, Vec<Value>>);
+pub struct Snapshot(BTreeMap<String, Vec<Value>>);
 
 impl Snapshot {
     pub fn all(&self, kind: &str) -> &[Value] {

@@ -57,7 +57,7 @@ async fn cluster(scenario: &Management, objects: &Objects, wanted: &Cluster) -> 
     let mut spec = json!({"replicas": replicas, "version": "v1.34.3"});
     let kind = match wanted.control_plane {
         ControlPlane::Talos(_) => {
-            let version = objects.kind(&template_kind)?.api_version();
+            let version = &objects.kind(&template_kind)?.api_version;
             spec["infrastructureTemplate"] =
                 json!({"apiVersion": version, "kind": template_kind, "name": name});
             spec["controlPlaneConfig"] = json!({"controlplane": {"generateType": "controlplane"}});

@@ -9,6 +9,9 @@ use anyhow::{Context, Result, bail};
 use futures::{AsyncBufReadExt, TryStreamExt};
 use http::Method;
 use kube::config::{Config, Kubeconfig};
+use kube::core::{DynamicObject, GroupVersionKind, Resource, TypeMeta};
+use kube::discovery::{Scope, pinned_kind};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -91,19 +94,11 @@ impl Api {
 
     /// Finds the collection by the object's kind, and leaves an object of that name as it is.
     pub async fn create_if_missing(&self, object: &Value) -> Result<()> {
-        let version = object["apiVersion"].as_str().context("an object needs an apiVersion")?;
-        let mut path = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
-        let served = self.get(&path).await?;
-        // Each resource comes before its subresources.
-        let mut resources = served["resources"].list().iter();
-        let resource = resources.find(|resource| resource["kind"] == object["kind"]);
-        let resource =
-            resource.with_context(|| format!("{version} has no kind {}", object["kind"]))?;
-        if resource["namespaced"] == true {
-            path += "/namespaces/";
-            path += object["metadata"]["namespace"].as_str().unwrap_or("default");
-        }
-        let path = format!("{path}/{}", resource["name"].text());
+        let kind = GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?;
+        let (resource, served) = timeout(self.timeout, pinned_kind(&self.client, &kind)).await??;
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let namespace = (served.scope == Scope::Namespaced).then_some(namespace);
+        let path = DynamicObject::url_path(&resource, namespace);
         // Look first, because the server refuses a Service's taken address before its taken name.
         let name = object["metadata"]["name"].as_str().context("an object needs a name")?;
         match self.get(&format!("{path}/{name}")).await {
