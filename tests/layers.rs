@@ -23,7 +23,20 @@ const LAYERS: &[&str] = &[
     "rehearse",
     "cli",
 ];
-const LAB_LAYERS: &[&str] = &[];
+const LAB_LAYERS: &[&str] = &[
+    "host",
+    "scenario",
+    "net",
+    "config",
+    "witness",
+    "node",
+    "kubernetes",
+    "talos",
+    "control",
+    "world",
+    "capi",
+    "sandbox",
+];
 
 const PURE: &[&str] = &[
     "model",

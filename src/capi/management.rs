@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::inventory::Inventory;
 use super::plan::Finding;
-use super::{Action, Campaign, Obstacle, Step, Trust, goals};
+use super::{Action, Obstacle, Runbook, Step, Trust, goals};
 use crate::clients::kube::{Client, Error, Filter, Resource, Write};
 use crate::engine::{Attempt, Failure, Job, Memory, Run, Verdict};
 use crate::model::check::{Check, Outcome};
@@ -124,7 +124,7 @@ impl Management {
     /// the only way to tell an old provider from a new one that serves the same API version.
     pub async fn dry_run(
         &self,
-        job: &Campaign,
+        job: &Runbook,
         inventory: &Inventory,
     ) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
@@ -148,7 +148,7 @@ impl Management {
     }
 
     /// Checks that each lasting result of a run still holds.
-    pub async fn verify(&self, run: &Run<Campaign>) -> Result<Vec<Check>, Error> {
+    pub async fn verify(&self, run: &Run<Runbook>) -> Result<Vec<Check>, Error> {
         let inventory = self.inventory().await?;
         // Events expire, so a subnet update cannot be checked again.
         let confirmed =
@@ -226,7 +226,7 @@ impl<'a> CapiDriver<'a> {
     }
 }
 
-impl Driver<Campaign> for CapiDriver<'_> {
+impl Driver<Runbook> for CapiDriver<'_> {
     async fn decide(&self, step: &Step, memory: &Memory<Action>) -> Verdict<Action, Obstacle> {
         if self.is_waiting.get() {
             tokio::time::sleep(REST).await;

@@ -9,7 +9,7 @@ use super::{BAD, BOLD, DOUBTFUL, table};
 use crate::capi::changes::{Changes, Way};
 use crate::capi::inventory::{Inventory, PIN};
 use crate::capi::plan::{Finding, Plan};
-use crate::capi::{Campaign, Purpose};
+use crate::capi::{Purpose, Runbook};
 use crate::engine::Job;
 use crate::model::Cluster;
 use crate::model::check::Severity;
@@ -30,7 +30,8 @@ pub struct PlanReport<'a> {
 struct Told<'a> {
     severity: Severity,
     reason: String,
-    mend: String,
+    #[serde(rename = "mend")]
+    fix: String,
     #[serde(flatten)]
     finding: &'a Finding,
 }
@@ -42,24 +43,24 @@ struct Listed<'a> {
 }
 
 impl<'a> PlanReport<'a> {
-    pub fn new(management_cluster: &'a Cluster, Plan { findings, campaign }: &'a Plan) -> Self {
+    pub fn new(management_cluster: &'a Cluster, Plan { findings, runbook }: &'a Plan) -> Self {
         let tell = |finding: &'a Finding| Told {
             severity: finding.severity(),
             reason: finding.to_string(),
-            mend: finding.fix(),
+            fix: finding.fix(),
             finding,
         };
         let mut findings: Vec<_> = findings.iter().map(tell).collect();
         findings.sort_by_key(|told| told.severity);
-        let phases = campaign.phases().iter().map(|phase| Listed {
+        let phases = runbook.phases().iter().map(|phase| Listed {
             title: &phase.title,
             steps: phase.steps.iter().map(ToString::to_string).collect(),
         });
         Self {
             management_cluster,
-            purpose: campaign.purpose,
+            purpose: runbook.purpose,
             findings,
-            changes: &campaign.changes,
+            changes: &runbook.changes,
             phases: phases.collect(),
         }
     }
@@ -115,13 +116,13 @@ impl fmt::Display for PlanReport<'_> {
                 .zip(&mut numbers)
                 .try_for_each(|(step, number)| writeln!(f, "{number:>4}. {step}"))?;
         }
-        for Told { severity, reason, mend, .. } in &self.findings {
+        for Told { severity, reason, fix, .. } in &self.findings {
             let (style, word) = match severity {
                 Severity::Blocker => (BAD, "blocker"),
                 Severity::Warning => (DOUBTFUL, "warning"),
                 Severity::Note => (BOLD, "note"),
             };
-            writeln!(f, "\n{style}{word}:{style:#} {reason}.\n  {mend}")?;
+            writeln!(f, "\n{style}{word}:{style:#} {reason}.\n  {fix}")?;
         }
         Ok(())
     }
@@ -154,7 +155,7 @@ struct MachineRow {
 }
 
 impl StatusReport {
-    pub fn new(state: &State<Campaign>, inventory: Option<&Inventory>) -> Self {
+    pub fn new(state: &State<Runbook>, inventory: Option<&Inventory>) -> Self {
         let (run, changes) = (&state.run, &state.run.plan.changes);
         let ours = || changes.pools.iter().filter_map(|moved| inventory?.pool(&moved.pool));
         let addresses =

@@ -46,8 +46,8 @@ impl Dice<'_> {
             let is_gateway = matches!(kind, Kind::NoGateway | Kind::NoForwarding);
             fault.address = Some(if is_gateway { network.gateway } else { wanted });
             // What is there from the start must be found, so it must be where reip can look.
-            let is_in_sight = network.site == Site::Old && self.scenario.mishap.is_none();
-            if is_in_sight && self.rng.u8(..3) == 0 {
+            let is_reachable = network.site == Site::Old && self.scenario.already_moved.is_none();
+            if is_reachable && self.rng.u8(..3) == 0 {
                 return Some(fault);
             }
         }
@@ -60,7 +60,7 @@ impl Dice<'_> {
             let members = Vec::from_iter(self.scenario.control_planes());
             fault.node = Some(self.rng.choice(members)?.name.clone());
         }
-        // reip rightly never gives up on a Leave, so no operator would come to mend a hang.
+        // reip rightly never gives up on a Leave, so no operator would come to end a hang.
         if kind == Kind::Hang || self.rng.bool() {
             fault.lasts = self.seconds(500..if kind == Kind::Hang { 40_000 } else { 10_000 });
         }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::lab::scenario::Expected;
-use crate::lab::{Audit, Census};
+use crate::lab::{Audit, KubernetesAudit};
 use crate::model::text::list;
 
 /// The ranges that everything must lie in.
@@ -17,8 +17,8 @@ pub struct Ranges<'a> {
 }
 
 impl<'a> Ranges<'a> {
-    pub fn of(census: &'a Census) -> Self {
-        Self { pods: &census.pod_ranges, services: &census.service_ranges }
+    pub fn of(audit: &'a KubernetesAudit) -> Self {
+        Self { pods: &audit.pod_ranges, services: &audit.service_ranges }
     }
 
     pub fn unless(self, expected: &'a Expected) -> Self {
@@ -29,10 +29,10 @@ impl<'a> Ranges<'a> {
     }
 }
 
-/// `was` is the census from `before`, and `now` that from `after`.
+/// `was` is the audit from `before`, and `now` that from `after`.
 pub fn ailments(
-    (before, was): (&Audit, &Census),
-    (after, now): (&Audit, &Census),
+    (before, was): (&Audit, &KubernetesAudit),
+    (after, now): (&Audit, &KubernetesAudit),
     ranges: Ranges<'_>,
     dead: &[String],
 ) -> Vec<String> {

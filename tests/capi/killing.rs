@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use reip::capi::Campaign;
+use reip::capi::Runbook;
 use reip::engine::Event;
 use reip::state::Store;
 use serde_json::Value;
@@ -90,7 +90,7 @@ fn run(
 
 /// Makes it as if the kill had come between a write's arrival and its reply, the worst moment.
 fn lose_the_reply() {
-    let store = Store::<Campaign>::open(Path::new("reip-state.json")).unwrap();
+    let store = Store::<Runbook>::open(Path::new("reip-state.json")).unwrap();
     store
         .update(|state| drop(state.run.journal.pop_if(|last| last.event == Event::Acknowledged)))
         .unwrap();

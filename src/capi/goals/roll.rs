@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 
 use super::{Goal, Memory, Verdict, existing, not_generated, sent, unpaused};
-use crate::capi::campaign::{Health, Roll};
 use crate::capi::inventory::{Address, Inventory, Machine, Owner, OwnerKind};
+use crate::capi::runbook::{Health, Roll};
 use crate::capi::{Action, Obstacle};
 
 pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {

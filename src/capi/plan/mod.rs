@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 pub use finding::Finding;
 pub use preflight::before_rollback;
 
-use super::Campaign;
+use super::Runbook;
 use super::changes::Changes;
 use super::inventory::Inventory;
 use crate::mapping::Mapping;
@@ -34,7 +34,7 @@ pub struct Request<'a> {
 #[derive(Debug)]
 pub struct Plan {
     pub findings: Vec<Finding>,
-    pub campaign: Campaign,
+    pub runbook: Runbook,
 }
 
 impl Plan {
@@ -56,7 +56,7 @@ pub fn plan(request: Request<'_>) -> Plan {
             distinct.push(finding);
         }
     }
-    Plan { findings: distinct, campaign: Campaign::forward(changes) }
+    Plan { findings: distinct, runbook: Runbook::forward(changes) }
 }
 
 impl Request<'_> {

@@ -127,19 +127,19 @@ fn pairs_move_a_pool_whole_or_in_part() {
             true,
         ),
     ] {
-        let (world, pools) = (World::new(), World::new().plan(mapping).campaign.changes.pools);
+        let (world, pools) = (World::new(), World::new().plan(mapping).runbook.changes.pools);
         assert_eq!(
             (pools[0].to.to_string(), pools[0].way == Way::SamePool),
             (wanted.into(), is_same_pool)
         );
         assert_eq!(world.blockers(mapping), [""; 0], "{mapping}");
     }
-    assert_eq!(World::new().plan("10.7.0.0/24 -> 10.8.0.0/24").campaign.steps().count(), 0);
+    assert_eq!(World::new().plan("10.7.0.0/24 -> 10.8.0.0/24").runbook.steps().count(), 0);
 }
 
 #[test]
 fn any_providers_template_is_pointed_at_a_new_pool() {
-    let changes = World::new().plan("10.0.0.0/24 -> 10.8.0.0/24").campaign.changes;
+    let changes = World::new().plan("10.0.0.0/24 -> 10.8.0.0/24").runbook.changes;
     let copy = changes.clusters[0].owners[0].copy.clone().unwrap();
     let name = changes.pools[0].destination().name;
     assert_eq!(copy.settings, [("/spec/template/spec/nics/0/pool/name".into(), name.into())]);
@@ -212,7 +212,7 @@ fn a_deployment_without_machines_leaves_its_clusters_pool_too() {
     let spec = json!({"clusterName": "c", "replicas": 0, "template": template});
     world.add("MachineDeployment", "idle", None, spec);
 
-    let changes = world.plan("10.1.0.0/24 -> 10.8.0.0/24").campaign.changes;
+    let changes = world.plan("10.1.0.0/24 -> 10.8.0.0/24").runbook.changes;
     let [idle] = &changes.clusters[0].owners[..] else { panic!("{changes:?}") };
     let zone = ("/spec/template/spec/network/zone".into(), json!(changes.zones[0].name));
     assert_eq!(idle.copy.as_ref().unwrap().settings, [zone]);
@@ -242,7 +242,7 @@ fn a_control_plane_keeps_its_endpoint_and_its_quorum() {
 #[test]
 fn a_rollback_does_not_take_back_a_range_that_another_pool_has_now() {
     let mut world = World::new();
-    let changes = world.plan(UP).campaign.changes;
+    let changes = world.plan(UP).runbook.changes;
     world.set("InClusterIPPool", "/spec/addresses", json!(["10.0.0.50-10.0.0.59"]));
     assert_eq!(before_rollback(&world.inventory(), &changes), []);
     world.add(
@@ -257,7 +257,7 @@ fn a_rollback_does_not_take_back_a_range_that_another_pool_has_now() {
 #[test]
 fn an_owner_is_rolled_once_and_not_again_for_a_machine_that_strays() {
     let mut world = World::new();
-    let job = world.plan(UP).campaign;
+    let job = world.plan(UP).runbook;
     let step = job.steps().find(|step| matches!(step, Step::Roll(_))).unwrap();
     let decide = |world: &World, memory: &_| {
         goals::decide(step, &world.inventory(), memory, &Trust::default())
@@ -300,7 +300,7 @@ fn only_an_event_from_after_the_change_is_evidence_of_new_dns_servers() {
     world.add("Event", "e", None, Value::Null);
     world.set("Event", "/involvedObject/uid", "o");
     world.set("Event", "/reason", "Successfulupdatesubnet");
-    let job = world.plan("nameservers: [10.9.0.53]").campaign;
+    let job = world.plan("nameservers: [10.9.0.53]").runbook;
     let (step, patience) = (job.steps().next().unwrap(), std::time::Duration::from_secs(9));
     let trust = Trust { patience, ..Trust::default() };
     let decide =

@@ -12,7 +12,7 @@ use anyhow::anyhow;
 use super::flags::{Common, Limits};
 use super::terminal::Terminal;
 use super::{Outcome, Stop, load, runtime};
-use crate::capi::Campaign;
+use crate::capi::Runbook;
 use crate::capi::plan::{Plan, Request, plan};
 use crate::engine::{Consent, Job};
 use crate::model::Digest;
@@ -84,7 +84,7 @@ async fn show(input: &Input) -> Outcome {
     let (session, plan, _) = prepare(input, &terminal).await?;
     terminal.print(&PlanReport::new(&session.cluster, &plan))?;
     Stop::if_blocked(plan.blockers())?;
-    match plan.campaign.steps().next() {
+    match plan.runbook.steps().next() {
         Some(_) => Ok(ExitCode::SUCCESS),
         None => terminal.nothing_to_do(AS_MAPPED),
     }
@@ -94,11 +94,11 @@ async fn apply(input: &Input, limits: &Limits) -> Outcome {
     let terminal = Terminal::new(&input.common);
     let (session, plan, record) = prepare(input, &terminal).await?;
     session.present(&plan)?;
-    if plan.campaign.steps().next().is_none() {
+    if plan.runbook.steps().next().is_none() {
         return terminal.nothing_to_do(AS_MAPPED);
     }
     terminal.confirm("Make these changes, and replace these machines?")?;
-    let state = State::new(session.cluster.clone(), record, Consent::default(), plan.campaign);
+    let state = State::new(session.cluster.clone(), record, Consent::default(), plan.runbook);
     let store = Store::create(&input.common.state, state, []).map_err(Stop::refused)?;
     session.execute(&store, limits, Default::default()).await
 }
@@ -109,7 +109,7 @@ async fn prepare<'a>(
 ) -> Result<(Session<'a>, Plan, MappingRecord), Stop> {
     let mapping = load::mapping(&input.mapping)?;
     let path = &input.common.state;
-    match state::peek::<Campaign>(path) {
+    match state::peek::<Runbook>(path) {
         Ok((state, _)) if !state.run.is_finished() => {
             return Err(Stop::refused(anyhow!(
                 "{} holds an unfinished {}. See `reip status`, then run `reip resume` or `reip rollback`",
@@ -134,7 +134,7 @@ async fn prepare<'a>(
     });
     // A server's objections to a plan that is known to be wrong would only distract.
     if plan.blockers() == 0 {
-        let denials = management.dry_run(&plan.campaign, &inventory).await;
+        let denials = management.dry_run(&plan.runbook, &inventory).await;
         plan.findings.extend(denials.map_err(Stop::refused)?);
     }
     let record = MappingRecord {

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use serde_json::json;
 
 use crate::capi::plan::Plan;
-use crate::capi::{Campaign, CapiDriver, Management, Trust};
+use crate::capi::{CapiDriver, Management, Runbook, Trust};
 use crate::cli::flags::Limits;
 use crate::cli::terminal::Terminal;
 use crate::cli::{Outcome, Stop, print};
@@ -61,13 +61,13 @@ impl<'a> Session<'a> {
         Stop::if_blocked(plan.blockers())
     }
 
-    pub async fn status(&self, state: &State<Campaign>) -> StatusReport {
+    pub async fn status(&self, state: &State<Runbook>) -> StatusReport {
         StatusReport::new(state, self.management.inventory().await.ok().as_ref())
     }
 
     pub async fn execute(
         &self,
-        store: &Store<Campaign>,
+        store: &Store<Runbook>,
         limits: &Limits,
         confirmed: BTreeSet<Id>,
     ) -> Outcome {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::choice;
 use super::session::Session;
 use crate::capi::plan::{Plan, before_rollback};
-use crate::capi::{Campaign, Purpose};
+use crate::capi::{Purpose, Runbook};
 use crate::cli::flags::{Common, Limits};
 use crate::cli::terminal::Terminal;
 use crate::cli::{Outcome, Stop, print, print_json, verify};
@@ -14,20 +14,20 @@ use crate::talos_move::commands::Console;
 
 /// Whether the state file is for these commands. One that cannot be read is left to the others.
 pub fn applies(common: &Common) -> bool {
-    state::peek::<Campaign>(&common.state).is_ok()
+    state::peek::<Runbook>(&common.state).is_ok()
 }
 
 async fn lock<'a>(
     terminal: &'a Terminal<'a>,
-) -> Result<(Store<Campaign>, State<Campaign>, Session<'a>), Stop> {
-    let store = Store::<Campaign>::open(&terminal.common.state).map_err(Stop::refused)?;
+) -> Result<(Store<Runbook>, State<Runbook>, Session<'a>), Stop> {
+    let store = Store::<Runbook>::open(&terminal.common.state).map_err(Stop::refused)?;
     let state = store.state().clone();
     let session = Session::open_for(terminal, &state.cluster).await?;
     Ok((store, state, session))
 }
 
-async fn peek<'a>(terminal: &'a Terminal<'a>) -> Result<(State<Campaign>, Session<'a>), Stop> {
-    let (state, _) = state::peek::<Campaign>(&terminal.common.state).map_err(Stop::refused)?;
+async fn peek<'a>(terminal: &'a Terminal<'a>) -> Result<(State<Runbook>, Session<'a>), Stop> {
+    let (state, _) = state::peek::<Runbook>(&terminal.common.state).map_err(Stop::refused)?;
     let session = Session::open_for(terminal, &state.cluster).await?;
     Ok((state, session))
 }
@@ -55,11 +55,11 @@ pub async fn rollback(terminal: &Terminal<'_>, limits: &Limits) -> Outcome {
     let inventory = session.management.inventory().await.map_err(Stop::refused)?;
     let plan = Plan {
         findings: before_rollback(&inventory, &run.plan.changes),
-        campaign: Campaign::back(&run),
+        runbook: Runbook::back(&run),
     };
     session.present(&plan)?;
     terminal.confirm("Undo these changes, and replace the machines that have moved?")?;
-    store.update(|state| state.take_over(plan.campaign)).map_err(Stop::refused)?;
+    store.update(|state| state.take_over(plan.runbook)).map_err(Stop::refused)?;
     session.execute(&store, limits, Default::default()).await
 }
 

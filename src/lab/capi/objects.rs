@@ -1,4 +1,4 @@
-//! The kinds in the lab, and what all stand-ins do with objects.
+//! The kinds in the lab, and how the emulated controllers read and write objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 use serde_json::{Value, json};
 
-use super::scenario::{Cluster, Scenario};
-use crate::lab::kube::Api;
-use crate::lab::lock;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, lock};
+use crate::lab::scenario::{Management, Provider};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
@@ -19,150 +20,115 @@ pub const IPAM: &str = "ipam.cluster.x-k8s.io";
 const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
 pub const GLOBAL_POOL: &str = "GlobalInClusterIPPool";
 
-#[derive(Clone, Debug)]
-pub struct Kind {
-    pub group: &'static str,
-    pub version: String,
-    pub name: &'static str,
+/// The path of a kind's objects in one namespace or, if that is empty, in all.
+pub fn collection(kind: &ApiResource, namespace: &str) -> String {
+    DynamicObject::url_path(kind, Some(namespace).filter(|name| !name.is_empty()))
 }
 
-impl Kind {
-    pub fn plural(&self) -> String {
-        self.name.to_lowercase() + if self.name.ends_with('s') { "es" } else { "s" }
-    }
-
-    pub fn api_version(&self) -> String {
-        format!("{}/{}", self.group, self.version)
-    }
-
-    pub fn path(&self, namespace: &str) -> String {
-        let scope =
-            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/apis/{}{scope}/{}", self.api_version(), self.plural())
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Objects {
     pub api: Api,
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<ApiResource>,
     /// The kinds that have changed since the lab last listed them.
     stale: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Objects {
-    pub fn new(api: Api, Scenario { core, proxmox, clusters, .. }: &Scenario) -> Self {
-        let served: [(_, &str, &[_]); 7] = [
-            (CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]),
-            (CONTROL_PLANE, core, &["KubeadmControlPlane"]),
-            (CONTROL_PLANE, "v1alpha3", &["TalosControlPlane"]),
-            (IPAM, core, &["IPAddress", "IPAddressClaim"]),
-            (IPAM, "v1alpha2", &["InClusterIPPool", GLOBAL_POOL]),
-            (
-                INFRASTRUCTURE,
-                proxmox,
-                &["ProxmoxCluster", "ProxmoxMachineTemplate", "ProxmoxMachine"],
-            ),
-            (
-                INFRASTRUCTURE,
-                "v1beta1",
-                &["OpenStackCluster", "OpenStackMachineTemplate", "OpenStackMachine"],
-            ),
-        ];
-        let kinds = served.into_iter().flat_map(|(group, version, names)| {
-            names.iter().map(move |name| Kind { group, version: version.into(), name })
-        });
-        // A provider that no cluster uses is not installed.
-        let is_installed = |kind: &Kind| {
-            let is_its =
-                |cluster: &Cluster| kind.name.starts_with(&format!("{:?}", cluster.provider));
-            kind.group != INFRASTRUCTURE || clusters.iter().any(is_its)
+    pub fn new(api: Api, Management { core, proxmox, clusters, .. }: &Management) -> Self {
+        let mut kinds = Vec::new();
+        let mut serve = |group, version: &str, names: &[&str]| {
+            let named = names.iter().map(|name| GroupVersionKind::gvk(group, version, name));
+            kinds.extend(named.map(|kind| ApiResource::from_gvk(&kind)));
         };
-        Self { api, kinds: kinds.filter(is_installed).collect(), stale: Arc::default() }
+        serve(CORE, core, &["Cluster", "MachineDeployment", "MachineSet", "Machine"]);
+        serve(CONTROL_PLANE, core, &["KubeadmControlPlane"]);
+        serve(CONTROL_PLANE, "v1alpha3", &["TalosControlPlane"]);
+        serve(IPAM, core, &["IPAddress", "IPAddressClaim"]);
+        serve(IPAM, "v1alpha2", &["InClusterIPPool", GLOBAL_POOL]);
+        // A provider that no cluster uses is not installed.
+        if clusters.iter().any(|cluster| cluster.provider == Provider::Proxmox) {
+            let names = ["ProxmoxCluster", "ProxmoxMachineTemplate", "ProxmoxMachine"];
+            serve(INFRASTRUCTURE, proxmox, &names);
+        }
+        if clusters.iter().any(|cluster| cluster.provider == Provider::OpenStack) {
+            let names = ["OpenStackCluster", "OpenStackMachineTemplate", "OpenStackMachine"];
+            serve(INFRASTRUCTURE, "v1beta1", &names);
+        }
+        Self { api, kinds, stale: Arc::default() }
     }
 
-    pub fn kind(&self, name: &str) -> Result<&Kind> {
-        self.kinds.iter().find(|kind| kind.name == name).with_context(|| format!("no kind {name}"))
+    pub fn kind(&self, name: &str) -> Result<&ApiResource> {
+        self.kinds.iter().find(|kind| kind.kind == name).with_context(|| format!("no kind {name}"))
     }
 
     pub async fn list(&self, kind: &str) -> Result<Vec<Value>> {
-        let mut list = self.api.get(&self.kind(kind)?.path("")).await?;
-        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+        self.api.list(&collection(self.kind(kind)?, "")).await
     }
 
-    /// Takes note of everyone's writes, for ever.
+    /// Notes which kinds anyone writes to. It never returns.
     pub async fn watch(&self) {
         let watches = self.kinds.iter().map(async |kind| {
             loop {
-                let note = |_: &_| lock(&self.stale).extend([kind.name.into()]);
-                let _ = self.api.watch(&(kind.path("") + "?"), note).await;
+                let note = |_: &_| lock(&self.stale).extend([kind.kind.clone()]);
+                let _ = self.api.watch(&(collection(kind, "") + "?"), note).await;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         });
         join_all(watches).await;
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_changes(&self) -> bool {
         !lock(&self.stale).is_empty()
     }
 
     /// Lists again what has changed, or was never listed.
-    pub async fn refresh(&self, world: &mut Snapshot) -> Result<()> {
+    pub async fn refresh(&self, snapshot: &mut Snapshot) -> Result<()> {
         let stale = std::mem::take(&mut *lock(&self.stale));
-        // Faults are set on clusters, and must be in force before whatever is written after them.
+        // Faults are set on clusters, so list those again at every change of any kind.
         let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
-        world.0.retain(|kind, _| !is_stale(kind));
-        let missing = self.kinds.iter().filter(|kind| !world.0.contains_key(kind.name));
-        let lists = missing.map(async |kind| anyhow::Ok((kind.name, self.list(kind.name).await?)));
+        snapshot.0.retain(|kind, _| !is_stale(kind));
+        let missing = self.kinds.iter().filter(|kind| !snapshot.0.contains_key(&kind.kind));
+        let lists =
+            missing.map(async |kind| anyhow::Ok((kind.kind.clone(), self.list(&kind.kind).await?)));
         let lists = try_join_all(lists).await?;
-        world.0.extend(lists);
+        snapshot.0.extend(lists);
         Ok(())
     }
 
-    fn for_writing(&self, kind: &str) -> Result<&Kind> {
+    fn for_writing(&self, kind: &str) -> Result<&ApiResource> {
         lock(&self.stale).insert(kind.into());
         self.kind(kind)
     }
 
     pub async fn create(&self, kind: &str, metadata: Value, spec: Value) -> Result<Value> {
         let kind = self.for_writing(kind)?;
-        let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec});
-        self.api.create(&kind.path(namespace(&object)), &object).await
+        let object = json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": spec});
+        self.api.create(&collection(kind, object.namespace()), &object).await
     }
 
     pub async fn patch(&self, object: &Value, patch: Value) -> Result<()> {
         self.api.patch(&self.path(object)?, &patch).await.map(drop)
     }
 
-    /// Writes nothing if these fields are so already.
+    /// Writes nothing if the fields have these values already.
     pub async fn set_status(&self, object: &Value, status: Value) -> Result<()> {
-        if status
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| object["status"][key] == *value)
-        {
-            return Ok(());
+        let mut fields = status.as_object().into_iter().flatten();
+        if fields.any(|(key, value)| object["status"][key] != *value) {
+            self.api.patch(&(self.path(object)? + "/status"), &json!({"status": status})).await?;
         }
-        self.api
-            .patch(&(self.path(object)? + "/status"), &json!({"status": status}))
-            .await
-            .map(drop)
+        Ok(())
     }
 
     pub async fn set_finalizer(&self, object: &Value, finalizer: &str, wanted: bool) -> Result<()> {
         if has_finalizer(object, finalizer) == wanted {
             return Ok(());
         }
-        let present = items(&object["metadata"]["finalizers"]);
-        let others = present.iter().map(text).filter(|name| *name != finalizer);
+        let present = object["metadata"]["finalizers"].list();
+        let others = present.iter().map(Json::text).filter(|name| *name != finalizer);
         let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
         let version = &object["metadata"]["resourceVersion"];
-        self.patch(
-            object,
-            json!({"metadata": {"finalizers": finalizers, "resourceVersion": version}}),
-        )
-        .await
+        let metadata = json!({"finalizers": finalizers, "resourceVersion": version});
+        self.patch(object, json!({"metadata": metadata})).await
     }
 
     pub async fn delete(&self, object: &Value) -> Result<()> {
@@ -170,11 +136,8 @@ impl Objects {
     }
 
     fn path(&self, object: &Value) -> Result<String> {
-        Ok(format!(
-            "{}/{}",
-            self.for_writing(text(&object["kind"]))?.path(namespace(object)),
-            name(object)
-        ))
+        let kind = self.for_writing(object["kind"].text())?;
+        Ok(format!("{}/{}", collection(kind, object.namespace()), object.name()))
     }
 
     /// Whether references name a group and no version, and rollout settings have their own section.
@@ -186,14 +149,14 @@ impl Objects {
     pub fn reference(&self, kind: &str, name: &str) -> Result<Value> {
         let kind = self.kind(kind)?;
         Ok(match self.is_v1beta2() {
-            true => json!({"apiGroup": kind.group, "kind": kind.name, "name": name}),
-            false => json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name}),
+            true => json!({"apiGroup": kind.group, "kind": kind.kind, "name": name}),
+            false => json!({"apiVersion": kind.api_version, "kind": kind.kind, "name": name}),
         })
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Snapshot(BTreeMap<&'static str, Vec<Value>>);
+pub struct Snapshot(BTreeMap<String, Vec<Value>>);
 
 impl Snapshot {
     pub fn all(&self, kind: &str) -> &[Value] {
@@ -203,12 +166,12 @@ impl Snapshot {
     /// Looks in the namespace of `beside`, unless the kind is global.
     pub fn find(&self, beside: &Value, kind: &str, wanted: &str) -> Option<&Value> {
         let is_near =
-            |object: &Value| kind == GLOBAL_POOL || namespace(object) == namespace(beside);
-        self.all(kind).iter().find(|object| name(object) == wanted && is_near(object))
+            |object: &Value| kind == GLOBAL_POOL || object.namespace() == beside.namespace();
+        self.all(kind).iter().find(|object| object.name() == wanted && is_near(object))
     }
 
     pub fn follow(&self, beside: &Value, reference: &Value) -> Option<&Value> {
-        self.find(beside, text(&reference["kind"]), text(&reference["name"]))
+        self.find(beside, reference["kind"].text(), reference["name"].text())
     }
 
     pub fn owned_by<'a>(
@@ -220,12 +183,16 @@ impl Snapshot {
     }
 
     pub fn cluster_of(&self, object: &Value) -> Option<&Value> {
-        self.find(object, "Cluster", text(&object["metadata"]["labels"][CLUSTER_LABEL]))
+        self.find(object, "Cluster", object["metadata"]["labels"][CLUSTER_LABEL].text())
     }
 
-    /// By its own annotation, or through its cluster.
+    pub fn unpaused(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.all(kind).iter().filter(|object| !self.is_paused(object))
+    }
+
+    /// An object is paused by its own annotation, or through its cluster.
     pub fn is_paused(&self, object: &Value) -> bool {
-        annotation(object, "cluster.x-k8s.io/paused").is_some()
+        object.annotation("cluster.x-k8s.io/paused").is_some()
             || self.cluster_of(object).is_some_and(|cluster| cluster["spec"]["paused"] == true)
     }
 }
@@ -234,11 +201,11 @@ pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The metadata of something that `owner` makes and controls.
 pub fn child(owner: &Value, child_name: &str) -> Value {
-    let cluster = owner["metadata"]["labels"][CLUSTER_LABEL].as_str().unwrap_or(name(owner));
+    let cluster = owner["metadata"]["labels"][CLUSTER_LABEL].as_str().unwrap_or(owner.name());
     json!({
-        "name": child_name, "namespace": namespace(owner), "labels": {CLUSTER_LABEL: cluster},
+        "name": child_name, "namespace": owner.namespace(), "labels": {CLUSTER_LABEL: cluster},
         "ownerReferences": [{
-            "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner),
+            "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
             "uid": owner["metadata"]["uid"], "controller": true,
         }],
     })
@@ -248,34 +215,10 @@ pub fn controller(object: &Value) -> &Value {
     &object["metadata"]["ownerReferences"][0]
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-pub fn namespace(object: &Value) -> &str {
-    text(&object["metadata"]["namespace"])
-}
-
-pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
-}
-
 pub fn created(object: &Value) -> Timestamp {
-    text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default()
+    object["metadata"]["creationTimestamp"].text().parse().unwrap_or_default()
 }
 
 pub fn has_finalizer(object: &Value, finalizer: &str) -> bool {
-    items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
-}
-
-pub fn is_deleting(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
+    object["metadata"]["finalizers"].list().iter().any(|name| name == finalizer)
 }

@@ -1,4 +1,4 @@
-//! Stands in for the OpenStack provider, and for the subnets that it manages.
+//! Emulates the OpenStack provider, and for the subnets that it manages.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,24 +6,24 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::objects::{Objects, Snapshot, annotation, name, namespace, text};
-use crate::lab::world::journal::Journal;
+use super::Round;
+use super::objects::Objects;
+use crate::lab::host::Json;
 
 pub const PROVIDER: &str = "lab.reip/provider";
 /// `down` makes updates of the subnet fail; `mute` loses the event that tells of one.
 const FAULT: &str = "lab.reip/neutron";
-/// Long enough for machines that are rolled without waiting to get the old servers.
+/// The subnet changes this late, so machines that are replaced at once get the old servers.
 const LAG: Duration = Duration::from_millis(1200);
 
 pub fn is_old(cluster: &Value) -> bool {
-    annotation(cluster, PROVIDER) == Some("old")
+    cluster.annotation(PROVIDER) == Some("old")
 }
 
 /// Subnets by the UID of their OpenStackCluster.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Neutron(BTreeMap<String, Subnet>);
 
-#[derive(Debug)]
 struct Subnet {
     servers: Value,
     differs_since: Option<Instant>,
@@ -31,39 +31,28 @@ struct Subnet {
 
 impl Neutron {
     pub fn nameservers(&self, cluster: &Value) -> Option<&Value> {
-        self.0.get(text(&cluster["metadata"]["uid"])).map(|subnet| &subnet.servers)
+        self.0.get(cluster.uid()).map(|subnet| &subnet.servers)
     }
 
-    pub async fn reconcile(
-        &mut self,
-        objects: &Objects,
-        world: &Snapshot,
-        journal: &Journal,
-    ) -> Result<()> {
-        for cluster in
-            world.all("OpenStackCluster").iter().filter(|cluster| !world.is_paused(cluster))
-        {
+    pub async fn reconcile(&mut self, round: Round<'_>) -> Result<()> {
+        let Round { objects, snapshot, log } = round;
+        for cluster in snapshot.unpaused("OpenStackCluster") {
             let wanted = &cluster["spec"]["managedSubnets"][0]["dnsNameservers"];
-            let subnet = self.0.entry(text(&cluster["metadata"]["uid"]).into());
+            let subnet = self.0.entry(cluster.uid().into());
             let subnet =
                 subnet.or_insert_with(|| Subnet { servers: wanted.clone(), differs_since: None });
             if subnet.servers == *wanted || is_old(cluster) {
                 subnet.differs_since = None;
             } else if subnet.differs_since.get_or_insert_with(Instant::now).elapsed() > LAG {
                 subnet.differs_since = None;
-                let fault = annotation(cluster, FAULT);
+                let fault = cluster.annotation(FAULT);
                 if fault == Some("down") {
-                    event(
-                        objects,
-                        cluster,
-                        "Failedupdatesubnet",
-                        "Failed to update subnet: 503 Service Unavailable",
-                    )
-                    .await?;
+                    let message = "Failed to update subnet: 503 Service Unavailable";
+                    event(objects, cluster, "Failedupdatesubnet", message).await?;
                     continue;
                 }
                 subnet.servers = wanted.clone();
-                journal.log(name(cluster), format_args!("subnet has DNS servers {wanted}"));
+                log.write(cluster.name(), format_args!("subnet has DNS servers {wanted}"));
                 if fault != Some("mute") {
                     event(objects, cluster, "Successfulupdatesubnet", "Updated subnet").await?;
                 }
@@ -75,15 +64,12 @@ impl Neutron {
 
 async fn event(objects: &Objects, cluster: &Value, reason: &str, message: &str) -> Result<()> {
     let event = json!({
-        "metadata": {"generateName": format!("{}-", name(cluster))},
+        "metadata": {"generateName": format!("{}-", cluster.name())},
         "involvedObject": {
-            "kind": cluster["kind"], "namespace": namespace(cluster), "name": name(cluster), "uid": cluster["metadata"]["uid"],
+            "kind": cluster["kind"], "namespace": cluster.namespace(), "name": cluster.name(), "uid": cluster["metadata"]["uid"],
         },
         "reason": reason, "message": message,
     });
-    objects
-        .api
-        .create(&format!("/api/v1/namespaces/{}/events", namespace(cluster)), &event)
-        .await
-        .map(drop)
+    let events = format!("/api/v1/namespaces/{}/events", cluster.namespace());
+    objects.api.create(&events, &event).await.map(drop)
 }

@@ -13,7 +13,7 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, sock
 use rtnetlink::packet_route::route::{RouteMessage, RouteScope};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 
-/// Each is skipped where the kernel lacks it, as it does with IPv6 switched off.
+/// Each setting is skipped where the kernel lacks it, as it does with IPv6 switched off.
 const SETTINGS: &[(&str, &str)] = &[
     // Talos's values, whatever the host's are.
     ("ipv4/ip_forward", "0"),
@@ -21,7 +21,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv4/conf/default/rp_filter", "0"),
     ("ipv4/conf/all/promote_secondaries", "0"),
     ("ipv4/conf/default/promote_secondaries", "0"),
-    // Or an outgoing connection could take the port of apid or trustd before they listen.
+    // Otherwise an outgoing connection could take the port of apid or trustd before they listen.
     ("ipv4/ip_local_reserved_ports", "50000-50001"),
     // Duplicate detection would make a new address unusable for longer than a boot takes here.
     ("ipv6/conf/all/accept_dad", "0"),
@@ -29,8 +29,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ipv6/conf/default/ndisc_notify", "1"),
 ];
 
-/// Neighbours are forgotten sooner too, or an address that changes hands would stay unreachable
-/// for dozens of boots.
+/// Neighbours are forgotten sooner too, or an address that moves to another machine would stay
+/// unreachable for dozens of boots.
 const NEIGHBOUR_SETTINGS: &[(&str, &str)] = &[
     ("base_reachable_time_ms", "3000"),
     ("delay_first_probe_time", "1"),
@@ -87,7 +87,7 @@ impl Stack {
         SETTINGS.iter().for_each(|(name, value)| sysctl(name, value));
         let (connection, netlink, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);
-        let stack = Self { netlink, namespace: Arc::new(super::namespace::of_this_thread()?) };
+        let stack = Self { netlink, namespace: Arc::new(File::open("/proc/thread-self/ns/net")?) };
         stack.raise(Device::Loopback).await?;
         Ok(stack)
     }
@@ -175,11 +175,10 @@ pub(super) fn sysctl(name: &str, value: &str) {
 }
 
 /// Treats one error as success: the one that says there was nothing to do.
-pub(super) fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<()> {
+fn unless(harmless: Errno, result: Result<(), rtnetlink::Error>) -> Result<()> {
+    let code = harmless as i32;
     match result {
-        Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == harmless as i32 => {
-            Ok(())
-        }
+        Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == code => Ok(()),
         other => Ok(other?),
     }
 }

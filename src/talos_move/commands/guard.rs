@@ -9,7 +9,7 @@ use super::Context;
 use crate::clients::talos::{self, Target};
 use crate::model::{Activity, Cluster, Live, Mark, Stop, refuse};
 use crate::state::State;
-use crate::talos_move::drive::{Board, Claim};
+use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
 use crate::talos_move::inventory::Node;
 use crate::talos_move::runbook::Runbook;
@@ -146,7 +146,7 @@ impl Context<'_> {
         // Only a state that is on disk is locked.
         let has_lock = state.turn.is_some();
         let claim =
-            Claim::take(Board::new(&self.talosconfig.credentials, book), own, seen, has_lock);
+            Claim::take(Marks::new(&self.talosconfig.credentials, book), own, seen, has_lock);
         let claim = claim.await.map_err(Stop::refused)?;
         if claim.has_no_room {
             self.console.say(

@@ -7,7 +7,7 @@ use crate::model::text::list;
 use crate::model::{Activity, Mark, Stop, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
-use crate::talos_move::drive::Board;
+use crate::talos_move::drive::Marks;
 use crate::talos_move::inspect::Fleet;
 use crate::talos_move::plan::recovery::toward;
 use crate::talos_move::plan::{Finding, Options};
@@ -23,8 +23,8 @@ impl Context<'_> {
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
         };
         check_folder(store).map_err(Stop::refused)?;
-        let board = Board::new(&self.talosconfig.credentials, book);
-        let (consent, mark) = tokio::join!(self.consent_within(&state), board.newest());
+        let marks = Marks::new(&self.talosconfig.credentials, book);
+        let (consent, mark) = tokio::join!(self.consent_within(&state), marks.newest());
         let (consent, mark) = (consent?, mark.as_ref());
         let is_lost_copy = |mark: &Mark| {
             take_over && mark.begun == state.begun() && mark.activity != Activity::Finished

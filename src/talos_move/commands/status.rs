@@ -4,7 +4,7 @@ use super::Context;
 use crate::model::check::Check;
 use crate::model::{Mark, Stop, View};
 use crate::state::{self, State, Store};
-use crate::talos_move::drive::Board;
+use crate::talos_move::drive::Marks;
 use crate::talos_move::inspect::Fleet;
 use crate::talos_move::runbook::Runbook;
 use crate::talos_move::verify;
@@ -19,9 +19,9 @@ pub struct Standing {
 impl Context<'_> {
     pub async fn status(&self, state: &State<Runbook>) -> Result<Standing, Stop> {
         let (credentials, book) = (&self.talosconfig.credentials, &state.run.plan);
-        let (fleet, board) = (Fleet::new(credentials, book), Board::new(credentials, book));
+        let (fleet, marks) = (Fleet::new(credentials, book), Marks::new(credentials, book));
         let (bound, view, mark) =
-            tokio::join!(self.bind(state), fleet.look_at_all(), board.newest());
+            tokio::join!(self.bind(state), fleet.look_at_all(), marks.newest());
         bound?;
         // A run that is under way here writes the file first and the mark after it.
         let now = state::peek::<Runbook>(self.state_file).map_or(state.clone(), |(now, _)| now);

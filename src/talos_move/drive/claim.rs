@@ -25,14 +25,14 @@ const RACE: Duration = Duration::from_millis(300);
 
 /// The control planes, wherever they are.
 #[derive(Debug)]
-pub struct Board {
+pub struct Marks {
     credentials: Credentials,
     nodes: Vec<(NodeId, Vec<IpAddr>)>,
 }
 
 #[derive(Debug)]
 pub struct Claim {
-    board: Board,
+    marks: Marks,
     own: RefCell<Mark>,
     /// The mark of whoever has taken the cluster since.
     rival: RefCell<Option<Mark>>,
@@ -53,7 +53,7 @@ pub enum Refusal {
     Overtaken(Box<Mark>),
 }
 
-impl Board {
+impl Marks {
     pub fn new(credentials: &Credentials, book: &Runbook) -> Self {
         let nodes =
             book.control_planes().map(|(_, own)| (own.id.clone(), Vec::from_iter(own.addresses())));
@@ -96,12 +96,12 @@ impl Claim {
     /// `seen` is the mark on which the decision to run rests. With `has_lock`, this process holds the
     /// state file that `own` names, so no other can be running from there.
     pub async fn take(
-        board: Board,
+        marks: Marks,
         mut own: Mark,
         seen: Option<&Mark>,
         has_lock: bool,
     ) -> Result<Self, Refusal> {
-        let clients = board.reachable().await;
+        let clients = marks.reachable().await;
         if let Some(found) = newest(&clients).await {
             let is_same_file =
                 (&found.computer, &found.state_file) == (&own.computer, &own.state_file);
@@ -127,7 +127,7 @@ impl Claim {
             return Err(Refusal::Alive(winner.into()));
         }
         let has_no_room = !room.is_empty() && !room.contains(&true);
-        Ok(Self { board, own: own.into(), rival: None.into(), has_no_room })
+        Ok(Self { marks, own: own.into(), rival: None.into(), has_no_room })
     }
 
     pub fn turn(&self) -> u64 {
@@ -151,7 +151,7 @@ impl Claim {
             while self.rival().is_none() {
                 sleep(WATCH).await;
                 if client.is_none() {
-                    client = self.board.dial(node).await;
+                    client = self.marks.dial(node).await;
                 }
                 if let Some(open) = &client
                     && self.keep(open, |_, _| false).await.is_err()
@@ -160,13 +160,13 @@ impl Claim {
                 }
             }
         };
-        join_all(self.board.nodes.iter().map(watch)).await;
+        join_all(self.marks.nodes.iter().map(watch)).await;
         std::future::pending().await
     }
 
     pub async fn release(&self, position: Position, activity: Activity) {
         self.own.replace_with(|own| Mark { position, activity, ..own.clone() });
-        let clients = self.board.reachable().await;
+        let clients = self.marks.reachable().await;
         join_all(clients.iter().map(|client| self.keep(client, |_, _| true))).await;
     }
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use backon::{ConstantBuilder, Retryable};
 
-pub use self::claim::{Board, Claim};
+pub use self::claim::{Claim, Marks};
 use super::inspect::{Download, DownloadError, Fleet, Source};
 use super::runbook::{
     Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Servers, Situation, Step,

@@ -9,7 +9,6 @@ mod report;
 mod sandbox;
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,20 +17,15 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-pub use network::{Link, pod_ranges};
+pub use network::pod_ranges;
 pub use report::Report;
 
-use super::Loose;
 use super::control_plane::{Component, StaticPod};
-use crate::lab::kube::Api;
-use crate::lab::lock;
-use crate::lab::talos::Node;
+use crate::lab::host::kube::Api;
+use crate::lab::host::{Json, lock};
+use crate::lab::node::Node;
 
-#[derive(Clone, Debug)]
-pub struct Host(Arc<Shared>);
-
-#[derive(Debug)]
-pub struct Shared {
+pub struct Host {
     pub node: Node,
     /// The kubelet's connection, through which pods get their tokens and volumes.
     pub kubelet: watch::Sender<Option<Api>>,
@@ -41,21 +35,13 @@ pub struct Shared {
     pub changed: Notify,
     network: Mutex<network::Network>,
     pub static_pods: Mutex<BTreeMap<Component, (StaticPod, Report)>>,
-    /// By UID.
+    /// The task and the status of each pod, by UID.
     running: Mutex<BTreeMap<String, (AbortHandle, Report)>>,
 }
 
-impl Deref for Host {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
 impl Host {
-    pub fn new(node: Node) -> Self {
-        Self(Arc::new(Shared {
+    pub fn new(node: Node) -> Arc<Self> {
+        Arc::new(Self {
             node,
             kubelet: watch::Sender::new(None),
             tokens: Mutex::default(),
@@ -63,16 +49,16 @@ impl Host {
             network: Mutex::default(),
             static_pods: Mutex::default(),
             running: Mutex::default(),
-        }))
+        })
     }
 
     /// Starts the pod unless it runs, and says how it is.
-    pub fn run(&self, pod: &Value) -> Report {
+    pub fn run(self: &Arc<Self>, pod: &Value) -> Report {
         let start = || {
             let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
             (task.abort_handle(), Report::default())
         };
-        lock(&self.running).entry(uid(pod).into()).or_insert_with(start).1.clone()
+        lock(&self.running).entry(pod.uid().into()).or_insert_with(start).1.clone()
     }
 
     pub fn stop_all_but(&self, stays: impl Fn(&str) -> bool) {
@@ -92,7 +78,7 @@ impl Host {
     }
 
     /// Changes the node's network, and lets Talos see what comes of it.
-    fn wire<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
+    fn change_network<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
         let mut network = lock(&self.network);
         let (outcome, links) = (change(&mut network), network.links());
         if self.node.read(|state| state.kubernetes.links != links) {
@@ -104,8 +90,8 @@ impl Host {
         outcome
     }
 
-    fn tell(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
-        if let Some((_, report)) = lock(&self.running).get_mut(uid(pod)) {
+    fn update_report(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
+        if let Some((_, report)) = lock(&self.running).get_mut(pod.uid()) {
             let before = report.clone();
             change(report);
             if *report != before {
@@ -115,12 +101,7 @@ impl Host {
     }
 }
 
-pub fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].text()
-}
-
 /// The kubelet's wait before it starts a container again.
-#[derive(Debug)]
 pub struct BackOff {
     next: Duration,
     started: Instant,
@@ -137,7 +118,7 @@ impl BackOff {
     const LONGEST: Duration = Duration::from_secs(300);
 
     pub async fn wait(&mut self, node: &Node) {
-        if self.started.elapsed() > node.world.scaled(2 * Self::LONGEST) {
+        if self.started.elapsed() > node.env.scaled(2 * Self::LONGEST) {
             self.next = Duration::ZERO;
         }
         node.pause(self.next).await;

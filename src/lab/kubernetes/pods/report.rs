@@ -1,11 +1,12 @@
-//! How a pod is, and the status that says so. Pure.
+//! How a pod is, and the status that says so.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::lab::kubernetes::{Loose, now};
+use crate::lab::host::Json;
+use crate::lab::kubernetes::now;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -17,7 +18,7 @@ pub struct Report {
     starts: u32,
 }
 
-/// All of a pod's containers fare alike.
+/// All containers of a pod are in the same state.
 #[derive(Clone, Debug, PartialEq)]
 enum Containers {
     Creating(Option<String>),
@@ -32,7 +33,7 @@ impl Default for Containers {
 }
 
 impl Report {
-    pub fn hold_up(&mut self, why: String) {
+    pub fn wait_for(&mut self, why: String) {
         self.containers = Containers::Creating(Some(why));
     }
 
@@ -51,7 +52,7 @@ impl Report {
         self.containers = Containers::Crashed(why);
     }
 
-    /// What brings `pod` up to date, if it is not.
+    /// Returns the patch that brings `pod` up to date, or `None` if it needs none.
     pub fn patch(&self, pod: &Value, node_ips: &[IpAddr]) -> Option<Value> {
         let waiting = |reason, why: Option<&String>| json!({"running": null, "waiting": {"reason": reason, "message": why}});
         let (phase, state, is_ready) = match &self.containers {
@@ -76,7 +77,7 @@ impl Report {
     }
 
     /// What the kubelet leaves of a pod when the node shuts down. Its next start forgets the address.
-    pub fn last_words(pod: &Value) -> Value {
+    pub fn after_shutdown(pod: &Value) -> Value {
         let state =
             json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}});
         let mut patch = status(pod, "Succeeded", &state, false, 0);

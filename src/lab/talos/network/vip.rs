@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use etcd_client::Client;
 use futures::future::join_all;
 
-use crate::lab::talos::{Node, ServiceId, State, etcd};
+use crate::lab::node::{Node, ServiceId, State};
+use crate::lab::talos::etcd;
 
 const SESSION: Duration = Duration::from_secs(60);
 /// A shorter lease would run out during one of etcd's own elections.
@@ -27,13 +28,13 @@ pub async fn control(node: Node) {
 async fn compete(node: &Node, vip: IpAddr) {
     loop {
         node.until(|state| state.member.is_some()).await;
-        node.report(campaign(node, vip).await);
+        node.report(runbook(node, vip).await);
         node.pause(Duration::from_secs(5)).await;
     }
 }
 
-async fn campaign(node: &Node, vip: IpAddr) -> Result<()> {
-    let ttl = node.world.scaled(SESSION).max(SHORTEST_SESSION);
+async fn runbook(node: &Node, vip: IpAddr) -> Result<()> {
+    let ttl = node.env.scaled(SESSION).max(SHORTEST_SESSION);
     let mut client = etcd::local(node).await;
     let lease = client.lease_grant(ttl.as_secs().try_into()?, None).await?.id();
     let session = Session { node: node.clone(), client: client.clone(), lease, vip };
@@ -45,7 +46,7 @@ async fn campaign(node: &Node, vip: IpAddr) -> Result<()> {
         if let Some(earlier_self) = leader.filter(|leader| leader.value() == name.as_bytes()) {
             client.delete(earlier_self.key(), None).await?;
         }
-        client.campaign(election, name.clone(), lease).await?;
+        client.runbook(election, name.clone(), lease).await?;
         node.update(|state| state.vips.insert(vip));
         anyhow::Ok(())
     };
