@@ -28,12 +28,12 @@ pub async fn control(node: Node) {
 async fn compete(node: &Node, vip: IpAddr) {
     loop {
         node.until(|state| state.member.is_some()).await;
-        node.report(runbook(node, vip).await);
+        node.report(campaign(node, vip).await);
         node.pause(Duration::from_secs(5)).await;
     }
 }
 
-async fn runbook(node: &Node, vip: IpAddr) -> Result<()> {
+async fn campaign(node: &Node, vip: IpAddr) -> Result<()> {
     let ttl = node.env.scaled(SESSION).max(SHORTEST_SESSION);
     let mut client = etcd::local(node).await;
     let lease = client.lease_grant(ttl.as_secs().try_into()?, None).await?.id();
@@ -46,7 +46,7 @@ async fn runbook(node: &Node, vip: IpAddr) -> Result<()> {
         if let Some(earlier_self) = leader.filter(|leader| leader.value() == name.as_bytes()) {
             client.delete(earlier_self.key(), None).await?;
         }
-        client.runbook(election, name.clone(), lease).await?;
+        client.campaign(election, name.clone(), lease).await?;
         node.update(|state| state.vips.insert(vip));
         anyhow::Ok(())
     };
