@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::inventory::Unsettled;
 use crate::clients::kube;
-use crate::engine;
+use crate::engine::{self, Cause};
 use crate::model::object::Id;
 use crate::model::{Advice, RESUME, ROLLBACK, advice};
 
@@ -52,13 +52,11 @@ pub enum Obstacle {
 }
 
 impl engine::Obstacle for Obstacle {
-    fn cause(&self) -> engine::Cause {
+    fn explain(&self) -> (Cause, Advice) {
         let is_provider =
             matches!(self, Self::NoEvent(_) | Self::SubnetFailed { .. } | Self::Unconfirmed { .. });
-        if is_provider { engine::Cause::Provider } else { engine::Cause::Other }
-    }
-
-    fn advice(&self) -> Advice {
+        let cause = if is_provider { Cause::Provider } else { Cause::Other };
+        let caused = |advice| (cause, advice);
         let fix: String = match self {
             Self::Unreachable(_) => "Check the way to the management cluster".into(),
             Self::Refused(_) => "Check the kubeconfig's credentials and their role".into(),
@@ -74,7 +72,7 @@ impl engine::Obstacle for Obstacle {
             }
             Self::Nodeless(machine) => {
                 let (namespace, name) = (machine.namespace.as_deref().unwrap_or_default(), &machine.name);
-                return advice!("It is to be replaced anyway. Run `kubectl delete machine -n {namespace} {name}`, then {}.", RESUME);
+                return caused(advice!("It is to be replaced anyway. Run `kubectl delete machine -n {namespace} {name}`, then {}.", RESUME));
             }
             Self::Generated(id) => format!("Take {id} out of the ClusterClass"),
             Self::NoEvent(_) => "Read the OpenStack provider's log".into(),
@@ -88,13 +86,13 @@ impl engine::Obstacle for Obstacle {
             }
             Self::Overlooked(machine) => format!("Delete {machine} once etcd is healthy"),
             Self::Unconfirmed { cluster } => {
-                return advice!(
+                return caused(advice!(
                     "Machines made now could get the wrong servers. Look with `openstack subnet show`, and if the \
                      servers are there run {}.",
                     RESUME.with("--dns-confirmed").with(cluster.path())
-                );
+                ));
             }
         };
-        advice!("{fix}, then run {}; or go back with {}.", RESUME, ROLLBACK)
+        caused(advice!("{fix}, then run {}; or go back with {}.", RESUME, ROLLBACK))
     }
 }

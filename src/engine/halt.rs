@@ -68,7 +68,7 @@ impl<A: Display, O: Obstacle> Halt<A, O> {
 
     /// What the journal keeps of it. An interrupt leaves the step as a kill would.
     pub fn event(&self) -> Option<Event<A>> {
-        let cause = Some(self.obstacle().map_or(Cause::Other, O::cause));
+        let cause = Some(self.obstacle().map_or(Cause::Other, |obstacle| obstacle.explain().0));
         let is_about_the_step = !matches!(self, Self::Interrupted | Self::Unrecorded(_));
         is_about_the_step.then(|| Event::HandedOver { reason: self.to_string(), cause })
     }

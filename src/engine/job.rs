@@ -57,10 +57,12 @@ pub enum Weight {
 
 /// Why a step is not done. It displays as what is awaited or what is wrong.
 pub trait Obstacle: Clone + Debug + Display + PartialEq {
-    /// What the operator can do about it.
-    fn advice(&self) -> Advice;
+    /// What a resumed step must know of it, and what the operator can do about it.
+    fn explain(&self) -> (Cause, Advice);
 
-    fn cause(&self) -> Cause;
+    fn advice(&self) -> Advice {
+        self.explain().1
+    }
 }
 
 /// Why a step stopped, as far as a resumed step acts on that.

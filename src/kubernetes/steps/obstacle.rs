@@ -31,66 +31,52 @@ pub enum KubernetesObstacle {
 }
 
 impl KubernetesObstacle {
-    pub fn cause(&self) -> Cause {
+    pub fn explain(&self) -> (Cause, Advice) {
+        let [replacement, component, other] = [Cause::Replacement, Cause::Component, Cause::Other]
+            .map(|cause| move |advice: Advice| (cause, advice));
         match self {
-            Self::Replacement { .. } => Cause::Replacement,
-            Self::NotReady { .. } | Self::Misannounced { .. } | Self::OldFlags { .. } => {
-                Cause::Component
-            }
-            Self::Budget { .. }
-            | Self::Deleting { .. }
-            | Self::Unallotted { .. }
-            | Self::RangeNotReady { .. }
-            | Self::Absent(_)
-            | Self::Untrue { .. } => Cause::Other,
-        }
-    }
-
-    pub fn advice(&self) -> Advice {
-        match self {
-            Self::Budget { .. } => advice!(
+            Self::Budget { .. } => other(advice!(
                 "Make room for the pod elsewhere, relax its disruption budget or delete it yourself, \
                  then run {}. To go back without evicting it, run {}.",
                 RESUME,
                 ROLLBACK.with("--no-drain")
-            ),
-            Self::Deleting { object } => advice!(
+            )),
+            Self::Deleting { object } => other(advice!(
                 "Look at the finalizers of {object} and, for a pod, at its node. Once it is gone, run {}. \
                  What reip recreates is saved in the folder beside the state file.",
                 RESUME
-            ),
-            Self::Replacement { .. } => {
-                advice!(
-                    "Find out why they are not (`kubectl describe`). {} goes on without waiting for them.",
-                    RESUME
-                )
-            }
-            Self::NotReady { .. } => {
-                advice!("Read `talosctl logs kubelet` on that node, then run {}.", RESUME)
-            }
-            Self::Misannounced { .. } => {
-                advice!("Read the log of the CNI's pod on that node, then run {}.", RESUME)
-            }
-            Self::OldFlags { node } => {
-                advice!(
-                    "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run {}.",
-                    RESUME
-                )
-            }
-            Self::Unallotted { .. } | Self::RangeNotReady { .. } => advice!(
+            )),
+            Self::Replacement { .. } => replacement(advice!(
+                "Find out why they are not (`kubectl describe`). {} goes on without waiting for them.",
+                RESUME
+            )),
+            Self::NotReady { .. } => component(advice!(
+                "Read `talosctl logs kubelet` on that node, then run {}.",
+                RESUME
+            )),
+            Self::Misannounced { .. } => component(advice!(
+                "Read the log of the CNI's pod on that node, then run {}.",
+                RESUME
+            )),
+            Self::OldFlags { node } => component(advice!(
+                "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run {}.",
+                RESUME
+            )),
+            Self::Unallotted { .. } | Self::RangeNotReady { .. } => other(advice!(
                 "After a crash, the controller manager may take five \
                  minutes to start again. Read its log (`talosctl logs -k`), then run {}.",
                 RESUME
-            ),
-            Self::Absent(_) => {
-                advice!("Read the log of an API server (`talosctl logs -k`), then run {}.", RESUME)
-            }
-            Self::Untrue { .. } => advice!(
+            )),
+            Self::Absent(_) => other(advice!(
+                "Read the log of an API server (`talosctl logs -k`), then run {}.",
+                RESUME
+            )),
+            Self::Untrue { .. } => other(advice!(
                 "The nodes and etcd have their final addresses. `reip verify` shows every check. Fix \
                  the cause and run {}, or go back with {}.",
                 RESUME,
                 ROLLBACK
-            ),
+            )),
         }
     }
 }

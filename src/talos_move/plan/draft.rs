@@ -99,7 +99,7 @@ impl Draft {
         let mut needed: BTreeMap<&NodeName, BTreeSet<ConfigStage>> = BTreeMap::new();
         for step in self.phases.iter().flat_map(|phase| &phase.steps) {
             if let Some(node) = step.node() {
-                needed.entry(node).or_default().extend(stages(step));
+                needed.entry(node).or_default().extend(step.configs());
             }
         }
         let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
@@ -129,44 +129,6 @@ impl Draft {
             phases: self.phases,
         };
         Ok(Work { runbook, configs })
-    }
-}
-
-/// The stages that a step may send to its node.
-fn stages(step: &Step) -> Vec<ConfigStage> {
-    use ConfigStage::*;
-    match step {
-        Step::Configure { config, .. }
-        | Step::Try { config, .. }
-        | Step::Stage { config, .. }
-        | Step::Restart { config, .. }
-        | Step::Boot { config, .. } => vec![*config],
-        Step::TryServers { .. } => vec![FirewallOpen, Moved],
-        Step::Advertise { .. } => vec![NewPeerUrl],
-        Step::MoveAlone { .. } => vec![NewPeerUrl, Moved],
-        Step::RebootAlone { .. } | Step::ShutDown { .. } | Step::Force { .. } => vec![Moved],
-        Step::Leave { .. }
-        | Step::Join { .. }
-        | Step::Hold { .. }
-        | Step::Empty { .. }
-        | Step::Recover { .. } => {
-            vec![NotInit, EtcdStopped, Moved, MovedEtcdStopped]
-        }
-        Step::Snapshot { .. }
-        | Step::CheckGateway { .. }
-        | Step::CheckTime { .. }
-        | Step::CheckResolvers { .. }
-        | Step::Operator { .. }
-        | Step::Gate
-        | Step::Reach { .. }
-        | Step::Reboot { .. }
-        | Step::RestartKubelet { .. }
-        | Step::Evict { .. }
-        | Step::Promote { .. }
-        | Step::Register { .. }
-        | Step::Verify
-        | Step::UpdateTalosconfig
-        | Step::Kubernetes(_) => Vec::new(),
     }
 }
 

@@ -95,72 +95,40 @@ impl Obstacle {
 }
 
 impl engine::Obstacle for Obstacle {
-    fn cause(&self) -> Cause {
+    fn explain(&self) -> (Cause, Advice) {
+        let [task, join, learner, second_cluster, other] =
+            [Cause::Task, Cause::Join, Cause::Learner, Cause::SecondCluster, Cause::Other]
+                .map(|cause| move |advice: Advice| (cause, advice));
         match self {
-            Self::Tasks(_) => Cause::Task,
-            Self::Joining { .. } => Cause::Join,
-            Self::Learner { .. } => Cause::Learner,
-            Self::SecondCluster { .. } => Cause::SecondCluster,
-            Self::Kubernetes(obstacle) => obstacle.cause(),
-            Self::Silent { .. }
-            | Self::GoingDown { .. }
-            | Self::Address { .. }
-            | Self::Clock { .. }
-            | Self::Unhealthy { .. }
-            | Self::Behind { .. }
-            | Self::PeerUrl { .. }
-            | Self::KubernetesSilent { .. }
-            | Self::Stranger { .. }
-            | Self::ConfigChanged { .. }
-            | Self::TryReverted { .. }
-            | Self::ServersDead { .. }
-            | Self::UnknownVoter { .. }
-            | Self::Unremovable { .. }
-            | Self::Stranded { .. }
-            | Self::OtherCluster { .. }
-            | Self::QuorumLost { .. }
-            | Self::TakenOver(_)
-            | Self::SurvivorFenced { .. }
-            | Self::FencedButUp { .. }
-            | Self::RecoveryFailed { .. }
-            | Self::Unplanned { .. }
-            | Self::NoDesiredState => Cause::Other,
-        }
-    }
-
-    fn advice(&self) -> Advice {
-        match self {
-            Self::Silent { node, is_survivor: true, .. } => advice!(
+            Self::Silent { node, is_survivor: true, .. } => other(advice!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
                  run {}. If it is lost, keep it off and run {}.",
                 RESUME,
                 RESTORE.fencing([node])
-            ),
-            Self::Silent { node, .. } => advice!(
+            )),
+            Self::Silent { node, .. } => other(advice!(
                 "Check that {node} is on and cabled and that this computer has a route to it, then \
                  run {}. If it is lost, keep it off and run {}.",
                 RESUME,
                 RESUME.fencing([node])
-            ),
-            Self::GoingDown { node } => {
-                advice!(
-                    "Look at the console of {node}, and power-cycle it if it hangs. Then run {}.",
-                    RESUME
-                )
-            }
-            Self::Address { node, .. } => advice!(
+            )),
+            Self::GoingDown { node } => other(advice!(
+                "Look at the console of {node}, and power-cycle it if it hangs. Then run {}.",
+                RESUME
+            )),
+            Self::Address { node, .. } => other(advice!(
                 "Check the link of {node} (`talosctl get addresses`) and any DHCP reservation, then run {}.",
                 RESUME
-            ),
-            Self::Clock { node } => advice!(
+            )),
+            Self::Clock { node } => other(advice!(
                 "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Fix \
                  the network and run {}, or run {} and correct the mapping.",
                 RESUME,
                 ROLLBACK
-            ),
+            )),
             Self::Unhealthy { silent, .. } if !silent.is_empty() => {
                 let nodes = list(silent);
-                advice!(
+                other(advice!(
                     "There is no answer from {nodes}, which may have cost etcd its quorum. Bring back the nodes that \
                      you can, and run {}. If one of two members is lost for good, keep it switched off and run {}. \
                      If more are lost, run {}, which goes on with the remaining data, or go back to the snapshot \
@@ -169,119 +137,113 @@ impl engine::Obstacle for Obstacle {
                     RESUME.fencing(silent),
                     RESCUE.fencing(silent),
                     RESTORE.fencing(silent),
-                )
+                ))
             }
-            Self::Unhealthy { node, note, .. } => advice!(
+            Self::Unhealthy { node, note, .. } => other(advice!(
                 "Talos says: {note:?}. Read `talosctl logs etcd` on {node} and check that the members \
                  reach each other on port 2380, then run {}. If it has lost its quorum for \
                  good, {} goes on with the data that is left.",
                 RESUME,
                 RESCUE.with("--rebuild")
-            ),
-            Self::Learner { .. } => advice!(
+            )),
+            Self::Learner { .. } => learner(advice!(
                 "Check that the members reach each other on port 2380, without NAT, then run {}. It promotes the learner if port 2379 is open to this computer, and otherwise lets it join anew.",
                 RESUME
-            ),
-            Self::Behind { .. } | Self::PeerUrl { .. } => {
-                advice!(
-                    "Check that the members reach each other on port 2380, without NAT, then run {}.",
-                    RESUME
-                )
-            }
-            Self::Joining { node, note } => advice!(
+            )),
+            Self::Behind { .. } | Self::PeerUrl { .. } => other(advice!(
+                "Check that the members reach each other on port 2380, without NAT, then run {}.",
+                RESUME
+            )),
+            Self::Joining { node, note } => join(advice!(
                 "Talos says: {note:?}. {node} looks for etcd on port 2379 of its cluster endpoint: make \
                  that lead to a member, then run {}, which reboots {node} if it still does not ask.",
                 RESUME
-            ),
-            Self::Stranger { address, .. } => {
-                advice!(
-                    "Switch off whatever holds {address}, or give it another address, then run {}.",
-                    RESUME
-                )
-            }
-            Self::ConfigChanged { .. } => advice!(
+            )),
+            Self::Stranger { address, .. } => other(advice!(
+                "Switch off whatever holds {address}, or give it another address, then run {}.",
+                RESUME
+            )),
+            Self::ConfigChanged { .. } => other(advice!(
                 "Going on would overwrite that change. Stop whatever applies configs, \
                  put back the config that reip last sent (they are in the folder beside the state file) and run \
                  {}; or run {}.",
                 RESUME,
                 ROLLBACK
-            ),
-            Self::TryReverted { config: ConfigStage::BothAddresses, via, .. } => advice!(
+            )),
+            Self::TryReverted { config: ConfigStage::BothAddresses, via, .. } => other(advice!(
                 "Give this computer a route to {via} and run {}. If the machines must be \
                  carried to the new network, run {} and start again with --carry.",
                 RESUME,
                 ROLLBACK
-            ),
-            Self::TryReverted { .. } => advice!(
+            )),
+            Self::TryReverted { .. } => other(advice!(
                 "That config cuts this computer off: suspect its gateway or its firewall \
                  rules. Run {} from a computer that it admits, or {}.",
                 RESUME,
                 ROLLBACK
-            ),
-            Self::UnknownVoter { member } => {
-                advice!(
-                    "Make it leave, or run `talosctl etcd remove-member {member}`; then run {}.",
-                    RESUME
-                )
-            }
-            Self::Unremovable { member } => advice!(
+            )),
+            Self::UnknownVoter { member } => other(advice!(
+                "Make it leave, or run `talosctl etcd remove-member {member}`; then run {}.",
+                RESUME
+            )),
+            Self::Unremovable { member } => other(advice!(
                 "Talos looks for etcd at the cluster endpoint, which may have been that node. Make it lead to a \
                  member, or run `etcdctl member remove {member}`; then run {}. If neither can be done, \
                  {} gives the nodes another endpoint, and goes back to the snapshot.",
                 RESUME,
                 RESTORE
-            ),
-            Self::Stranded { node } => advice!(
+            )),
+            Self::Stranded { node } => other(advice!(
                 "Nothing was erased, and etcd stays stopped on {node}. If it lacks an image, let it reach a registry \
                  and run {}. As a last resort, copy off what you need from its /var (hostPath and local \
                  volumes) and run {}, which erases all of that.",
                 RESUME,
                 RESUME.with("--allow-wipe")
-            ),
-            Self::SecondCluster { node, .. } => advice!(
+            )),
+            Self::SecondCluster { node, .. } => second_cluster(advice!(
                 "Whatever was written to it is missing from the real cluster. Run {}, which stops it, \
                  sets its data aside on {node}, and lets {node} join the real one.",
                 RESUME
-            ),
-            Self::OtherCluster { .. } => advice!(
+            )),
+            Self::OtherCluster { .. } => other(advice!(
                 "reip will not choose between them. Run {} to see what \
                  each node holds, and then {}.",
                 RESCUE.with("--dry-run"),
                 RESCUE
-            ),
-            Self::QuorumLost { .. } => advice!(
+            )),
+            Self::QuorumLost { .. } => other(advice!(
                 "This release of Talos cannot safely drop that member. Run {}, which \
                  rebuilds etcd from that node's own data, erases nothing, and finishes this run.",
                 RESCUE
-            ),
-            Self::TakenOver(_) => advice!(
+            )),
+            Self::TakenOver(_) => other(advice!(
                 "This run changes nothing more. Run `reip status` on the computer where the other one runs."
-            ),
-            Self::SurvivorFenced { node } => advice!("Run {}.", RESTORE.fencing([node])),
-            Self::FencedButUp { node } => advice!("Switch {node} off, then run {}.", RESUME),
-            Self::RecoveryFailed { node, .. } => advice!(
+            )),
+            Self::SurvivorFenced { node } => other(advice!("Run {}.", RESTORE.fencing([node]))),
+            Self::FencedButUp { node } => other(advice!("Switch {node} off, then run {}.", RESUME)),
+            Self::RecoveryFailed { node, .. } => other(advice!(
                 "Read `talosctl dmesg` on {node}. Then run {} again, if need be with another --snapshot.",
                 RESTORE
-            ),
-            Self::Tasks(_) => advice!(
+            )),
+            Self::Tasks(_) => task(advice!(
                 "Then run {}. On another computer it needs the talosconfig, the state file \
                  and the folder beside it.",
                 RESUME
-            ),
-            Self::KubernetesSilent { .. } => advice!(
+            )),
+            Self::KubernetesSilent { .. } => other(advice!(
                 "Every step before this one is done. Check that port 6443 of a control plane \
                  is open to this computer and read the API server's log (`talosctl logs -k`), then run {}.",
                 RESUME
-            ),
-            Self::Kubernetes(obstacle) => obstacle.advice(),
-            Self::ServersDead { .. } => advice!(
+            )),
+            Self::Kubernetes(obstacle) => obstacle.explain(),
+            Self::ServersDead { .. } => other(advice!(
                 "No other node has been given them. Bring the servers up and run {}; \
                  or run {} and correct the mapping.",
                 RESUME,
                 ROLLBACK
-            ),
+            )),
             Self::Unplanned { .. } | Self::NoDesiredState => {
-                advice!("This is a bug in reip. Run {}.", ROLLBACK)
+                other(advice!("This is a bug in reip. Run {}.", ROLLBACK))
             }
         }
     }

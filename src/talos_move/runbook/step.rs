@@ -154,38 +154,33 @@ pub enum Servers {
     Ntp,
 }
 
+/// What a step may do to a node.
+#[derive(Default)]
+struct Effect<'a> {
+    node: Option<&'a NodeName>,
+    configs: &'a [ConfigStage],
+    moves: bool,
+    reboots: bool,
+}
+
 impl Step {
     pub fn node(&self) -> Option<&NodeName> {
-        match self {
-            Self::Snapshot { node }
-            | Self::Configure { node, .. }
-            | Self::Stage { node, .. }
-            | Self::Try { node, .. }
-            | Self::CheckGateway { node, .. }
-            | Self::CheckTime { node, .. }
-            | Self::CheckResolvers { node, .. }
-            | Self::Hold { node }
-            | Self::Force { node }
-            | Self::TryServers { node, .. }
-            | Self::Advertise { node }
-            | Self::Leave { node }
-            | Self::RebootAlone { node }
-            | Self::MoveAlone { node, .. }
-            | Self::Restart { node, .. }
-            | Self::Boot { node, .. }
-            | Self::ShutDown { node }
-            | Self::Join { node }
-            | Self::Reach { node, .. }
-            | Self::Reboot { node, .. }
-            | Self::Empty { node }
-            | Self::Recover { node }
-            | Self::RestartKubelet { node }
-            | Self::Promote { node }
-            | Self::Register { node }
-            | Self::Kubernetes(KubernetesStep::TakeUpRanges { node }) => Some(node),
-            Self::Evict { .. } | Self::Kubernetes(_) => None,
-            Self::Operator { .. } | Self::Gate | Self::Verify | Self::UpdateTalosconfig => None,
-        }
+        self.effect().node
+    }
+
+    /// The configs that it may send to its node.
+    pub fn configs(&self) -> &[ConfigStage] {
+        self.effect().configs
+    }
+
+    /// Whether it may give its node a config for the new network.
+    pub fn moves_its_node(&self) -> bool {
+        self.effect().moves
+    }
+
+    /// Whether it costs its node a boot. That of a carried machine counts when it is back.
+    pub fn reboots(&self) -> bool {
+        self.effect().reboots
     }
 
     /// What the operator must do in it.
@@ -193,53 +188,49 @@ impl Step {
         if let Self::Operator { tasks } = self { tasks } else { &[] }
     }
 
-    /// Whether it may give its node a config for the new network.
-    pub fn moves_its_node(&self) -> bool {
+    fn effect<'a>(&'a self) -> Effect<'a> {
+        use ConfigStage::*;
+        const OUT_OF_ETCD: &[ConfigStage] = &[NotInit, EtcdStopped, Moved, MovedEtcdStopped];
+        let on = |node, configs| Effect { node: Some(node), configs, ..Effect::default() };
+        let moving = |node, configs| Effect { moves: true, ..on(node, configs) };
+        let booting = |node, configs| Effect { reboots: true, ..moving(node, configs) };
+        let sending = |node, config: &'a ConfigStage| Effect {
+            moves: *config >= Moved,
+            ..on(node, std::slice::from_ref(config))
+        };
         match self {
-            Self::Configure { config, .. }
-            | Self::Stage { config, .. }
-            | Self::Try { config, .. }
-            | Self::Restart { config, .. }
-            | Self::Boot { config, .. } => *config >= ConfigStage::Moved,
-            Self::TryServers { .. } | Self::MoveAlone { .. } | Self::ShutDown { .. } => true,
-            Self::Snapshot { .. }
-            | Self::CheckGateway { .. }
-            | Self::CheckTime { .. }
-            | Self::CheckResolvers { .. }
-            | Self::Advertise { .. }
-            | Self::Leave { .. }
-            | Self::RebootAlone { .. }
-            | Self::Operator { .. }
+            Self::Configure { node, config }
+            | Self::Stage { node, config }
+            | Self::Try { node, config, .. } => sending(node, config),
+            Self::Restart { node, config } | Self::Boot { node, config } => {
+                Effect { reboots: true, ..sending(node, config) }
+            }
+            Self::Advertise { node } => on(node, &[NewPeerUrl]),
+            Self::Leave { node } | Self::Hold { node } | Self::Empty { node } => {
+                on(node, OUT_OF_ETCD)
+            }
+            Self::TryServers { node, .. } => moving(node, &[FirewallOpen, Moved]),
+            Self::MoveAlone { node, .. } => moving(node, &[NewPeerUrl, Moved]),
+            Self::ShutDown { node } => moving(node, &[Moved]),
+            Self::RebootAlone { node } | Self::Force { node } => booting(node, &[Moved]),
+            Self::Join { node } | Self::Recover { node } => booting(node, OUT_OF_ETCD),
+            Self::Reboot { node, .. } => booting(node, &[]),
+            Self::Snapshot { node }
+            | Self::CheckGateway { node, .. }
+            | Self::CheckTime { node, .. }
+            | Self::CheckResolvers { node, .. }
+            | Self::Reach { node, .. }
+            | Self::RestartKubelet { node }
+            | Self::Promote { node }
+            | Self::Register { node }
+            | Self::Kubernetes(KubernetesStep::TakeUpRanges { node }) => on(node, &[]),
+            Self::Operator { .. }
             | Self::Gate
-            | Self::Join { .. }
-            | Self::Reach { .. }
-            | Self::Reboot { .. }
-            | Self::Hold { .. }
-            | Self::Force { .. }
-            | Self::Empty { .. }
-            | Self::Recover { .. }
-            | Self::RestartKubelet { .. }
             | Self::Evict { .. }
-            | Self::Promote { .. }
-            | Self::Register { .. }
             | Self::Verify
             | Self::UpdateTalosconfig
-            | Self::Kubernetes(_) => self.reboots(),
+            | Self::Kubernetes(_) => Effect::default(),
         }
-    }
-
-    /// Whether it costs its node a boot. That of a carried machine counts when it is back.
-    pub fn reboots(&self) -> bool {
-        matches!(
-            self,
-            Self::RebootAlone { .. }
-                | Self::Restart { .. }
-                | Self::Boot { .. }
-                | Self::Join { .. }
-                | Self::Reboot { .. }
-                | Self::Recover { .. }
-                | Self::Force { .. }
-        )
     }
 }
 

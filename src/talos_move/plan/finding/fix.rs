@@ -1,4 +1,5 @@
-//! What to do about each finding. A line in backticks can be pasted into the mapping.
+//! How grave each finding is, and what to do about it. A line in backticks can be pasted into the
+//! mapping.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -9,6 +10,7 @@ use serde::Serialize;
 use super::{Finding, Unfit};
 use crate::config::Role;
 use crate::kubernetes::facts::Ipam;
+use crate::model::check::Severity;
 use crate::model::{Advice, RESCUE, RESUME, advice};
 use crate::talos_move::inventory::Origin;
 
@@ -74,262 +76,278 @@ impl Unfit {
 }
 
 impl Finding {
+    pub fn severity(&self) -> Severity {
+        self.judge().0
+    }
+
     pub fn fix(&self) -> Advice {
+        self.judge().1
+    }
+
+    fn judge(&self) -> (Severity, Advice) {
+        let [blocker, warning, note] = [Severity::Blocker, Severity::Warning, Severity::Note]
+            .map(|severity| move |fix: Advice| (severity, fix));
+        let blocker_unless = |is_tolerable| if is_tolerable { warning } else { blocker };
         match self {
-            Self::Unreachable { .. } => advice!(
+            Self::Unreachable { .. } => blocker(advice!(
                 "Bring it back, or open its port 50000 to this computer. \
                  If it is gone for good, remove it from the cluster and from the talosconfig's nodes."
-            ),
-            Self::NoQuorum => advice!("If the addresses have changed already, run {}.", RESCUE),
-            Self::Unhealthy { node } => {
-                advice!(
-                    "Read `talosctl service etcd` and `talosctl logs etcd` on {node}. A move needs every member."
-                )
+            )),
+            Self::NoQuorum => {
+                blocker(advice!("If the addresses have changed already, run {}.", RESCUE))
             }
+            Self::Unhealthy { node } => blocker(advice!(
+                "Read `talosctl service etcd` and `talosctl logs etcd` on {node}. A move needs every member."
+            )),
             Self::Learner { .. } | Self::MembersDiffer { .. } | Self::StalePeerUrl { .. } => {
-                advice!("If that is still so in a minute, run {}.", RESCUE.with("--dry-run"))
+                blocker(advice!(
+                    "If that is still so in a minute, run {}.",
+                    RESCUE.with("--dry-run")
+                ))
             }
             Self::RenamedMember { node, .. } => {
-                advice!("Reboot {node}, so that etcd takes its current name.")
+                blocker(advice!("Reboot {node}, so that etcd takes its current name."))
             }
-            Self::DuplicateName { .. } => advice!("Give one of them another hostname."),
+            Self::DuplicateName { .. } => blocker(advice!("Give one of them another hostname.")),
             Self::Alarm { corrupt: true, .. } => {
-                advice!("Replace that member, then run `talosctl etcd alarm disarm`.")
+                blocker(advice!("Replace that member, then run `talosctl etcd alarm disarm`."))
             }
             Self::Alarm { .. } => {
-                advice!("Run `talosctl etcd defrag`, then `talosctl etcd alarm disarm`.")
+                blocker(advice!("Run `talosctl etcd defrag`, then `talosctl etcd alarm disarm`."))
             }
             Self::PinnedEtcdFlag { node, .. } => {
-                advice!("Remove it from cluster.etcd.extraArgs and reboot {node}.")
+                blocker(advice!("Remove it from cluster.etcd.extraArgs and reboot {node}."))
             }
-            Self::PendingConfig { node } => {
-                advice!(
-                    "Wait for the try to end. To take up a staged config, reboot {node}; to drop it, apply the running one again."
-                )
+            Self::PendingConfig { node } => blocker(advice!(
+                "Wait for the try to end. To take up a staged config, reboot {node}; to drop it, apply the running one again."
+            )),
+            Self::PossibleTry { .. } => {
+                warning(advice!("Make sure that nobody is trying a config now."))
             }
-            Self::PossibleTry { .. } => advice!("Make sure that nobody is trying a config now."),
-            Self::Omni { .. } => advice!("Change the addresses in Omni."),
+            Self::Omni { .. } => blocker(advice!("Change the addresses in Omni.")),
             Self::ClusterApi { .. } => {
-                advice!("Run `reip capi plan` against its management cluster.")
+                blocker(advice!("Run `reip capi plan` against its management cluster."))
             }
-            Self::UnknownVersion { .. } => advice!("Upgrade whichever is older, Talos or reip."),
-            Self::DiskSpace { .. } => advice!("Make room, or choose another place with --state."),
-            Self::WorkersUncertain { .. } => {
-                advice!("Give any other worker an address pair in the mapping, or name it with -n.")
+            Self::UnknownVersion { .. } => {
+                blocker(advice!("Upgrade whichever is older, Talos or reip."))
             }
+            Self::DiskSpace { .. } => {
+                blocker(advice!("Make room, or choose another place with --state."))
+            }
+            Self::WorkersUncertain { .. } => warning(advice!(
+                "Give any other worker an address pair in the mapping, or name it with -n."
+            )),
             Self::NoDirectEtcd => {
-                advice!("Nothing: the move and the check of every key work without it.")
+                note(advice!("Nothing: the move and the check of every key work without it."))
             }
-            Self::KubernetesDown { is_accepted: false, .. } => advice!(
+            Self::KubernetesDown { is_accepted: false, .. } => blocker(advice!(
                 "Bring it back, or open port 6443 of a control plane to this \
                  computer. To move the nodes with no drain, no new kubeconfig and no check of Kubernetes, pass --without-kubernetes."
-            ),
-            Self::KubernetesDown { .. } => advice!(
+            )),
+            Self::KubernetesDown { .. } => warning(advice!(
                 "The nodes and etcd do not need it. Once it answers, on port 6443 of a control plane or \
                  at its endpoint, run this command again: it then updates kube-proxy and the CNI if they need it."
-            ),
+            )),
             Self::ForeignNodes { .. } => {
-                advice!("Give their kubelets the new endpoint, and move them, yourself.")
+                warning(advice!("Give their kubelets the new endpoint, and move them, yourself."))
             }
 
-            Self::UnknownAddress { .. } => {
-                advice!(
-                    "Correct that line, or remove it if the address is none of the cluster's. If it is a node, it does not answer on port 50000."
-                )
-            }
-            Self::UnknownRange { .. } => {
-                advice!("If it is a pool inside Kubernetes, change it there: `reip scan` finds it.")
-            }
-            Self::TwoPatches { .. } => advice!("Merge them into one file."),
-            Self::UnknownPatch { .. } => advice!("Use the node's hostname as the key."),
+            Self::UnknownAddress { .. } => blocker(advice!(
+                "Correct that line, or remove it if the address is none of the cluster's. If it is a node, it does not answer on port 50000."
+            )),
+            Self::UnknownRange { .. } => warning(advice!(
+                "If it is a pool inside Kubernetes, change it there: `reip scan` finds it."
+            )),
+            Self::TwoPatches { .. } => blocker(advice!("Merge them into one file.")),
+            Self::UnknownPatch { .. } => blocker(advice!("Use the node's hostname as the key.")),
             Self::DoesNotFit { old, .. } => {
-                advice!("Add `{old}: NEW` or `{old}: keep` to the mapping.")
+                blocker(advice!("Add `{old}: NEW` or `{old}: keep` to the mapping."))
             }
-            Self::PrefixChanges { from, to, .. } => match MissingPair::along(*from, to.addr()) {
-                Some(pair) if from.prefix_len() > to.prefix_len() => {
-                    advice!("If that is not meant, add {pair} to the mapping.")
-                }
-                _ => text(format!(
-                    "If that is not meant, add a pair such as `{}: {}/{}` for each node.",
-                    from.addr(),
-                    to.addr(),
-                    from.prefix_len()
-                )),
-            },
+            Self::PrefixChanges { from, to, .. } => {
+                warning(match MissingPair::along(*from, to.addr()) {
+                    Some(pair) if from.prefix_len() > to.prefix_len() => {
+                        advice!("If that is not meant, add {pair} to the mapping.")
+                    }
+                    _ => text(format!(
+                        "If that is not meant, add a pair such as `{}: {}/{}` for each node.",
+                        from.addr(),
+                        to.addr(),
+                        from.prefix_len()
+                    )),
+                })
+            }
             Self::Collision { first: address, .. }
             | Self::HeldByNode { address, .. }
             | Self::Occupied { address, .. } => {
-                advice!("Choose a free address: `{address}: NEW-ADDRESS`.")
+                blocker(advice!("Choose a free address: `{address}: NEW-ADDRESS`."))
             }
-            Self::Overlap { .. } => advice!(
+            Self::Overlap { .. } => blocker(advice!(
                 "Use --strategy scale-down without --carry, which moves such nodes in turn."
-            ),
-            Self::VipOverlap { .. } => advice!("Move the VIP with a mapping of its own."),
+            )),
+            Self::VipOverlap { .. } => blocker(advice!("Move the VIP with a mapping of its own.")),
             Self::NeedsSpare { .. } | Self::BadSpare { .. } => {
-                advice!("Pass --spare ADDRESS with a free address of their subnet.")
+                blocker(advice!("Pass --spare ADDRESS with a free address of their subnet."))
             }
-            Self::Unsuited { .. } => advice!("Use --strategy scale-down."),
-            Self::FixedAddress { origin: Origin::KernelArgument, .. } => {
-                advice!(
-                    "Change `ip=` in the boot loader or the boot image; extraKernelArgs is read only by an install or upgrade. \
+            Self::Unsuited { .. } => blocker(advice!("Use --strategy scale-down.")),
+            Self::FixedAddress { origin: Origin::KernelArgument, .. } => blocker(advice!(
+                "Change `ip=` in the boot loader or the boot image; extraKernelArgs is read only by an install or upgrade. \
                  Better, drop it there and put the address in the machine config first."
-                )
-            }
-            Self::FixedAddress { origin: Origin::Platform, .. } => {
-                advice!(
-                    "Change it where the platform has it: the cloud's or nocloud's network config, or META key 0x0a on bare metal."
-                )
-            }
-            Self::FixedAddress { address, .. } => {
-                advice!(
-                    "Something other than Talos adds it, such as SLAAC or kube-vip. Change it there, and add `{address}: keep`."
-                )
-            }
-            Self::ClusterRange { range, .. } => advice!(
+            )),
+            Self::FixedAddress { origin: Origin::Platform, .. } => blocker(advice!(
+                "Change it where the platform has it: the cloud's or nocloud's network config, or META key 0x0a on bare metal."
+            )),
+            Self::FixedAddress { address, .. } => blocker(advice!(
+                "Something other than Talos adds it, such as SLAAC or kube-vip. Change it there, and add `{address}: keep`."
+            )),
+            Self::ClusterRange { range, .. } => blocker(advice!(
                 "Add `{range}: keep` to the mapping, and move the range with a mapping of its own."
-            ),
-            Self::RangeUnfit { why, .. } => text(why.fix()),
-            Self::WorkloadOutage { role: Role::PodRange } => advice!(
+            )),
+            Self::RangeUnfit { why, .. } => blocker(text(why.fix())),
+            Self::WorkloadOutage { role: Role::PodRange } => warning(advice!(
                 "Choose a maintenance window; --parallel shortens it. A range that \
                  contains the old one needs no outage."
-            ),
-            Self::WorkloadOutage { .. } => advice!(
+            )),
+            Self::WorkloadOutage { .. } => warning(advice!(
                 "Choose a maintenance window. A larger range that begins at the same address needs no outage."
-            ),
+            )),
             Self::InBalancerPool { .. } => {
-                advice!("Choose another address, or take it out of the pool first.")
+                blocker(advice!("Choose another address, or take it out of the pool first."))
             }
-            Self::CephMonitors { .. } => advice!(
+            Self::CephMonitors { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
                 "If a majority of them change at once, Ceph loses quorum. Move one node at a time and \
                  let Rook fail its monitor over, or be ready to rebuild the monitor map; then pass --move-ceph-monitors."
-            ),
-            Self::Leftovers { .. } => advice!(
+            )),
+            Self::Leftovers { .. } => warning(advice!(
                 "`reip scan MAPPING` lists them. Change them where they come from, such as in Git or in Helm values."
-            ),
-            Self::Unscanned { .. } => advice!("`reip scan MAPPING` says why."),
+            )),
+            Self::Unscanned { .. } => warning(advice!("`reip scan MAPPING` says why.")),
             Self::Unwritable { .. } | Self::Rejected { .. } => {
-                advice!("Correct the mapping or the node's patch.")
+                blocker(advice!("Correct the mapping or the node's patch."))
             }
 
-            Self::Unfenced { node, .. } => {
-                advice!(
-                    "Bring it back; or switch it off, keep it off until its disk is wiped, and say so with --fenced {node}."
-                )
+            Self::Unfenced { node, .. } => blocker(advice!(
+                "Bring it back; or switch it off, keep it off until its disk is wiped, and say so with --fenced {node}."
+            )),
+            Self::FencedButUp { node } => {
+                blocker(advice!("Switch {node} off, or leave --fenced out."))
             }
-            Self::FencedButUp { node } => advice!("Switch {node} off, or leave --fenced out."),
             Self::SetsAside { .. } => {
-                advice!("Nothing is erased. reip says at the end how to delete that data.")
+                note(advice!("Nothing is erased. reip says at the end how to delete that data."))
             }
-            Self::Split { .. } => advice!(
+            Self::Split { .. } => blocker(advice!(
                 "reip will not choose between them, and quorum proves nothing. Compare what each holds, \
                  then name a node with the real data: `reip rescue --data-from NODE`. The other data is set aside."
-            ),
+            )),
             Self::NoDataOn { .. } => {
-                advice!("{} shows what each node holds.", RESCUE.with("--dry-run"))
+                blocker(advice!("{} shows what each node holds.", RESCUE.with("--dry-run")))
             }
-            Self::ForeignSnapshot { .. } => advice!(
+            Self::ForeignSnapshot { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
                 "Check the file and the talosconfig's context. If this snapshot is meant, pass \
                  --from-another-cluster."
-            ),
+            )),
             Self::GoesOnAlone { .. } => {
-                advice!("If the other members can be brought back, do that instead.")
+                warning(advice!("If the other members can be brought back, do that instead."))
             }
-            Self::ChangedSince { .. } => advice!(
+            Self::ChangedSince { .. } => blocker(advice!(
                 "Take that one change back with `talosctl edit machineconfig`, and run this again. \
                  Other changes are kept."
-            ),
-            Self::Late { .. } => advice!("The node may be busy. Run this again."),
-            Self::Unfinished { .. } => advice!(
+            )),
+            Self::Late { .. } => blocker(advice!("The node may be busy. Run this again.")),
+            Self::Unfinished { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
                 "Go to that computer, and run `reip status` and then {} there. If that state file is lost, run {}; once etcd is whole, pass --take-over to begin anew from where the nodes are.",
                 RESUME,
                 RESCUE.with("--dry-run")
-            ),
-            Self::Container { .. } => advice!("Create the containers anew on the new network."),
-            Self::NotAboutAddresses => advice!(
+            )),
+            Self::Container { .. } => {
+                blocker(advice!("Create the containers anew on the new network."))
+            }
+            Self::NotAboutAddresses => blocker(advice!(
                 "It may only be electing a leader, so run this again first. Then bring the other members back or fix the network between them. If a majority is lost \
                  for good, run {}.",
                 RESCUE.with("--rebuild")
-            ),
-            Self::Loses { .. } => advice!(
+            )),
+            Self::Loses { .. } => warning(advice!(
                 "If a member with newer data is alive, {} loses less. After the restore, restart \
                  pods that watch the Kubernetes API, such as operators.",
                 RESCUE
-            ),
-            Self::NoData => advice!(
+            )),
+            Self::NoData => blocker(advice!(
                 "Name the other control planes with -n, or run `reip restore --snapshot FILE`."
-            ),
+            )),
             Self::Unmatched { .. } => {
-                advice!("Give {} a mapping with its old and its new address.", RESCUE)
+                blocker(advice!("Give {} a mapping with its old and its new address.", RESCUE))
             }
-            Self::Unsaved { is_vital: true, .. } => {
-                advice!("Run this again. If that member's data is beyond reading, pass --rebuild.")
-            }
-            Self::Unsaved { .. } => advice!(
+            Self::Unsaved { is_vital: true, .. } => blocker(advice!(
+                "Run this again. If that member's data is beyond reading, pass --rebuild."
+            )),
+            Self::Unsaved { .. } => warning(advice!(
                 "It may be newer than what reip has. If it matters, run this again before you agree."
-            ),
+            )),
             Self::NotAHost { .. } | Self::InsideClusterRange { .. } => {
-                advice!("Choose another address.")
+                blocker(advice!("Choose another address."))
             }
-            Self::SharedAddress { .. } => advice!("Take it out of one of their patches."),
+            Self::SharedAddress { .. } => blocker(advice!("Take it out of one of their patches.")),
             Self::AddressMissing { .. } => {
-                advice!("Make the node's patch and its address pair agree.")
+                blocker(advice!("Make the node's patch and its address pair agree."))
             }
-            Self::Renames { .. } => advice!("Rename it separately, before or after the move."),
-            Self::OffLink { role, was, .. } => advice!(
+            Self::Renames { .. } => {
+                blocker(advice!("Rename it separately, before or after the move."))
+            }
+            Self::OffLink { role, was, .. } => blocker(advice!(
                 "Give it a pair of its own, `{was}: NEW-ADDRESS`, with the {role} of the new network. If that differs between nodes, use patches."
-            ),
+            )),
             Self::InheritedServer { role, .. } => {
                 let key = if *role == Role::Resolver { "nameservers" } else { "ntp" };
-                advice!("Add `{key}: [NEW-ADDRESS]` to the mapping.")
+                blocker(advice!("Add `{key}: [NEW-ADDRESS]` to the mapping."))
             }
             Self::DeadEndpoint { control_plane: address, .. } => {
-                text(format!("Set {} in the mapping.", endpoint_line(*address)))
+                blocker(text(format!("Set {} in the mapping.", endpoint_line(*address))))
             }
-            Self::ForeignEndpoint { .. } => advice!(
+            Self::ForeignEndpoint { .. } => warning(advice!(
                 "Make sure that a load balancer there forwards port 6443 to the new addresses."
-            ),
+            )),
             Self::Blackholed { node, .. } => {
-                advice!("Remove or narrow that route with a patch for {node}.")
+                blocker(advice!("Remove or narrow that route with a patch for {node}."))
             }
-            Self::LeftBehind { address, is_routed: false, .. } => {
-                advice!(
-                    "Add `{address}: NEW-ADDRESS` to the mapping. It cannot be kept, as no route would lead there."
-                )
-            }
+            Self::LeftBehind { address, is_routed: false, .. } => blocker(advice!(
+                "Add `{address}: NEW-ADDRESS` to the mapping. It cannot be kept, as no route would lead there."
+            )),
             Self::LeftBehind { address, .. } | Self::StillNamed { address, .. } => {
-                advice!(
+                blocker_unless(matches!(self, Self::StillNamed { .. }))(advice!(
                     "Add `{address}: NEW-ADDRESS` to the mapping, or `{address}: keep` if it is routed from the new network."
-                )
+                ))
             }
             Self::LeasedRoute { node, .. } => {
-                advice!("If it is still needed, add it with a patch for {node}.")
+                warning(advice!("If it is still needed, add it with a patch for {node}."))
             }
             Self::FilterMatchesNothing { pair: Some(pair), .. }
             | Self::LockedOut { pair: Some(pair), .. } => {
-                advice!("Add {pair} to the mapping, or correct that subnet with a patch.")
+                blocker(advice!("Add {pair} to the mapping, or correct that subnet with a patch."))
             }
             Self::FilterMatchesNothing { node, .. } => {
-                advice!("Correct them with a patch for {node}.")
+                blocker(advice!("Correct them with a patch for {node}."))
             }
-            Self::FilterChoosesOther { node, .. } => advice!(
+            Self::FilterChoosesOther { node, .. } => blocker(advice!(
                 "Set cluster.etcd.advertisedSubnets and machine.kubelet.nodeIP.validSubnets to the new subnet, with a patch for {node}."
-            ),
-            Self::Disconnected { node, other, .. } => advice!(
+            )),
+            Self::Disconnected { node, other, .. } => blocker(advice!(
                 "Keep {node} and {other} on one network, or give {node} a gateway with a patch."
-            ),
+            )),
             Self::LockedOut { node, from, .. } => {
-                advice!("Give {node} a patch whose rule admits {from}.")
+                blocker(advice!("Give {node} a patch whose rule admits {from}."))
             }
-            Self::OperatorUnknown { .. } => advice!("Check the rules for port 50000 in the diff."),
-            Self::NoRoute { .. } => {
-                advice!(
-                    "Give this computer an address in the new network or a route to it. If the machines must be carried there, use --carry."
-                )
+            Self::OperatorUnknown { .. } => {
+                warning(advice!("Check the rules for port 50000 in the diff."))
             }
-            Self::Untried { .. } => advice!("Check the switch ports, and have a console at hand."),
-            Self::CannotLeave { .. } => advice!(
+            Self::NoRoute { .. } => blocker(advice!(
+                "Give this computer an address in the new network or a route to it. If the machines must be carried there, use --carry."
+            )),
+            Self::Untried { .. } => {
+                warning(advice!("Check the switch ports, and have a console at hand."))
+            }
+            Self::CannotLeave { .. } => blocker(advice!(
                 "First set the cluster endpoint of all control planes to one control plane's address, or turn on discovery."
-            ),
+            )),
         }
     }
 }

@@ -14,7 +14,6 @@ use super::Strategy;
 use crate::config::{ConfigError, Role};
 use crate::kubernetes::facts::{Ipam, Kind};
 use crate::mapping::Value;
-use crate::model::check::Severity;
 use crate::model::text::{count, list};
 use crate::model::{Mark, MemberId, NodeName, Version};
 use crate::talos_move::inventory::{Node, Origin};
@@ -306,96 +305,6 @@ impl Finding {
 
     pub(super) fn is_collision(&self) -> bool {
         matches!(self, Self::Collision { .. } | Self::HeldByNode { .. })
-    }
-
-    pub fn severity(&self) -> Severity {
-        match self {
-            Self::NoDirectEtcd | Self::SetsAside { .. } => Severity::Note,
-            Self::PossibleTry { .. }
-            | Self::KubernetesDown { is_accepted: true, .. }
-            | Self::Unfinished { is_accepted: true, .. }
-            | Self::ForeignSnapshot { is_accepted: true, .. }
-            | Self::GoesOnAlone { .. }
-            | Self::ForeignNodes { .. }
-            | Self::WorkloadOutage { .. }
-            | Self::CephMonitors { is_accepted: true, .. }
-            | Self::Leftovers { .. }
-            | Self::Unscanned { .. }
-            | Self::Loses { .. }
-            | Self::Unsaved { is_vital: false, .. }
-            | Self::UnknownRange { .. }
-            | Self::PrefixChanges { .. }
-            | Self::StillNamed { .. }
-            | Self::ForeignEndpoint { .. }
-            | Self::WorkersUncertain { .. }
-            | Self::LeasedRoute { .. }
-            | Self::OperatorUnknown { .. }
-            | Self::Untried { .. } => Severity::Warning,
-            Self::Unreachable { .. }
-            | Self::NoQuorum
-            | Self::Late { .. }
-            | Self::Unfinished { .. }
-            | Self::Container { .. }
-            | Self::Unhealthy { .. }
-            | Self::Learner { .. }
-            | Self::MembersDiffer { .. }
-            | Self::RenamedMember { .. }
-            | Self::StalePeerUrl { .. }
-            | Self::DuplicateName { .. }
-            | Self::Alarm { .. }
-            | Self::PinnedEtcdFlag { .. }
-            | Self::PendingConfig { .. }
-            | Self::Omni { .. }
-            | Self::ClusterApi { .. }
-            | Self::UnknownVersion { .. }
-            | Self::DiskSpace { .. }
-            | Self::KubernetesDown { .. }
-            | Self::UnknownAddress { .. }
-            | Self::TwoPatches { .. }
-            | Self::UnknownPatch { .. }
-            | Self::DoesNotFit { .. }
-            | Self::Collision { .. }
-            | Self::HeldByNode { .. }
-            | Self::Overlap { .. }
-            | Self::VipOverlap { .. }
-            | Self::NeedsSpare { .. }
-            | Self::BadSpare { .. }
-            | Self::Unsuited { .. }
-            | Self::Occupied { .. }
-            | Self::FixedAddress { .. }
-            | Self::ClusterRange { .. }
-            | Self::RangeUnfit { .. }
-            | Self::InBalancerPool { .. }
-            | Self::CephMonitors { .. }
-            | Self::Unwritable { .. }
-            | Self::Rejected { .. }
-            | Self::NotAHost { .. }
-            | Self::InsideClusterRange { .. }
-            | Self::SharedAddress { .. }
-            | Self::AddressMissing { .. }
-            | Self::Renames { .. }
-            | Self::OffLink { .. }
-            | Self::LeftBehind { .. }
-            | Self::InheritedServer { .. }
-            | Self::DeadEndpoint { .. }
-            | Self::Blackholed { .. }
-            | Self::FilterMatchesNothing { .. }
-            | Self::FilterChoosesOther { .. }
-            | Self::Disconnected { .. }
-            | Self::LockedOut { .. }
-            | Self::NoRoute { .. }
-            | Self::CannotLeave { .. }
-            | Self::Unfenced { .. }
-            | Self::FencedButUp { .. }
-            | Self::Split { .. }
-            | Self::NoDataOn { .. }
-            | Self::ForeignSnapshot { .. }
-            | Self::ChangedSince { .. }
-            | Self::NotAboutAddresses
-            | Self::NoData
-            | Self::Unmatched { .. }
-            | Self::Unsaved { .. } => Severity::Blocker,
-        }
     }
 }
 
