@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{
@@ -24,8 +25,9 @@ pub struct Runbook {
     phases: Vec<Phase<Step>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum Purpose {
     Move,
     Rollback,
@@ -297,11 +299,5 @@ impl fmt::Display for Step {
                 write!(f, "Take back the machines of {owner} that moved")
             }
         }
-    }
-}
-
-impl fmt::Display for Purpose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Move { "move" } else { "rollback" })
     }
 }

@@ -3,7 +3,6 @@
 //! Port 2379 is often closed to the operator, so no move depends on this. It adds proofs, and
 //! repairs that Talos has no call for.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -20,13 +19,9 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 const HASH_DEADLINE: Duration = Duration::from_secs(120);
 
 /// One member, dialled at the address where its Talos API answers.
+#[derive(derive_more::Debug)]
+#[debug("Member")]
 pub struct Member(etcd_client::Client);
-
-impl fmt::Debug for Member {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Member")
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {

@@ -1,7 +1,8 @@
 //! Why a config cannot be read or changed. No error quotes a value, which may be a secret.
 
-use std::fmt;
 use std::net::IpAddr;
+
+use derive_more::Display;
 
 use crate::model::yaml::{Position, YamlError};
 
@@ -43,15 +44,10 @@ pub enum Collision {
 }
 
 /// An address, and where the config uses it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{address} ({place}, {at})")]
 pub struct Claim {
     pub address: IpAddr,
     pub place: String,
     pub at: Position,
-}
-
-impl fmt::Display for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}, {})", self.address, self.place, self.at)
-    }
 }

@@ -1,9 +1,9 @@
 //! The ingress firewall: whom it lets in, and how to widen it for the time of a move.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use derive_more::Display;
 use ipnet::IpNet;
 
 use super::{ConfigError, MachineConfig, identity};
@@ -12,19 +12,11 @@ use crate::model::yaml::{Node, Yaml};
 const DEFAULT_ACTION: &str = "NetworkDefaultActionConfig";
 const RULE: &str = "NetworkRuleConfig";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display(rename_all = "UPPERCASE")]
 pub enum Protocol {
     Tcp,
     Udp,
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-        })
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

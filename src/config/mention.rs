@@ -1,8 +1,8 @@
 //! An address in a config, and what it is there for.
 
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ pub struct Mention {
     pub place: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Display)]
 #[serde(untagged)]
 pub enum Value {
     Address(IpAddr),
@@ -34,68 +34,54 @@ impl Value {
     }
 }
 
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Interface(net) | Self::Subnet(net) => net.fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
+    #[display("node address")]
     NodeAddress,
+    #[display("gateway")]
     Gateway,
+    #[display("route")]
     Route,
+    #[display("VIP")]
     Vip,
+    #[display("cluster endpoint")]
     Endpoint,
+    #[display("certificate SAN")]
     San,
+    #[display("DNS server")]
     Resolver,
+    #[display("NTP server")]
     TimeServer,
+    #[display("hosts entry")]
     HostEntry,
+    #[display("etcd subnet")]
     EtcdFilter,
+    #[display("kubelet subnet")]
     KubeletFilter,
+    #[display("KubeSpan endpoint")]
     KubeSpan,
+    #[display("firewall rule")]
     Firewall,
+    #[display("pod range")]
     PodRange,
+    #[display("service range")]
     ServiceRange,
+    #[display("cluster DNS")]
     ClusterDns,
     /// An argument of etcd, the kubelet or another part of Kubernetes.
+    #[display("extra argument")]
     Flag,
+    #[display("registry")]
     Registry,
+    #[display("disk-unlock server")]
     DiskUnlock,
+    #[display("kernel argument")]
     KernelArgument,
+    #[display("external service")]
     External,
+    #[display("free text")]
     FreeText,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NodeAddress => "node address",
-            Self::Gateway => "gateway",
-            Self::Route => "route",
-            Self::Vip => "VIP",
-            Self::Endpoint => "cluster endpoint",
-            Self::San => "certificate SAN",
-            Self::Resolver => "DNS server",
-            Self::TimeServer => "NTP server",
-            Self::HostEntry => "hosts entry",
-            Self::EtcdFilter => "etcd subnet",
-            Self::KubeletFilter => "kubelet subnet",
-            Self::KubeSpan => "KubeSpan endpoint",
-            Self::Firewall => "firewall rule",
-            Self::PodRange => "pod range",
-            Self::ServiceRange => "service range",
-            Self::ClusterDns => "cluster DNS",
-            Self::Flag => "extra argument",
-            Self::Registry => "registry",
-            Self::DiskUnlock => "disk-unlock server",
-            Self::KernelArgument => "kernel argument",
-            Self::External => "external service",
-            Self::FreeText => "free text",
-        })
-    }
 }

@@ -27,7 +27,6 @@ mod talosconfig;
 mod temporary;
 mod walk;
 
-use std::fmt;
 use std::sync::Arc;
 
 pub use diff::{Diff, diff};
@@ -51,7 +50,8 @@ pub use crate::model::yaml::YamlError;
 use crate::model::yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("MachineConfig {{ bytes: {}, .. }}", self.text().len())]
 pub struct MachineConfig {
     yaml: Yaml,
     settings: Arc<Settings>,
@@ -126,12 +126,6 @@ impl PartialEq for MachineConfig {
 impl Eq for MachineConfig {}
 
 /// The text holds the cluster's private keys.
-impl fmt::Debug for MachineConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MachineConfig").field("bytes", &self.text().len()).finish_non_exhaustive()
-    }
-}
-
 fn is_talos(root: &Node) -> bool {
     let is_json_patch = root.is_list() && root.items().iter().all(|op| op.field("op").is_some());
     let keys = ["kind", "machine", "cluster", "debug", "persist"];

@@ -22,20 +22,16 @@ pub enum ReadError {
     NotText(#[from] NotText),
 }
 
+#[derive(derive_more::Debug)]
 pub struct TextFile {
     path: PathBuf,
+    #[debug(skip)]
     text: String,
     /// Talos also reads UTF-16, which is what PowerShell's `>` writes.
     encoding: &'static Encoding,
 }
 
 /// The text may hold secrets.
-impl std::fmt::Debug for TextFile {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TextFile").field("path", &self.path).finish_non_exhaustive()
-    }
-}
-
 /// Reads a file to one byte past the size limit. Returns those bytes and a reader for the rest.
 pub(super) fn start_of(path: &Path) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut source: Box<dyn Read> = match path == Path::new(STDIN) {

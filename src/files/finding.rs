@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use derive_more::Display;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -74,7 +75,8 @@ impl Serialize for Finding {
 }
 
 /// A file or folder that may hold old addresses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{}: {cause}", shown(path))]
 pub struct Unread {
     path: PathBuf,
     cause: String,
@@ -83,11 +85,5 @@ pub struct Unread {
 impl Unread {
     pub(super) fn new(path: &Path, cause: impl fmt::Display) -> Self {
         Self { path: path.to_owned(), cause: cause.to_string() }
-    }
-}
-
-impl fmt::Display for Unread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", shown(&self.path), self.cause)
     }
 }

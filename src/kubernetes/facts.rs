@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -58,7 +59,9 @@ pub enum Ipam {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 pub enum Kind {
     ConfigMap,
     DaemonSet,
@@ -67,17 +70,8 @@ pub enum Kind {
     Pod,
     Service,
     #[serde(rename = "ServiceCIDR")]
+    #[display("ServiceCIDR")]
     ServiceCidr,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::ServiceCidr {
-            f.write_str("ServiceCIDR")
-        } else {
-            fmt::Debug::fmt(self, f)
-        }
-    }
 }
 
 /// One object, and not a later one of the same name.
@@ -151,10 +145,14 @@ impl Announcement {
 }
 
 /// The DaemonSets that hold addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Addon {
+    #[display("kube-proxy")]
     KubeProxy,
+    #[display("flannel")]
     Flannel,
     Cilium,
     Calico,
@@ -169,17 +167,6 @@ impl Addon {
             "calico-node" => Some(Self::Calico),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for Addon {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::KubeProxy => "kube-proxy",
-            Self::Flannel => "flannel",
-            Self::Cilium => "Cilium",
-            Self::Calico => "Calico",
-        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::Serialize;
 
 use crate::mapping::Mapping;
@@ -42,21 +43,24 @@ pub struct Spot {
 }
 
 /// Addresses that a load balancer gives to Services, and then answers for on the nodes' network.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("{object} ({ranges})")]
 pub struct BalancerPool {
     pub object: Id,
     pub ranges: Ranges,
 }
 
 /// A Ceph monitor that Rook knows of. Its address is its identity.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("{namespace}/{} at {address}", name.escape_debug())]
 pub struct Monitor {
     pub namespace: String,
     pub name: String,
     pub address: IpAddr,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("cannot read {what}: {why}")]
 pub struct Unread {
     /// A kind as kubectl names it, an API version, or words for many.
     pub what: String,
@@ -96,23 +100,5 @@ impl fmt::Display for Hit {
                 write!(f, "{field}:{line}: {leftover}")
             }
         }
-    }
-}
-
-impl fmt::Display for BalancerPool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.object, self.ranges)
-    }
-}
-
-impl fmt::Display for Monitor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} at {}", self.namespace, self.name.escape_debug(), self.address)
-    }
-}
-
-impl fmt::Display for Unread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot read {}: {}", self.what, self.why)
     }
 }

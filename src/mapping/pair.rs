@@ -1,33 +1,37 @@
 //! One line of a mapping, and the arithmetic of moving what it covers.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use derive_more::Display;
 use ipnet::IpNet;
 
 /// An address, or many in a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Value {
     Address(IpAddr),
     /// In free text this may have host bits, and is then an interface address. Never in a pair.
     Subnet(IpNet),
     /// From the first address to the last, both included.
+    #[display("{_0}-{_1}")]
     Range(IpAddr, IpAddr),
 }
 
 /// The right side of a pair. It is of the same kind and family as the left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum New {
     /// `keep`, or the old value again.
+    #[display("keep")]
     Keep,
     Address(IpAddr),
     /// An address with the prefix length that its interface is to have.
     Interface(IpNet),
     Subnet(IpNet),
+    #[display("{_0}-{_1}")]
     Range(IpAddr, IpAddr),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{old} -> {new}")]
 pub struct Pair {
     pub old: Value,
     pub new: New,
@@ -102,31 +106,4 @@ pub(super) fn advance(address: IpAddr, by: u128) -> Option<IpAddr> {
         IpAddr::V4(_) => Ipv4Addr::from_bits(sum.try_into().ok()?).into(),
         IpAddr::V6(_) => Ipv6Addr::from_bits(sum).into(),
     })
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Subnet(subnet) => subnet.fmt(f),
-            Self::Range(first, last) => write!(f, "{first}-{last}"),
-        }
-    }
-}
-
-impl fmt::Display for New {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Keep => f.pad("keep"),
-            Self::Address(address) => address.fmt(f),
-            Self::Interface(net) | Self::Subnet(net) => net.fmt(f),
-            Self::Range(first, last) => Value::Range(*first, *last).fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Pair {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} -> {}", self.old, self.new)
-    }
 }

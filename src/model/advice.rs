@@ -1,7 +1,6 @@
 //! What the operator should do next: sentences for a person, and the same commands as data.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::NodeName;
@@ -22,7 +21,8 @@ macro_rules! advice {
 pub(crate) use advice;
 
 /// A command line of reip's.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+#[display("`reip {}`", self.words().join(" "))]
 pub struct Command {
     #[serde(rename = "command")]
     pub verb: Verb,
@@ -70,11 +70,5 @@ impl Command {
         };
         let fences = self.fenced.iter().flat_map(|node| ["--fenced".into(), node.to_string()]);
         [verb.into()].into_iter().chain(self.arguments.clone()).chain(fences).collect()
-    }
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`reip {}`", self.words().join(" "))
     }
 }

@@ -1,8 +1,8 @@
 //! Identities, kept apart by type.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::net::stored_as_text;
@@ -10,7 +10,8 @@ use super::net::stored_as_text;
 macro_rules! text_id {
     ($($(#[$doc:meta])* $name:ident),+) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $name(String);
 
@@ -24,12 +25,6 @@ macro_rules! text_id {
             /// The text comes from a peer and ends on a terminal, so control characters go.
             fn from(text: &str) -> Self {
                 Self(text.trim().chars().filter(|c| !c.is_control()).collect())
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     )+};
@@ -47,8 +42,11 @@ text_id! {
 }
 
 /// An etcd member or cluster ID, written in hexadecimal as etcdctl and talosctl do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(try_from = "String", into = "String")]
+#[display("{_0:016x}")]
 pub struct MemberId(pub u64);
 
 impl FromStr for MemberId {
@@ -59,15 +57,12 @@ impl FromStr for MemberId {
     }
 }
 
-impl fmt::Display for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
 /// A SHA-256. It stands for a config wherever the config's secrets must not.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Debug,
+)]
 #[serde(transparent)]
+#[debug("{}", self.short())]
 pub struct Digest(#[serde(with = "hex")] [u8; 32]);
 
 impl Digest {
@@ -84,15 +79,12 @@ impl Digest {
     }
 }
 
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.short())
-    }
-}
-
 /// A Talos release line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(try_from = "String", into = "String")]
+#[display("{major}.{minor}")]
 pub struct Version {
     pub major: u32,
     pub minor: u32,
@@ -114,12 +106,6 @@ impl FromStr for Version {
         let mut parts = tag.trim_start_matches('v').split(['.', '-']);
         let mut number = || parts.next().unwrap_or_default().parse();
         Ok(Self { major: number()?, minor: number()? })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
     }
 }
 

@@ -1,9 +1,9 @@
 //! Hosts and endpoints, as mappings, machine configs and talosconfigs spell them.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum NetError {
     Url,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(try_from = "String", into = "String")]
 pub enum Host {
     Address(IpAddr),
@@ -67,19 +67,11 @@ impl FromStr for Host {
     }
 }
 
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Name(name) => name.fmt(f),
-        }
-    }
-}
-
 /// A URL and the host that it names. The text is kept as written, because Kubernetes uses the
 /// cluster endpoint as the issuer of its tokens and compares it letter for letter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(try_from = "String", into = "String")]
+#[display("{text}")]
 pub struct Url {
     text: String,
     host: Host,
@@ -108,12 +100,6 @@ impl FromStr for Url {
         let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
         let (host, port) = Host::with_port(authority)?;
         Ok(Self { text: text.to_owned(), host, port })
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
     }
 }
 

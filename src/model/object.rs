@@ -1,13 +1,13 @@
 //! An object as the API server sent it, and the name by which it is found again.
 
-use std::fmt;
-
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[display("{kind} {}", self.path())]
 pub struct Id {
     pub kind: String,
     /// `None` for a cluster-scoped kind.
@@ -24,12 +24,6 @@ impl Id {
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
         self.namespace.iter().chain([&self.name]).cloned().collect::<Vec<_>>().join("/")
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.path())
     }
 }
 

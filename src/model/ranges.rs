@@ -1,16 +1,17 @@
 //! Sets of addresses, as pools list them.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::text::list;
 
 /// Two are equal if they hold the same addresses, however they are spelled.
-#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize, Display)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[display("{}", list(entries))]
 pub struct Ranges {
     /// Sorted, apart from each other, both ends included. IPv4 is mapped into IPv6.
     spans: Vec<(u128, u128)>,
@@ -138,12 +139,6 @@ impl TryFrom<Vec<String>> for Ranges {
 impl From<Ranges> for Vec<String> {
     fn from(ranges: Ranges) -> Self {
         ranges.entries
-    }
-}
-
-impl fmt::Display for Ranges {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        list(&self.entries).fmt(f)
     }
 }
 

@@ -1,9 +1,9 @@
 //! The state of nodes at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{BootId, Digest, MemberId, NodeName, Release};
@@ -61,25 +61,18 @@ impl Live {
 }
 
 /// A change that reip makes to a config for a short while, and takes back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Temporary {
     /// The node uses the new gateway and DNS servers, or only this DNS server, to see whether they work.
+    #[display("the gateway and DNS servers that were being tried")]
     NetworkCheck { resolver: Option<IpAddr> },
     /// A static pod sets etcd's data aside.
+    #[display("the pod that sets etcd's data aside")]
     Pod,
     /// etcd drops all other members when it starts.
+    #[display("the flag force-new-cluster")]
     ForceNewCluster,
-}
-
-impl fmt::Display for Temporary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NetworkCheck { .. } => "the gateway and DNS servers that were being tried",
-            Self::Pod => "the pod that sets etcd's data aside",
-            Self::ForceNewCluster => "the flag force-new-cluster",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! Copies of etcd's data: in the folder beside the state file, and on the nodes.
 
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -23,19 +23,12 @@ pub struct Backup {
 }
 
 /// Data that a node had before it joined anew. It stays there until the operator deletes it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display(
+    "{node} keeps its old etcd data in {folder}. To delete that: kubectl -n kube-system debug node/{node} \
+     --profile=sysadmin --image=busybox -- rm -r /host{folder}"
+)]
 pub struct SetAside {
     pub node: NodeName,
     pub folder: String,
-}
-
-impl fmt::Display for SetAside {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { node, folder } = self;
-        write!(
-            f,
-            "{node} keeps its old etcd data in {folder}. To delete that: kubectl -n kube-system debug node/{node} \
-             --profile=sysadmin --image=busybox -- rm -r /host{folder}"
-        )
-    }
 }

@@ -1,9 +1,9 @@
 //! Everything that planning knows about a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -132,28 +132,21 @@ pub struct Sourced<T> {
 }
 
 /// Where a network setting comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     /// Talos's default; for an address, something outside Talos such as SLAAC or kube-vip.
     #[default]
+    #[display("outside the machine config")]
     Default,
+    #[display("the kernel command line")]
     KernelArgument,
+    #[display("the platform's metadata")]
     Platform,
+    #[display("DHCP")]
     Dhcp,
+    #[display("the machine config")]
     Config,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Default => "outside the machine config",
-            Self::KernelArgument => "the kernel command line",
-            Self::Platform => "the platform's metadata",
-            Self::Dhcp => "DHCP",
-            Self::Config => "the machine config",
-        })
-    }
 }
 
 /// Where a node looks for etcd and trustd, to leave, to join or to get its certificate.

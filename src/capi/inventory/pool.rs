@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,8 +28,9 @@ pub struct Pool {
 }
 
 /// The part of a pool's spec that says which addresses it gives out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "camelCase")]
+#[display("{addresses} {}", self.link())]
 pub struct Layout {
     pub addresses: Ranges,
     pub prefix: u8,
@@ -118,12 +120,6 @@ impl Layout {
 
     pub fn usable(&self) -> Ranges {
         self.addresses.without(&self.excluded_addresses).without(&self.reserved())
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.addresses, self.link())
     }
 }
 

@@ -72,16 +72,11 @@ impl Write {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Client {
+    #[debug(skip)]
     pub(super) inner: ::kube::Client,
     server: String,
-}
-
-impl std::fmt::Debug for Client {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client").field("server", &self.server).finish_non_exhaustive()
-    }
 }
 
 impl Client {

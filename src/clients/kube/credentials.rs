@@ -7,14 +7,9 @@ use ::kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use super::{Client, Error};
 use crate::model::net::Host;
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Credentials {{ .. }}")]
 pub struct Credentials(Config);
-
-impl std::fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Credentials").finish_non_exhaustive()
-    }
-}
 
 impl Credentials {
     pub async fn parse(kubeconfig: &str) -> Result<Self, Error> {

@@ -11,17 +11,12 @@ use super::client::only_uid;
 use super::{Client, Error, Resource, Write};
 use crate::model::object::Id;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, derive_more::Debug)]
 pub struct Token {
+    #[debug(skip)]
     token: String,
     #[serde(rename = "expirationTimestamp")]
     pub expires: Timestamp,
-}
-
-impl std::fmt::Debug for Token {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Token").field("expires", &self.expires).finish_non_exhaustive()
-    }
 }
 
 impl Client {

@@ -1,6 +1,5 @@
 //! Mutual TLS from a talosconfig's key material.
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -9,14 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Credentials")]
 pub struct Credentials(pub(super) tokio_rustls::TlsConnector);
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Credentials")
-    }
-}
 
 impl Credentials {
     /// Each argument is base64 of PEM, as a talosconfig holds it.

@@ -5,9 +5,9 @@ mod evidence;
 mod recorded;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
+use derive_more::Display;
 use serde_json::json;
 
 pub use evidence::{Evidence, Pins};
@@ -23,9 +23,14 @@ pub enum Form {
     Document,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub enum Pin {
+    #[display(
+        "no config keeps {} as the token issuer and audience, so the next apply makes every pod's token invalid",
+        flags.values().next().map_or("", String::as_str)
+    )]
     Issuer { flags: BTreeMap<&'static str, String>, form: Form },
+    #[display("no config sets the hostname {name}, so the next apply renames that node")]
     Hostname { name: String, form: Form },
 }
 
@@ -103,21 +108,6 @@ impl Pin {
              talhelper: \"@./{file}\" in {list}\n    \
              Terraform: file(\"{file}\") in config_patches of {resource}"
         )
-    }
-}
-
-impl fmt::Display for Pin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Issuer { flags, .. } => write!(
-                f,
-                "no config keeps {} as the token issuer and audience, so the next apply makes every pod's token invalid",
-                flags.values().next().map_or("", String::as_str)
-            ),
-            Self::Hostname { name, .. } => {
-                write!(f, "no config sets the hostname {name}, so the next apply renames that node")
-            }
-        }
     }
 }
 

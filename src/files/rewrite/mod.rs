@@ -29,6 +29,8 @@ pub enum Output {
     Nothing,
 }
 
+#[derive(derive_more::Debug)]
+#[debug("Changes {{ files: {}, .. }}", replacements.len())]
 pub struct Changes {
     pub printed: String,
     pub summary: Summary,
@@ -36,12 +38,6 @@ pub struct Changes {
 }
 
 /// The texts may hold secrets.
-impl std::fmt::Debug for Changes {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Changes").field("files", &self.replacements.len()).finish_non_exhaustive()
-    }
-}
-
 impl Changes {
     pub fn write(&mut self) -> Result<(), ReplaceError> {
         replace_all(&self.replacements)?;

@@ -1,6 +1,5 @@
 //! Certificates and keys, in the encodings that Talos uses.
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -32,14 +31,9 @@ const P256_HEAD: &[u8] = b"\x30\x81\x93\x02\x01\x00\x30\x13\x06\x07\x2a\x86\x48\
     \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x04\x79";
 
 /// A private key as PEM text, under the label that Talos gives it.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
+#[debug("Key(…)")]
 pub struct Key(pub String);
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Key(…)")
-    }
-}
 
 impl Key {
     pub fn ed25519() -> Result<Self> {

@@ -1,10 +1,10 @@
 //! Who holds which address on each wire, and every time that two held the same one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Mutex;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -26,17 +26,12 @@ pub struct Claim {
     pub shared: BTreeSet<IpAddr>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[display("{newcomer} took {address} while {holder} held it")]
 pub struct Clash {
     pub address: IpAddr,
     pub holder: String,
     pub newcomer: String,
-}
-
-impl fmt::Display for Clash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} took {} while {} held it", self.newcomer, self.address, self.holder)
-    }
 }
 
 impl Claim {

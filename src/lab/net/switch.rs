@@ -1,9 +1,9 @@
 //! The wires: a bridge for each site, in a namespace that has no address of its own.
 
-use std::fmt;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth};
 use rtnetlink::{LinkBridge, LinkMessageBuilder, LinkUnspec, LinkVeth};
 
@@ -12,14 +12,9 @@ use super::{Barrier, Device, Namespace, Stack, filter};
 use crate::lab::host::tools;
 use crate::lab::scenario::Site;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{}", _0.map(|byte| format!("{byte:02x}")).join(":"))]
 pub struct Mac(pub [u8; 6]);
-
-impl fmt::Display for Mac {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
-    }
-}
 
 /// A socket on the switch, named after what is plugged into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

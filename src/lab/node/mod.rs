@@ -11,7 +11,6 @@ pub mod resources;
 mod state;
 
 use std::fmt::Display;
-use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -42,7 +41,8 @@ pub enum Ending {
     PowerOff,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
+#[deref(forward)]
 pub struct Node(Arc<Boot>);
 
 pub struct Boot {
@@ -62,14 +62,6 @@ pub struct Boot {
     pub sequence: Mutex<Option<AbortHandle>>,
     pub ending: watch::Sender<Option<Ending>>,
     state: watch::Sender<State>,
-}
-
-impl Deref for Node {
-    type Target = Boot;
-
-    fn deref(&self) -> &Boot {
-        &self.0
-    }
 }
 
 impl Node {

@@ -13,6 +13,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -247,25 +248,16 @@ pub struct Expected {
     pub service_ranges: Option<Vec<IpNet>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum Ending {
     #[default]
     Done,
+    #[display("rolled back")]
     RolledBack,
     Refused,
     Failed,
-}
-
-impl std::fmt::Display for Ending {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Done => "done",
-            Self::RolledBack => "rolled back",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-        })
-    }
 }
 
 impl Scenario {

@@ -1,11 +1,11 @@
 //! The Talos release that a lab pretends to be.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Display)]
 #[serde(try_from = "String")]
+#[display("v1.{minor}.{patch}")]
 pub struct Version {
     pub minor: u8,
     pub patch: u8,
@@ -27,11 +27,5 @@ impl TryFrom<String> for Version {
         };
         let known = parse().filter(|version| (7..=14).contains(&version.minor));
         known.ok_or_else(|| format!("the lab plays Talos v1.7.x to v1.14.x, not {text:?}"))
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v1.{}.{}", self.minor, self.patch)
     }
 }

@@ -1,6 +1,6 @@
 //! Why a text cannot be read or changed. No error quotes a value, which may be a secret.
 
-use std::fmt;
+use derive_more::Display;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum YamlError {
@@ -19,7 +19,8 @@ impl YamlError {
 }
 
 /// A place in a text. The line and the column count from 1, and the offset is in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("line {line}, column {column}")]
 pub struct Position {
     pub(super) line: usize,
     pub(super) column: usize,
@@ -31,11 +32,5 @@ impl Position {
         let before = text.get(..offset).unwrap_or(text).trim_start_matches('\u{feff}');
         let column = before.rsplit('\n').next().unwrap_or(before).chars().count() + 1;
         Self { line: before.matches('\n').count() + 1, column, offset }
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}, column {}", self.line, self.column)
     }
 }

@@ -43,6 +43,8 @@ const TAKE_EFFECT: Duration = Duration::from_millis(500);
 /// From 1.10 it also replies before the config is on its disk.
 const REACH_DISK: Duration = Duration::from_secs(2);
 
+#[derive(derive_more::Debug)]
+#[debug("TalosDriver {{ fleet: {fleet:?}, .. }}")]
 pub struct TalosDriver<'a> {
     store: &'a Store<Runbook>,
     talosconfig: &'a Talosconfig,
@@ -55,12 +57,6 @@ pub struct TalosDriver<'a> {
     book: Runbook,
     consent: Consent,
     pub fleet: Fleet,
-}
-
-impl std::fmt::Debug for TalosDriver<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TalosDriver").field("fleet", &self.fleet).finish_non_exhaustive()
-    }
 }
 
 impl Driver<Runbook> for TalosDriver<'_> {

@@ -23,6 +23,8 @@ pub struct Session {
 }
 
 /// A node's configs as text, without what reip has changed in them for a moment.
+#[derive(derive_more::Debug)]
+#[debug("Configs {{ .. }}")]
 pub struct Configs {
     pub running: Vec<u8>,
     pub saved: Option<Vec<u8>>,
@@ -33,12 +35,6 @@ pub struct Configs {
 }
 
 /// The text holds the cluster's private keys.
-impl std::fmt::Debug for Configs {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Configs").finish_non_exhaustive()
-    }
-}
-
 impl Session {
     pub async fn open(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
         Self::over(Client::connect(credentials, target).await?).await

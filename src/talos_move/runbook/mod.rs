@@ -8,9 +8,9 @@ mod step;
 mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub use action::Action;
@@ -40,24 +40,14 @@ pub struct Runbook {
     pub phases: Vec<Phase<Step>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "lowercase")]
 pub enum Purpose {
     Move,
     Rollback,
     Restore,
     Rescue,
-}
-
-impl fmt::Display for Purpose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Move => "move",
-            Self::Rollback => "rollback",
-            Self::Restore => "restore",
-            Self::Rescue => "rescue",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

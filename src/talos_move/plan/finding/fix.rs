@@ -1,9 +1,9 @@
 //! How grave each finding is, and what to do about it. A line in backticks can be pasted into the
 //! mapping.
 
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -15,7 +15,8 @@ use crate::model::{Advice, RESCUE, RESUME, advice};
 use crate::talos_move::inventory::Origin;
 
 /// A subnet pair that the mapping lacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
+#[display("`{old}: {new}`")]
 pub struct MissingPair {
     pub old: IpNet,
     pub new: IpNet,
@@ -26,12 +27,6 @@ impl MissingPair {
     pub fn along(subnet: IpNet, address: IpAddr) -> Option<Self> {
         let new = IpNet::new(address, subnet.prefix_len()).ok()?.trunc();
         (new != subnet.trunc()).then_some(Self { old: subnet.trunc(), new })
-    }
-}
-
-impl fmt::Display for MissingPair {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}: {}`", self.old, self.new)
     }
 }
 
