@@ -3,8 +3,9 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -22,15 +23,11 @@ enum Log {
     Open(File),
 }
 
-fn log() -> MutexGuard<'static, Log> {
-    LOG.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 struct LogWriter;
 
 impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut *log() {
+        match &mut *LOG.lock() {
             Log::Pending(pending) => pending.write(bytes),
             Log::Open(file) => file.write(bytes),
         }
@@ -76,7 +73,7 @@ pub fn block_on<T>(
 /// Keeps the log and the events in the state's folder. A run depends on neither.
 pub fn log_into(folder: &Path) {
     transcript::keep_in(folder);
-    let mut log = log();
+    let mut log = LOG.lock();
     if let Log::Pending(pending) = &*log
         && let Ok(mut file) =
             OpenOptions::new().create(true).append(true).open(folder.join("reip.log"))

@@ -7,9 +7,9 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
 use std::{fs, thread};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -188,7 +188,7 @@ impl Sops {
         arguments: &[&OsStr],
         input: &str,
     ) -> Result<Vec<u8>, SopsError> {
-        let _guard = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = ONE_AT_A_TIME.lock();
         let mut command = Command::new("sops");
         command
             .args(self.config.iter().flat_map(|config| ["--config".as_ref(), config.as_os_str()]));

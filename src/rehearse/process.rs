@@ -3,10 +3,10 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{self, Child, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Job;
@@ -127,7 +127,7 @@ impl Terminal {
             .stdout(Stdio::piped())
             .spawn()?;
         let events = BufReader::new(child.stdout.take().context("no pipe from reip")?);
-        *self.running() = Some(child);
+        *self.0.lock() = Some(child);
         let mut run = Run { command, ..Run::default() };
         let mut starts = vec![("Plan".to_owned(), Instant::now())];
         for line in events.lines() {
@@ -146,7 +146,7 @@ impl Terminal {
                 Event::Other => {}
             }
         }
-        let child = self.running().take();
+        let child = self.0.lock().take();
         run.exit = child.context("reip is gone")?.wait()?.code();
         let ends = starts.iter().skip(1).map(|(_, at)| *at).chain([Instant::now()]);
         for ((title, start), end) in starts.iter().zip(ends) {
@@ -157,13 +157,9 @@ impl Terminal {
 
     /// Sends SIGKILL to whatever runs.
     pub fn kill(&self) {
-        if let Some(child) = &mut *self.running() {
+        if let Some(child) = &mut *self.0.lock() {
             let _ = child.kill();
         }
-    }
-
-    fn running(&self) -> MutexGuard<'_, Option<Child>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

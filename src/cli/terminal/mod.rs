@@ -16,6 +16,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use self::screen::SCREEN;
 use super::flags::{Common, Limits};
 use super::runtime;
 use crate::engine::{Action, Consent, Halt, Obstacle, Progress};
@@ -102,7 +103,7 @@ impl<'a> Terminal<'a> {
         tasks: &[Task],
         status: &(impl Display + Serialize),
     ) -> Outcome {
-        screen::lock().end_all();
+        SCREEN.lock().end_all();
         log(status);
         let Err(halt) = outcome else {
             self.emit(&json!({ "event": "finished", "status": status }));
@@ -195,7 +196,7 @@ impl Console for Terminal<'_> {
         let Some(line) = progress_line(&progress) else { return tracing::debug!(?progress) };
         tracing::debug!("{}", anstream::adapter::strip_str(line.trim_start()));
         // The moving line shows a wait. One that lasts also gets lines that stay.
-        if !(screen::lock().is_live() && matches!(progress, Progress::Waiting { seconds: 0, .. })) {
+        if !(SCREEN.lock().is_live() && matches!(progress, Progress::Waiting { seconds: 0, .. })) {
             let seconds = self.started.get().elapsed().as_secs();
             screen::say(&format!("{DIM}{:>2}:{:02}{DIM:#} {line}", seconds / 60, seconds % 60));
         }
@@ -216,7 +217,7 @@ impl Console for Terminal<'_> {
 }
 
 fn animate(progress: &Progress) {
-    let mut screen = screen::lock();
+    let mut screen = SCREEN.lock();
     match progress {
         Progress::Step { step, of, title } => {
             let (node, work) = title.split_once(": ").unwrap_or(("", title));

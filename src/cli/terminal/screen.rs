@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{LazyLock, Once};
 use std::thread;
 use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 
 const TICK: Duration = Duration::from_millis(125);
 /// Leaves room for the lines that stay.
 const MOST_MOVING: usize = 10;
 
-static SCREEN: LazyLock<Mutex<Screen>> = LazyLock::new(Mutex::default);
+pub(super) static SCREEN: LazyLock<Mutex<Screen>> = LazyLock::new(Mutex::default);
 
 /// All drawing happens under its lock, so nothing comes between clearing and writing.
 #[derive(Default)]
@@ -24,20 +25,16 @@ pub(super) struct Screen {
     moving: BTreeMap<usize, ProgressBar>,
 }
 
-pub(super) fn lock() -> MutexGuard<'static, Screen> {
-    SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// For when other text will reach the terminal, which a moving line would overwrite.
 pub fn keep_still() {
-    lock().area.set_draw_target(ProgressDrawTarget::hidden());
+    SCREEN.lock().area.set_draw_target(ProgressDrawTarget::hidden());
 }
 
 /// Writes a line that stays. A terminal that has gone away must not end a run, so errors are dropped.
 pub fn say(line: &str) {
     // indicatif's `suspend` panics on such errors. Its `println` pads a line instead of ending it,
     // which runs lines together in a copy or a recording.
-    let screen = lock();
+    let screen = SCREEN.lock();
     if !screen.moving.is_empty() {
         let _ = screen.area.clear();
     }
@@ -89,7 +86,7 @@ impl Screen {
 fn tick() {
     loop {
         thread::sleep(TICK);
-        lock().draw();
+        SCREEN.lock().draw();
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 const FILE: &str = "events.jsonl";
 
@@ -14,13 +15,9 @@ struct Transcript {
     file: Option<File>,
 }
 
-fn transcript() -> MutexGuard<'static, Transcript> {
-    TRANSCRIPT.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A run does not depend on its transcript, so write errors are dropped.
 pub(super) fn add(line: &str) {
-    let (mut transcript, line) = (transcript(), format!("{line}\n"));
+    let (mut transcript, line) = (TRANSCRIPT.lock(), format!("{line}\n"));
     transcript.lines += &line;
     if let Some(file) = &mut transcript.file {
         let _ = file.write_all(line.as_bytes());
@@ -29,7 +26,7 @@ pub(super) fn add(line: &str) {
 
 /// Appends the events so far to those in a state's folder, and each later one as it comes.
 pub fn keep_in(folder: &Path) {
-    let mut transcript = transcript();
+    let mut transcript = TRANSCRIPT.lock();
     if transcript.file.is_none()
         && let Ok(mut file) = OpenOptions::new().create(true).append(true).open(folder.join(FILE))
     {
@@ -47,5 +44,5 @@ pub fn kept_in(folder: &Path) -> String {
 
 /// The events of this process.
 pub fn own() -> String {
-    transcript().lines.clone()
+    TRANSCRIPT.lock().lines.clone()
 }

@@ -1,17 +1,18 @@
 //! The kinds in the lab, and how the emulated controllers read and write objects.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::lab::host::Json;
 use crate::lab::host::kube::Api;
-use crate::lab::host::{Json, lock};
 use crate::lab::scenario::{Management, Provider};
 
 pub const CORE: &str = "cluster.x-k8s.io";
@@ -69,7 +70,7 @@ impl Objects {
     pub async fn watch(&self) {
         let watches = self.kinds.iter().map(async |kind| {
             loop {
-                let note = |_: &_| lock(&self.stale).extend([kind.kind.clone()]);
+                let note = |_: &_| self.stale.lock().extend([kind.kind.clone()]);
                 let _ = self.api.watch(&(collection(kind, "") + "?"), note).await;
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -78,12 +79,12 @@ impl Objects {
     }
 
     pub fn has_changes(&self) -> bool {
-        !lock(&self.stale).is_empty()
+        !self.stale.lock().is_empty()
     }
 
     /// Lists again what has changed, or was never listed.
     pub async fn refresh(&self, snapshot: &mut Snapshot) -> Result<()> {
-        let stale = std::mem::take(&mut *lock(&self.stale));
+        let stale = std::mem::take(&mut *self.stale.lock());
         // Faults are set on clusters, so list those again at every change of any kind.
         let is_stale = |kind: &str| stale.contains(kind) || kind == "Cluster" && !stale.is_empty();
         snapshot.0.retain(|kind, _| !is_stale(kind));
@@ -96,7 +97,7 @@ impl Objects {
     }
 
     fn for_writing(&self, kind: &str) -> Result<&ApiResource> {
-        lock(&self.stale).insert(kind.into());
+        self.stale.lock().insert(kind.into());
         self.kind(kind)
     }
 

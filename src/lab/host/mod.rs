@@ -10,18 +10,12 @@ pub mod yaml;
 
 use std::fmt::Debug;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ipnet::IpNet;
 
 pub use files::{Files, LOGS, replace_file};
 pub use json::Json;
 pub use log::Log;
-
-/// Ignores poisoning, so that a panic on one node does not stop the others.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub fn commas<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::Mutex;
 
 use derive_more::Display;
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::lab::host::lock;
 use crate::lab::scenario::Site;
 
 #[derive(Debug, Default)]
@@ -48,7 +47,7 @@ impl Claim {
 impl Claims {
     /// Replaces what `name` held, while the machines are at `here`. Returns the new clashes.
     pub fn record(&self, name: &str, claim: Claim, here: Site) -> Vec<Clash> {
-        let mut current = lock(&self.current);
+        let mut current = self.current.lock();
         let before = current.remove(name).unwrap_or_default();
         let wire = |claim: &Claim| claim.fixed_at.unwrap_or(here);
         let mut found = Vec::new();
@@ -60,21 +59,21 @@ impl Claims {
             }
         }
         current.insert(name.into(), claim);
-        lock(&self.clashes).extend(found.clone());
+        self.clashes.lock().extend(found.clone());
         found
     }
 
     pub fn release(&self, name: &str) {
-        lock(&self.current).remove(name);
+        self.current.lock().remove(name);
     }
 
     pub fn of_machines(&self) -> BTreeMap<String, BTreeSet<IpNet>> {
-        let current = lock(&self.current);
+        let current = self.current.lock();
         let machines = current.iter().filter(|(_, claim)| claim.fixed_at.is_none());
         machines.map(|(name, claim)| (name.clone(), claim.own.clone())).collect()
     }
 
     pub fn clashes(&self) -> Vec<Clash> {
-        lock(&self.clashes).iter().cloned().collect()
+        self.clashes.lock().iter().cloned().collect()
     }
 }

@@ -6,7 +6,6 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Result, bail};
 
 use super::Node;
-use crate::lab::host::lock;
 use crate::lab::net::gateway::{self, INTERNET, Service};
 
 /// Talos's own caching resolver.
@@ -35,7 +34,7 @@ pub async fn resolve(node: &Node, host: &str) -> Result<IpAddr> {
         let at = SocketAddr::new(resolver, Service::Dns as u16);
         match gateway::ask(resolver, Service::Dns).await {
             Ok(()) if !host.trim_end_matches('.').ends_with(".invalid") => {
-                return Ok(lock(&node.env.names).get(host).copied().unwrap_or(INTERNET));
+                return Ok(node.env.names.lock().get(host).copied().unwrap_or(INTERNET));
             }
             Ok(()) if is_cached => bail!("lookup {host} on {HOST_DNS}: no such host"),
             Ok(()) => bail!("lookup {host} on {at}: no such host"),

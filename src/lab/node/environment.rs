@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::intercept::Interceptor;
 use crate::lab::config::Secrets;
 use crate::lab::host::tools::{Programs, Tools};
-use crate::lab::host::{Files, Log, lock};
+use crate::lab::host::{Files, Log};
 use crate::lab::net::{Claim, Claims};
 use crate::lab::scenario::{Role, Scenario, Site};
 use crate::lab::witness::Witness;
@@ -72,7 +74,7 @@ impl Environment {
 
     /// Records the addresses that a machine holds now, and logs any that another holds too.
     pub fn record(&self, name: &str, claim: Claim) {
-        for clash in self.claims.record(name, claim, *lock(&self.site)) {
+        for clash in self.claims.record(name, claim, *self.site.lock()) {
             self.log.write("lab", format_args!("address clash: {clash}"));
         }
     }

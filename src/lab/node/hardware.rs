@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::lab::config::Config;
-use crate::lab::host::{Files, lock};
+use crate::lab::host::Files;
 use crate::lab::net::{Device, Port};
 use crate::lab::scenario::twin::Nic;
 use crate::lab::scenario::{self, Site, Version};
@@ -84,7 +85,7 @@ impl Hardware {
     }
 
     pub fn control_plane_config(&self) -> Option<Arc<Config>> {
-        lock(&self.saved).clone().filter(|config| config.role.runs_etcd())
+        self.saved.lock().clone().filter(|config| config.role.runs_etcd())
     }
 
     pub fn has_lost_its_volume(&self) -> bool {

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use crate::lab::host::lock;
 use crate::lab::scenario::fault::{Call, Point};
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Interceptor {
         nth: NonZeroU32,
     ) -> oneshot::Receiver<HeldCall> {
         let (held, receiver) = oneshot::channel();
-        lock(&self.traps).push(Trap {
+        self.traps.lock().push(Trap {
             point,
             call: call.or((point == Point::Midway).then_some(Call::EtcdLeaveCluster)),
             node,
@@ -106,7 +106,7 @@ impl PendingCall {
     }
 
     fn take_trap(&self, point: Point) -> Option<Trap> {
-        let mut traps = lock(&self.interceptor.traps);
+        let mut traps = self.interceptor.traps.lock();
         traps.retain(|trap| !trap.held.is_closed());
         let matching = traps.iter_mut().position(|trap| {
             trap.point == point

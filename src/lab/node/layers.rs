@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::{Environment, Hardware};
 use crate::lab::config::Config;
-use crate::lab::host::{lock, lowercase};
+use crate::lab::host::lowercase;
 use crate::lab::net::gateway::PUBLIC_RESOLVERS;
 use crate::lab::net::{Device, Route};
 use crate::lab::scenario::{Naming, Network, Site, Source};
@@ -28,7 +28,7 @@ pub struct Provided {
 impl Provided {
     pub fn new(env: &Environment, machine: &Hardware) -> Self {
         let (scenario, node, identity) = (&env.scenario, &machine.spec, &machine.identity);
-        let (site, reserved) = (*lock(&env.site), lock(&machine.reserved));
+        let (site, reserved) = (*env.site.lock(), machine.reserved.lock());
         // A DHCP server answers only on its own wire. The other two do not know where they are.
         let site = if node.source == Source::Dhcp { site } else { Site::Old };
         let served = |net: &IpNet| Some((*net, scenario.network_of(net.addr(), site)?));

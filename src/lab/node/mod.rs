@@ -12,10 +12,11 @@ mod state;
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +31,6 @@ use resources::Store;
 pub use state::{ServiceId, ServiceState, Stage, State};
 
 use crate::lab::config::Config;
-use crate::lab::host::lock;
 use crate::lab::host::tools::Programs;
 use crate::lab::scenario::Version;
 use crate::lab::scenario::fault::Call;
@@ -109,7 +109,7 @@ impl Node {
             if status != before {
                 state.emit("MachineStatusEvent", &status, "");
             }
-            lock(&self.resources).replace(resources::derive(self, state));
+            self.resources.lock().replace(resources::derive(self, state));
         });
     }
 

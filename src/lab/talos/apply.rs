@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::sequence;
 use crate::lab::config::Config;
-use crate::lab::host::{lock, lowercase, tools};
+use crate::lab::host::{lowercase, tools};
 use crate::lab::node::layers::Layers;
 use crate::lab::node::{Node, State};
 use crate::lab::scenario::fault::Call;
@@ -115,7 +115,7 @@ async fn activate(node: &Node, config: Arc<Config>) {
 pub async fn readdress(node: &Node, config: Arc<Config>) {
     let certificate = |state: &State| state.api_tls.as_ref().map(|tls| Arc::as_ptr(tls).addr());
     let before = node.read(certificate);
-    *lock(&node.hardware.saved) = Some(config.clone());
+    *node.hardware.saved.lock() = Some(config.clone());
     node.update(|state| state.persistent.set(Some(config.clone())));
     activate(node, config).await;
     node.until(|state| certificate(state) != before).await;
@@ -136,7 +136,7 @@ fn persist(node: &Node, config: Arc<Config>) {
 /// Puts the config for the next boot on the disk, unless a reset has wiped that.
 pub fn flush(node: &Node) {
     let persistent = node.read(|state| state.persistent.value.clone());
-    if let (Some(saved), Some(persistent)) = (lock(&node.hardware.saved).as_mut(), persistent) {
+    if let (Some(saved), Some(persistent)) = (node.hardware.saved.lock().as_mut(), persistent) {
         *saved = persistent;
     }
 }
@@ -152,11 +152,11 @@ fn roll_back_after(node: &Node, timeout: Duration, previous: Arc<Config>) {
             node.update(|state| state.config.set(previous));
         }
     });
-    *lock(&node.rollback) = Some(timer.abort_handle());
+    *node.rollback.lock() = Some(timer.abort_handle());
 }
 
 fn cancel_rollback(node: &Node) {
-    if let Some(timer) = lock(&node.rollback).take() {
+    if let Some(timer) = node.rollback.lock().take() {
         timer.abort();
     }
 }

@@ -9,7 +9,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::api;
-use crate::lab::host::lock;
 use crate::lab::kubernetes;
 use crate::lab::net::gateway::{self, Service};
 use crate::lab::node::{Affiliate, Node, ServiceId, State, dns};
@@ -85,12 +84,13 @@ async fn serve(node: &Node, cluster: u64) -> Result<()> {
     // It advertises the node's address as of its start, however that changes later.
     let address = node.until_some(|state| state.node_ips.first().copied()).await;
     let leases = &node.env.directory.api_servers;
-    lock(leases).insert((cluster, address), None);
+    leases.lock().insert((cluster, address), None);
     let _lease = Lease { node, key: (cluster, address) };
     let is_listed = |stopped: Instant| stopped.elapsed() < node.env.scaled(API_SERVER_LEASE);
     loop {
         let (mut client, _) = listener.accept().await?;
-        let listed: Vec<_> = lock(leases)
+        let listed: Vec<_> = leases
+            .lock()
             .iter()
             .filter(|((of, _), stopped)| *of == cluster && stopped.is_none_or(is_listed))
             .map(|((_, address), _)| *address)
@@ -106,7 +106,7 @@ struct Lease<'a> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        lock(&self.node.env.directory.api_servers).insert(self.key, Some(Instant::now()));
+        self.node.env.directory.api_servers.lock().insert(self.key, Some(Instant::now()));
     }
 }
 
@@ -125,7 +125,7 @@ async fn discover(node: &Node, enabled: bool) {
                 role: state.config.value.role,
                 addresses: state.candidates(),
             });
-            let mut affiliates = lock(&node.env.directory.affiliates);
+            let mut affiliates = node.env.directory.affiliates.lock();
             affiliates.insert(own.identity.clone(), own);
             if node.read(|state| !state.discovered.iter().eq(affiliates.values())) {
                 node.update(|state| state.discovered = affiliates.values().cloned().collect());

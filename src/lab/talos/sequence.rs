@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use tonic::Status;
 
 use super::{apply, directory, etcd};
-use crate::lab::host::lock;
 use crate::lab::kubernetes;
 use crate::lab::node::{Ending, Node, Stage, State, uuid};
 use crate::proto::machine::reset_request::Mode;
@@ -63,10 +62,10 @@ pub fn reset(node: &Node, request: ResetRequest) -> Result<String, Status> {
         stop_everything(&node, &actor).await;
         node.log(format_args!("wiping {wipe:?}"));
         if wipe.state {
-            *lock(&node.hardware.saved) = None;
+            *node.hardware.saved.lock() = None;
         }
         if wipe.meta {
-            lock(&node.hardware.meta).clear();
+            node.hardware.meta.lock().clear();
         }
         if wipe.ephemeral {
             etcd::remove_folder(&node.path("/var"))?;
@@ -141,7 +140,7 @@ where
             node.ending.send_replace(Some(ending));
         }
     });
-    if let Some(interrupted) = lock(&node.sequence).replace(task.abort_handle()) {
+    if let Some(interrupted) = node.sequence.lock().replace(task.abort_handle()) {
         interrupted.abort();
     }
     actor

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::ledger::Holdings;
 use super::{DEADLINE, KubernetesAudit, Loss, PREFIX, Witness, Writes};
-use crate::lab::host::{host_of, lock};
+use crate::lab::host::host_of;
 use crate::lab::net::{Claims, Clash};
 use crate::lab::scenario::fault::Strike;
 
@@ -75,13 +75,13 @@ pub struct Member {
 
 impl Witness {
     pub async fn audit(&self, claims: &Claims) -> Audit {
-        let checked = lock(&self.ledger).len();
+        let checked = self.ledger.lock().len();
         let answers = self.clients().into_iter().map(async |(node, mut client)| {
             let seen = timeout(TIMEOUT, look(&mut client)).await.ok()?.ok()?;
             Some(((node, seen), holdings(&mut client).await.ok()?))
         });
         let (etcd, held): (_, Vec<_>) = join_all(answers).await.into_iter().flatten().unzip();
-        let ledger = lock(&self.ledger);
+        let ledger = self.ledger.lock();
         let gaps = ledger.gaps(DEADLINE).map(|(from, to)| (wall_clock(from), wall_clock(to)));
         Audit {
             addresses: claims.of_machines(),

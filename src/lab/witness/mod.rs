@@ -8,13 +8,14 @@ mod kubernetes;
 mod ledger;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_client::{Client, ConnectOptions};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +24,6 @@ pub use kubernetes::KubernetesAudit;
 use ledger::{Ack, Ledger};
 pub use ledger::{Loss, Writes};
 
-use crate::lab::host::lock;
 use crate::lab::host::pki::{Key, Pair, Purpose};
 use crate::lab::net::{Namespace, Stack};
 
@@ -52,7 +52,7 @@ pub struct Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        lock(&self.witness.clients).remove(&self.node);
+        self.witness.clients.lock().remove(&self.node);
     }
 }
 
@@ -73,7 +73,7 @@ impl Witness {
         let thread = Namespace::beside("witness", stack).await?;
         let connect = Client::connect(["https://127.0.0.1:2379"], Some(self.options.clone()));
         let client = thread.spawn(connect).await??;
-        lock(&self.clients).insert(node.into(), client.clone());
+        self.clients.lock().insert(node.into(), client.clone());
         thread.spawn(self.clone().write_steadily(client));
         Ok(Connection { witness: self.clone(), node: node.into(), _thread: thread })
     }
@@ -81,15 +81,15 @@ impl Witness {
     pub async fn start_writing(&self) {
         let asked = Instant::now();
         self.is_writing.send_replace(true);
-        while asked.elapsed() < WARM_UP && !lock(&self.ledger).has_ack_since(asked) {
+        while asked.elapsed() < WARM_UP && !self.ledger.lock().has_ack_since(asked) {
             sleep(PAUSE).await;
         }
-        lock(&self.ledger).open(Instant::now());
+        self.ledger.lock().open(Instant::now());
     }
 
     pub async fn stop_writing(&self) {
         self.is_writing.send_replace(false);
-        lock(&self.ledger).close(Instant::now());
+        self.ledger.lock().close(Instant::now());
         sleep(DEADLINE).await;
     }
 
@@ -124,7 +124,7 @@ impl Witness {
         let reply = timeout(deadline, client.put(format!("{PREFIX}{key:08}"), value, None)).await;
         let Ok(Ok(reply)) = reply else { return false };
         let Some(header) = reply.header() else { return false };
-        let mut ledger = lock(&self.ledger);
+        let mut ledger = self.ledger.lock();
         let (cluster, revision) = (header.cluster_id(), header.revision());
         ledger.record(Ack { key, cluster, revision, at: Instant::now() });
         true
@@ -159,10 +159,10 @@ impl Witness {
 
     /// Takes note that etcd was rebuilt from a snapshot that ends at `revision`.
     pub fn restored(&self, revision: i64) {
-        lock(&self.ledger).restored(revision);
+        self.ledger.lock().restored(revision);
     }
 
     fn clients(&self) -> BTreeMap<String, Client> {
-        lock(&self.clients).clone()
+        self.clients.lock().clone()
     }
 }

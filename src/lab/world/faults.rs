@@ -1,18 +1,19 @@
 //! Makes faults happen, and repairs them.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::stranger::Stranger;
 use super::{Machine, World, disk_full};
-use crate::lab::host::{lock, lowercase};
+use crate::lab::host::lowercase;
 use crate::lab::net::Barrier;
 use crate::lab::node::HeldCall;
 use crate::lab::node::etcd::CLIENT_PORT;
@@ -63,7 +64,7 @@ impl World {
 
     /// Ends every fault that has struck and can be repaired. Those that wait for a call stay.
     pub async fn repair(&self) {
-        let active = std::mem::take(&mut *lock(&self.faults.active));
+        let active = std::mem::take(&mut *self.faults.active.lock());
         for (repair, task) in active {
             repair.cancel();
             let _ = task.await;
@@ -98,7 +99,7 @@ impl World {
                 let _ = tokio::time::timeout(limit, asked.cancelled()).await;
                 this.log_failure(this.undo(effect).await);
             });
-            lock(&self.faults.active).push((repair, task));
+            self.faults.active.lock().push((repair, task));
         }
         self.env.log.write("lab", format_args!("fault: {strike}"));
         self.faults.strikes.send_modify(|strikes| strikes.push(strike));

@@ -10,7 +10,6 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::World;
-use crate::lab::host::lock;
 use crate::lab::net::Namespace;
 use crate::lab::node::{Ending, Hardware, Node};
 use crate::lab::talos::{self, InitialCluster};
@@ -110,7 +109,7 @@ impl Machine {
     pub async fn repatch(&self, world: &World) -> Result<()> {
         let cable = self.cable.lock().await;
         if cable.plugged {
-            let site = self.hardware.fixed_at.unwrap_or(*lock(&world.env.site));
+            let site = self.hardware.fixed_at.unwrap_or(*world.env.site.lock());
             world.switch.patch(self.hardware.port, (!cable.cut).then_some(site)).await?;
         }
         Ok(())
@@ -159,7 +158,7 @@ impl Machine {
 
         let (this, env, stack) = (self.clone(), world.env.clone(), namespace.stack.clone());
         let talos = async move {
-            let Some(config) = lock(&this.hardware.saved).clone() else {
+            let Some(config) = this.hardware.saved.lock().clone() else {
                 env.log.write(this.name(), "has no config, and waits for someone with a console");
                 return std::future::pending().await;
             };

@@ -21,7 +21,7 @@ use machine::Machine;
 use crate::lab::config::generate;
 use crate::lab::control::SEED_SIZE;
 use crate::lab::host::pki::{Key, Purpose};
-use crate::lab::host::{Files, lock, tools};
+use crate::lab::host::{Files, tools};
 use crate::lab::kubernetes;
 use crate::lab::net::{Barrier, Claim, Device, Namespace, Port, Route, Stack, Switch, gateway};
 use crate::lab::node::etcd::CLIENT_PORT;
@@ -184,7 +184,7 @@ impl World {
                     .with_context(|| {
                         format!("the scenario gives {} an invalid config", node.name)
                     })?;
-            if lock(&machine.saved).as_ref().is_some_and(|config| config.firewall.is_active()) {
+            if machine.saved.lock().as_ref().is_some_and(|config| config.firewall.is_active()) {
                 tools::nft()?;
             }
             Ok(Machine::new(machine))

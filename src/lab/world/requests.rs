@@ -10,7 +10,6 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::World;
 use crate::lab::control::{Power, Reply, Request};
-use crate::lab::host::lock;
 use crate::lab::kubernetes;
 use crate::lab::net::Port;
 use crate::lab::node::{HeldCall, Node};
@@ -49,7 +48,7 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
         }
         Request::Cut { node } => world.machine(&node)?.set_cut(world, true).await?,
         Request::Heal { node } => world.machine(&node)?.set_cut(world, false).await?,
-        Request::Slow { node, seconds } => *lock(&world.machine(&node)?.hardware.delay) = seconds.0,
+        Request::Slow { node, seconds } => *world.machine(&node)?.hardware.delay.lock() = seconds.0,
         Request::RestartApi { seconds } => {
             for node in world.machines.iter().filter_map(|machine| machine.node()) {
                 node.update(|state| state.kubernetes.is_api_server_held = true);
@@ -65,9 +64,9 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
             ensure!(machine.spec.source == Source::Dhcp, "{node} has no DHCP reservation");
             let served = env.scenario.network_around(address.addr()).is_ok();
             ensure!(served, "{address} lies in none of the scenario's networks");
-            *lock(&machine.reserved) = vec![address];
+            *machine.reserved.lock() = vec![address];
         }
-        Request::Resolve { name, address } => drop(lock(&env.names).insert(name, address)),
+        Request::Resolve { name, address } => drop(env.names.lock().insert(name, address)),
         Request::Hold { point, call, node } => {
             node.as_deref().map(|name| world.machine(name)).transpose()?;
             point.check(call)?;
@@ -106,7 +105,7 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
 async fn carry(world: &World) -> Result<()> {
     let has_new_site = world.env.scenario.has_new_site();
     ensure!(has_new_site, "this scenario has no network with `site: new` to carry anything to");
-    if std::mem::replace(&mut *lock(&world.env.site), Site::New) == Site::Old {
+    if std::mem::replace(&mut *world.env.site.lock(), Site::New) == Site::Old {
         for machine in &world.machines {
             machine.repatch(world).await?;
         }

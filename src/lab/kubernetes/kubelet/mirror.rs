@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Kubelet;
 use super::node::VERSION;
-use crate::lab::host::{Json, lock};
+use crate::lab::host::Json;
 use crate::lab::kubernetes::control_plane::StaticPod;
 
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -23,7 +23,7 @@ impl Kubelet<'_> {
         node: Option<&Value>,
         mirrors: &[&Value],
     ) -> Result<()> {
-        let mut unseen = Vec::from_iter(lock(&self.host.static_pods).values().cloned());
+        let mut unseen = Vec::from_iter(self.host.static_pods.lock().values().cloned());
         for mirror in mirrors {
             let metadata = &mirror["metadata"];
             let shown =

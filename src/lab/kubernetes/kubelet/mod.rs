@@ -5,17 +5,18 @@ mod node;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::access::{Server, User, retry};
 use super::pods::{Host, Report};
+use crate::lab::host::Json;
 use crate::lab::host::kube::{Api, status, unless_refused};
-use crate::lab::host::{Json, lock};
 use crate::lab::node::{ServiceId, State};
 
 /// How long a deleted pod takes to stop.
@@ -59,7 +60,7 @@ pub async fn run(host: Arc<Host>) {
     let start = |settings: Settings| async move {
         let settings = &settings;
         host.node.log(format_args!("kubelet starts on {:?}", settings.addresses));
-        lock(&host.tokens).clear();
+        host.tokens.lock().clear();
         let has_registered = AtomicBool::new(false);
         let way = (settings.server.clone(), User::Kubelet(settings.name.clone()));
         let serve = |api| Kubelet { host, settings, api }.serve(&has_registered);
@@ -79,7 +80,7 @@ impl Kubelet<'_> {
         host.kubelet.send_replace(Some(api.clone()));
         let (nodes, pods) = (Seen::default(), Seen::default());
         let note = |seen: &Seen, objects: &BTreeMap<String, Value>| {
-            *lock(seen) = Some(objects.clone());
+            *seen.lock() = Some(objects.clone());
             host.changed.notify_one();
         };
         let sync = async {
@@ -89,7 +90,7 @@ impl Kubelet<'_> {
                     () = host.changed.notified() => {}
                     () = host.node.until(|state| state.is_going_down() != is_going_down) => {}
                 }
-                let (nodes, pods) = (lock(&nodes).clone(), lock(&pods).clone());
+                let (nodes, pods) = (nodes.lock().clone(), pods.lock().clone());
                 if let (Some(nodes), Some(pods)) = (nodes, pods) {
                     self.sync(nodes.values().next(), &pods).await?;
                 }

@@ -9,9 +9,10 @@ mod report;
 mod sandbox;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
@@ -21,8 +22,8 @@ pub use network::pod_ranges;
 pub use report::Report;
 
 use super::control_plane::{Component, StaticPod};
+use crate::lab::host::Json;
 use crate::lab::host::kube::Api;
-use crate::lab::host::{Json, lock};
 use crate::lab::node::Node;
 
 pub struct Host {
@@ -58,28 +59,28 @@ impl Host {
             let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
             (task.abort_handle(), Report::default())
         };
-        lock(&self.running).entry(pod.uid().into()).or_insert_with(start).1.clone()
+        self.running.lock().entry(pod.uid().into()).or_insert_with(start).1.clone()
     }
 
     pub fn stop_all_but(&self, stays: impl Fn(&str) -> bool) {
-        for (_, (task, _)) in lock(&self.running).extract_if(.., |uid, _| !stays(uid)) {
+        for (_, (task, _)) in self.running.lock().extract_if(.., |uid, _| !stays(uid)) {
             task.abort();
         }
     }
 
     pub fn set_static(&self, pod: &StaticPod, report: &Report) {
-        lock(&self.static_pods).insert(pod.component, (pod.clone(), report.clone()));
+        self.static_pods.lock().insert(pod.component, (pod.clone(), report.clone()));
         self.changed.notify_one();
     }
 
     pub fn remove_static(&self, component: Component) {
-        lock(&self.static_pods).remove(&component);
+        self.static_pods.lock().remove(&component);
         self.changed.notify_one();
     }
 
     /// Changes the node's network, and lets Talos see what comes of it.
     fn change_network<T>(&self, change: impl FnOnce(&mut network::Network) -> T) -> T {
-        let mut network = lock(&self.network);
+        let mut network = self.network.lock();
         let (outcome, links) = (change(&mut network), network.links());
         if self.node.read(|state| state.kubernetes.links != links) {
             self.node.update(|state| {
@@ -91,7 +92,7 @@ impl Host {
     }
 
     fn update_report(&self, pod: &Value, change: impl FnOnce(&mut Report)) {
-        if let Some((_, report)) = lock(&self.running).get_mut(pod.uid()) {
+        if let Some((_, report)) = self.running.lock().get_mut(pod.uid()) {
             let before = report.clone();
             change(report);
             if *report != before {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::network::pod_ranges;
 use super::sandbox::Container;
 use crate::lab::host::kube::Api;
-use crate::lab::host::{Json, commas, lock, yaml};
+use crate::lab::host::{Json, commas, yaml};
 use crate::lab::kubernetes::access::Server;
 use crate::lab::kubernetes::endpoints;
 use crate::lab::node::State;
@@ -122,7 +122,7 @@ async fn kube_proxy(container: &Container<'_>) -> Result<()> {
         let port = slice["ports"][0]["port"].as_u64().unwrap_or_default().try_into()?;
         let behind = endpoints::addresses(slice).into_iter().map(|ip| SocketAddr::new(ip, port));
         let service = services["items"][0]["spec"]["clusterIP"].text().parse().ok();
-        lock(&host.network).api_rule = service.map(|service| (service, behind.collect()));
+        host.network.lock().api_rule = service.map(|service| (service, behind.collect()));
         Ok(())
     };
     keep_checking(container, dial, write_rule).await

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::network::{Network, pod_ranges};
 use super::{BackOff, Host, programs};
 use crate::lab::host::kube::{Api, Credential};
-use crate::lab::host::{Json, commas, lock, nth};
+use crate::lab::host::{Json, commas, nth};
 use crate::lab::kubernetes::access::Server;
 use crate::lab::node::State;
 use crate::lab::scenario::Version;
@@ -63,7 +63,7 @@ async fn attach(host: &Host, pod: &Value) -> Result<Vec<IpAddr>> {
     // Any other CNI is taken to use the Node's range.
     if host.node.config().kubernetes.flannel.is_none() {
         let node = kubelet(host)?.get(&node_path(pod)).await?;
-        lock(&host.network).subnets = pod_ranges(&node);
+        host.network.lock().subnets = pod_ranges(&node);
     }
     host.change_network(Network::attach)
 }
@@ -153,7 +153,7 @@ impl<'a> Container<'a> {
 
     /// The kubelet fetches one per pod and start of its own, and never because one was refused.
     pub async fn token(&self) -> Result<Credential> {
-        let (pod, known) = (self.pod, lock(&self.host.tokens).get(self.pod.uid()).cloned());
+        let (pod, known) = (self.pod, self.host.tokens.lock().get(self.pod.uid()).cloned());
         let (namespace, account) = (pod.namespace(), &pod["spec"]["serviceAccountName"]);
         if known.is_some() || pod["spec"]["automountServiceAccountToken"] == false {
             return Ok(Credential::Token(known.unwrap_or_default()));
@@ -165,7 +165,7 @@ impl<'a> Container<'a> {
         let request = json!({"spec": {"boundObjectRef": bound, "expirationSeconds": 3607}});
         let token =
             kubelet(self.host)?.create(&path, &request).await?["status"]["token"].text().to_owned();
-        lock(&self.host.tokens).insert(pod.uid().into(), token.clone());
+        self.host.tokens.lock().insert(pod.uid().into(), token.clone());
         Ok(Credential::Token(token))
     }
 
@@ -175,7 +175,7 @@ impl<'a> Container<'a> {
         let (node, (name, port), token) = (&self.host.node, &self.service, self.token().await?);
         let config = node.config();
         let address = name.parse::<IpAddr>().ok();
-        let rule = lock(&self.host.network).api_rule.clone();
+        let rule = self.host.network.lock().api_rule.clone();
         let at = match rule.filter(|(service, _)| Some(*service) == address) {
             Some((_, behind)) => fastrand::choice(behind),
             None if *port == 443 && address.is_some() => None,

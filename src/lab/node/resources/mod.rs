@@ -16,8 +16,8 @@ use store::Resources;
 pub use store::Store;
 
 use super::{Node, State};
+use crate::lab::host::lowercase;
 use crate::lab::host::pki::Pair;
-use crate::lab::host::{lock, lowercase};
 use crate::lab::scenario;
 use crate::proto::common::{Ip, KeyPair, Prefix};
 use crate::proto::resources::*;
@@ -52,7 +52,7 @@ fn machine(out: &mut Resources, node: &Node, state: &State) {
     out.put(MACHINE_TYPE, "machine-type", &MachineType { role: role(config.role) }, shown);
     let shown = json!({"stage": lowercase(state.stage), "status": {"ready": state.is_ready()}});
     out.put(MACHINE_STATUS, "machine", &state.status(), shown);
-    for (key, value) in &*lock(&node.hardware.meta) {
+    for (key, value) in &*node.hardware.meta.lock() {
         let spec = MetaKey { value: value.clone() };
         out.put(META_KEY, &format!("{key:#04x}"), &spec, json!({"value": value}));
     }

@@ -6,7 +6,6 @@ use tonic::{Request, Response, Status};
 
 use super::Reply;
 use super::roles::Roles;
-use crate::lab::host::lock;
 use crate::lab::node::Node;
 use crate::lab::node::resources::Kind;
 use crate::proto::cosi::state_server::State;
@@ -44,6 +43,6 @@ fn select<T>(
     if !Kind::has_namespace(namespace) {
         return Err(Status::permission_denied(format!("namespace {namespace:?} is not supported")));
     }
-    let found = lock(&node.resources).select(kind, namespace, id, node.version());
+    let found = node.resources.lock().select(kind, namespace, id, node.version());
     Ok(found.into_iter().map(|resource| Found { resource: Some(resource) }).collect())
 }

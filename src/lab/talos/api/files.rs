@@ -10,7 +10,6 @@ use futures::{Stream, StreamExt, stream};
 use tonic::Status;
 use tonic::codegen::BoxStream;
 
-use crate::lab::host::lock;
 use crate::lab::node::Node;
 use crate::proto::common::Data;
 use crate::proto::machine::{FileInfo, LogsRequest};
@@ -26,7 +25,7 @@ pub fn read(node: &Node, path: &str) -> Result<Vec<u8>, Status> {
         // A node's tasks run on the thread that holds its network namespace.
         "/proc/net/arp" => fs::read("/proc/thread-self/net/arp").ok(),
         "/system/state/config.yaml" if is_old => {
-            lock(&node.hardware.saved).as_ref().map(|config| config.text.clone().into())
+            node.hardware.saved.lock().as_ref().map(|config| config.text.clone().into())
         }
         _ if on_disk && node.path(path).is_dir() => {
             return Err(Status::unknown("path must be a regular file"));

@@ -10,7 +10,6 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Reply, files};
-use crate::lab::host::lock;
 use crate::lab::kubernetes;
 use crate::lab::node::{Node, ServiceId, State};
 use crate::lab::scenario::fault::{Call, Point};
@@ -76,13 +75,13 @@ impl MachineService for Node {
 
     async fn meta_write(&self, request: Request<MetaRequest>) -> Reply<Acks> {
         let MetaRequest { key, value } = request.into_inner();
-        lock(&self.hardware.meta).insert(meta_key(key)?, String::from_utf8_lossy(&value).into());
+        self.hardware.meta.lock().insert(meta_key(key)?, String::from_utf8_lossy(&value).into());
         self.update(|_| {});
         ack(Ok(()))
     }
 
     async fn meta_delete(&self, request: Request<MetaRequest>) -> Reply<Acks> {
-        let removed = lock(&self.hardware.meta).remove(&meta_key(request.get_ref().key)?);
+        let removed = self.hardware.meta.lock().remove(&meta_key(request.get_ref().key)?);
         self.update(|_| {});
         ack(removed.map(drop).ok_or_else(|| Status::not_found("meta key not found")))
     }

@@ -12,7 +12,6 @@ use tower::ServiceExt;
 
 use super::roles::{self, Roles};
 use super::{PORT, fan_out};
-use crate::lab::host::lock;
 use crate::lab::host::pki::{Key, Purpose};
 use crate::lab::node::{Node, State, dns};
 
@@ -31,7 +30,7 @@ pub async fn direct(
     match route(&node, request.headers(), &path)? {
         Route::Local => {
             roles.authorise(path.rsplit('/').next().unwrap_or_default())?;
-            let delay = *lock(&node.hardware.delay);
+            let delay = *node.hardware.delay.lock();
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::flags::{Cluster, flags};
 use super::{DATA, InitialCluster, RECOVERY_SNAPSHOT, has_data, local, membership, plain};
-use crate::lab::host::{lock, tools};
+use crate::lab::host::tools;
 use crate::lab::node::etcd::{EtcdSpec, Membership};
 use crate::lab::node::{Node, ServiceId, ServiceState, State};
 use crate::lab::scenario::Role;
@@ -34,7 +34,7 @@ pub enum Start {
 
 pub fn start(node: &Node, how: Start) {
     let stop = CancellationToken::new();
-    *lock(&node.etcd) = stop.clone();
+    *node.etcd.lock() = stop.clone();
     enter(node, ServiceState::Waiting, "Waiting for time sync, network, etcd spec");
     let node = node.clone();
     tokio::spawn(async move {
@@ -49,7 +49,7 @@ pub fn start(node: &Node, how: Start) {
 
 /// Stops etcd. Only Bootstrap or a reboot starts it again.
 pub async fn stop(node: &Node) {
-    lock(&node.etcd).cancel();
+    node.etcd.lock().cancel();
     let stopped = |state: &State| {
         let service = state.services.get(&ServiceId::Etcd);
         service.is_none_or(|service| {
@@ -207,7 +207,7 @@ async fn check_health<Never>(node: &Node) -> Never {
         let read = tokio::time::timeout(CHECK_TIMEOUT, read_with_quorum(node, &mut client)).await;
         // On a busy node the check fails now and then, although etcd works.
         let read =
-            read.ok().filter(|_| lock(&node.hardware.delay).is_zero() || fastrand::u8(..4) > 0);
+            read.ok().filter(|_| node.hardware.delay.lock().is_zero() || fastrand::u8(..4) > 0);
         let member =
             read.context("context deadline exceeded").flatten().map_err(|error| error.to_string());
         let has_changed = node.read(|state| {
