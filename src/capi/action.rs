@@ -1,9 +1,9 @@
 //! Everything that reip does to a management cluster. It never deletes a machine or a claim.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,22 +18,19 @@ use crate::model::text::{count, list};
 /// The value of a pause annotation that is reip's to remove.
 pub const OUR_PAUSE: &str = "reip";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(tag = "do", rename_all = "kebab-case")]
 pub enum Action {
-    Pause {
-        pool: Id,
-    },
-    Unpause {
-        pool: Id,
-    },
-    Pin {
-        addresses: Vec<Id>,
-    },
-    Unpin {
-        addresses: Vec<Id>,
-    },
+    #[display("pausing {pool}")]
+    Pause { pool: Id },
+    #[display("unpausing {pool}")]
+    Unpause { pool: Id },
+    #[display("reserving {} against reuse", count(addresses.len(), "address"))]
+    Pin { addresses: Vec<Id> },
+    #[display("releasing {}", count(addresses.len(), "reserved address"))]
+    Unpin { addresses: Vec<Id> },
     /// `object` is the pool, or what it is derived from.
+    #[display("setting the addresses of {object} to {addresses}{}", Link::suffix(*link))]
     SetAddresses {
         object: Id,
         pool: Id,
@@ -41,22 +38,21 @@ pub enum Action {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         link: Option<Link>,
     },
-    Create {
-        object: Object,
-    },
+    #[display("creating {}", object.id())]
+    Create { object: Object },
+    #[display("creating {}", _0.id)]
     Copy(TemplateCopy),
-    Delete {
-        object: Id,
-    },
+    #[display("deleting {object}")]
+    Delete { object: Id },
+    #[display("adding zone {} to {}", _0.name, _0.cluster)]
     AddZone(Zone),
+    #[display("removing zone {} from {}", _0.name, _0.cluster)]
     RemoveZone(Zone),
     /// `seen` are the events from before, which prove nothing about this change.
-    SetNameservers {
-        object: Id,
-        servers: Vec<IpAddr>,
-        seen: BTreeSet<String>,
-    },
+    #[display("setting the DNS servers of {object}")]
+    SetNameservers { object: Id, servers: Vec<IpAddr>, seen: BTreeSet<String> },
     /// `machines` are those that the owner has at this moment: names by UID.
+    #[display("{}", rolling(owner, template, *after))]
     Roll {
         owner: Id,
         template: String,
@@ -64,14 +60,18 @@ pub enum Action {
         machines: BTreeMap<String, String>,
     },
     /// Has the owner remove this machine before the others that it is replacing.
-    PutFirst {
-        machine: Id,
-    },
+    #[display("marking {machine}, which has no node, to go first")]
+    PutFirst { machine: Id },
     /// Only writes down that a rollout has come further, so that its timeout starts again.
-    Replaced {
-        machines: Vec<String>,
-        left: usize,
-    },
+    #[display("replaced {}; {left} to go", list(machines))]
+    Replaced { machines: Vec<String>, left: usize },
+}
+
+fn rolling(owner: &Id, template: &str, after: Option<Timestamp>) -> String {
+    match after {
+        None => format!("pointing {owner} at {template}"),
+        Some(after) => format!("having {owner} replace machines made before {after}"),
+    }
 }
 
 impl engine::Action for Action {
@@ -173,43 +173,4 @@ fn replace_item(
     let items: Vec<_> =
         object.items(list).iter().filter(|item| !matches(item)).cloned().chain(new).collect();
     object.set(list, Some(items).filter(|items| !items.is_empty()))
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Pause { pool } => write!(f, "pausing {pool}"),
-            Self::Unpause { pool } => write!(f, "unpausing {pool}"),
-            Self::Pin { addresses } => {
-                write!(f, "reserving {} against reuse", count(addresses.len(), "address"))
-            }
-            Self::Unpin { addresses } => {
-                write!(f, "releasing {}", count(addresses.len(), "reserved address"))
-            }
-            Self::SetAddresses { object, addresses, link, .. } => {
-                write!(f, "setting the addresses of {object} to {addresses}")?;
-                link.map_or(Ok(()), |link| write!(f, " {link}"))
-            }
-            Self::Create { object } => write!(f, "creating {}", object.id()),
-            Self::Copy(copy) => write!(f, "creating {}", copy.id),
-            Self::Delete { object } => write!(f, "deleting {object}"),
-            Self::AddZone(zone) => write!(f, "adding zone {} to {}", zone.name, zone.cluster),
-            Self::RemoveZone(zone) => {
-                write!(f, "removing zone {} from {}", zone.name, zone.cluster)
-            }
-            Self::SetNameservers { object, .. } => write!(f, "setting the DNS servers of {object}"),
-            Self::Roll { owner, template, after: None, .. } => {
-                write!(f, "pointing {owner} at {template}")
-            }
-            Self::Roll { owner, after: Some(after), .. } => {
-                write!(f, "having {owner} replace machines made before {after}")
-            }
-            Self::PutFirst { machine } => {
-                write!(f, "marking {machine}, which has no node, to go first")
-            }
-            Self::Replaced { machines, left } => {
-                write!(f, "replaced {}; {left} to go", list(machines))
-            }
-        }
-    }
 }

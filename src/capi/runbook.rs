@@ -1,7 +1,6 @@
 //! The job: changes put in order, forwards or back.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 
 use derive_more::Display;
@@ -49,10 +48,11 @@ impl Job for Runbook {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
     /// The pool gives out only `range`, though it still holds addresses outside it.
+    #[display("Make {pool} give out only {range}{}", Link::suffix(*link))]
     Redirect {
         pool: Id,
         range: Ranges,
@@ -60,27 +60,23 @@ pub enum Step {
         link: Option<Link>,
     },
     /// The pool lists only `range`.
-    Narrow {
-        pool: Id,
-        range: Ranges,
-    },
-    CreatePool {
-        pool: Object,
-    },
-    DeletePool {
-        pool: Id,
-    },
+    #[display("Drop all but {range} from {pool}")]
+    Narrow { pool: Id, range: Ranges },
+    #[display("Create {}", pool.id())]
+    CreatePool { pool: Object },
+    #[display("Delete {pool}")]
+    DeletePool { pool: Id },
+    #[display("Add zone {} to {}", _0.name, _0.cluster)]
     AddZone(Zone),
+    #[display("Remove zone {} from {}", _0.name, _0.cluster)]
     RemoveZone(Zone),
-    Nameservers {
-        cluster: Id,
-        object: Id,
-        servers: Vec<IpAddr>,
-    },
+    #[display("Set the DNS servers of {object} to {}", list(servers))]
+    Nameservers { cluster: Id, object: Id, servers: Vec<IpAddr> },
+    #[display("Copy {} to {}", _0.original, _0.id.name)]
     CopyTemplate(TemplateCopy),
-    DeleteTemplate {
-        template: Id,
-    },
+    #[display("Delete {template}")]
+    DeleteTemplate { template: Id },
+    #[display("{}", _0.title())]
     Roll(Roll),
 }
 
@@ -94,6 +90,18 @@ pub struct Roll {
     /// If set, every machine is replaced whatever its addresses, except those with these UIDs.
     pub all_but: Option<BTreeSet<String>>,
     pub health: Health,
+}
+
+impl Roll {
+    fn title(&self) -> String {
+        let Self { owner, health, .. } = self;
+        match health {
+            Health::BeforeAndAfter => format!("Replace the machines of {owner}"),
+            Health::After | Health::IfRolled => {
+                format!("Take back the machines of {owner} that moved")
+            }
+        }
+    }
 }
 
 /// When an owner must be healthy.
@@ -271,33 +279,5 @@ impl Step {
             Self::DeleteTemplate { .. } => "the template's copy is gone",
             Self::Roll(_) => "no machine is left to replace",
         })
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Redirect { pool, range, link } => {
-                write!(f, "Make {pool} give out only {range}")?;
-                link.map_or(Ok(()), |link| write!(f, " {link}"))
-            }
-            Self::Narrow { pool, range } => write!(f, "Drop all but {range} from {pool}"),
-            Self::CreatePool { pool } => write!(f, "Create {}", pool.id()),
-            Self::DeletePool { pool: id } | Self::DeleteTemplate { template: id } => {
-                write!(f, "Delete {id}")
-            }
-            Self::AddZone(zone) => write!(f, "Add zone {} to {}", zone.name, zone.cluster),
-            Self::RemoveZone(zone) => write!(f, "Remove zone {} from {}", zone.name, zone.cluster),
-            Self::Nameservers { object, servers, .. } => {
-                write!(f, "Set the DNS servers of {object} to {}", list(servers))
-            }
-            Self::CopyTemplate(copy) => write!(f, "Copy {} to {}", copy.original, copy.id.name),
-            Self::Roll(Roll { owner, health: Health::BeforeAndAfter, .. }) => {
-                write!(f, "Replace the machines of {owner}")
-            }
-            Self::Roll(Roll { owner, .. }) => {
-                write!(f, "Take back the machines of {owner} that moved")
-            }
-        }
     }
 }

@@ -54,6 +54,11 @@ pub struct Link {
 }
 
 impl Link {
+    /// How it reads after a range, if there is one.
+    pub fn suffix(link: Option<Self>) -> String {
+        link.map(|link| format!(" {link}")).unwrap_or_default()
+    }
+
     /// Pools, addresses and Proxmox's ranges all spell it alike.
     pub fn read(object: &Object, place: &str) -> Option<Self> {
         let gateway = object.get(&format!("{place}/gateway"));

@@ -185,7 +185,7 @@ impl PlanReport<'_> {
                 }
                 None => format!("{mark}{}", choice.needs),
             };
-            paragraph(f, PLAIN, &format!("{:11}", choice.strategy), &text)?;
+            paragraph(f, PLAIN, &format!("{:11}", choice.strategy.to_string()), &text)?;
         }
         let better =
             self.strategies.iter().find(|own| own.recommended && own.strategy != self.strategy);

@@ -1,8 +1,9 @@
-//! The single calls that steps ask for.
+//! The single calls that steps ask for, and how each reads during a run.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{ConfigStage, Servers};
@@ -11,128 +12,85 @@ use crate::kubernetes::steps::Change;
 use crate::model::net::Host;
 use crate::model::{BootId, MemberId, NodeName, Temporary};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(tag = "do", rename_all = "kebab-case")]
 pub enum Action {
-    Snapshot {
-        node: NodeName,
-    },
+    #[display("downloading a snapshot from {node}")]
+    Snapshot { node: NodeName },
     /// In force at once, and saved.
-    Apply {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    #[display("applying {config} to {node}")]
+    Apply { node: NodeName, config: ConfigStage },
     /// Saved for the next boot.
-    Stage {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    #[display("staging {config} for the next boot of {node}")]
+    Stage { node: NodeName, config: ConfigStage },
     /// In force at once; reverts unless confirmed.
-    Try {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    #[display("trying {config} on {node}")]
+    Try { node: NodeName, config: ConfigStage },
     /// Saves a tried config over a new connection to `via`, which proves that path.
-    Confirm {
-        node: NodeName,
-        config: ConfigStage,
-        via: IpAddr,
-    },
-    CheckGateway {
-        node: NodeName,
-        gateway: IpAddr,
-    },
-    CheckTime {
-        node: NodeName,
-        servers: Vec<Host>,
-    },
-    CheckResolver {
-        node: NodeName,
-        server: IpAddr,
-    },
+    #[display("confirming the config of {node} at {via}")]
+    Confirm { node: NodeName, config: ConfigStage, via: IpAddr },
+    #[display("having {node} call {gateway}")]
+    CheckGateway { node: NodeName, gateway: IpAddr },
+    #[display("having {node} ask for the time")]
+    CheckTime { node: NodeName, servers: Vec<Host> },
+    #[display("having {node} ask {server} for a name")]
+    CheckResolver { node: NodeName, server: IpAddr },
     /// Has the node use the new gateway and DNS servers, or only this DNS server, until it is undone.
-    TryNetwork {
-        node: NodeName,
-        resolver: Option<IpAddr>,
-    },
+    #[display("trying the new gateway and DNS servers on {node}")]
+    TryNetwork { node: NodeName, resolver: Option<IpAddr> },
     /// Has the node use the servers of its moved config.
-    Prove {
-        node: NodeName,
-        servers: Servers,
-    },
-    Forfeit {
-        node: NodeName,
-    },
+    #[display("having {node} use {servers}")]
+    Prove { node: NodeName, servers: Servers },
+    #[display("moving etcd's leadership away from {node}")]
+    Forfeit { node: NodeName },
     /// Sent only once the node's endpoints are shown to lead to this cluster.
-    Leave {
-        node: NodeName,
-    },
+    #[display("having {node} leave etcd")]
+    Leave { node: NodeName },
     /// Likewise. A node without data joins by itself as it boots.
-    RebootToJoin {
-        node: NodeName,
-    },
+    #[display("rebooting {node}")]
+    RebootToJoin { node: NodeName },
     /// Renames etcd's data on a node whose etcd cannot start in this boot. A look shows whether
     /// that has worked.
-    SetAside {
-        node: NodeName,
-        boot: BootId,
-    },
+    #[display("setting aside the old etcd data of {node}")]
+    SetAside { node: NodeName, boot: BootId },
     /// Adds the flag `force-new-cluster` to the config of the next boot.
-    Force {
-        node: NodeName,
-    },
-    Undo {
-        node: NodeName,
-        change: Temporary,
-    },
+    #[display("making etcd on {node} start as the only member, with its data")]
+    Force { node: NodeName },
+    #[display("taking {change} out of the config of {node}")]
+    Undo { node: NodeName, change: Temporary },
     /// Lets Talos write a staged config to its disk, which it does after it has replied.
-    AwaitDisk {
-        node: NodeName,
-        boot: BootId,
-    },
-    Remove {
-        member: MemberId,
-        through: NodeName,
-    },
+    #[display("letting {node} write its staged config to disk")]
+    AwaitDisk { node: NodeName, boot: BootId },
+    #[display("removing member {member}")]
+    Remove { member: MemberId, through: NodeName },
     /// Needs direct access to etcd.
-    Promote {
-        member: MemberId,
-        through: NodeName,
-    },
-    Reboot {
-        node: NodeName,
-    },
-    ShutDown {
-        node: NodeName,
-    },
+    #[display("promoting learner {member}")]
+    Promote { member: MemberId, through: NodeName },
+    #[display("rebooting {node}")]
+    Reboot { node: NodeName },
+    #[display("shutting down {node}")]
+    ShutDown { node: NodeName },
     /// Erases the volume that holds etcd's data, and reboots.
-    Wipe {
-        node: NodeName,
-    },
+    #[display("wiping the etcd volume of {node}")]
+    Wipe { node: NodeName },
     /// Needs direct access to etcd.
-    SetPeers {
-        member: MemberId,
-        peers: BTreeSet<IpAddr>,
-        through: NodeName,
-    },
-    Reach {
-        from: NodeName,
-        node: NodeName,
-        at: IpAddr,
-    },
+    #[display("setting the peer URLs of member {member}")]
+    SetPeers { member: MemberId, peers: BTreeSet<IpAddr>, through: NodeName },
+    #[display("having {from} call {at}")]
+    Reach { from: NodeName, node: NodeName, at: IpAddr },
     /// Stores the snapshot that is being restored on the node.
-    Upload {
-        node: NodeName,
-    },
+    #[display("uploading the snapshot to {node}")]
+    Upload { node: NodeName },
     /// Starts etcd from the uploaded snapshot.
-    Bootstrap {
-        node: NodeName,
-    },
-    RestartKubelet {
-        node: NodeName,
-    },
+    #[display("starting etcd from the snapshot on {node}")]
+    Bootstrap { node: NodeName },
+    #[display("restarting the kubelet on {node}")]
+    RestartKubelet { node: NodeName },
+    #[display("verifying")]
     Verify,
+    #[display("updating the talosconfig")]
     UpdateTalosconfig,
+    #[display("{_0}")]
     Kubernetes(Change),
 }
 

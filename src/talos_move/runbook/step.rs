@@ -1,8 +1,8 @@
 //! The steps that strategies are written in.
 
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::ConfigStage;
@@ -145,12 +145,12 @@ pub enum Step {
     Kubernetes(KubernetesStep),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Servers {
-    #[error("DNS")]
+    #[display("DNS")]
     Dns,
-    #[error("NTP")]
+    #[display("NTP")]
     Ntp,
 }
 
@@ -235,22 +235,24 @@ impl Step {
 }
 
 /// Work that reip cannot do.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(tag = "task", rename_all = "kebab-case")]
 pub enum Task {
     /// The machines, in the order in which to power them on.
-    Carry {
-        machines: Vec<(NodeName, IpAddr)>,
-    },
+    #[display(
+        "once they are off, move these machines to the new network and power them on in this \
+         order, or all at once: {}",
+        with_addresses(machines)
+    )]
+    Carry { machines: Vec<(NodeName, IpAddr)> },
     /// The cluster endpoint is a name or a load balancer.
-    Repoint {
-        endpoint: Host,
-        first: IpAddr,
-        all: Vec<IpAddr>,
-    },
-    Reserve {
-        leases: Vec<(NodeName, IpAddr)>,
-    },
+    #[display(
+        "make the cluster endpoint {endpoint} lead to {first} now, and to {} by the end",
+        list(all)
+    )]
+    Repoint { endpoint: Host, first: IpAddr, all: Vec<IpAddr> },
+    #[display("change the DHCP reservations of {}", with_addresses(leases))]
+    Reserve { leases: Vec<(NodeName, IpAddr)> },
 }
 
 impl Task {
@@ -259,26 +261,6 @@ impl Task {
     }
 }
 
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs = |pairs: &[(NodeName, IpAddr)]| {
-            list(pairs.iter().map(|(node, to)| format!("{node} ({to})")))
-        };
-        match self {
-            Self::Carry { machines } => write!(
-                f,
-                "once they are off, move these machines to the new network and power them on in \
-                 this order, or all at once: {}",
-                pairs(machines)
-            ),
-            Self::Repoint { endpoint, first, all } => write!(
-                f,
-                "make the cluster endpoint {endpoint} lead to {first} now, and to {} by the end",
-                list(all)
-            ),
-            Self::Reserve { leases } => {
-                write!(f, "change the DHCP reservations of {}", pairs(leases))
-            }
-        }
-    }
+fn with_addresses(nodes: &[(NodeName, IpAddr)]) -> String {
+    list(nodes.iter().map(|(node, to)| format!("{node} ({to})")))
 }

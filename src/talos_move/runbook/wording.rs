@@ -1,8 +1,8 @@
-//! How steps, actions and configs read in a plan and during a run.
+//! How steps and configs read in a plan and during a run.
 
 use std::fmt;
 
-use super::{Action, ConfigStage, Runbook, Step, Task};
+use super::{ConfigStage, Runbook, Step, Task};
 use crate::model::text::list;
 
 impl Step {
@@ -118,53 +118,5 @@ impl ConfigStage {
 impl fmt::Display for ConfigStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.words().1)
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Snapshot { node } => write!(f, "downloading a snapshot from {node}"),
-            Self::Apply { node, config } => write!(f, "applying {config} to {node}"),
-            Self::Stage { node, config } => {
-                write!(f, "staging {config} for the next boot of {node}")
-            }
-            Self::Try { node, config } => write!(f, "trying {config} on {node}"),
-            Self::Confirm { node, via, .. } => {
-                write!(f, "confirming the config of {node} at {via}")
-            }
-            Self::CheckGateway { node, gateway } => write!(f, "having {node} call {gateway}"),
-            Self::CheckTime { node, .. } => write!(f, "having {node} ask for the time"),
-            Self::CheckResolver { node, server } => {
-                write!(f, "having {node} ask {server} for a name")
-            }
-            Self::TryNetwork { node, .. } => {
-                write!(f, "trying the new gateway and DNS servers on {node}")
-            }
-            Self::Reboot { node } | Self::RebootToJoin { node } => write!(f, "rebooting {node}"),
-            Self::SetAside { node, .. } => write!(f, "setting aside the old etcd data of {node}"),
-            Self::Force { node } => {
-                write!(f, "making etcd on {node} start as the only member, with its data")
-            }
-            Self::Undo { node, change } => write!(f, "taking {change} out of the config of {node}"),
-            Self::AwaitDisk { node, .. } => {
-                write!(f, "letting {node} write its staged config to disk")
-            }
-            Self::Prove { node, servers } => write!(f, "having {node} use {servers}"),
-            Self::Forfeit { node } => write!(f, "moving etcd's leadership away from {node}"),
-            Self::Leave { node } => write!(f, "having {node} leave etcd"),
-            Self::Remove { member, .. } => write!(f, "removing member {member}"),
-            Self::Promote { member, .. } => write!(f, "promoting learner {member}"),
-            Self::ShutDown { node } => write!(f, "shutting down {node}"),
-            Self::Wipe { node } => write!(f, "wiping the etcd volume of {node}"),
-            Self::SetPeers { member, .. } => write!(f, "setting the peer URLs of member {member}"),
-            Self::Reach { from, at, .. } => write!(f, "having {from} call {at}"),
-            Self::Upload { node } => write!(f, "uploading the snapshot to {node}"),
-            Self::Bootstrap { node } => write!(f, "starting etcd from the snapshot on {node}"),
-            Self::RestartKubelet { node } => write!(f, "restarting the kubelet on {node}"),
-            Self::Verify => f.write_str("verifying"),
-            Self::UpdateTalosconfig => f.write_str("updating the talosconfig"),
-            Self::Kubernetes(change) => change.fmt(f),
-        }
     }
 }

@@ -8,8 +8,7 @@ mod scale_down;
 mod together;
 pub(super) mod turns;
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::Serialize;
 
 pub(super) use self::ranges::Extent;
@@ -19,8 +18,9 @@ use super::{Finding, Options, Target, Unsuited, Work};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::runbook::Purpose;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Strategy {
     /// Shrink etcd to one member, move it, and grow it again; works on any networks
     #[default]
@@ -38,16 +38,6 @@ impl Strategy {
             Self::Rolling => "a route between the two networks, without NAT",
             Self::Together => "a majority of the members to boot again",
         }
-    }
-}
-
-impl fmt::Display for Strategy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ScaleDown => "scale-down",
-            Self::Rolling => "rolling",
-            Self::Together => "together",
-        })
     }
 }
 
