@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
 use ipnet::IpNet;
 
 use super::flags::Common;
 use super::{Outcome, Stop, print, runtime};
+use crate::model::refuse;
 use crate::output::mapping_draft;
 use crate::talos_move::inspect::inspect;
 
@@ -25,10 +25,7 @@ pub struct Args {
 pub fn run(Args { to, common }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
         if let Some(host) = to.iter().find(|subnet| **subnet != subnet.trunc()) {
-            return Err(Stop::refused(anyhow!(
-                "--to {host} is an address; the subnet is {}",
-                host.trunc()
-            )));
+            refuse!("--to {host} is an address; the subnet is {}", host.trunc());
         }
         let talosconfig = common.talosconfig()?;
         let inspection = inspect(&talosconfig.credentials, &common.seeds(&talosconfig), None)

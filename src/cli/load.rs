@@ -1,11 +1,12 @@
 //! Reads the files that several commands take.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+use super::terminal::screen;
 use crate::mapping::{MAX_BYTES, Mapping};
 use crate::model::Stop;
 use crate::model::text::{decode, first_few};
@@ -24,13 +25,8 @@ pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
             .unused()
             .iter()
             .map(|unused| format!("{} on line {}", unused.value, unused.line));
-        // With stderr gone there is nobody left to tell.
-        let _ = writeln!(
-            anstream::stderr(),
-            "warning: {}: not part of any pair, and not used: {}",
-            path.display(),
-            first_few(values)
-        );
+        let (path, values) = (path.display(), first_few(values));
+        screen::say(&format!("warning: {path}: not part of any pair, and not used: {values}"));
     }
     Ok(mapping)
 }

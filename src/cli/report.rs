@@ -5,10 +5,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::terminal::{self, screen, transcript};
 use super::{Outcome, Stop};
+use crate::model::refuse;
 use crate::output::{Document, Format, Record, SIGNATURE};
 use crate::state::{self, StoreError};
 use crate::talos_move::runbook::Runbook;
@@ -52,7 +53,7 @@ impl Report {
         let folder = match state::peek::<Runbook>(state) {
             Ok((_, folder)) => folder,
             Err(StoreError::OtherKind { .. }) => {
-                return Err(Stop::refused(anyhow!("--report does not cover Cluster API runs")));
+                refuse!("--report does not cover Cluster API runs");
             }
             Err(error) => return Err(Stop::refused(error)),
         };

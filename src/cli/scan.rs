@@ -1,7 +1,6 @@
 //! `reip scan`.
 
 use std::fmt;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,6 +8,7 @@ use anyhow::{Context, anyhow};
 use serde::Serialize;
 
 use super::flags::Common;
+use super::terminal::screen::say;
 use super::{Outcome, Status, Stop, load, print, runtime};
 use crate::clients::kube;
 use crate::files::{self, Event, Request};
@@ -77,7 +77,7 @@ fn in_files(mapping: &Mapping, args: &Args) -> Outcome {
         Event::Scanned => listing.scanned += 1,
         Event::Unread(unread) => listing.miss(&unread),
     });
-    remarks.map_err(Stop::refused)?.lines().for_each(tell);
+    remarks.map_err(Stop::refused)?.lines().for_each(say);
     let (files, missed) = (count(listing.scanned, "file"), count(listing.missed, "path"));
     listing.end(&files, &missed)
 }
@@ -139,7 +139,7 @@ impl Listing {
 
     fn miss(&mut self, why: &impl fmt::Display) {
         self.missed += 1;
-        tell(&format!("warning: {why}"));
+        say(&format!("warning: {why}"));
     }
 
     fn end(self, scanned: &str, missed: &str) -> Outcome {
@@ -147,16 +147,11 @@ impl Listing {
         if self.as_json {
             print(if self.found == 0 { "]\n" } else { "\n]\n" })?;
         }
-        tell(&format!("Found {} in {scanned}.", count(self.found, "leftover")));
+        say(&format!("Found {} in {scanned}.", count(self.found, "leftover")));
         match (self.missed, self.found) {
             (0, 0) => Ok(ExitCode::SUCCESS),
             (0, _) => Ok(Status::Failed.into()),
             _ => Err(Stop::refused(anyhow!("the scan is incomplete: {missed} could not be read"))),
         }
     }
-}
-
-fn tell(message: &str) {
-    // With stderr gone there is nobody left to tell.
-    let _ = writeln!(anstream::stderr(), "{message}");
 }

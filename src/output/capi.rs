@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::{BAD, BOLD, DOUBTFUL, table};
+use super::{BOLD, DOUBTFUL, style_of, table};
 use crate::capi::changes::{Changes, Way};
 use crate::capi::inventory::{Inventory, PIN};
 use crate::capi::plan::{Finding, Plan};
@@ -117,12 +117,8 @@ impl fmt::Display for PlanReport<'_> {
                 .try_for_each(|(step, number)| writeln!(f, "{number:>4}. {step}"))?;
         }
         for Told { severity, reason, fix, .. } in &self.findings {
-            let (style, word) = match severity {
-                Severity::Blocker => (BAD, "blocker"),
-                Severity::Warning => (DOUBTFUL, "warning"),
-                Severity::Note => (BOLD, "note"),
-            };
-            writeln!(f, "\n{style}{word}:{style:#} {reason}.\n  {fix}")?;
+            let style = style_of(*severity);
+            writeln!(f, "\n{style}{severity}:{style:#} {reason}.\n  {fix}")?;
         }
         Ok(())
     }

@@ -19,13 +19,21 @@ pub(crate) use table::table;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::model::check::{Check, Outcome};
+use crate::model::check::{Check, Outcome, Severity};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+
+fn style_of(severity: Severity) -> Style {
+    match severity {
+        Severity::Blocker => BAD,
+        Severity::Warning => DOUBTFUL,
+        Severity::Note => BOLD,
+    }
+}
 
 impl std::fmt::Display for Check {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -87,13 +87,6 @@ impl Node {
         self.config.settings().machine_type != Some(MachineType::Worker)
     }
 
-    /// Whether the operator means this node by `word`: its name, or one of its addresses.
-    pub fn is_called(&self, word: &str) -> bool {
-        self.name.as_str() == word
-            || self.hostname.value == word
-            || word.parse().is_ok_and(|address| self.holds(address))
-    }
-
     pub fn holds(&self, address: IpAddr) -> bool {
         self.addresses.iter().any(|own| own.net.addr() == address)
     }

@@ -7,8 +7,6 @@ pub mod stateful;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::anyhow;
-
 use super::flags::{Common, Limits};
 use super::terminal::Terminal;
 use super::{Outcome, Stop, load, runtime};
@@ -16,6 +14,7 @@ use crate::capi::Runbook;
 use crate::capi::plan::{Plan, Request, plan};
 use crate::engine::{Consent, Job};
 use crate::model::Digest;
+use crate::model::refuse;
 use crate::output::capi::PlanReport;
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::commands::Console;
@@ -111,11 +110,11 @@ async fn prepare<'a>(
     let path = &input.common.state;
     match state::peek::<Runbook>(path) {
         Ok((state, _)) if !state.run.is_finished() => {
-            return Err(Stop::refused(anyhow!(
+            refuse!(
                 "{} holds an unfinished {}. See `reip status`, then run `reip resume` or `reip rollback`",
                 path.display(),
                 state.run.plan.purpose,
-            )));
+            );
         }
         Ok(_) | Err(StoreError::Absent(_)) => {}
         Err(error) => return Err(Stop::refused(error)),

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use serde_json::json;
 
 use crate::capi::plan::Plan;
@@ -13,6 +12,7 @@ use crate::cli::terminal::Terminal;
 use crate::cli::{Outcome, Stop, print};
 use crate::model::Cluster;
 use crate::model::object::Id;
+use crate::model::refuse;
 use crate::output::capi::{PlanReport, StatusReport};
 use crate::state::{Executor, State, Store};
 use crate::talos_move::commands::Console;
@@ -39,13 +39,13 @@ impl<'a> Session<'a> {
     pub async fn open_for(terminal: &'a Terminal<'a>, recorded: &Cluster) -> Result<Self, Stop> {
         let session = Self::open(terminal).await?;
         if session.cluster.id != recorded.id {
-            return Err(Stop::refused(anyhow!(
+            refuse!(
                 "{} is for the management cluster at {}, and the kubeconfig leads to another, at {}. Choose the right \
                  --state, --kubeconfig or --context; nothing was changed",
                 terminal.common.state.display(),
                 recorded.name,
                 session.cluster.name,
-            )));
+            );
         }
         Ok(session)
     }

@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Conclusion, Passed};
 use crate::cli::plan;
 use crate::cli::terminal::{Terminal, screen};
 use crate::cli::{Status, Stop, runtime};
+use crate::model::refuse;
 use crate::model::text::list;
 use crate::output::Rehearsal;
 use crate::rehearse::{Commands, RoundTrip};
@@ -71,7 +72,7 @@ async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<Rou
     binding.extend(passed.flags(|id| id == "kubeconfig"));
     let mapping = std::path::absolute(&args.mapping).map_err(Stop::refused)?;
     if !mapping.is_file() {
-        return Err(Stop::refused(anyhow!("--on reads the mapping twice, so it must be a file")));
+        refuse!("--on reads the mapping twice, so it must be a file");
     }
     let command = |verb: &str, flags: &[&[&str]]| {
         [vec![verb.to_owned()], passed.flags(|id| flags.concat().contains(&id))].concat()

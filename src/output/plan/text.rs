@@ -10,10 +10,9 @@ use anstyle::Style;
 use super::{NodeRow, PlanReport, StepRow};
 use crate::mapping::{self, Value};
 use crate::model::NodeName;
-use crate::model::check::Severity;
 use crate::model::text::{count, list};
 use crate::output::table::table;
-use crate::output::{BAD, BOLD, DIM, DOUBTFUL};
+use crate::output::{BOLD, DIM, style_of};
 use crate::talos_move::plan::{Outlook, Strategy};
 use crate::talos_move::runbook::Purpose;
 
@@ -208,14 +207,10 @@ impl PlanReport<'_> {
         // Those with the same fix stand together, and it is said once.
         let kinds = grouped(&self.findings, |row| (discriminant(row.finding), &row.fix));
         for (first, others) in kinds {
-            let (style, label) = match first.severity {
-                Severity::Blocker => (BAD, "blocker "),
-                Severity::Warning => (DOUBTFUL, "warning "),
-                Severity::Note => (BOLD, "note    "),
-            };
+            let label = format!("{:8}", first.severity.to_string());
             let shown = if others.len() > EXAMPLES { EXAMPLES - 1 } else { others.len() };
             for row in [&first].into_iter().chain(others.iter().take(shown)) {
-                paragraph(f, style, label, &row.reason)?;
+                paragraph(f, style_of(first.severity), &label, &row.reason)?;
             }
             let indent = " ".repeat(label.len());
             if let more @ 1.. = others.len() - shown {

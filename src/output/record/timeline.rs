@@ -44,26 +44,17 @@ impl History {
 
     /// `sequel` is named in its phases, whose titles are much the same as a move's.
     pub fn add(&mut self, at: Timestamp, event: &Event, sequel: Option<Purpose>) {
-        match event {
-            Event::Plan(_) | Event::Status { .. } => return,
-            // Whatever a killed reip left open ended with its last event.
-            Event::Phase { .. } => {
-                (self.phase, self.steps) = (None, BTreeMap::new());
-                let last = self.stretches.last();
-                if last.is_none_or(|last| at.duration_since(last.to) > LONGEST_PAUSE) {
-                    self.stretches.push(Stretch { from: at, to: at, spans: Vec::new() });
-                    self.voters = None;
-                }
+        if matches!(event, Event::Plan(_) | Event::Status { .. }) {
+            return;
+        }
+        // Whatever a killed reip left open ended with its last event.
+        if matches!(event, Event::Phase { .. }) {
+            (self.phase, self.steps) = (None, BTreeMap::new());
+            let last = self.stretches.last();
+            if last.is_none_or(|last| at.duration_since(last.to) > LONGEST_PAUSE) {
+                self.stretches.push(Stretch { from: at, to: at, spans: Vec::new() });
+                self.voters = None;
             }
-            Event::Step { .. }
-            | Event::Done { .. }
-            | Event::Halted { .. }
-            | Event::Voters { .. }
-            | Event::Note { .. }
-            | Event::Check(_)
-            | Event::Finished { .. }
-            | Event::Stopped { .. }
-            | Event::Other => {}
         }
         let Some(stretch) = self.stretches.last_mut() else { return };
         stretch.to = stretch.to.max(at);
