@@ -11,9 +11,7 @@ use serde_json::{Value, json};
 use super::changes::{TemplateCopy, Zone, new_copy};
 use super::inventory::{GOES_FIRST, Link, Owner, PAUSED, PIN, provider};
 use crate::engine::{self, Weight};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
-use crate::model::text::{count, list};
+use crate::model::{Id, Object, Ranges, count, list};
 
 /// The value of a pause annotation that is reip's to remove.
 pub const OUR_PAUSE: &str = "reip";

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::inventory::{Address, Layout, Link, PAUSED};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object, Ranges};
 
 const LABELS: &str = "/metadata/labels";
 const ANNOTATIONS: &str = "/metadata/annotations";

@@ -13,8 +13,8 @@ use super::plan::Finding;
 use super::{Action, Obstacle, Runbook, Step, Trust, goals};
 use crate::clients::kube::{Client, Error, Filter, Resource, Write};
 use crate::engine::{Attempt, Failure, Job, Memory, Run, Verdict};
-use crate::model::check::{Check, Outcome};
-use crate::model::object::{Id, Object};
+use crate::model::check::Outcome;
+use crate::model::{Check, Id, Object};
 use crate::state::Driver;
 
 const GROUPS: [&str; 4] = ["", "controlplane.", "infrastructure.", "ipam."];

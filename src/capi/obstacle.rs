@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use super::inventory::Unsettled;
 use crate::clients::kube;
 use crate::engine::{self, Cause};
-use crate::model::object::Id;
-use crate::model::{Advice, RESUME, ROLLBACK, advice};
+use crate::model::{Advice, Id, RESUME, ROLLBACK, advice};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {

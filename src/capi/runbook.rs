@@ -12,9 +12,7 @@ use super::changes::{
 use super::inventory::{Layout, Link};
 use super::{Action, Obstacle};
 use crate::engine::{Job, Phase, Run};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
-use crate::model::text::list;
+use crate::model::{Id, Object, Ranges, list};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Runbook {

@@ -8,8 +8,7 @@ use anyhow::Context;
 
 use super::terminal::screen;
 use crate::mapping::{MAX_BYTES, Mapping};
-use crate::model::Stop;
-use crate::model::text::{decode, first_few};
+use crate::model::{Stop, decode, first_few};
 use crate::talos_move::commands::Wanted;
 
 /// Reads a mapping file, or a pipe. One byte past the limit is enough to refuse it.

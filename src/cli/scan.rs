@@ -15,7 +15,7 @@ use crate::files::{self, Event, Request};
 use crate::kubernetes::scan;
 use crate::mapping::Mapping;
 use crate::mapping::search::Matcher;
-use crate::model::text::count;
+use crate::model::count;
 use crate::talos_move::inspect::connect_to_kubernetes;
 use crate::talos_move::inspect::inspect;
 

@@ -8,8 +8,7 @@ use serde_json::json;
 use super::flags::Common;
 use super::terminal::Terminal;
 use super::{Outcome, Stop, capi, print, print_json, runtime};
-use crate::model::check::{self, Check};
-use crate::model::text::count;
+use crate::model::{Check, check, count};
 use crate::state::Store;
 
 /// Prove that the cluster is where the run was to take it, and that no key is lost

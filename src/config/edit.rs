@@ -7,9 +7,8 @@ use ipnet::IpNet;
 
 use super::settings::Setting;
 use super::{ConfigError, MachineConfig, MachineType, Settings};
-use crate::model::TOKEN_FLAGS;
-use crate::model::net::{Host, Url};
 use crate::model::yaml::{Node, Path, Yaml, YamlError};
+use crate::model::{Host, TOKEN_FLAGS, Url};
 
 type Edited = Result<MachineConfig, ConfigError>;
 

@@ -1,7 +1,7 @@
 //! Points a kubeconfig at another API server.
 
 use super::ConfigError;
-use crate::model::net::Url;
+use crate::model::Url;
 use crate::model::yaml::{Node, Path, Yaml};
 
 /// Where an entry has the certificates that it trusts.

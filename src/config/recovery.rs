@@ -1,7 +1,7 @@
 //! The settings that only a recovery or a check of the new network reads or changes.
 
 use super::{ConfigError, MachineConfig};
-use crate::model::net::Url;
+use crate::model::Url;
 
 impl MachineConfig {
     /// Whether etcd and the kubelet wait for ever for an NTP server.

@@ -12,9 +12,8 @@ use super::find::{self, Hit, Spelling};
 use super::settings::Setting;
 use super::{Collision, ConfigError, MachineConfig, Role, Value, walk};
 use crate::mapping::{self, Mapping, Moved, Pair};
-use crate::model::net::Url;
-use crate::model::text::list;
 use crate::model::yaml::{Splice, Yaml, YamlError};
+use crate::model::{Url, list};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rewrite {

@@ -6,9 +6,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{Filter, Firewall, Link, links};
-use crate::model::TOKEN_FLAGS;
-use crate::model::net::{Host, Url};
 use crate::model::yaml::{Node, Path, Yaml};
+use crate::model::{Host, TOKEN_FLAGS, Url};
 
 const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
 const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);

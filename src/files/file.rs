@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use super::talos;
-use crate::model::text::{self, NotText};
+use crate::model::text;
+use crate::model::text::NotText;
 
 const MAX_BYTES: usize = 16 << 20;
 pub(super) const STDIN: &str = "-";

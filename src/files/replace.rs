@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::file::STDIN;
-use crate::model::text::list;
+use crate::model::list;
 
 /// A disk syncs many files in about the time of one, if it is asked for them at once.
 const WRITERS: usize = 32;

@@ -12,7 +12,7 @@ use super::edit::Moved;
 use super::finding::shown;
 use super::walk::Skipped;
 use crate::mapping::{Mapping, Value};
-use crate::model::text::count;
+use crate::model::count;
 
 /// In the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

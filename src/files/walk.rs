@@ -11,7 +11,7 @@ use std::process::Command;
 use ignore::WalkBuilder;
 
 use super::{Request, Unread, record};
-use crate::model::text::{count, first_few};
+use crate::model::{count, first_few};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {

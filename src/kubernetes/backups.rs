@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{Item, Kind};
 use crate::clients::kube::Token;
-use crate::model::Digest;
-use crate::model::object::Object;
+use crate::model::{Digest, Object};
 use crate::state;
 
 const TOKEN: &str = "token.json";

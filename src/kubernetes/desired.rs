@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Component, KubeNode, KubeService};
-use crate::model::NodeName;
-use crate::model::net::Url;
+use crate::model::{NodeName, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DesiredState {

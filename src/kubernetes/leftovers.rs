@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use crate::mapping::Mapping;
 use crate::mapping::search::Leftover;
-use crate::model::Ranges;
-use crate::model::object::Id;
+use crate::model::{Id, Ranges};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Leftovers {

@@ -21,7 +21,7 @@ pub use errors::MappingErrors;
 pub use lookup::Moved;
 pub use pair::{New, Pair, Value};
 
-use crate::model::net::{Host, Url};
+use crate::model::{Host, Url};
 use index::Index;
 
 /// The size of the largest mapping file that is read.

@@ -14,11 +14,15 @@ pub(crate) mod yaml;
 
 pub(crate) use advice::advice;
 pub use advice::{Advice, Command, RESCUE, RESTORE, RESUME, ROLLBACK, Verb};
+pub use check::{Check, Judgement, Severity};
 pub use ids::{BootId, Cluster, ClusterId, Digest, MemberId, NodeId, NodeName, Release, Version};
 pub use mark::{Activity, Mark, Position};
+pub use net::{Host, NetError, Url};
+pub use object::{Id, Object};
 pub use ranges::Ranges;
 pub(crate) use stop::refuse;
 pub use stop::{Outcome, Status, Stop};
+pub(crate) use text::{count, decode, first_few, list};
 pub use view::{
     Alarm, Etcd, Live, Member, Observation, RaftStatus, Service, Stage, Temporary, View,
 };

@@ -11,10 +11,7 @@ use crate::capi::inventory::{Inventory, PIN};
 use crate::capi::plan::{Finding, Plan};
 use crate::capi::{Purpose, Runbook};
 use crate::engine::Job;
-use crate::model::Cluster;
-use crate::model::check::Severity;
-use crate::model::object::Id;
-use crate::model::text::{count, list};
+use crate::model::{Cluster, Id, Severity, count, list};
 use crate::state::State;
 
 #[derive(Debug, Serialize)]

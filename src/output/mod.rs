@@ -19,7 +19,8 @@ pub(crate) use table::table;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::model::check::{Check, Outcome, Severity};
+use crate::model::check::Outcome;
+use crate::model::{Check, Severity};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();

@@ -2,7 +2,7 @@
 
 use super::{BOLD, DIM, DOUBTFUL};
 use crate::engine::Progress;
-use crate::model::text::list;
+use crate::model::list;
 
 /// `None` for an event that only a program needs.
 pub fn progress_line(progress: &Progress) -> Option<String> {

@@ -11,8 +11,7 @@ use serde::Serialize;
 use super::BOLD;
 use super::table::table;
 use crate::engine::{Event, Job};
-use crate::model::text::{count, list};
-use crate::model::{Cluster, Etcd, Mark, NodeName, Observation, Service, View};
+use crate::model::{Cluster, Etcd, Mark, NodeName, Observation, Service, View, count, list};
 use crate::state::{SetAside, State};
 use crate::talos_move::runbook::{Action, ConfigStage, Machine, Purpose, Runbook};
 

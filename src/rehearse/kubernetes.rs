@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::lab::scenario::Expected;
 use crate::lab::{Audit, KubernetesAudit};
-use crate::model::text::list;
+use crate::model::list;
 
 /// The ranges that everything must lie in.
 #[derive(Clone, Copy, Debug)]

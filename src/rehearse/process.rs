@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Job;
-use crate::model::check::Severity;
-use crate::model::{Command, NodeName};
+use crate::model::{Command, NodeName, Severity};
 use crate::talos_move::runbook::{Runbook, Task};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

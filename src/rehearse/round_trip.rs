@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::operator::say;
 use super::process::{Run, Terminal};
-use crate::model::Digest;
-use crate::model::text::list;
+use crate::model::{Digest, list};
 use crate::talos_move::inventory::{Inventory, Node};
 
 #[derive(Debug, Serialize)]

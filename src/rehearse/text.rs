@@ -8,7 +8,7 @@ use super::process::{Phase, Run};
 use super::verdict::Voter;
 use super::{RoundTrip, Verdict};
 use crate::lab::{KubernetesAudit, Loss};
-use crate::model::text::{count, list};
+use crate::model::{count, list};
 use crate::output::BOLD;
 
 /// Labels, and what stands beside each.

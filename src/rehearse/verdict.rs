@@ -12,7 +12,7 @@ use super::process::{Phase, Run, Step};
 use crate::lab::fault::Strike;
 use crate::lab::scenario::{Ending, Expected};
 use crate::lab::{Audit, Clash, KubernetesAudit, Loss, Scenario, Writes};
-use crate::model::text::{count, list};
+use crate::model::{count, list};
 
 /// What no twin shows.
 const BEYOND_A_TWIN: [&str; 4] = [

@@ -9,8 +9,7 @@ use serde::Serialize;
 
 use crate::config::{MachineConfig, MachineType};
 use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
-use crate::model::net::Host;
-use crate::model::{Alarm, Cluster, Live, Mark, Member, MemberId, NodeId, NodeName, Version};
+use crate::model::{Alarm, Cluster, Host, Live, Mark, Member, MemberId, NodeId, NodeName, Version};
 
 #[derive(Clone, Debug)]
 pub struct Inventory {

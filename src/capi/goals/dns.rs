@@ -6,7 +6,7 @@ use super::{Goal, Memory, Trust, Verdict, existing, not_generated, sent, unpause
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
 use crate::engine::Cause;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 pub fn set(
     inventory: &Inventory,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::inventory::Inventory;
 use super::{Action, Obstacle, Step};
 use crate::engine;
-use crate::model::object::Id;
+use crate::model::Id;
 
 type Verdict = engine::Verdict<Action, Obstacle>;
 type Memory = engine::Memory<Action>;

@@ -6,8 +6,7 @@ use super::{Goal, Verdict, existing};
 use crate::capi::changes::{TemplateCopy, Zone};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object, Ranges};
 
 pub fn create_pool(inventory: &Inventory, pool: &Object) -> Verdict {
     let addresses = |pool: &Object| pool.get::<Ranges>("/spec/addresses");

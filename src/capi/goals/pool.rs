@@ -9,8 +9,7 @@ use super::{Goal, Verdict, existing};
 use crate::capi::action::OUR_PAUSE;
 use crate::capi::inventory::{Address, Inventory, Link, Pool, provider};
 use crate::capi::{Action, Obstacle};
-use crate::model::Ranges;
-use crate::model::object::Id;
+use crate::model::{Id, Ranges};
 
 pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<Link>) -> Goal {
     let pool = ours_to_edit(inventory, pool)?;

@@ -11,8 +11,7 @@ use jiff::Timestamp;
 pub use owner::{Machine, Owner, OwnerKind, Unsettled};
 pub use pool::{Address, Layout, Link, PIN, Pool, pool_references};
 
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object, Ranges};
 
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// On a Machine: its owner removes it before any other.

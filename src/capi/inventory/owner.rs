@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{GOES_FIRST, Inventory, Objects, ancestor};
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OwnerKind {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Objects, PAUSED, ancestor};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object, Ranges};
 
 /// reip's finalizer. An address that has it counts as used even after its claim is gone.
 pub const PIN: &str = "reip/reserved";

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 pub const ZONES: &str = "/spec/zoneConfig";
 pub const NETWORK: &str = "/spec/template/spec/network";

@@ -12,7 +12,7 @@ use crate::capi::changes::{
 use crate::capi::inventory::provider::{self, NETWORK};
 use crate::capi::inventory::{Owner, OwnerKind, pool_references};
 use crate::mapping::Mapping;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 pub fn changes(
     request: Request<'_>,

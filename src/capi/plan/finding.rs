@@ -7,10 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::capi::inventory::Unsettled;
-use crate::model::Ranges;
-use crate::model::check::Severity;
-use crate::model::object::Id;
-use crate::model::text::count;
+use crate::model::{Id, Ranges, Severity, count};
 
 /// Displays as its reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]

@@ -15,9 +15,7 @@ use super::Runbook;
 use super::changes::Changes;
 use super::inventory::Inventory;
 use crate::mapping::Mapping;
-use crate::model::Digest;
-use crate::model::check::Severity;
-use crate::model::object::{Id, Object};
+use crate::model::{Digest, Id, Object, Severity};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {

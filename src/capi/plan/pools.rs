@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Finding, Request, layout};
 use crate::capi::changes::{PoolMove, Way, Zone, bare_copy, new_copy};
 use crate::capi::inventory::{Inventory, Layout, Owner, Pool, provider};
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 pub fn moves(request: Request<'_>, findings: &mut Vec<Finding>) -> (Vec<PoolMove>, Vec<Zone>) {
     let (mut moves, mut zones) = (Vec::new(), Vec::new());

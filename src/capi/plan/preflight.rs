@@ -6,8 +6,7 @@ use super::pools::uses_pool;
 use super::{Finding, Request};
 use crate::capi::changes::{Changes, ClusterChange, PoolMove, Way, is_gitops_mark};
 use crate::capi::inventory::{Inventory, Layout, Owner, OwnerKind};
-use crate::model::Ranges;
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object, Ranges};
 
 pub fn check(request: Request<'_>, changes: &Changes, findings: &mut Vec<Finding>) {
     let inventory = request.inventory;

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::capi::Management;
 use crate::capi::inventory::Inventory;
-use crate::model::object::{Id, Object};
-use crate::model::text::list;
+use crate::model::{Id, Object, list};
 
 #[derive(Debug, clap::Args)]
 pub struct Choice {

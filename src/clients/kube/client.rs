@@ -12,8 +12,7 @@ use futures::{Stream, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::Error;
-use crate::model::Cluster;
-use crate::model::object::{Id, Object};
+use crate::model::{Cluster, Id, Object};
 
 /// This is longer than the 30 s that an API server may wait for a webhook.
 const DEADLINE: Duration = Duration::from_secs(45);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use ::kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use super::{Client, Error};
-use crate::model::net::Host;
+use crate::model::Host;
 
 #[derive(Clone, derive_more::Debug)]
 #[debug("Credentials {{ .. }}")]

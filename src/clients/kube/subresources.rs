@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::client::only_uid;
 use super::{Client, Error, Resource, Write};
-use crate::model::object::Id;
+use crate::model::Id;
 
 #[derive(Clone, Serialize, Deserialize, derive_more::Debug)]
 pub struct Token {

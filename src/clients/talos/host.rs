@@ -10,7 +10,7 @@ use super::client::READ_DEADLINE;
 use super::error::printable;
 use super::machine::{CHANGE_DEADLINE, unary};
 use super::{Client, Error};
-use crate::model::net::Url;
+use crate::model::Url;
 use crate::proto::machine::container_reply::Event;
 use crate::proto::machine::debug_service_client::DebugServiceClient;
 use crate::proto::machine::{self as pb, ImageNamespace, Nothing, container_request};

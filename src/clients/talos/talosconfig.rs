@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Credentials;
-use crate::model::TALOS_PORT;
-use crate::model::net::{Host, NetError, Url};
+use crate::model::{Host, NetError, TALOS_PORT, Url};
 
 const SIZE_LIMIT: u64 = 16 << 20;
 

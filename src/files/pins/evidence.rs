@@ -8,8 +8,7 @@ use super::{FOLDER, Form, HOSTNAME, ISSUER, Pin, is_patch};
 use crate::files::Request;
 use crate::files::talos::has_section;
 use crate::mapping::Mapping;
-use crate::model::TOKEN_FLAGS;
-use crate::model::net::{Host, Url};
+use crate::model::{Host, TOKEN_FLAGS, Url};
 use crate::state::StoreError;
 
 /// What some files say about the pins.

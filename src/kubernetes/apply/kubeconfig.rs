@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::clients::kube::Credentials;
 use crate::config::{Authority, replace_servers};
 use crate::kubernetes::desired::{Addresses, DesiredState};
-use crate::model::net::Url;
+use crate::model::Url;
 use crate::state::user_file;
 
 /// Says what it did, if there is such a file. A failure is only reported.

@@ -14,10 +14,8 @@ use super::steps::{Change, KubernetesObstacle, Query, Readings, addon};
 use super::verify;
 use crate::clients::kube::{self, Client, Write};
 use crate::engine::Failure;
-use crate::model::Digest;
-use crate::model::check::{Check, Outcome};
-use crate::model::object::{Id, Object};
-use crate::model::text::list;
+use crate::model::check::Outcome;
+use crate::model::{Check, Digest, Id, Object, list};
 use recreate::Recreator;
 
 const AT_ONCE: usize = 8;

@@ -13,8 +13,7 @@ use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::facts::{Item, Kind};
 use crate::kubernetes::read::objects;
 use crate::kubernetes::steps::{SetAside, copy};
-use crate::model::object::Object;
-use crate::model::{RESUME, advice};
+use crate::model::{Object, RESUME, advice};
 
 /// For the endpoints controller to delete a deleted Service's Endpoints once more.
 const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use crate::kubernetes::facts::{
     Addon, Announcement, Component, Cordon, Item, Keeper, Kind, KubeNode, KubeService, Pod,
     ServiceCidr,
 };
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 const ANNOUNCED: [&str; 4] = [
     "flannel.alpha.coreos.com/public-ip",

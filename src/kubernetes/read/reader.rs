@@ -11,7 +11,7 @@ use crate::kubernetes::facts::{
     ServiceCidr,
 };
 use crate::kubernetes::steps::{Scope, addon};
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a>(pub &'a Client);

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::clients::kube::{Client, Error, Filter, Resource};
 use crate::kubernetes::facts::{Kind, Webhook};
-use crate::model::object::{Id, Object};
+use crate::model::{Id, Object};
 
 const CONFIGURATIONS: [&str; 2] =
     ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];

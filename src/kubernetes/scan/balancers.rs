@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::is_core;
 use crate::clients::kube::Resource;
 use crate::kubernetes::leftovers::BalancerPool;
-use crate::model::Ranges;
-use crate::model::object::Object;
+use crate::model::{Object, Ranges};
 
 pub fn pool(kind: &Resource, object: &Object) -> Option<BalancerPool> {
     let entries: Vec<String> = match (kind.group(), kind.kind.as_str()) {

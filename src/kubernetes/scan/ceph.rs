@@ -3,8 +3,7 @@
 use super::is_core;
 use crate::clients::kube::Resource;
 use crate::kubernetes::leftovers::Monitor;
-use crate::model::net::Host;
-use crate::model::object::Object;
+use crate::model::{Host, Object};
 
 pub fn monitors(kind: &Resource, object: &Object) -> impl Iterator<Item = Monitor> {
     let is_record = is_core(kind, "ConfigMap")

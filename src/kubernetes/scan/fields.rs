@@ -9,7 +9,7 @@ use super::is_core;
 use crate::clients::kube::Resource;
 use crate::kubernetes::leftovers::{Hit, Spot};
 use crate::mapping::search::{Matcher, content};
-use crate::model::object::Object;
+use crate::model::Object;
 
 pub fn search(matcher: &Matcher, kind: &Resource, object: &Object, mut report: impl FnMut(Hit)) {
     let mut hit =

@@ -14,8 +14,7 @@ use super::leftovers::{BalancerPool, Hit, Leftovers, Monitor, Unread};
 use crate::clients::kube::{Client, Error, Filter, Resource};
 use crate::mapping::Mapping;
 use crate::mapping::search::Matcher;
-use crate::model::object::Object;
-use crate::model::text::count;
+use crate::model::{Object, count};
 
 /// How often a list is begun in a row without getting further.
 const ATTEMPTS: usize = 3;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::is_core;
 use crate::clients::kube::Resource;
 use crate::kubernetes::leftovers::Hit;
-use crate::model::object::Object;
+use crate::model::Object;
 
 const GROUPS: [&str; 4] =
     ["events.k8s.io", "metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"];

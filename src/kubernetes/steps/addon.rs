@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use crate::kubernetes::desired::DesiredState;
 use crate::mapping::{self, text};
-use crate::model::net::Url;
-use crate::model::object::Object;
+use crate::model::{Object, Url};
 
 /// In a flag, in kube-proxy's config file, and in flannel's `net-conf.json`.
 const POD_RANGE_KEYS: [&str; 4] =

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::facts::{Kind, KubeService};
-use crate::model::object::Object;
+use crate::model::Object;
 
 /// The server sets these.
 const IDENTITY: [&str; 7] = [

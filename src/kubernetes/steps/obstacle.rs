@@ -2,8 +2,7 @@
 
 use crate::engine::Cause;
 use crate::kubernetes::facts::{Item, Kind};
-use crate::model::NodeName;
-use crate::model::{Advice, RESUME, ROLLBACK, advice};
+use crate::model::{Advice, NodeName, RESUME, ROLLBACK, advice};
 
 /// Each reads after "waiting for".
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]

@@ -6,7 +6,7 @@ use super::KubernetesObstacle;
 use crate::kubernetes::facts::{
     Addon, Announcement, Component, Item, KubeNode, KubeService, Pod, ServiceCidr,
 };
-use crate::model::object::Object;
+use crate::model::Object;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {

@@ -7,9 +7,8 @@ use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::desired::{Addresses, MachineAddresses};
 use crate::kubernetes::facts::{Announcement, KubeNode, KubeService};
 use crate::kubernetes::steps::addon;
-use crate::model::NodeName;
-use crate::model::check::{Check, Judgement, Outcome, unless};
-use crate::model::text::{count, list};
+use crate::model::check::{Outcome, unless};
+use crate::model::{Check, Judgement, NodeName, count, list};
 
 /// More objections than this to one claim say nothing new.
 const OBJECTIONS: usize = 5;

@@ -14,9 +14,7 @@ use crate::kubernetes::facts::{
 };
 use crate::kubernetes::read::{Access, Reader, answering};
 use crate::kubernetes::steps::Scope;
-use crate::model::NodeName;
-use crate::model::net::Host;
-use crate::model::object::{Id, Object};
+use crate::model::{Host, Id, NodeName, Object};
 
 #[derive(Debug)]
 pub(super) struct Evidence {

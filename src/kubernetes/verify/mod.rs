@@ -7,7 +7,7 @@ use super::backups::Backups;
 use super::desired::{Addresses, DesiredState};
 use super::read::Access;
 use crate::clients::kube;
-use crate::model::check::Check;
+use crate::model::Check;
 
 pub async fn run(
     access: &Access,

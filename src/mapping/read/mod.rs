@@ -15,7 +15,7 @@ mod yaml;
 pub(super) use source::Source;
 
 use super::{MAX_BYTES, Mapping, MappingErrors};
-use crate::model::text::decode;
+use crate::model::decode;
 use draft::Draft;
 use form::Form;
 

@@ -10,8 +10,8 @@ use super::lines;
 use super::table::{Table, WIDEST};
 use super::words::{self, SETTINGS};
 use crate::mapping::Dhcp;
-use crate::model::net::{Host, Url};
 use crate::model::yaml::{Node, Yaml, YamlError};
+use crate::model::{Host, Url};
 
 pub fn read(draft: &mut Draft) {
     // A repeated key is reported later, together with all other mistakes.

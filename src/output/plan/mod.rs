@@ -9,8 +9,7 @@ use serde::{Serialize, Serializer};
 
 use crate::config::{self, Change, Diff};
 use crate::engine::{Job, Phase};
-use crate::model::check::Severity;
-use crate::model::{Cluster, Command, NodeId, NodeName};
+use crate::model::{Cluster, Command, NodeId, NodeName, Severity};
 use crate::talos_move::plan::recovery::Symptom;
 use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target};
 use crate::talos_move::runbook::{Purpose, Runbook, Step};

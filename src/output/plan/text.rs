@@ -9,8 +9,7 @@ use anstyle::Style;
 
 use super::{NodeRow, PlanReport, StepRow};
 use crate::mapping::{self, Value};
-use crate::model::NodeName;
-use crate::model::text::{count, list};
+use crate::model::{NodeName, count, list};
 use crate::output::table::table;
 use crate::output::{BOLD, DIM, style_of};
 use crate::talos_move::plan::{Outlook, Strategy};

@@ -10,8 +10,7 @@ use serde::Deserialize;
 
 use crate::config::Role;
 use crate::model::check::Outcome;
-use crate::model::check::Severity;
-use crate::model::{Cluster, NodeName};
+use crate::model::{Cluster, NodeName, Severity};
 use crate::talos_move::plan::{Outlook, Pin};
 use crate::talos_move::runbook::Purpose;
 

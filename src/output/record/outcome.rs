@@ -3,7 +3,7 @@
 use super::events::{Check, SeenNode, Snapshot, Status};
 use super::{Record, Rehearsal, section};
 use crate::model::check::Outcome;
-use crate::model::text::{count, list};
+use crate::model::{count, list};
 use crate::output::document::{Block, Text, Tone};
 
 impl Record {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use super::events::{Finding, Plan, PlannedNode, PlannedStep};
 use super::section;
-use crate::model::check::Severity;
-use crate::model::text::{count, list};
+use crate::model::{Severity, count, list};
 use crate::output::document::{Block, Text, Tone};
 use crate::talos_move::runbook::Purpose;
 

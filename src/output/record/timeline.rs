@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Gap;
 use super::events::Event;
-use crate::model::text::{count, list};
+use crate::model::{count, list};
 use crate::output::document::{Block, Lane, Span, Text, Timeline, Tone, length};
 use crate::talos_move::runbook::Purpose;
 

@@ -8,7 +8,7 @@ use super::Record;
 use super::trial::Trial;
 use crate::lab::fault::Kind;
 use crate::lab::scenario::Ending;
-use crate::model::text::list;
+use crate::model::list;
 use crate::rehearse::Verdict;
 
 type Column = (&'static str, fn(&Verdict, &Trial) -> bool);

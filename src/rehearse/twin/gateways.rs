@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourState};
 
 use super::machine::Moving;
-use crate::model::text::list;
+use crate::model::list;
 use crate::talos_move::inspect::answering;
 
 /// Linux takes up to eight seconds to find that a neighbour it once knew is gone.

@@ -10,7 +10,7 @@ use crate::config::{self, MachineConfig, MachineType};
 use crate::lab::scenario::{Role, Source};
 use crate::lab::twin::Nic;
 use crate::mapping::Mapping;
-use crate::model::net::Host;
+use crate::model::Host;
 
 #[derive(Clone, Debug)]
 pub struct Machine {

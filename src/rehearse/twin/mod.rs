@@ -24,7 +24,7 @@ use crate::config::MachineConfig;
 use crate::lab::twin::{PATCHES, blank};
 use crate::lab::{Scenario, yaml};
 use crate::mapping::Mapping;
-use crate::model::text::list;
+use crate::model::list;
 
 /// The move that is to be rehearsed.
 #[derive(Clone, Copy, Debug)]

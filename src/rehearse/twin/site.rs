@@ -13,9 +13,7 @@ use super::{Move, Original};
 use crate::config::{Protocol, Role, Value};
 use crate::lab::scenario::{Network, Site as Place};
 use crate::lab::twin::{Balancer, Outside};
-use crate::model::TALOS_PORT;
-use crate::model::net::Host;
-use crate::model::text::list;
+use crate::model::{Host, TALOS_PORT, list};
 
 const API_SERVER_PORT: u16 = 6443;
 /// How many addresses of a subnet are tried for the operator or a router.

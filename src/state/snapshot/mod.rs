@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use ancestry::LogOwner;
 pub use compare::{Comparison, compare};
 
-use crate::model::net::Url;
+use crate::model::Url;
 use bolt::{Bucket, Database, Entry};
 use history::{History, Revision};
 

@@ -12,8 +12,7 @@ use futures::future::join_all;
 use super::TalosDriver;
 use crate::clients::talos::{self, Client, kind};
 use crate::engine::Failure;
-use crate::model::{Member, NodeName};
-use crate::model::{RESCUE, RESUME, advice};
+use crate::model::{Member, NodeName, RESCUE, RESUME, advice};
 use crate::talos_move::runbook::ConfigStage;
 
 const DEADLINE: Duration = Duration::from_secs(10);

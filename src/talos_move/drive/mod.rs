@@ -30,10 +30,11 @@ use crate::engine::{
     Action as _, Consent, Failure, Memory, Obstacle as _, Progress, Verdict, Weight,
 };
 use crate::kubernetes::steps::Readings;
-use crate::model::check::{Check, Outcome};
-use crate::model::text::{count, list};
-use crate::model::{BootId, ETCD_PEER_PORT, NodeName, Temporary, View};
-use crate::model::{RESCUE, RESUME, ROLLBACK, advice};
+use crate::model::check::Outcome;
+use crate::model::{
+    BootId, Check, ETCD_PEER_PORT, NodeName, RESCUE, RESUME, ROLLBACK, Temporary, View, advice,
+    count, list,
+};
 use crate::state::snapshot::Snapshot;
 use crate::state::{Driver, Store};
 

@@ -11,9 +11,7 @@ use super::TAKE_EFFECT;
 use crate::clients::talos::{self, Client, kind};
 use crate::config::Settings;
 use crate::engine::Failure;
-use crate::model::net::Host;
-use crate::model::text::list;
-use crate::model::{RESUME, ROLLBACK, advice};
+use crate::model::{Host, RESUME, ROLLBACK, advice, list};
 
 /// How Go reports an answer that a name does not exist.
 const NO_SUCH_NAME: &str = "no such host";

@@ -5,9 +5,7 @@ use std::net::IpAddr;
 use super::{TAKE_EFFECT, TalosDriver, parse, probes};
 use crate::clients::talos::{ApplyMode, TRY_TIMEOUT};
 use crate::engine::Failure;
-use crate::model::NodeName;
-use crate::model::net::Host;
-use crate::model::{RESUME, ROLLBACK, advice};
+use crate::model::{Host, NodeName, RESUME, ROLLBACK, advice};
 use crate::talos_move::runbook::ConfigStage;
 
 impl TalosDriver<'_> {

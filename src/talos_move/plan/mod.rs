@@ -25,8 +25,7 @@ use super::inventory::Inventory;
 use super::runbook::{ConfigStage, Purpose, Runbook};
 use crate::config::MachineConfig;
 use crate::mapping::Mapping;
-use crate::model::NodeName;
-use crate::model::check::Severity;
+use crate::model::{NodeName, Severity};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {

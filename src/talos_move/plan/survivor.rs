@@ -7,7 +7,7 @@
 use std::net::IpAddr;
 
 use super::{Finding, Options, Strategy, Target};
-use crate::model::net::Host;
+use crate::model::Host;
 
 /// What a node's cluster endpoint stands for after the move.
 #[derive(Clone, Copy, Debug)]

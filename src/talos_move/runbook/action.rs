@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{ConfigStage, Servers};
 use crate::engine::{self, Weight};
 use crate::kubernetes::steps::Change;
-use crate::model::net::Host;
-use crate::model::{BootId, MemberId, NodeName, Temporary};
+use crate::model::{BootId, Host, MemberId, NodeName, Temporary};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(tag = "do", rename_all = "kebab-case")]

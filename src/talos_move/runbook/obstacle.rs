@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use super::{ConfigStage, Servers, Task};
 use crate::engine::{self, Cause};
 use crate::kubernetes::steps::KubernetesObstacle;
-use crate::model::text::list;
-use crate::model::{Advice, RESCUE, RESTORE, RESUME, ROLLBACK, advice};
-use crate::model::{Etcd, Mark, MemberId, NodeName, Observation, View};
+use crate::model::{
+    Advice, Etcd, Mark, MemberId, NodeName, Observation, RESCUE, RESTORE, RESUME, ROLLBACK, View,
+    advice, list,
+};
 
 /// The first group reads after "waiting for"; the second stands alone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]

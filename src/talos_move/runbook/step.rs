@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ConfigStage;
 use crate::kubernetes::steps::KubernetesStep;
-use crate::model::net::Host;
-use crate::model::text::list;
-use crate::model::{BootId, MemberId, NodeName};
+use crate::model::{BootId, Host, MemberId, NodeName, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]

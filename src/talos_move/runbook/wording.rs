@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{ConfigStage, Runbook, Step, Task};
-use crate::model::text::list;
+use crate::model::list;
 
 impl Step {
     pub fn title(&self, book: &Runbook) -> String {

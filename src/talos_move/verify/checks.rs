@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::evidence::Evidence;
-use crate::model::check::{Check, Judgement, Outcome, unless};
-use crate::model::text::{count, list};
-use crate::model::{Live, NodeName, Observation};
+use crate::model::check::{Outcome, unless};
+use crate::model::{Check, Judgement, Live, NodeName, Observation, count, list};
 use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook};
 
 pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {

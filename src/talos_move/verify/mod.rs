@@ -6,7 +6,8 @@ mod evidence;
 use super::inspect::Fleet;
 use super::runbook::Runbook;
 use crate::kubernetes::{self, backups::Backups};
-use crate::model::check::{Check, Outcome};
+use crate::model::Check;
+use crate::model::check::Outcome;
 use crate::state::Store;
 
 pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {

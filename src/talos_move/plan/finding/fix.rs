@@ -10,8 +10,7 @@ use serde::Serialize;
 use super::{Finding, Unfit};
 use crate::config::Role;
 use crate::kubernetes::facts::Ipam;
-use crate::model::check::Severity;
-use crate::model::{Advice, RESCUE, RESUME, advice};
+use crate::model::{Advice, RESCUE, RESUME, Severity, advice};
 use crate::talos_move::inventory::Origin;
 
 /// A subnet pair that the mapping lacks.

@@ -14,8 +14,7 @@ use super::Strategy;
 use crate::config::{ConfigError, Role};
 use crate::kubernetes::facts::{Ipam, Kind};
 use crate::mapping::Value;
-use crate::model::text::{count, list};
-use crate::model::{Mark, MemberId, NodeName, Version};
+use crate::model::{Mark, MemberId, NodeName, Version, count, list};
 use crate::talos_move::inventory::{Node, Origin};
 
 /// Displays as its reason.

@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use super::{Goal, Situation, act, blocked};
 use crate::engine::Job;
-use crate::model::net::Host;
-use crate::model::{NodeName, Temporary};
+use crate::model::{Host, NodeName, Temporary};
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
 
 impl Situation<'_> {
