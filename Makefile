@@ -15,7 +15,7 @@ test: tools
 	@if command -v cargo-nextest >/dev/null; then cargo nextest run --locked; \
 	else cargo test --locked -- --test-threads=4; fi
 
-## Measure the strategies against a talosctl script, and the rest of docs/benchmarks.md.
+## Measure the strategies against a talosctl script, and the rest of docs/contributing/benchmarks.md.
 bench: tools
 	cargo bench --locked
 

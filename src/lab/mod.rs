@@ -2,7 +2,7 @@
 //! emulated Talos daemon.
 //!
 //! The lab shares only the generated protobuf types with the rest of reip, so that a mistake in
-//! reading a machine config cannot be made on both sides at once. `docs/lab.md` lists the modules
+//! reading a machine config cannot be made on both sides at once. `docs/contributing/lab.md` lists the modules
 //! in order, and each imports only those before it.
 
 mod capi;

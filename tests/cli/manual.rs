@@ -47,11 +47,22 @@ impl Page {
     }
 }
 
+fn pages_under(folder: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            pages.extend(pages_under(&path));
+        } else if path.extension().is_some_and(|ending| ending == "md") {
+            pages.push(path);
+        }
+    }
+    pages
+}
+
 /// Fails with all that `check` finds on all pages.
 #[track_caller]
 fn on_every_page(mut check: impl FnMut(&Page) -> Vec<Result<(), String>>) {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|file| file.unwrap().path());
-    let pages = docs.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
+    let pages = pages_under(&Path::new(ROOT).join("docs")).into_iter();
     let (mut checked, mut faults) = (0, String::new());
     for page in pages.chain([Path::new(ROOT).join("README.md")]).map(Page::read) {
         for outcome in check(&page) {

@@ -1,4 +1,4 @@
-//! A model check of the real planner and step logic. See docs/model-check.md.
+//! A model check of the real planner and step logic. See docs/contributing/model-check.md.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
