@@ -2,8 +2,8 @@
 //! emulated Talos daemon.
 //!
 //! The lab shares only the generated protobuf types with the rest of reip, so that a mistake in
-//! reading a machine config cannot be made on both sides at once. `docs/contributing/lab.md` lists the modules
-//! in order, and each imports only those before it.
+//! reading a machine config cannot be made on both sides at once. `docs/contributing/lab.md` lists
+//! the modules in order, and each imports only those before it.
 
 mod capi;
 mod config;
