@@ -1,7 +1,7 @@
 //! The flags that several commands share.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::clients::kube;
@@ -9,7 +9,7 @@ use crate::clients::talos::{Talosconfig, Target};
 use crate::model::{NodeName, Outcome, Stop};
 use crate::state::Store;
 use crate::talos_move::commands::{Context, Ending};
-use crate::talos_move::inspect::Seeds;
+use crate::talos_move::inspect::{Seeds, Subnet};
 use crate::talos_move::plan::Options;
 use crate::talos_move::runbook::Runbook;
 
@@ -48,9 +48,24 @@ pub struct Common {
     #[arg(long, short, value_name = "HOSTS", value_delimiter = ',', help_heading = "Connection")]
     endpoints: Vec<Target>,
 
-    /// Nodes that must be included, instead of the context's nodes
+    /// Nodes that must be included, or subnets of up to 4,096 addresses to search for nodes; instead of the context's nodes
     #[arg(long, short, value_name = "HOSTS", value_delimiter = ',', help_heading = "Connection")]
-    nodes: Vec<Target>,
+    nodes: Vec<Place>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Node(Target),
+    Subnet(Subnet),
+}
+
+impl std::str::FromStr for Place {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let is_subnet = text.contains('/') && !text.contains("://");
+        Ok(if is_subnet { Self::Subnet(text.parse()?) } else { Self::Node(text.parse()?) })
+    }
 }
 
 impl Common {
@@ -74,13 +89,38 @@ impl Common {
     }
 
     pub fn seeds(&self, talosconfig: &Talosconfig) -> Seeds {
-        let either = |given: &[Target], usual: &[Target]| {
-            if given.is_empty() { usual } else { given }.to_vec()
-        };
-        Seeds {
-            endpoints: either(&self.endpoints, &talosconfig.endpoints),
-            nodes: either(&self.nodes, &talosconfig.nodes),
+        let (endpoints, mut nodes) = (talosconfig.endpoints.clone(), talosconfig.nodes.clone());
+        let endpoints = if self.endpoints.is_empty() { endpoints } else { self.endpoints.clone() };
+        nodes.retain(|_| self.nodes.is_empty());
+        let mut seeds = Seeds { endpoints, nodes, subnets: Vec::new() };
+        for place in &self.nodes {
+            match place {
+                Place::Node(node) => seeds.nodes.push(node.clone()),
+                Place::Subnet(subnet) => seeds.subnets.push(*subnet),
+            }
         }
+        seeds
+    }
+
+    /// The flags that lead to the nodes, to be given again.
+    pub fn connection(&self) -> Vec<String> {
+        let nodes = self.nodes.iter().map(|place| match place {
+            Place::Node(node) => node.to_string(),
+            Place::Subnet(subnet) => subnet.to_string(),
+        });
+        let is_usual = self.state == Path::new("reip-state.json");
+        let flags = [
+            (
+                "--talosconfig",
+                Vec::from_iter(self.talosconfig.iter().map(|own| own.display().to_string())),
+            ),
+            ("--context", Vec::from_iter(self.context.clone())),
+            ("--state", Vec::from_iter((!is_usual).then(|| self.state.display().to_string()))),
+            ("-e", self.endpoints.iter().map(Target::to_string).collect()),
+            ("-n", nodes.collect()),
+        ];
+        let given = flags.into_iter().filter(|(_, values)| !values.is_empty());
+        given.flat_map(|(flag, values)| [flag.into(), values.join(",")]).collect()
     }
 }
 

@@ -8,13 +8,11 @@ use super::{load, runtime};
 use crate::model::{NodeName, Outcome};
 use crate::talos_move::commands::{RescueOptions, open_if_present};
 
-/// Repair a cluster whose addresses have changed already; needs no state file and no quorum
+/// Repair a cluster whose network has changed already; needs no state file and no quorum
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Example:\n  reip rescue -n 192.168.10.1,192.168.10.2,192.168.10.3 --dry-run"
-)]
+#[command(after_help = "Example:\n  reip rescue -n 192.168.10.0/24 --dry-run")]
 pub struct Args {
-    /// Old and new addresses; needed only where the hostnames changed with them
+    /// What reip cannot find out by itself, such as the address of a new router
     mapping: Option<PathBuf>,
 
     /// Only say what happened and what would be done
@@ -36,10 +34,19 @@ pub struct Args {
 
 pub fn run(Args { mapping, dry_run, rebuild, data_from, common, limits }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
-        let mapping = mapping.as_deref().map(load::mapping).transpose()?;
+        let wanted = mapping.as_deref().map(load::wanted).transpose()?;
         let store = open_if_present(&common.state)?;
-        let (mapping, data_from) = (mapping.as_ref(), data_from.as_ref());
-        let options = RescueOptions { mapping, data_from, rebuild, dry_run };
+        let file = mapping.map(|file| file.display().to_string());
+        let (wanted, data_from) = (wanted.as_ref(), data_from.as_ref());
+        let connection = &common.connection();
+        let options = RescueOptions {
+            wanted,
+            file: file.as_deref(),
+            connection,
+            data_from,
+            rebuild,
+            dry_run,
+        };
         Terminal::new(&common).context(Some(&limits))?.rescue(store.as_ref(), options).await
     })
 }

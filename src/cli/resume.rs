@@ -1,10 +1,12 @@
 //! `reip resume`.
 
+use std::path::PathBuf;
+
 use super::flags::{Common, Fallback, Limits};
 use super::report::Report;
 use super::terminal::Terminal;
-use super::{capi, runtime};
-use crate::model::{Outcome, Stop};
+use super::{capi, load, runtime};
+use crate::model::{Outcome, Stop, refuse};
 use crate::state::Store;
 
 /// Go on with the run in the state file, from wherever it stopped
@@ -12,8 +14,12 @@ use crate::state::Store;
 #[command(after_help = "Examples:\n  \
     reip resume\n  \
     reip resume --report move.html\n  \
+    reip resume mapping.yaml    # the addresses at the new site differ from the plan\n  \
     reip resume --fenced cp3    # cp3 is switched off for good")]
 pub struct Args {
+    /// A new destination for the move; the left side still has the original addresses
+    mapping: Option<PathBuf>,
+
     #[command(flatten)]
     common: Common,
 
@@ -42,9 +48,17 @@ async fn resume(args: &Args) -> Outcome {
     let Args { common, limits, fallback, dns_confirmed, take_over, .. } = args;
     let terminal = Terminal::new(common);
     if capi::stateful::applies(common) {
+        if args.mapping.is_some() {
+            refuse!(
+                "a run of Cluster API cannot get a new destination. Run `reip resume` or `reip rollback` first"
+            );
+        }
         return capi::stateful::resume(&terminal, limits, dns_confirmed).await;
     }
+    let wanted = args.mapping.as_deref().map(load::wanted).transpose()?;
     let store = Store::open(&common.state).map_err(Stop::refused)?;
     let context = terminal.context(Some(limits))?;
-    fallback.after(context.resume(&store, *take_over).await?, &store, &context).await
+    fallback
+        .after(context.resume(&store, wanted.as_ref(), *take_over).await?, &store, &context)
+        .await
 }

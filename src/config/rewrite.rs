@@ -157,7 +157,9 @@ impl Findings {
         };
         let target = moved.map_or(hit.value, |moved| moved.to);
         for (old, new) in hit.values(hit.value).zip(hit.values(target)) {
-            if let (Some(old), Some(new)) = (old.host(), new.host()) {
+            if let (Some(old), Some(new)) = (old.host(), new.host())
+                && !mapping.has_arrived(old)
+            {
                 self.uses.push(Use { old, new, role, place: place.clone(), offset });
             }
         }

@@ -103,6 +103,18 @@ impl MachineConfig {
         moved: &Self,
         resolver: Option<IpAddr>,
     ) -> Result<Self, ConfigError> {
+        self.temporarily(
+            &self.with_network_of(moved, resolver)?,
+            Temporary::NetworkCheck { resolver },
+        )
+    }
+
+    /// Likewise, but for good.
+    pub fn with_network_of(
+        &self,
+        moved: &Self,
+        resolver: Option<IpAddr>,
+    ) -> Result<Self, ConfigError> {
         let mut new = moved.default_gateways();
         new.retain(|gateway| self.settings.networks().any(|net| net.contains(gateway)));
         let mut changed = self.edited(|yaml| {
@@ -122,10 +134,10 @@ impl MachineConfig {
         if !resolvers.is_empty() {
             changed = changed.with_nameservers(resolvers)?;
         }
-        self.temporarily(&changed, Temporary::NetworkCheck { resolver })
+        Ok(changed)
     }
 
-    fn default_gateways(&self) -> Vec<IpAddr> {
+    pub fn default_gateways(&self) -> Vec<IpAddr> {
         let routes = self.settings.links.iter().flat_map(|link| &link.routes);
         routes
             .filter(|route| route.destination.is_none())

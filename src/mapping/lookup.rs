@@ -111,6 +111,11 @@ impl Mapping {
         self.index.covering(value.extent()).next()
     }
 
+    /// Every pair that covers an address, the most specific first.
+    pub fn pairs_for(&self, address: IpAddr) -> impl Iterator<Item = &Pair> {
+        self.index.covering(Value::Address(address).extent())
+    }
+
     /// The address that moves to this one. A pair of its own wins over a subnet or range.
     pub fn origin(&self, address: IpAddr) -> Option<IpAddr> {
         let candidates = self.pairs().iter().filter_map(|pair| {

@@ -12,10 +12,12 @@ mod read;
 pub mod search;
 pub mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
+
+use ipnet::IpNet;
 
 pub use errors::MappingErrors;
 pub use lookup::Moved;
@@ -27,11 +29,13 @@ use index::Index;
 /// The size of the largest mapping file that is read.
 pub const MAX_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Mapping {
     index: Index,
     settings: Settings,
     unused: Vec<Unused>,
+    /// The old addresses of nodes that have their new ones already.
+    arrived: BTreeSet<IpAddr>,
 }
 
 /// An address or a prefix length that the file has outside of any pair or comment.
@@ -48,7 +52,7 @@ struct Settings {
     ntp: Option<Vec<Host>>,
     endpoint: Option<Url>,
     patches: BTreeMap<String, PathBuf>,
-    dhcp: Dhcp,
+    dhcp: Option<Dhcp>,
 }
 
 /// What becomes of a node that has its address from DHCP.
@@ -74,11 +78,7 @@ impl Mapping {
         let line = |(old, new)| format!("\"{old}\": \"{new}\"\n");
         let text: String = pairs.into_iter().map(line).collect();
         if text.is_empty() {
-            return Ok(Self {
-                index: Index::default(),
-                settings: Settings::default(),
-                unused: Vec::new(),
-            });
+            return Ok(Self::default());
         }
         Self::parse("mapping", text.as_bytes())
     }
@@ -115,7 +115,67 @@ impl Mapping {
     }
 
     pub fn dhcp(&self) -> Dhcp {
-        self.settings.dhcp
+        self.settings.dhcp.unwrap_or_default()
+    }
+
+    /// Whether a lease becomes static. One whose address stays does so only if the file says `dhcp:
+    /// pin`, and has either a pair for it or no pairs at all.
+    pub fn pins(&self, lease: IpNet) -> bool {
+        let pair = self.pair_for(Value::Address(lease.addr()));
+        let is_meant = pair.map_or(self.pairs().is_empty(), |pair| pair.new != New::Keep);
+        match self.settings.dhcp {
+            Some(Dhcp::Keep) => false,
+            Some(Dhcp::Pin) if is_meant => true,
+            Some(Dhcp::Pin) | None => self.interface(lease).is_some(),
+        }
+    }
+
+    /// What is left to do once these nodes have moved, old address to new. Whatever still names an
+    /// old address follows, unless a node has that address now.
+    pub fn after_arrivals(
+        &self,
+        moved: &BTreeMap<IpAddr, IpAddr>,
+        is_held: impl Fn(IpAddr) -> bool,
+    ) -> Self {
+        let done = moved.iter().map(|(&old, &new)| {
+            let last = if moved.contains_key(&new) { new } else { self.after(new) };
+            let new = if is_held(old) { New::Keep } else { New::Address(last) };
+            let old = Value::Address(old);
+            Pair { old, new, line: self.pair_for(old).map_or(0, |pair| pair.line) }
+        });
+        let is_open = |pair: &&Pair| !moved.keys().any(|old| pair.old == Value::Address(*old));
+        let pairs = self.pairs().iter().filter(is_open).cloned().chain(done);
+        Self { arrived: moved.keys().copied().collect(), ..self.with_pairs(pairs) }
+    }
+
+    pub fn has_arrived(&self, old: IpAddr) -> bool {
+        self.arrived.contains(&old)
+    }
+
+    /// The pairs alone, from new to old.
+    pub fn reversed(&self) -> Self {
+        let reversed = self.pairs().iter().filter(|pair| pair.new != New::Keep).map(|pair| {
+            let new = match pair.old {
+                Value::Address(address) => New::Address(address),
+                Value::Subnet(subnet) => New::Subnet(subnet),
+                Value::Range(first, last) => New::Range(first, last),
+            };
+            Pair { old: pair.target(), new, line: pair.line }
+        });
+        Self::default().with_pairs(reversed)
+    }
+
+    fn with_pairs(&self, pairs: impl Iterator<Item = Pair>) -> Self {
+        let index = Index::build(pairs.map(|pair| (pair, 0..0)).collect(), |_, _, _| {});
+        Self { index, ..self.clone() }
+    }
+
+    /// The pairs that name one address on each side.
+    pub fn address_pairs(&self) -> impl Iterator<Item = (IpAddr, IpAddr)> {
+        self.pairs().iter().filter_map(|pair| {
+            let Value::Address(old) = pair.old else { return None };
+            Some((old, self.address(old)?.to))
+        })
     }
 
     /// The mapping as YAML, the same for any two files that differ only in form and order.

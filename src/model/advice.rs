@@ -1,5 +1,6 @@
 //! What the operator should do next: sentences for a person, and the same commands as data.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -75,6 +76,27 @@ impl Command {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`reip {}`", self.words().join(" "))
+        write!(f, "`reip {}`", shell(&self.words()))
     }
+}
+
+impl Advice {
+    /// Makes each `reip rescue` in it complete, with the arguments that led to the nodes this time.
+    pub fn rescuing_with(mut self, arguments: &[String]) -> Self {
+        let complete = format!("`reip rescue {}", shell(arguments));
+        self.text = self.text.replace("`reip rescue", complete.trim_end());
+        for command in self.commands.iter_mut().filter(|command| command.verb == Verb::Rescue) {
+            command.arguments.splice(..0, arguments.iter().cloned());
+        }
+        self
+    }
+}
+
+/// A list of addresses needs no quotes, though its commas would get them.
+fn shell(words: &[String]) -> String {
+    let quoted = |word: &String| match shlex::try_quote(&word.replace(',', "")) {
+        Ok(Cow::Borrowed(_)) => word.clone(),
+        _ => shlex::try_quote(word).unwrap_or_default().into_owned(),
+    };
+    Vec::from_iter(words.iter().map(quoted)).join(" ")
 }

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use super::Advice;
 use super::text::count;
 
 /// What a command returns. `Ok` carries a status too, for results such as "found some".
@@ -28,15 +29,24 @@ impl From<Status> for ExitCode {
 pub struct Stop {
     pub status: Status,
     pub cause: anyhow::Error,
+    pub next: Option<Advice>,
 }
 
 impl Stop {
     pub fn failed(cause: impl Into<anyhow::Error>) -> Self {
-        Self { status: Status::Failed, cause: cause.into() }
+        Self { status: Status::Failed, cause: cause.into(), next: None }
     }
 
     pub fn refused(cause: impl Into<anyhow::Error>) -> Self {
-        Self { status: Status::Refused, cause: cause.into() }
+        Self { status: Status::Refused, cause: cause.into(), next: None }
+    }
+
+    pub fn waiting(cause: impl Into<anyhow::Error>) -> Self {
+        Self { status: Status::Waiting, cause: cause.into(), next: None }
+    }
+
+    pub fn advising(self, next: Advice) -> Self {
+        Self { next: Some(next), ..self }
     }
 
     pub fn if_blocked(blockers: usize) -> Result<(), Self> {

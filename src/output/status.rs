@@ -37,6 +37,8 @@ pub struct StatusReport {
     /// The nodes whose `/var` reip has asked Talos to erase.
     wiped: BTreeSet<NodeName>,
     set_aside: Vec<SetAside>,
+    /// The nodes that a rescue could not reach, and has left as they were.
+    unreached: Vec<NodeName>,
     snapshot: Option<SnapshotRow>,
     /// The mark of a run that has gone further than this state file knows.
     pub overtaken_by: Option<Mark>,
@@ -100,6 +102,7 @@ impl StatusReport {
                 })
                 .collect(),
             set_aside: state.set_aside.clone(),
+            unreached: book.unreached.clone(),
             overtaken_by: None,
             snapshot: state.baselines().next_back().map(|backup| SnapshotRow {
                 file: folder.join(&backup.file),
@@ -210,7 +213,9 @@ fn describe(etcd: &Etcd) -> &'static str {
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let progress = if self.finished {
+        let progress = if self.finished && !self.unreached.is_empty() {
+            format!("done for all nodes but {}, which did not answer", list(&self.unreached))
+        } else if self.finished {
             "finished".into()
         } else {
             format!("{} of {} steps done", self.steps_done, self.steps)

@@ -41,6 +41,10 @@ impl Inventory {
         self.nodes.iter().filter(|node| node.is_control_plane())
     }
 
+    pub fn holder(&self, address: IpAddr) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.holds(address))
+    }
+
     /// The member list of the first control plane that gave one.
     pub fn members(&self) -> Option<&[Member]> {
         self.nodes.iter().find_map(|node| node.live.etcd.members.as_deref())
@@ -92,6 +96,11 @@ impl Node {
         self.name.as_str() == word
             || self.hostname.value == word
             || word.parse().is_ok_and(|address| self.holds(address))
+    }
+
+    /// Without the domain. It differs from the name where a rescue has given the node its old one.
+    pub fn short_hostname(&self) -> &str {
+        self.hostname.value.split('.').next().unwrap_or_default()
     }
 
     pub fn holds(&self, address: IpAddr) -> bool {

@@ -101,6 +101,7 @@ fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
         machines: Default::default(),
         moved: Default::default(),
         kubernetes: None,
+        unreached: Vec::new(),
         phases: Vec::new(),
     });
     let stop = Event::HandedOver { reason: "w2 is silent".into(), cause: Some(Cause::Other) };

@@ -87,7 +87,7 @@ async fn travel(args: &plan::Args, passed: &Passed, context: &str) -> Result<Rou
     let mut trip = RoundTrip::new(cluster, context, binding);
     if trip.travel(commands, is_done).map_err(Stop::failed)? {
         let nodes = Vec::from_iter(nodes.iter().map(|node| node.address.into()));
-        let seeds = Seeds { endpoints: nodes.clone(), nodes };
+        let seeds = Seeds { endpoints: nodes.clone(), nodes, subnets: Vec::new() };
         let after = connection.inspect(&seeds, None).await.map_err(|stop| stop.cause);
         trip.compare(before, &after.context("after the rollback").map_err(Stop::failed)?.inventory);
     }

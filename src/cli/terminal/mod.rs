@@ -136,6 +136,17 @@ impl Console for Terminal<'_> {
         screen::say(line);
     }
 
+    fn searching(&self, what: &str, done: usize, of: usize) {
+        const WIDTH: usize = 30;
+        let (mut screen, bar) = (screen::lock(), "#".repeat(done * WIDTH / of.max(1)));
+        let line = format!("[{bar:WIDTH$}] {done}/{of}");
+        match done {
+            _ if done == of => screen.end(0),
+            0 => screen.begin(0, what, &line),
+            _ => screen.update(0, &line),
+        }
+    }
+
     /// As JSON, the plan is the first of the events.
     fn show(&self, cluster: &Cluster, plan: &Plan<'_>) -> Result<(), Stop> {
         let report = PlanReport::new(cluster, plan);
@@ -242,7 +253,10 @@ fn log(text: &impl Display) {
 
 /// The one place that prints why a command stopped.
 pub fn report(stop: Stop) -> ExitCode {
-    screen::say(&format!("{BAD}error:{BAD:#} {:#}", stop.cause));
+    let (style, heading) =
+        if stop.status == Status::Waiting { (BOLD, "Your turn") } else { (BAD, "error") };
+    screen::say(&format!("{style}{heading}:{style:#} {:#}", stop.cause));
+    stop.next.iter().for_each(|next| screen::say(&format!("{BOLD}Next:{BOLD:#} {}", next.text)));
     stop.status.into()
 }
 

@@ -60,7 +60,7 @@ fn entry(draft: &mut Draft, key: &Cell, value: &Node) {
         "nameservers" => draft.settings.nameservers = servers(draft, key, value, cell::address),
         "ntp" => draft.settings.ntp = servers(draft, key, value, host),
         "endpoint" => draft.settings.endpoint = setting(draft, value, endpoint),
-        "dhcp" => draft.settings.dhcp = setting(draft, value, dhcp).unwrap_or_default(),
+        "dhcp" => draft.settings.dhcp = setting(draft, value, dhcp),
         "patches" => patches(draft, value),
         _ if words::resembles_address(&key.text) || cell::value(&key.text).is_ok() => {
             if let Some(new) = text(draft, value) {

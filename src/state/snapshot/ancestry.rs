@@ -3,6 +3,8 @@
 //! IDs cannot show that: a node that is bootstrapped again at its address gets the same cluster ID
 //! and member ID as the first time. What was written at each revision can.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 
 use super::compare::side_by_side;
@@ -38,6 +40,20 @@ impl Snapshot {
             }
         }
         Ok(has_it)
+    }
+
+    /// The names of the Kubernetes Nodes in it.
+    pub fn kubernetes_nodes(&self) -> Result<BTreeSet<String>, SnapshotError> {
+        let mut nodes = BTreeSet::new();
+        for write in self.history()? {
+            let write = write?;
+            match write.key_name().strip_prefix("/registry/minions/") {
+                Some(name) if write.is_deletion => nodes.remove(name),
+                Some(name) => nodes.insert(name.to_owned()),
+                None => false,
+            };
+        }
+        Ok(nodes)
     }
 }
 

@@ -97,10 +97,11 @@ impl Context<'_> {
             self.same_cluster(&previous.cluster, &inspection.inventory.cluster)?;
             // A swap would swap back, and a patch append again.
             if previous.mapping == record && has_arrived(&previous, &inspection) {
-                let mapping = Mapping::from_addresses([]).map_err(Stop::refused)?;
+                let mapping = Mapping::default();
                 wanted = Wanted { mapping, patches: BTreeMap::new() };
             }
         }
+        wanted.mapping = plan::rest_of(&wanted.mapping, &inspection.inventory);
         search_kubernetes(&mut inspection, &wanted.mapping).await;
         Ok(Input { inspection, wanted, record, options })
     }
@@ -144,11 +145,16 @@ fn finished_state(path: &Path, mapping: &MappingRecord) -> Result<Option<State<R
     if state.run.is_finished() {
         return Ok(Some(state));
     }
-    let which =
-        if state.mapping.sha256 == mapping.sha256 { "this mapping" } else { "another mapping" };
+    let (which, redirect) = match state.mapping.sha256 == mapping.sha256 {
+        true => ("this mapping", ""),
+        false => (
+            "another mapping",
+            " To take it to the addresses of this mapping, run `reip resume MAPPING`.",
+        ),
+    };
     refuse!(
         "{} holds an unfinished {} of cluster {}, for {which}. See `reip status`, then run `reip resume` or `reip \
-         rollback`. For another cluster, choose another file with --state",
+         rollback`.{redirect} For another cluster, choose another file with --state",
         path.display(),
         state.run.plan.purpose,
         state.cluster.name,

@@ -1,6 +1,7 @@
 //! What each command does with a cluster: what it looks at, when it refuses, and what it runs.
 
 mod apply;
+mod find;
 mod guard;
 mod recovery;
 mod rescue;
@@ -34,6 +35,8 @@ use crate::state::{Halted, Store};
 pub trait Console {
     /// A line that is not part of the result.
     fn say(&self, line: &str);
+    /// How many addresses of a subnet have been tried.
+    fn searching(&self, what: &str, done: usize, of: usize);
     fn show(&self, cluster: &Cluster, plan: &Plan<'_>) -> Result<(), Stop>;
     fn nothing_to_do(&self, why: &str) -> Outcome;
     /// Refuses without a yes. Says whether it had to wait for one.

@@ -10,7 +10,7 @@ use crate::clients::talos::Target;
 use crate::engine::Consent;
 use crate::mapping::Mapping;
 use crate::model::text::list;
-use crate::model::{Cluster, Digest, NodeName, Status, Stop};
+use crate::model::{Cluster, Digest, NodeName, Stop, advice};
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inspect::{Copies, Download, DownloadError, Inspection};
 use crate::talos_move::inventory::Inventory;
@@ -44,7 +44,13 @@ impl Context<'_> {
                 .chain(seeds.endpoints)
                 .collect();
         }
-        let inspection = self.inspect(&seeds, mapping).await?;
+        let inspection = self.inspect(&seeds, mapping).await.map_err(|stop| {
+            let unfinished = state.map(|state| &state.run).filter(|run| !run.is_finished());
+            match unfinished.and_then(|run| run.plan.how_to_reach()) {
+                Some(how) => stop.advising(advice!("Check that the machines are on. {how}")),
+                None => stop,
+            }
+        })?;
         state.map_or(Ok(()), |state| {
             self.same_cluster(&state.cluster, &inspection.inventory.cluster)
         })?;
@@ -142,7 +148,7 @@ pub fn approved(plan: &Plan<'_>) -> Result<Work, Stop> {
         let cause = anyhow!(
             "every node that does not answer must be named with --fenced; nothing was changed"
         );
-        return Err(Stop { status: Status::Waiting, cause });
+        return Err(Stop::waiting(cause));
     }
     Stop::if_blocked(plan.blockers())?;
     plan.work.clone().ok_or_else(|| Stop::refused(anyhow!("there is nothing to do")))
@@ -155,9 +161,15 @@ pub struct Takeover {
     pub consent: Consent,
     /// Copies of etcd's data. The last is the history that the cluster will have.
     pub data: Vec<(Option<NodeName>, Download)>,
+    /// Of a new destination.
+    pub mapping: Option<MappingRecord>,
 }
 
 impl Takeover {
+    pub fn new(work: Work, consent: Consent) -> Self {
+        Self { work, consent, data: Vec::new(), mapping: None }
+    }
+
     fn blank_state(&self, cluster: &Cluster) -> State<Runbook> {
         let mapping = MappingRecord { sha256: Digest::of(""), pairs: Vec::new() };
         let idle = Runbook { phases: Vec::new(), ..self.work.runbook.clone() };
@@ -177,6 +189,7 @@ impl Takeover {
                 state.backups.iter_mut().rev().skip(1).for_each(|backup| backup.superseded = true);
             }
             (state.consent, state.turn) = (self.consent, Some(turn));
+            self.mapping.into_iter().for_each(|mapping| state.mapping = mapping);
             state.take_over(self.work.runbook);
         })
     }

@@ -1,19 +1,27 @@
 //! Repairing a cluster whose network has changed already.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
-use super::Context;
+use anyhow::anyhow;
+
 use super::recovery::{self, Takeover};
-use crate::mapping::Mapping;
-use crate::model::{NodeName, Outcome};
-use crate::state::Store;
-use crate::talos_move::inspect::answering;
+use super::{Context, Wanted};
+use crate::model::check::Severity;
+use crate::model::{Advice, NodeName, Outcome, RESCUE, Stop, advice};
+use crate::state::{State, Store};
+use crate::talos_move::inspect::{Copies, answering};
+use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::recovery::{Rescue, rescue, restore_names};
+use crate::talos_move::plan::{Finding, Plan};
 use crate::talos_move::runbook::{Purpose, Runbook};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RescueOptions<'a> {
-    pub mapping: Option<&'a Mapping>,
+    pub wanted: Option<&'a Wanted>,
+    /// The name of the mapping's file and the flags that led to the nodes, for the next command.
+    pub file: Option<&'a str>,
+    pub connection: &'a [String],
     pub data_from: Option<&'a NodeName>,
     pub rebuild: bool,
     pub dry_run: bool,
@@ -25,35 +33,42 @@ impl Context<'_> {
         store: Option<&Store<Runbook>>,
         options: RescueOptions<'_>,
     ) -> Outcome {
-        let RescueOptions { mapping, data_from, rebuild, dry_run } = options;
-        let state = store.map(|store| store.state().clone());
+        let RescueOptions { wanted, data_from, rebuild, dry_run, .. } = options;
+        let (state, mapping) =
+            (store.map(|store| store.state().clone()), wanted.map(|own| &own.mapping));
         let mut inspection = self.inspect_for_recovery(state.as_ref(), mapping).await?;
         state
-            .as_ref()
-            .map_or(Ok(()), |state| self.up_to_date(state, inspection.inventory.mark.as_ref()))?;
+            .iter()
+            .try_for_each(|state| self.up_to_date(state, inspection.inventory.mark.as_ref()))?;
         let mut copies = self.copies(&inspection).await?;
 
-        let (inventory, named) = (&mut inspection.inventory, data_from);
-        let renamed = restore_names(inventory, &mut copies.summaries, mapping, named);
+        let inventory = &mut inspection.inventory;
+        let renamed = restore_names(inventory, &mut copies.summaries, mapping, data_from);
         let restored = |node: &NodeName| renamed.get(node).unwrap_or(node).clone();
         let listed = copies
             .summaries
             .values()
             .flat_map(|copy| &copy.members)
-            .flat_map(|member| &member.peers);
+            .flat_map(|own| own.peers.clone());
+        let endpoints =
+            inventory.nodes.iter().filter_map(|node| node.config.settings().endpoint_address());
         let vacated =
-            listed.filter(|address| inventory.nodes.iter().all(|node| !node.holds(**address)));
-        inventory.occupied = answering(vacated.copied().collect()).await;
+            listed.chain(endpoints).filter(|address| inventory.holder(*address).is_none());
+        inventory.occupied = answering(vacated.collect()).await;
 
         let inventory = &inspection.inventory;
         let consent = self.consent_after(state.as_ref(), inventory);
         let (unfinished, conflicts) =
             recovery::end_of_unfinished(store.zip(state.as_ref()), inventory)?;
-        let data_from = named.map(restored);
+        let (known, data_from) =
+            (self.known_nodes(inventory, &copies, state.as_ref()), data_from.map(restored));
+        let no_patches = BTreeMap::new();
         let mut plan = rescue(Rescue {
             inventory,
             copies: &copies.summaries,
             mapping,
+            patches: wanted.map_or(&no_patches, |wanted| &wanted.patches),
+            known: &known,
             consent: &consent,
             rebuild,
             data_from: data_from.as_ref(),
@@ -65,21 +80,90 @@ impl Context<'_> {
         // With quorum the data is safe elsewhere, and --rebuild is the way past a damaged member.
         plan.add(recovery::unsaved(&copies, inventory.members().is_none() && !rebuild));
         self.console.show(&inventory.cluster, &plan)?;
+        let next = |stop: Stop| stop.advising(self.next(&plan, &options));
+        let open = plan.findings.iter().find(|finding| finding.is_left_open());
+        let left_open = || open.map(|finding| next(Stop::waiting(anyhow!("{finding}."))));
         if plan.work.is_none() && plan.blockers() == 0 {
-            return self
-                .console
-                .nothing_to_do("etcd is healthy, and lists every member where it is");
+            let healthy = || {
+                self.console.nothing_to_do("etcd is healthy, and lists every member where it is")
+            };
+            return left_open().map_or_else(healthy, Err);
         }
         if dry_run {
-            return Ok(ExitCode::SUCCESS);
+            return Stop::if_blocked(plan.blockers()).map(|()| ExitCode::SUCCESS).map_err(next);
         }
-        let work = recovery::approved(&plan)?;
+        let work = recovery::approved(&plan).map_err(next)?;
         self.confirm(&format!("Rescue cluster {}?", inventory.cluster.name), &inspection).await?;
 
         let by_node = std::mem::take(&mut copies.by_node).into_iter();
         let mut data = Vec::from_iter(by_node.map(|(node, copy)| (Some(restored(&node)), copy)));
         data.sort_by_key(|(node, _)| *node == plan.data_from);
-        let takeover = Takeover { work, consent, data };
-        Ok(self.take_over(takeover, store, inventory).await?.exit)
+        let takeover = Takeover { data, ..Takeover::new(work, consent.clone()) };
+        let exit = self.take_over(takeover, store, inventory).await?.exit;
+        left_open().filter(|_| exit == ExitCode::SUCCESS).map_or(Ok(exit), Err)
+    }
+
+    /// By the operator, by Talos, by Kubernetes' own data, or by the run that did not finish.
+    fn known_nodes(
+        &self,
+        inventory: &Inventory,
+        copies: &Copies,
+        state: Option<&State<Runbook>>,
+    ) -> BTreeSet<NodeName> {
+        let newest = copies.by_node.values().max_by_key(|copy| copy.snapshot.revision());
+        let stored = newest
+            .filter(|_| inventory.kubernetes.is_err())
+            .and_then(|copy| copy.snapshot.kubernetes_nodes().ok());
+        let stored = stored
+            .into_iter()
+            .flatten()
+            .map(|name| name.split('.').next().unwrap_or_default().into());
+        let named = self
+            .seeds
+            .nodes
+            .iter()
+            .filter_map(|node| Some(node.host.address()?.to_string().as_str().into()));
+        let missing =
+            inventory.missing.iter().filter(|own| !own.is_member).map(|own| own.name.clone());
+        let mut known = BTreeSet::from_iter(stored.chain(named).chain(missing));
+        for (name, machine) in state
+            .iter()
+            .filter(|state| !state.run.is_finished())
+            .flat_map(|state| &state.run.plan.machines)
+        {
+            known.retain(|own| {
+                own.as_str().parse().map_or(true, |at| !machine.addresses().contains(&at))
+            });
+            known.insert(name.clone());
+        }
+        known
+    }
+
+    /// What to do about the first thing that stands in the way, as a command that works as it stands.
+    fn next(&self, plan: &Plan<'_>, options: &RescueOptions<'_>) -> Advice {
+        let absent = Vec::from_iter(plan.findings.iter().filter_map(|finding| {
+            if let Finding::Unfenced { node, .. } = finding { Some(node) } else { None }
+        }));
+        let matters = |own: &&Finding| own.severity() == Severity::Blocker || own.is_left_open();
+        let mut next = match (absent.is_empty(), self.unsearched()) {
+            (true, _) => plan.findings.iter().find(matters).map(Finding::fix).unwrap_or_default(),
+            (false, Some(subnets)) => advice!(
+                "If they have new addresses, search for them with {}. If they are lost, switch them off and run {}.",
+                RESCUE.with("-n").with(&subnets),
+                RESCUE.fencing(absent.iter().copied())
+            ),
+            (false, None) => advice!(
+                "Bring them back and run {}. If they are lost, switch them off and run {}.",
+                RESCUE,
+                RESCUE.fencing(absent.iter().copied())
+            ),
+        };
+        if options.file.is_some() {
+            next.text = next.text.replace("`reip rescue MAPPING", "`reip rescue");
+        }
+        let file = options.file.map(String::from);
+        next.rescuing_with(&Vec::from_iter(
+            file.into_iter().chain(options.connection.iter().cloned()),
+        ))
     }
 }

@@ -40,7 +40,11 @@ impl Context<'_> {
         self.console.say("\nFalling back on a restore.");
         // The move has changed things, so a refusal would no longer mean that nothing has changed.
         self.restore(Occasion::Fallback, Some(store)).await.map_err(|stop| {
-            if stop.status == Status::Refused { Stop::failed(stop.cause) } else { stop }
+            if stop.status == Status::Refused {
+                Stop { status: Status::Failed, ..stop }
+            } else {
+                stop
+            }
         })
     }
 
@@ -108,7 +112,10 @@ impl Context<'_> {
 
         let found =
             std::mem::take(&mut copies.by_node).into_iter().map(|(node, copy)| (Some(node), copy));
-        let takeover = Takeover { work, consent, data: found.chain([(None, source)]).collect() };
+        let takeover = Takeover {
+            data: found.chain([(None, source)]).collect(),
+            ..Takeover::new(work, consent)
+        };
         Ok(self.take_over(takeover, store, inventory).await?.exit)
     }
 }

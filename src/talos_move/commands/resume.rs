@@ -1,25 +1,39 @@
 //! Going on with the run in a state file.
 
+use anyhow::anyhow;
+
 use super::recovery::{self, Takeover};
-use super::{Context, Ending, rollback};
+use super::{Context, Ending, Wanted, rollback};
 use crate::engine::Consent;
+use crate::mapping::Mapping;
 use crate::model::text::list;
-use crate::model::{Activity, Mark, Stop, refuse};
+use crate::model::{Activity, Mark, RESCUE, RESUME, Stop, advice, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
-use crate::talos_move::inspect::Fleet;
-use crate::talos_move::plan::recovery::toward;
-use crate::talos_move::plan::{Finding, Options};
-use crate::talos_move::runbook::{ConfigStage, Runbook};
+use crate::talos_move::inspect::{Fleet, answering};
+use crate::talos_move::plan::recovery::{Destination, Redirect, onward, toward};
+use crate::talos_move::plan::{Finding, Options, Request};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
 
 impl Context<'_> {
-    pub async fn resume(&self, store: &Store<Runbook>, take_over: bool) -> Result<Ending, Stop> {
+    /// With a mapping, the move gets a new destination.
+    pub async fn resume(
+        &self,
+        store: &Store<Runbook>,
+        wanted: Option<&Wanted>,
+        take_over: bool,
+    ) -> Result<Ending, Stop> {
         let state = store.state().clone();
         self.bind(&state).await?;
         let book = &state.run.plan;
         let run = format!("the {} of cluster {}", book.purpose, state.cluster.name);
         let Some((number, step)) = state.run.next_step() else {
+            if wanted.is_some_and(|wanted| wanted.record() != state.mapping) {
+                refuse!(
+                    "{run} is finished. To move it again, run `reip apply` with a mapping from its current addresses"
+                );
+            }
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
         };
         check_folder(store).map_err(Stop::refused)?;
@@ -32,7 +46,13 @@ impl Context<'_> {
         self.up_to_date(&state, mark.filter(|mark| !is_lost_copy(mark)))?;
 
         let has_snapshot = state.baselines().next().is_some();
-        if take_over || book.must_be_planned_anew(&consent.fenced, has_snapshot) {
+        if let Some(wanted) = wanted.filter(|wanted| wanted.record() != state.mapping) {
+            return self.redirect(store, consent, wanted).await;
+        }
+        if take_over
+            || *step == Step::PlanTheRest
+            || book.must_be_planned_anew(&consent.fenced, has_snapshot)
+        {
             return self.plan_anew(store, consent).await;
         }
         self.console
@@ -66,7 +86,62 @@ impl Context<'_> {
         self.console.show(&state.cluster, &plan)?;
         let work = recovery::approved(&plan)?;
         self.confirm(&format!("Finish the {} this way?", plan.purpose), &inspection).await?;
-        self.take_over(Takeover { work, consent, data: Vec::new() }, Some(store), inventory).await
+        self.take_over(Takeover::new(work, consent), Some(store), inventory).await
+    }
+
+    async fn redirect(
+        &self,
+        store: &Store<Runbook>,
+        consent: Consent,
+        wanted: &Wanted,
+    ) -> Result<Ending, Stop> {
+        let (state, Wanted { mapping, patches }) = (store.state().clone(), wanted);
+        let first = state.runs().find(|run| run.plan.purpose == Purpose::Move);
+        let Some(first) = first.filter(|_| state.run.plan.purpose == Purpose::Move) else {
+            let refusal = anyhow!(
+                "only a move can get a new destination, and this is a {}",
+                state.run.plan.purpose
+            );
+            let next = advice!(
+                "Finish it with {}. If it cannot finish, {} says what stands in the way.",
+                RESUME,
+                RESCUE
+            );
+            return Err(Stop::refused(refusal).advising(next));
+        };
+        let mut inspection = self.inspect_for_recovery(Some(&state), Some(mapping)).await?;
+        let ends = first.plan.machines.values().map(|machine| mapping.after(machine.from));
+        let free = ends.filter(|end| inspection.inventory.holder(*end).is_none()).collect();
+        inspection.inventory.occupied = answering(free).await;
+        let inventory = &inspection.inventory;
+        let end = |book, stage| recovery::destination(store, (&state, book), stage, inventory);
+        let (origin, conflicts) = end(&first.plan, ConfigStage::Original)?;
+        let (planned, _) = end(&state.run.plan, ConfigStage::Final)?;
+        let earlier = Mapping::parse("the state file", state.mapping.pairs.join("\n").as_bytes())
+            .unwrap_or_default();
+        let redirect =
+            Redirect { origin: &origin, planned: &planned, earlier: &earlier, mapping, patches };
+        let (book, configs) = redirect
+            .runbook()
+            .map_err(|finding| Stop::refused(finding.clone()).advising(finding.fix()))?;
+
+        let end = Destination { book: &book, configs, ..planned.clone() };
+        let options = Options {
+            carry: rollback::awaits_carry(&state.run),
+            spare: end.spare(),
+            ..Options::default()
+        };
+        let mut plan = onward(Request { inventory, mapping, patches, options }, &end, &consent);
+        plan.add(conflicts);
+        self.console.show(&state.cluster, &plan)?;
+        let work = recovery::approved(&plan)?;
+        self.confirm(
+            &format!("Take cluster {} to these addresses instead?", state.cluster.name),
+            &inspection,
+        )
+        .await?;
+        let takeover = Takeover { mapping: Some(wanted.record()), ..Takeover::new(work, consent) };
+        self.take_over(takeover, Some(store), inventory).await
     }
 
     /// Without a mark, as after a run of an earlier release, the configs must show it.

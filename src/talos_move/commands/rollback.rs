@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use super::Context;
 use super::recovery::{self, Takeover};
-use crate::engine::{Job, Run};
+use crate::engine::Run;
 use crate::model::{Outcome, refuse};
 use crate::state::Store;
 use crate::talos_move::plan::recovery::toward;
 use crate::talos_move::plan::{Options, Work};
-use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step, Task};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 impl Context<'_> {
     pub async fn rollback(&self, store: &Store<Runbook>, options: Options) -> Outcome {
@@ -49,7 +49,7 @@ impl Context<'_> {
                 .await?;
             work
         };
-        let takeover = Takeover { work, consent, data: Vec::new() };
+        let takeover = Takeover::new(work, consent);
         Ok(self.take_over(takeover, Some(store), inventory).await?.exit)
     }
 }
@@ -61,16 +61,10 @@ fn is_moving_ranges_back(run: &Run<Runbook>) -> bool {
         && desired.is_some_and(|desired| desired.pods.change() || desired.services.change())
 }
 
-/// The number of the step at which the machines are carried.
-fn carry_step(run: &Run<Runbook>) -> Option<usize> {
-    let is_carry = |step: &Step| step.tasks().iter().any(|task| matches!(task, Task::Carry { .. }));
-    run.plan.steps().position(is_carry).map(|index| index + 1)
-}
-
 pub fn awaits_carry(run: &Run<Runbook>) -> bool {
-    carry_step(run).is_some() && !was_carried(run)
+    run.plan.carry_step().is_some() && !was_carried(run)
 }
 
 fn was_carried(run: &Run<Runbook>) -> bool {
-    carry_step(run).is_some_and(|step| run.journal.iter().any(|entry| entry.step == step))
+    run.plan.carry_step().is_some_and(|step| run.journal.iter().any(|entry| entry.step == step))
 }

@@ -4,11 +4,9 @@ use std::process::ExitCode;
 
 use super::Context;
 use crate::engine::Halt;
-use crate::mapping::Mapping;
 use crate::model::{Activity, Stop};
 use crate::state::{Executor, Store};
 use crate::talos_move::drive::{Claim, TalosDriver};
-use crate::talos_move::inspect::{Inspection, Seeds, inspect};
 use crate::talos_move::runbook::Runbook;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,14 +23,6 @@ impl From<ExitCode> for Ending {
 }
 
 impl Context<'_> {
-    pub async fn inspect(
-        &self,
-        seeds: &Seeds,
-        mapping: Option<&Mapping>,
-    ) -> Result<Inspection, Stop> {
-        inspect(&self.talosconfig.credentials, seeds, mapping).await.map_err(Stop::refused)
-    }
-
     pub(super) async fn execute(
         &self,
         store: &Store<Runbook>,

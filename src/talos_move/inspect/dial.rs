@@ -63,11 +63,12 @@ async fn read(session: &Session) -> Result<Node, NodeError> {
         |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
     let look = || (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow);
     let mut node = look().await?;
-    // An election or a busy moment must not pass for an etcd that is down.
+    // An election, a boot or a busy moment must not pass for an etcd that is down.
     for _ in 0..2 {
         let etcd = &node.live.etcd;
         let is_learner = etcd.status.is_some_and(|status| status.is_learner);
-        if etcd.runs() && !is_learner && !(etcd.is_serving() && etcd.status.is_some()) {
+        let is_quiet = etcd.runs() && !is_learner && !(etcd.is_serving() && etcd.status.is_some());
+        if is_quiet || (etcd.has_data && !node.live.time_synced) {
             tokio::time::sleep(Duration::from_secs(2)).await;
             node = look().await?;
         }
@@ -93,24 +94,18 @@ async fn first_open(
 
 /// Those of the addresses at which some host lives, even one that refuses the connection.
 pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
-    let knock = |address| async move {
-        let reply = tokio::time::timeout(
-            KNOCK_DEADLINE,
-            tokio::net::TcpStream::connect((address, TALOS_PORT)),
-        )
-        .await
-        .ok()?;
-        reply
-            .err()
-            .is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused)
-            .then_some(address)
+    let is_there = async |address| {
+        let error = knock(address, KNOCK_DEADLINE).await.err();
+        error.is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused).then_some(address)
     };
-    futures::stream::iter(addresses)
-        .map(knock)
-        .buffer_unordered(KNOCKS_AT_ONCE)
-        .filter_map(std::future::ready)
-        .collect()
-        .await
+    let knocks = futures::stream::iter(addresses).map(is_there).buffer_unordered(KNOCKS_AT_ONCE);
+    knocks.filter_map(std::future::ready).collect().await
+}
+
+/// Connects to Talos's port, and hangs up.
+pub(super) async fn knock(address: IpAddr, deadline: Duration) -> std::io::Result<()> {
+    let connect = tokio::net::TcpStream::connect((address, TALOS_PORT));
+    tokio::time::timeout(deadline, connect).await?.map(drop)
 }
 
 /// Asks the routing table; connecting a UDP socket sends nothing.

@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
 use super::node::{NodeError, ips};
-use super::{Session, mark};
+use super::{Session, Subnet, mark};
 use crate::clients::etcd;
 use crate::clients::talos::{Credentials, Error, Target, kind};
 use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
@@ -25,6 +25,8 @@ pub struct Seeds {
     pub endpoints: Vec<Target>,
     /// Nodes that must be there.
     pub nodes: Vec<Target>,
+    /// Where more nodes may be. The caller searches these, and adds what it finds to the endpoints.
+    pub subnets: Vec<Subnet>,
 }
 
 #[derive(Debug)]
@@ -110,10 +112,9 @@ pub async fn inspect(
         .map(Lead::guess);
     let first_leads = named.chain(ways_in).collect();
     // Most new addresses are known before the cluster is, and silence takes a while to establish.
-    let named_targets: BTreeSet<_> = mapping
-        .into_iter()
-        .flat_map(|mapping| old_addresses(mapping).filter_map(|old| Some(mapping.address(old)?.to)))
-        .collect();
+    let named_targets = BTreeSet::from_iter(
+        mapping.into_iter().flat_map(Mapping::address_pairs).map(|(_, new)| new),
+    );
     let explore = async {
         search.follow(first_leads).await;
         search.follow(mapping.into_iter().flat_map(old_addresses).map(Lead::guess).collect()).await;

@@ -8,6 +8,7 @@ mod fleet;
 pub mod mark;
 mod node;
 mod session;
+mod subnet;
 
 pub use api_servers::connect_to_kubernetes;
 pub use copies::{Copies, Download, DownloadError, Source};
@@ -15,3 +16,4 @@ pub use dial::answering;
 pub use discover::{InspectError, Inspection, Seeds, inspect};
 pub use fleet::Fleet;
 pub use session::{Configs, Session};
+pub use subnet::{Subnet, SubnetError};

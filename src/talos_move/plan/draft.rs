@@ -126,6 +126,7 @@ impl Draft {
             machines,
             moved: targets.iter().flat_map(moved).collect(),
             kubernetes: None,
+            unreached: Vec::new(),
             phases: self.phases,
         };
         Ok(Work { runbook, configs })
@@ -158,6 +159,8 @@ fn stages(step: &Step) -> Vec<ConfigStage> {
         | Step::CheckResolvers { .. }
         | Step::Operator { .. }
         | Step::Gate
+        | Step::Await { .. }
+        | Step::PlanTheRest
         | Step::Reach { .. }
         | Step::Reboot { .. }
         | Step::RestartKubelet { .. }
@@ -181,6 +184,7 @@ fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
         before: node.addresses.iter().map(|own| own.net).collect(),
         after: target.addresses.clone(),
         peers: target.peers(),
+        member: None,
         etcd_volume: if target.before().etcd_volume { Volume::Etcd } else { Volume::Ephemeral },
         configs: BTreeMap::new(),
         inherited: node

@@ -19,7 +19,7 @@ pub use finding::{Finding, Unfit, Unsuited};
 pub use outlook::{Choice, Outage, Outlook, boots};
 pub use strategy::Strategy;
 pub use target::{Pin, Target};
-pub use uses::{Use, Uses};
+pub use uses::{Use, Uses, rest_of};
 
 use super::inventory::Inventory;
 use super::runbook::{ConfigStage, Purpose, Runbook};
@@ -151,7 +151,7 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
     let mut plan = Plan::new(Purpose::Move, request.options);
     plan.add(preflight::before(&request));
 
-    let (mut targets, unwritable) = Target::all(&request);
+    let (mut targets, unwritable) = Target::all(request.inventory, &request);
     // A collision across the cluster has been named once, and need not be again for each config.
     let is_explained = plan.findings.iter().any(Finding::is_collision);
     let is_whole = unwritable.is_empty();

@@ -125,6 +125,7 @@ impl<'t, 'a> Roles<'t, 'a> {
         match Endpoint::of(joiner, all) {
             Endpoint::Node(target) => {
                 self.staying.iter().any(|member| member.name() == target.name())
+                    && joiner.after().endpoint_address().is_some_and(|at| target.will_listen_at(at))
             }
             Endpoint::Vip(vip) => self.staying.iter().all(|member| {
                 let is_unbound = member.after().etcd_advertised.is_empty()
@@ -144,7 +145,8 @@ pub(super) fn lead_joiners(all: &mut [Target<'_>], options: Options) {
     let is_scaling_down = options.strategy == Strategy::ScaleDown;
     let Some(roles) = Roles::choose(all).ok().filter(|_| is_scaling_down) else { return };
     let lost = roles.leaving.iter().filter(|joiner| !roles.is_found_by(joiner, all));
-    let (lost, address) = (Vec::from_iter(lost.map(|joiner| joiner.name())), roles.survivor.to());
+    let (lost, address) =
+        (Vec::from_iter(lost.map(|joiner| joiner.name())), roles.survivor.etcd_address());
     for joiner in all.iter_mut().filter(|target| lost.contains(&target.name())) {
         joiner.detour = joiner.endpoint_at(address);
     }

@@ -12,7 +12,6 @@ use super::{Finding, Request};
 use crate::config::{
     self, Change, ConfigError, Filter, MachineConfig, MachineType, Misfit, Role, Settings,
 };
-use crate::mapping::Dhcp;
 use crate::model::net::Url;
 use crate::model::{Digest, Member, NodeName};
 use crate::talos_move::inventory::{Address, Inventory, Node, Origin};
@@ -54,6 +53,7 @@ pub enum Pin {
     Issuer(Url),
     Endpoint(Url),
     EtcdAddress,
+    KubeletAddress,
     StaticAddress,
     ControlPlane,
     Patch,
@@ -76,11 +76,14 @@ impl fmt::Display for Pin {
             Self::EtcdAddress => {
                 f.write_str("etcd is given the node's address, which its subnets did not match")
             }
+            Self::KubeletAddress => f.write_str(
+                "the kubelet is given the node's address, which its subnets did not match",
+            ),
             Self::StaticAddress => {
                 f.write_str("the address, gateway, DNS and NTP from DHCP become static")
             }
             Self::ControlPlane => f.write_str(
-                "type `init` becomes `controlplane`, or the node could found a second etcd",
+                "type `init` becomes `controlplane`, or the node could start a second etcd",
             ),
             Self::Patch => f.write_str("the mapping's patch is applied"),
         }
@@ -88,14 +91,26 @@ impl fmt::Display for Pin {
 }
 
 impl<'a> Target<'a> {
-    /// The targets of all nodes whose config can be rewritten, and findings for the rest.
-    pub(super) fn all(request: &Request<'a>) -> (Vec<Self>, Vec<Finding>) {
-        let nodes = &request.inventory.nodes;
-        let etcd_moves = nodes
-            .iter()
-            .flat_map(|node| &node.peers)
-            .any(|peer| request.mapping.address(*peer).is_some());
+    /// The targets of all nodes whose config can be rewritten, and findings for the rest. They outlive
+    /// the request's mapping.
+    pub(super) fn all(
+        inventory: &'a Inventory,
+        request: &Request<'_>,
+    ) -> (Vec<Self>, Vec<Finding>) {
+        let nodes = &inventory.nodes;
         let (patches, mut findings) = patches_by_node(request);
+        // A patch can take etcd to another address that the node has already.
+        let is_patched_away = |node: &Node| {
+            let patched =
+                patches.get(&node.name).map(|patch| Target::of(node, request, Some(patch), false));
+            patched.is_some_and(|patched| {
+                patched.is_ok_and(|(target, _)| target.peers() != node.peers)
+            })
+        };
+        let etcd_moves = request.inventory.control_planes().any(|node| {
+            node.peers.iter().any(|peer| request.mapping.address(*peer).is_some())
+                || is_patched_away(node)
+        });
         let sure = nodes.iter().flat_map(sure_to_move).collect::<BTreeSet<_>>();
         let (mut targets, mut misfits) = (Vec::new(), BTreeMap::new());
         for node in nodes {
@@ -124,23 +139,19 @@ impl<'a> Target<'a> {
         etcd_moves: bool,
     ) -> Result<(Self, Vec<Misfit>), ConfigError> {
         let mapping = request.mapping;
-        let moves = |origin: Option<Origin>| {
-            let mut addresses = node
-                .addresses
-                .iter()
-                .filter(|own| origin.is_none_or(|origin| own.origin == origin));
-            addresses.any(|own| mapping.interface(own.net).is_some())
-        };
+        let moves = node.addresses.iter().any(|own| mapping.interface(own.net).is_some());
+        let pins_a_lease =
+            node.addresses.iter().any(|own| own.origin == Origin::Dhcp && mapping.pins(own.net));
         let mut pins = Vec::new();
 
         let mut base = node.config.clone();
-        if moves(None) && name_follows_address(node) {
+        if (moves || pins_a_lease) && name_follows_address(node) {
             base = base.with_hostname(&node.hostname.value)?;
             pins.push(Pin::Hostname(node.hostname.value.clone()));
         }
         let mut config = base.clone();
-        if moves(Some(Origin::Dhcp)) && mapping.dhcp() == Dhcp::Pin {
-            config = without_leases(node, &config, |net| mapping.interface(net).is_some())?;
+        if pins_a_lease {
+            config = without_leases(node, &config, |net| mapping.pins(net))?;
             pins.push(Pin::StaticAddress);
         }
         let rewrite = config::rewrite_patched(&config, mapping, patch)?;
@@ -302,6 +313,22 @@ impl<'a> Target<'a> {
         format!("https://{}", SocketAddr::new(address, self.after().api_port)).parse().ok()
     }
 
+    /// Whether its etcd will take connections at an address once it has started anew.
+    pub(super) fn will_listen_at(&self, address: IpAddr) -> bool {
+        let Settings { etcd_listen, etcd_advertised, .. } = self.after();
+        let filter = if etcd_listen.is_empty() { etcd_advertised } else { etcd_listen };
+        filter.is_empty() || !filter.select(&[address]).is_empty()
+    }
+
+    /// Where joiners find its etcd afterwards.
+    pub(super) fn etcd_address(&self) -> IpAddr {
+        self.peers()
+            .first()
+            .copied()
+            .filter(|_| !self.will_listen_at(self.to()))
+            .unwrap_or(self.to())
+    }
+
     pub fn moves(&self) -> bool {
         !self.retired().is_empty()
     }
@@ -361,15 +388,17 @@ fn patches_by_node<'a>(request: &Request<'a>) -> (BTreeMap<&'a NodeName, &'a str
 }
 
 /// Talos's last resort is `talos-` and the address; a name from DHCP goes with the lease.
-fn name_follows_address(node: &Node) -> bool {
-    let derived = |address: IpAddr| {
-        format!("talos-{}", address.to_string().replace(':', "").replace('.', "-"))
-    };
+pub(super) fn name_follows_address(node: &Node) -> bool {
     match node.hostname.origin {
         Origin::Dhcp => true,
-        Origin::Default => {
-            node.addresses.iter().any(|own| derived(own.net.addr()) == node.name.as_str())
-        }
+        Origin::Default => node
+            .addresses
+            .iter()
+            .any(|own| named_after(own.net.addr()).as_str() == node.short_hostname()),
         Origin::KernelArgument | Origin::Platform | Origin::Config => false,
     }
+}
+
+pub(super) fn named_after(address: IpAddr) -> NodeName {
+    format!("talos-{}", address.to_string().replace(':', "").replace('.', "-")).as_str().into()
 }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::config::{self, Role};
-use crate::mapping::Value;
+use crate::mapping::{Mapping, Value};
 use crate::model::NodeName;
 use crate::model::text::list;
 use crate::talos_move::inventory::Inventory;
@@ -88,6 +88,18 @@ impl<'a> Uses<'a> {
     }
 }
 
+/// The mapping, with each pair marked as done whose node has the new address and not the old.
+pub fn rest_of(mapping: &Mapping, inventory: &Inventory) -> Mapping {
+    mapping.after_arrivals(&arrivals(mapping, inventory), |_| false)
+}
+
+pub(super) fn arrivals(mapping: &Mapping, inventory: &Inventory) -> BTreeMap<IpAddr, IpAddr> {
+    let uses = Uses::of(inventory);
+    let is_gone = |old| uses.hosts.get(&old).is_none_or(|own| !own.is_ours() && !own.is_a_server());
+    let has_arrived = |new| inventory.holder(new).is_some() && mapping.address(new).is_none();
+    mapping.address_pairs().filter(|&(old, new)| is_gone(old) && has_arrived(new)).collect()
+}
+
 impl Use<'_> {
     /// An address that the cluster itself holds.
     pub fn is_ours(&self) -> bool {
@@ -97,16 +109,14 @@ impl Use<'_> {
     /// Whether this use of an address shows that `newcomer` cannot have it too. A SAN or a
     /// firewall rule may just name the new address in advance; a router may well serve DNS.
     pub(super) fn excludes(&self, newcomer: &Self) -> bool {
-        let machines = [
-            Role::Gateway,
-            Role::Resolver,
-            Role::TimeServer,
-            Role::Registry,
-            Role::DiskUnlock,
-            Role::External,
-        ];
-        self.is_ours()
-            || (newcomer.is_ours() && machines.iter().any(|role| self.roles.contains(role)))
+        self.is_ours() || (newcomer.is_ours() && self.is_a_server())
+    }
+
+    fn is_a_server(&self) -> bool {
+        use Role::*;
+        [Gateway, Resolver, TimeServer, Registry, DiskUnlock, External]
+            .iter()
+            .any(|role| self.roles.contains(role))
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Digest, NodeId};
+use crate::model::{Digest, MemberId, NodeId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
@@ -25,6 +25,9 @@ pub struct Machine {
     pub after: Vec<IpNet>,
     /// The addresses of its etcd peer URLs afterwards. Empty for a worker.
     pub peers: BTreeSet<IpAddr>,
+    /// Its etcd member, where the name may have changed with its address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<MemberId>,
     /// The volume that holds its etcd data.
     pub etcd_volume: Volume,
     pub configs: BTreeMap<ConfigStage, Digest>,

@@ -37,6 +37,9 @@ pub struct Runbook {
     /// `None` where Kubernetes did not answer, and is left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<DesiredState>,
+    /// The nodes that a rescue knew of and could not reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<NodeName>,
     pub phases: Vec<Phase<Step>>,
 }
 
@@ -103,6 +106,27 @@ impl Runbook {
                 && !begun.iter().any(|step| step.node() == Some(node) && step.moves_its_node())
         };
         self.machines.iter().filter(is_ahead).map(|(node, _)| node).collect()
+    }
+
+    /// The step at which the machines are carried, counted from 1.
+    pub fn carry_step(&self) -> Option<usize> {
+        let is_carry =
+            |step: &Step| step.tasks().iter().any(|task| matches!(task, Task::Carry { .. }));
+        self.steps().position(is_carry).map(|index| index + 1)
+    }
+
+    /// For machines that were carried to a site which lacks the subnet that they were given.
+    pub fn how_to_reach(&self) -> Option<String> {
+        let machine = self.carry_step().and(self.machines.get(&self.survivor))?;
+        let subnet = machine.after.iter().find(|net| net.addr() == machine.to)?.trunc();
+        let is_free = |address: &IpAddr| !self.moved.values().any(|used| used == address);
+        // The last address is often a router's.
+        let (free, length) = (subnet.hosts().rev().skip(1).find(is_free)?, subnet.prefix_len());
+        Some(format!(
+            "The machines boot with addresses in {subnet}. If the site lacks that subnet, connect this computer to \
+             their switch or VLAN and run `sudo ip address add {free}/{length} dev INTERFACE`. Then write the site's \
+             true addresses on the right side of the mapping, and run `reip resume MAPPING`."
+        ))
     }
 
     pub fn addresses(&self) -> Addresses {

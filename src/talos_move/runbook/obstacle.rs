@@ -14,7 +14,13 @@ use crate::model::{Etcd, Mark, MemberId, NodeName, Observation, View};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Obstacle {
     #[error("{node} to answer at {} ({error})", .at.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" or "))]
-    Silent { node: NodeName, at: BTreeSet<IpAddr>, error: String, is_survivor: bool },
+    Silent {
+        node: NodeName,
+        at: BTreeSet<IpAddr>,
+        error: String,
+        is_survivor: bool,
+        how_to_reach: Option<String>,
+    },
     #[error("{node} to go down")]
     GoingDown { node: NodeName },
     #[error("{node} to take the address {address}")]
@@ -70,6 +76,8 @@ pub enum Obstacle {
     FencedButUp { node: NodeName },
     #[error("{node} could not start etcd from the snapshot: {note}")]
     RecoveryFailed { node: NodeName, note: String },
+    #[error("every node answers again, so the rest of the move can be planned")]
+    RestUnplanned,
     #[error("{}", Task::sentence(.0))]
     Tasks(Vec<Task>),
     #[error("the state file lacks {stage} for {node}")]
@@ -124,24 +132,24 @@ impl engine::Obstacle for Obstacle {
             | Self::FencedButUp { .. }
             | Self::RecoveryFailed { .. }
             | Self::Unplanned { .. }
+            | Self::RestUnplanned
             | Self::NoDesiredState => Cause::Other,
         }
     }
 
     fn advice(&self) -> Advice {
         match self {
-            Self::Silent { node, is_survivor: true, .. } => advice!(
-                "Check that {node} is on and cabled and that this computer has a route to it, then \
-                 run {}. If it is lost, keep it off and run {}.",
-                RESUME,
-                RESTORE.fencing([node])
-            ),
-            Self::Silent { node, .. } => advice!(
-                "Check that {node} is on and cabled and that this computer has a route to it, then \
-                 run {}. If it is lost, keep it off and run {}.",
-                RESUME,
-                RESUME.fencing([node])
-            ),
+            Self::Silent { node, is_survivor, how_to_reach, .. } => {
+                let without_it = if *is_survivor { RESTORE } else { RESUME }.fencing([node]);
+                let elsewhere =
+                    how_to_reach.as_ref().map_or(String::new(), |how| format!(" {how}"));
+                advice!(
+                    "Check that {node} is on and cabled and that this computer has a route to it, then \
+                     run {}. If it is lost, keep it off and run {}.{elsewhere}",
+                    RESUME,
+                    without_it.clone()
+                )
+            }
             Self::GoingDown { node } => {
                 advice!(
                     "Look at the console of {node}, and power-cycle it if it hangs. Then run {}.",
@@ -154,7 +162,7 @@ impl engine::Obstacle for Obstacle {
             ),
             Self::Clock { node } => advice!(
                 "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Fix \
-                 the network and run {}, or run {} and correct the mapping.",
+                 the network and run {}. If the mapping is wrong, correct it and run `reip resume MAPPING`, or go back with {}.",
                 RESUME,
                 ROLLBACK
             ),
@@ -263,6 +271,7 @@ impl engine::Obstacle for Obstacle {
                 "Read `talosctl dmesg` on {node}. Then run {} again, if need be with another --snapshot.",
                 RESTORE
             ),
+            Self::RestUnplanned => advice!("Run {}, which shows that plan and asks.", RESUME),
             Self::Tasks(_) => advice!(
                 "Then run {}. On another computer it needs the talosconfig, the state file \
                  and the folder beside it.",

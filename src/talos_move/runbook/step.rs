@@ -140,6 +140,12 @@ pub enum Step {
     Register {
         node: NodeName,
     },
+    /// The node answers, and its etcd serves if it has data.
+    Await {
+        node: NodeName,
+    },
+    /// Never done: `reip resume` takes over from here with another runbook.
+    PlanTheRest,
     Verify,
     UpdateTalosconfig,
     Kubernetes(KubernetesStep),
@@ -182,9 +188,14 @@ impl Step {
             | Self::RestartKubelet { node }
             | Self::Promote { node }
             | Self::Register { node }
+            | Self::Await { node }
             | Self::Kubernetes(KubernetesStep::TakeUpRanges { node }) => Some(node),
             Self::Evict { .. } | Self::Kubernetes(_) => None,
-            Self::Operator { .. } | Self::Gate | Self::Verify | Self::UpdateTalosconfig => None,
+            Self::Operator { .. }
+            | Self::PlanTheRest
+            | Self::Gate
+            | Self::Verify
+            | Self::UpdateTalosconfig => None,
         }
     }
 
@@ -211,6 +222,8 @@ impl Step {
             | Self::RebootAlone { .. }
             | Self::Operator { .. }
             | Self::Gate
+            | Self::Await { .. }
+            | Self::PlanTheRest
             | Self::Join { .. }
             | Self::Reach { .. }
             | Self::Reboot { .. }

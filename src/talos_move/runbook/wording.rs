@@ -32,7 +32,8 @@ impl Step {
             Self::Configure { config, .. } => format!("apply {config}, without a reboot"),
             Self::Stage { config, .. } => format!("stage {config} for its next boot"),
             Self::Try { config: ConfigStage::BothAddresses, .. } => {
-                format!("add {to} next to {from} (Talos undoes this unless it is confirmed)")
+                let what = if from == to { "its old address".into() } else { to };
+                format!("add {what} next to {from} (Talos undoes this unless it is confirmed)")
             }
             Self::Try { config, .. } => {
                 format!("apply {config} (Talos undoes this unless it is confirmed)")
@@ -62,6 +63,8 @@ impl Step {
             Self::ShutDown { .. } => format!("stage its config for {to}, and shut down"),
             Self::Join { .. } => format!("boot on {to}, and rejoin etcd"),
             Self::Reboot { .. } => "reboot".into(),
+            Self::Await { .. } => format!("wait until it works at {from}"),
+            Self::PlanTheRest => "you: run `reip resume`, which plans the rest of the move".into(),
             Self::Empty { .. } => "keep etcd stopped, and set aside any etcd data".into(),
             Self::Hold { .. } => "reboot with etcd stopped, keeping its data".into(),
             Self::Force { .. } => {

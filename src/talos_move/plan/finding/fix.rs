@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Finding, Unfit};
 use crate::config::Role;
 use crate::kubernetes::facts::Ipam;
+use crate::model::text::list;
 use crate::model::{Advice, RESCUE, RESUME, advice};
 use crate::talos_move::inventory::Origin;
 
@@ -255,21 +256,51 @@ impl Finding {
                  pods that watch the Kubernetes API, such as operators.",
                 RESCUE
             ),
+            Self::Arrived { .. } => {
+                advice!("Nothing, if that is the node that had the old address.")
+            }
+            Self::Contradicted { old, actual, .. } => advice!(
+                "Change it to `{old}: {actual}` or remove it, and run `reip rescue MAPPING`. reip knows each member by its etcd data."
+            ),
+            Self::NoTime { gateways, ntp, .. } => {
+                let line = gateways.first().map_or(String::new(), |old| {
+                    format!("`{old}: NEW-ADDRESS` for a new router, or ")
+                });
+                let ntp = list(ntp);
+                advice!(
+                    "A rebuild cannot help, and the data is safe. Bring back {ntp} or the way there, and etcd starts by \
+                     itself. Otherwise write a mapping with {line}`ntp: [NEW-ADDRESS]`, and run `reip rescue MAPPING`."
+                )
+            }
+            Self::NameTaken { address, .. } => advice!(
+                "Write a mapping with `OLD-ADDRESS: {address}` for that node, and run `reip rescue MAPPING`, which gives it its old name back."
+            ),
+            Self::Unreached { nodes, old_endpoint } => {
+                let certificate = old_endpoint.map_or(String::new(), |endpoint| format!(
+                    " A worker that has rebooted answers only after a control plane has given it a certificate, which it \
+                     asks for at {endpoint}, port 50001. Let your router forward that to a control plane, or install the worker again."
+                ));
+                advice!(
+                    "Bring it back, and run {}. If it has another address or name now, add `OLD-ADDRESS: NEW-ADDRESS` \
+                     for it to a mapping.{certificate} If it is gone for good, run {}.",
+                    RESCUE,
+                    RESCUE.fencing(nodes)
+                )
+            }
+            Self::EndpointGone { endpoint, control_plane, .. } => advice!(
+                "If a control plane had that address, write a mapping with a line such as `{endpoint}: {control_plane}`, \
+                 and run `reip rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`."
+            ),
+            Self::StillToMove { .. } => advice!("Run `reip apply MAPPING`."),
+            Self::NotOriginal { .. } => advice!(
+                "Keep the original addresses on the left side, and change only the right side."
+            ),
             Self::NoData => advice!(
                 "Name the other control planes with -n, or run `reip restore --snapshot FILE`."
             ),
-            Self::Unmatched { .. } => {
-                advice!("Give {} a mapping with its old and its new address.", RESCUE)
-            }
-            Self::Unsaved { is_vital: true, .. } => {
-                advice!("Run this again. If that member's data is beyond reading, pass --rebuild.")
-            }
-            Self::Unsaved { .. } => advice!(
-                "It may be newer than what reip has. If it matters, run this again before you agree."
+            Self::Unmatched { .. } => advice!(
+                "Write a mapping with its old and its new address, and run `reip rescue MAPPING`."
             ),
-            Self::NotAHost { .. } | Self::InsideClusterRange { .. } => {
-                advice!("Choose another address.")
-            }
             Self::SharedAddress { .. } => advice!("Take it out of one of their patches."),
             Self::AddressMissing { .. } => {
                 advice!("Make the node's patch and its address pair agree.")

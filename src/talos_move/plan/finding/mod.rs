@@ -15,6 +15,7 @@ use crate::config::{ConfigError, Role};
 use crate::kubernetes::facts::{Ipam, Kind};
 use crate::mapping::Value;
 use crate::model::check::Severity;
+use crate::model::net::Host;
 use crate::model::text::{count, list};
 use crate::model::{Mark, MemberId, NodeName, Version};
 use crate::talos_move::inventory::{Node, Origin};
@@ -103,6 +104,8 @@ pub enum Finding {
         second_use: String,
         target: IpAddr,
     },
+    #[error("{node} is at {new} already, so only the settings that still name {old} change")]
+    Arrived { node: NodeName, old: IpAddr, new: IpAddr },
     #[error("{address} would become {target}, which {holder} has and keeps")]
     HeldByNode { address: IpAddr, target: IpAddr, holder: NodeName },
     #[error("{address} would become {target} while {holder} still has it")]
@@ -240,6 +243,29 @@ pub enum Finding {
     ChangedSince { node: NodeName, place: String },
     #[error("etcd has no quorum, and changed addresses are not the reason")]
     NotAboutAddresses,
+    #[error(
+        "line {line} of the mapping moves {old} to {new}, but the node that had {old}, {node}, is at {actual}"
+    )]
+    Contradicted { line: usize, old: IpAddr, new: IpAddr, node: NodeName, actual: IpAddr },
+    #[error(
+        "etcd cannot start on {} until the clock is set, and no answer comes from NTP at {} (DNS: {}; gateway: {})",
+        few(.nodes), list(.ntp), list(.resolvers), list(.gateways)
+    )]
+    NoTime { nodes: Vec<NodeName>, ntp: Vec<Host>, resolvers: Vec<IpAddr>, gateways: Vec<IpAddr> },
+    #[error(
+        "the node at {address} is named after that address, and so has the name that {other} had before"
+    )]
+    NameTaken { address: IpAddr, other: IpAddr },
+    #[error("{} did not answer, and reip cannot repair a node that it does not reach", few(.nodes))]
+    Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr> },
+    #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
+    EndpointGone { endpoint: IpAddr, control_plane: IpAddr, nodes: Vec<NodeName> },
+    #[error("the mapping also moves {}, which a cluster that has quorum does more safely with a planned move", few(.nodes))]
+    StillToMove { nodes: Vec<NodeName> },
+    #[error(
+        "line {line} of the mapping moves {old}, which the cluster did not have before the move"
+    )]
+    NotOriginal { line: usize, old: String },
     #[error("no control plane that answers has etcd data")]
     NoData,
     #[error(
@@ -304,14 +330,25 @@ impl Finding {
         Self::DoesNotFit { old: old.to_string(), line }
     }
 
+    /// Whether a rescue leaves it to the operator.
+    pub fn is_left_open(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreached { .. } | Self::EndpointGone { .. } | Self::StillToMove { .. }
+        )
+    }
+
     pub(super) fn is_collision(&self) -> bool {
         matches!(self, Self::Collision { .. } | Self::HeldByNode { .. })
     }
 
     pub fn severity(&self) -> Severity {
         match self {
-            Self::NoDirectEtcd | Self::SetsAside { .. } => Severity::Note,
+            Self::NoDirectEtcd | Self::SetsAside { .. } | Self::Arrived { .. } => Severity::Note,
             Self::PossibleTry { .. }
+            | Self::Unreached { .. }
+            | Self::EndpointGone { .. }
+            | Self::StillToMove { .. }
             | Self::KubernetesDown { is_accepted: true, .. }
             | Self::Unfinished { is_accepted: true, .. }
             | Self::ForeignSnapshot { is_accepted: true, .. }
@@ -393,6 +430,10 @@ impl Finding {
             | Self::ChangedSince { .. }
             | Self::NotAboutAddresses
             | Self::NoData
+            | Self::NotOriginal { .. }
+            | Self::Contradicted { .. }
+            | Self::NoTime { .. }
+            | Self::NameTaken { .. }
             | Self::Unmatched { .. }
             | Self::Unsaved { .. } => Severity::Blocker,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::mapping::{Dhcp, New, Value};
-use crate::talos_move::inventory::{Node, Origin};
+use crate::talos_move::inventory::{Address, Node, Origin};
 use crate::talos_move::plan::target::is_incidental;
 use crate::talos_move::plan::uses::{Use, Uses};
 use crate::talos_move::plan::{Finding, Request};
@@ -48,6 +48,12 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
     let mut claimed: BTreeMap<IpAddr, (IpAddr, &Use<'_>)> = BTreeMap::new();
     for (&address, used) in &uses.hosts {
         let Some(target) = moved(address) else { continue };
+        let holder =
+            request.inventory.holder(target).filter(|_| request.mapping.has_arrived(address));
+        if let Some(node) = holder {
+            findings.push(Finding::Arrived { node: node.name.clone(), old: address, new: target });
+            continue;
+        }
         let earlier = findings.len();
         let collision = |second: IpAddr, second_use: &Use<'_>| Finding::Collision {
             first: address,
@@ -83,7 +89,11 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
 }
 
 fn check_node(request: &Request<'_>, node: &Node, findings: &mut Vec<Finding>) {
-    for own in node.addresses.iter().filter(|own| request.mapping.interface(own.net).is_some()) {
+    let changes = |own: &&Address| {
+        request.mapping.interface(own.net).is_some()
+            || (own.origin == Origin::Dhcp && request.mapping.pins(own.net))
+    };
+    for own in node.addresses.iter().filter(changes) {
         let origin = match own.origin {
             Origin::Config => continue,
             // A DHCP client that the config did not start is one that it cannot stop.

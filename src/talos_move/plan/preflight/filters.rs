@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::config::{Filter, Role};
+use crate::config::{Filter, Role, Settings};
 use crate::talos_move::plan::finding::MissingPair;
-use crate::talos_move::plan::{Finding, Target};
+use crate::talos_move::plan::{Finding, Pin, Target};
 
 pub(super) fn check(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
     // A node without candidates, or without its address, has been told why already.
@@ -30,6 +30,9 @@ fn etcd(target: &Target<'_>) -> Option<Finding> {
         None
     } else if chosen.is_empty() {
         Some(matches_nothing(target, Role::EtcdFilter, &after.etcd_advertised, &current))
+    } else if is_asked_for(target, |settings| &settings.etcd_advertised, &current) {
+        let is_deaf = !chosen.iter().all(|peer| target.will_listen_at(*peer));
+        is_deaf.then(|| matches_nothing(target, Role::EtcdFilter, &after.etcd_listen, &current))
     } else if current.iter().any(goes_deaf) {
         Some(matches_nothing(target, Role::EtcdFilter, &after.etcd_listen, &current))
     } else {
@@ -39,13 +42,22 @@ fn etcd(target: &Target<'_>) -> Option<Finding> {
 
 fn kubelet(target: &Target<'_>) -> Option<Finding> {
     let (current, chosen) = (&target.node.kubelet, node_addresses(target));
-    if current.is_empty() {
+    let is_asked_for = is_asked_for(target, |settings| &settings.kubelet_subnets, current);
+    if current.is_empty() || (is_asked_for && !chosen.is_empty()) {
         None
     } else if chosen.is_empty() {
         Some(matches_nothing(target, Role::KubeletFilter, &target.after().kubelet_subnets, current))
     } else {
         chooses_other(target, "the kubelet", current, chosen)
     }
+}
+
+/// A patch that changes a service's subnets, while the node keeps the address that it uses now, means
+/// to take it to another of the node's networks.
+fn is_asked_for(target: &Target<'_>, filter: fn(&Settings) -> &Filter, current: &[IpAddr]) -> bool {
+    target.pins.contains(&Pin::Patch)
+        && filter(target.before()) != filter(target.after())
+        && current.iter().all(|address| target.will_hold(*address))
 }
 
 fn kubespan(target: &Target<'_>) -> Option<Finding> {

@@ -26,14 +26,20 @@ pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn after(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    links::check(request, targets, &mut findings);
-    routes::check(request, targets, &mut findings);
+    let mut findings = of_links(request, targets);
     servers::check(request, targets, &mut findings);
     filters::check(targets, &mut findings);
     firewall::check(request, targets, &mut findings);
     ranges::check(request, targets, &mut findings);
     kubernetes::check(request, targets, &mut findings);
+    findings
+}
+
+/// The checks that a recovery makes too: without these, a node would not come back at all.
+pub(super) fn of_links(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    links::check(request, targets, &mut findings);
+    routes::check(request, targets, &mut findings);
     findings
 }
 

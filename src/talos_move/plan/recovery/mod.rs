@@ -2,9 +2,7 @@
 //! run believed, and are carried out by the same steps as a move.
 
 mod changes;
-mod diagnosis;
-mod holdings;
-mod repair;
+mod redirect;
 mod rescue;
 mod restore;
 mod toward;
@@ -12,9 +10,8 @@ mod toward;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-pub use diagnosis::{Symptom, restore_names};
-pub use holdings::EtcdCopy;
-pub use rescue::{Rescue, rescue};
+pub use redirect::{Redirect, onward};
+pub use rescue::{EtcdCopy, Rescue, Symptom, rescue, restore_names};
 pub use restore::restore;
 pub use toward::toward;
 
@@ -165,7 +162,8 @@ fn sets_aside<'t>(joiners: impl Iterator<Item = &'t Node>) -> Option<Finding> {
 /// Points joiners straight at the survivor until they are in. With Kubernetes down, a VIP, a name
 /// or a load balancer may not lead to it.
 fn lead_to(targets: &mut [Target<'_>], survivor: &NodeName, joins: impl Fn(&Target<'_>) -> bool) {
-    let Some(address) = targets.iter().find(|target| target.name() == survivor).map(Target::to)
+    let Some(address) =
+        targets.iter().find(|target| target.name() == survivor).map(Target::etcd_address)
     else {
         return;
     };

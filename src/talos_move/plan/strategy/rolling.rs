@@ -16,7 +16,11 @@ pub(super) fn draft<'t, 'a>(
     // The last to go keeps the old endpoint alive, be it its own address or the old VIP.
     members.sort_by_key(|member| Endpoint::of(member, all).is(member.name()));
     let (&last, others) = members.split_last().ok_or(Finding::NoQuorum)?;
-    let moving: Vec<_> = members.iter().copied().filter(|member| member.moves()).collect();
+    let moving: Vec<_> = members
+        .iter()
+        .copied()
+        .filter(|member| member.moves() || !member.is_member_in_place())
+        .collect();
     let (&first, followers) = moving.split_first().ok_or(Finding::NoQuorum)?;
     let workers = Workers::of(all, options);
 

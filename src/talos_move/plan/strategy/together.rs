@@ -14,7 +14,7 @@ pub(super) fn draft<'t, 'a>(
     let mut draft = Draft::default();
     let leader = *members.last().ok_or(Finding::NoQuorum)?;
     let (moving, staying): (Vec<_>, Vec<_>) =
-        members.into_iter().partition(|member| member.moves());
+        members.into_iter().partition(|member| member.moves() || !member.is_member_in_place());
     let workers = Workers::of(all, options);
 
     draft.phase("Back up", [Step::Snapshot { node: leader.name().clone() }]);

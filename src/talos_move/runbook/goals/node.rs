@@ -29,6 +29,7 @@ impl<'a> Situation<'a> {
                     at: machine.addresses(),
                     error: error.clone(),
                     is_survivor,
+                    how_to_reach: self.book.how_to_reach(),
                 })
             }
             Observation::Up(live) if live.stage == Stage::GoingDown => {

@@ -63,7 +63,8 @@ impl<'a> Situation<'a> {
         Ok(members)
     }
 
-    /// A member has no name until it first starts, and is then known only by its address.
+    /// A name may have followed an address. A member has no name until it first starts, and is then
+    /// known only by its address.
     pub(super) fn owner(&self, member: &Member) -> Option<&'a NodeName> {
         let find = |is_it: &dyn Fn(&NodeName, &Machine) -> bool| {
             self.book
@@ -72,6 +73,9 @@ impl<'a> Situation<'a> {
                 .map(|(node, _)| node)
         };
         match &member.name {
+            _ if let Some(node) = find(&|_, machine| machine.member == Some(member.id)) => {
+                Some(node)
+            }
             Some(name) => find(&|node, _| node == name),
             None => find(&|_, machine| !member.peers.is_disjoint(&machine.peers))
                 .or_else(|| find(&|_, machine| member.peers.contains(&machine.from))),

@@ -5,14 +5,15 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::EtcdCopy;
 use super::holdings::Holdings;
-use super::{EtcdCopy, Rescue};
-use crate::engine::Consent;
+use crate::config::MachineConfig;
 use crate::mapping::Mapping;
 use crate::model::text::list;
 use crate::model::{Member, MemberId, NodeName};
-use crate::talos_move::inventory::{Inventory, Node};
+use crate::talos_move::inventory::{Inventory, Node, Origin};
 use crate::talos_move::plan::Finding;
+use crate::talos_move::plan::target::named_after;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -35,7 +36,7 @@ pub enum Symptom {
     Behind { node: NodeName, revision: i64, missing: i64, best: NodeName },
     #[error("member {node} does not answer")]
     Absent { node: NodeName },
-    #[error("{node} is a control plane but no member of etcd")]
+    #[error("{node} is a control plane but not a member of etcd")]
     Stray { node: NodeName },
     #[error("{node} is a member, but its etcd does not serve")]
     Stalled { node: NodeName },
@@ -43,6 +44,20 @@ pub enum Symptom {
     StuckLearner { node: NodeName },
     #[error("learner {member} never started, and keeps every other node from joining")]
     DeadLearner { member: MemberId },
+    #[error(
+        "{node} cannot set its clock, and Talos starts neither etcd nor the kubelet until it has"
+    )]
+    Clock { node: NodeName },
+    #[error("etcd on {node} has not started. Talos says: {note:?}")]
+    NotStarted { node: NodeName, note: String },
+    #[error("{node} is called {hostname} now, because its name follows its address")]
+    Renamed { node: NodeName, hostname: String },
+    #[error(
+        "the kubelet on {node} has no address, because its validSubnets match none of the node's"
+    )]
+    NoKubeletAddress { node: NodeName },
+    #[error("the config of {} still names {}", list(.nodes), list(.addresses))]
+    Outdated { nodes: Vec<NodeName>, addresses: BTreeSet<String> },
     #[error("the old addresses cannot be brought back: {why}")]
     NoWayBack { why: &'static str },
 }
@@ -59,15 +74,26 @@ pub(super) struct Diagnosis<'a> {
 }
 
 impl<'a> Diagnosis<'a> {
-    pub fn of(request: &Rescue<'a>) -> Result<Self, Box<Finding>> {
-        let Rescue { inventory, copies, mapping, data_from, .. } = *request;
+    pub fn of(
+        inventory: &'a Inventory,
+        copies: &BTreeMap<NodeName, EtcdCopy>,
+        mapping: Option<&Mapping>,
+        data_from: Option<&NodeName>,
+    ) -> Result<Self, Box<Finding>> {
         let holdings = Holdings { inventory, copies };
         let best = holdings.real(data_from)?;
         let stored = || copies.get(&best.name).map(|copy| copy.members.clone());
         let members = best.live.etcd.members.clone().or_else(stored).unwrap_or_default();
-        let members = members.into_iter().map(|member| {
-            let node = node_of(&member, inventory, mapping);
-            (member, node)
+        // Each node's etcd data says which member it is, whatever its name and address are now.
+        let id_of = |node: &Node| {
+            let stored = || copies.get(&node.name)?.member;
+            node.live.etcd.status.map(|status| status.member).or_else(stored)
+        };
+        let is_listed = |node: &&Node| members.iter().any(|member| Some(member.id) == id_of(node));
+        let (known, others): (Vec<_>, Vec<_>) = inventory.control_planes().partition(is_listed);
+        let members = members.iter().map(|member| {
+            let node = known.iter().copied().find(|node| id_of(node) == Some(member.id));
+            (member.clone(), node.or_else(|| likely_node(member, &others, mapping)))
         });
         Ok(Self {
             best,
@@ -107,6 +133,16 @@ impl<'a> Diagnosis<'a> {
         known.filter(|(member, node)| member.name.is_some() && member.peers != actual_peers(node))
     }
 
+    /// Old address to new, for each member that no longer has the address under which it is listed.
+    pub fn moved(&self) -> BTreeMap<IpAddr, IpAddr> {
+        let pairs = self.readdressed().flat_map(|(member, node)| {
+            let gained = actual_peers(node).into_iter().filter(|peer| !member.peers.contains(peer));
+            let lost = member.peers.iter().copied().filter(|old| !node.holds(*old));
+            lost.zip(gained).filter(|(old, new)| old.is_ipv4() == new.is_ipv4())
+        });
+        pairs.collect()
+    }
+
     pub fn symptoms(
         &self,
         inventory: &Inventory,
@@ -124,6 +160,7 @@ impl<'a> Diagnosis<'a> {
                 .iter()
                 .map(|node| Symptom::OtherCluster { node: node.clone(), real: real() }),
         );
+        symptoms.extend(inventory.nodes.iter().flat_map(of_the_node).flatten());
         symptoms.extend(self.absent().map(|(node, _)| Symptom::Absent { node }));
         if !self.has_quorum {
             let newest = copies.get(&self.best.name).map_or(0, |copy| copy.revision);
@@ -161,21 +198,49 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-/// Calls each node by its name in etcd, where its hostname followed its address. Returns those
-/// names by the current ones. A rescue then makes them the hostnames again.
+/// What its own services say.
+fn of_the_node(node: &Node) -> [Option<Symptom>; 3] {
+    let (name, etcd) = (|| node.name.clone(), &node.live.etcd);
+    let is_renamed = node.short_hostname() != node.name.as_str();
+    let has_not_started = etcd.has_data && !etcd.runs() && node.live.time_synced;
+    [
+        is_renamed
+            .then(|| Symptom::Renamed { node: name(), hostname: node.hostname.value.clone() }),
+        lacks_kubelet_address(node, &node.config)
+            .then(|| Symptom::NoKubeletAddress { node: name() }),
+        match node.live.time_synced {
+            false => Some(Symptom::Clock { node: name() }),
+            true => has_not_started
+                .then(|| Symptom::NotStarted { node: name(), note: etcd.note.clone() }),
+        },
+    ]
+}
+
+pub(super) fn lacks_kubelet_address(node: &Node, config: &MachineConfig) -> bool {
+    let filter = &config.settings().kubelet_subnets;
+    let own = node.addresses.iter().map(|own| own.net).chain(config.settings().networks());
+    !filter.is_empty() && filter.select(&Vec::from_iter(own.map(|net| net.addr()))).is_empty()
+}
+
+/// Calls each node by its old name, where its hostname followed its address: that of its etcd member,
+/// or else the one that the mapping implies. Returns those names by the current ones. A rescue then
+/// makes them the hostnames again.
 pub fn restore_names(
     inventory: &mut Inventory,
     copies: &mut BTreeMap<NodeName, EtcdCopy>,
     mapping: Option<&Mapping>,
     data_from: Option<&NodeName>,
 ) -> BTreeMap<NodeName, NodeName> {
-    let consent = &Consent::default();
-    let request =
-        Rescue { inventory, copies, mapping, consent, rebuild: false, data_from, unfinished: None };
-    let members = Diagnosis::of(&request).map(|diagnosis| diagnosis.members).unwrap_or_default();
-    let names =
-        members.into_iter().filter_map(|(member, node)| Some((node?.name.clone(), member.name?)));
-    let renamed: BTreeMap<_, _> = names.filter(|(now, before)| now != before).collect();
+    let members = Diagnosis::of(inventory, copies, mapping, data_from).map(|own| own.members);
+    let listed =
+        members.into_iter().flatten().filter_map(|(member, node)| Some((node?, member.name?)));
+    let pairs = mapping.into_iter().flat_map(Mapping::address_pairs);
+    let implied = pairs.filter_map(|(old, new)| {
+        let node = inventory.holder(new).filter(|node| node.hostname.origin == Origin::Default)?;
+        (node.name == named_after(new)).then(|| (node, named_after(old)))
+    });
+    let names = implied.chain(listed).filter(|(node, before)| node.name != *before);
+    let renamed = BTreeMap::from_iter(names.map(|(node, before)| (node.name.clone(), before)));
     let restored = |name: &NodeName| renamed.get(name).unwrap_or(name).clone();
     inventory.nodes.iter_mut().for_each(|node| node.name = restored(&node.name));
     for copy in copies.values_mut() {
@@ -192,18 +257,16 @@ pub(super) fn actual_peers(node: &Node) -> BTreeSet<IpAddr> {
     if is_real { node.peers.clone() } else { [node.address].into() }
 }
 
-/// By member ID where etcd still answers; then by name; then by address, since a name may have
-/// followed the address.
-fn node_of<'a>(
+/// For a member whose data no node has: by name, and then by address.
+fn likely_node<'a>(
     member: &Member,
-    inventory: &'a Inventory,
+    nodes: &[&'a Node],
     mapping: Option<&Mapping>,
 ) -> Option<&'a Node> {
-    let find = |is_it: &dyn Fn(&Node) -> bool| inventory.control_planes().find(|node| is_it(node));
+    let find = |is_it: &dyn Fn(&Node) -> bool| nodes.iter().copied().find(|node| is_it(node));
     let moved =
         |peer: &IpAddr| mapping.and_then(|mapping| mapping.address(*peer)).map(|moved| moved.to);
-    find(&|node| node.live.etcd.status.is_some_and(|status| status.member == member.id))
-        .or_else(|| find(&|node| member.name.as_ref() == Some(&node.name)))
+    find(&|node| member.name.as_ref() == Some(&node.name))
         .or_else(|| {
             find(&|node| member.peers.iter().filter_map(moved).any(|peer| node.holds(peer)))
         })

@@ -1,0 +1,53 @@
+//! Finding a cluster's nodes, and saying where else to look.
+
+use super::Context;
+use crate::clients::talos::Target;
+use crate::mapping::Mapping;
+use crate::model::text::count;
+use crate::model::{Advice, RESCUE, Stop, advice};
+use crate::talos_move::inspect::{InspectError, Inspection, Seeds, Subnet, inspect};
+
+impl Context<'_> {
+    /// Whatever answers in a subnet counts only if the cluster's CA has signed its certificate.
+    pub async fn inspect(
+        &self,
+        seeds: &Seeds,
+        mapping: Option<&Mapping>,
+    ) -> Result<Inspection, Stop> {
+        let mut seeds = seeds.clone();
+        for subnet in &seeds.subnets {
+            let what = format!("Searching {subnet}");
+            let open = subnet.search(|done, of| self.console.searching(&what, done, of)).await;
+            self.console.say(&format!(
+                "In {subnet}, Talos's port is open at {}.",
+                count(open.len(), "address")
+            ));
+            seeds.endpoints.extend(open.into_iter().map(Target::from));
+        }
+        inspect(&self.talosconfig.credentials, &seeds, mapping).await.map_err(|error| match error {
+            InspectError::NobodyHome(_) => Stop::refused(error).advising(self.where_to_look()),
+            InspectError::NoSeeds | InspectError::TwoClusters(..) => Stop::refused(error),
+        })
+    }
+
+    fn where_to_look(&self) -> Advice {
+        match self.unsearched() {
+            Some(subnets) => advice!(
+                "If the nodes have new addresses, search the networks of this computer for them with {}. Any other \
+                 subnet can be named in the same way.",
+                RESCUE.with("-n").with(&subnets)
+            ),
+            None => advice!(
+                "Check that the nodes are on, and that this computer reaches their port 50000. If they have new \
+                 addresses, look up the subnet on your router or on a node's console, and run `reip rescue -n SUBNET`."
+            ),
+        }
+    }
+
+    /// This computer's networks as a value for `-n`, unless all have been searched.
+    pub(super) fn unsearched(&self) -> Option<String> {
+        let own = Subnet::of_this_computer();
+        let is_new = own.iter().any(|subnet| !self.seeds.subnets.contains(subnet));
+        is_new.then(|| Vec::from_iter(own.iter().map(Subnet::to_string)).join(","))
+    }
+}

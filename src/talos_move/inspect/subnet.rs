@@ -1,0 +1,92 @@
+//! Looking for Talos in a subnet that the operator has named.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use futures::StreamExt;
+use ipnet::IpNet;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+use super::dial::knock;
+
+/// 4,096 addresses, which is a /20.
+const MOST_HOST_BITS: u8 = 12;
+/// 200 addresses a second. With the time for which each is tried, that keeps this computer's table of
+/// neighbours far from full.
+const PAUSE: Duration = Duration::from_millis(5);
+/// Long enough for a second ARP request, or a second SYN.
+const DEADLINE: Duration = Duration::from_millis(1500);
+
+/// A subnet that is small enough to search.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subnet(IpNet);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubnetError {
+    #[error("expected a subnet such as 192.168.10.0/24")]
+    Syntax,
+    #[error("that is an address with a prefix length. Name the node as {}, or its subnet as {}", .0.addr(), .0.trunc())]
+    Address(IpNet),
+    #[error(
+        "reip searches no more than 4,096 addresses at a time. Name a /{0} or a smaller subnet"
+    )]
+    TooLarge(u8),
+}
+
+impl FromStr for Subnet {
+    type Err = SubnetError;
+
+    fn from_str(text: &str) -> Result<Self, SubnetError> {
+        text.trim().parse::<IpNet>().map_err(|_| SubnetError::Syntax)?.try_into()
+    }
+}
+
+impl TryFrom<IpNet> for Subnet {
+    type Error = SubnetError;
+
+    fn try_from(net: IpNet) -> Result<Self, SubnetError> {
+        match net.max_prefix_len() - MOST_HOST_BITS {
+            _ if net != net.trunc() => Err(SubnetError::Address(net)),
+            shortest if net.prefix_len() < shortest => Err(SubnetError::TooLarge(shortest)),
+            _ => Ok(Self(net)),
+        }
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Subnet {
+    /// The addresses at which Talos's port is open. Nothing is sent to them.
+    pub async fn search(self, progress: impl Fn(usize, usize)) -> BTreeSet<IpAddr> {
+        let (start, all) = (tokio::time::Instant::now(), self.0.hosts().count());
+        let try_one = async |(address, index): (IpAddr, u32)| {
+            tokio::time::sleep_until(start + PAUSE * index).await;
+            knock(address, DEADLINE).await.is_ok().then_some(address)
+        };
+        progress(0, all);
+        let at_once = DEADLINE.div_duration_f32(PAUSE) as usize;
+        let tries =
+            futures::stream::iter(self.0.hosts().zip(0..)).map(try_one).buffer_unordered(at_once);
+        let counted = tries.enumerate().inspect(|(index, _)| progress(index + 1, all));
+        counted.filter_map(|(_, open)| std::future::ready(open)).collect().await
+    }
+
+    /// The IPv4 networks that this computer is on, as far as they are small enough.
+    pub fn of_this_computer() -> BTreeSet<Self> {
+        let v4 =
+            |address: Option<SockaddrStorage>| Some(IpAddr::V4(address?.as_sockaddr_in()?.ip()));
+        let links = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let links = links.filter(|link| link.flags.contains(InterfaceFlags::IFF_BROADCAST));
+        let nets =
+            links.filter_map(|link| IpNet::with_netmask(v4(link.address)?, v4(link.netmask)?).ok());
+        nets.filter_map(|net| net.trunc().try_into().ok()).collect()
+    }
+}
