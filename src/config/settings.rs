@@ -138,7 +138,7 @@ impl Settings {
     }
 
     /// The static addresses of all links.
-    pub(super) fn networks(&self) -> impl Iterator<Item = &IpNet> {
+    pub fn networks(&self) -> impl Iterator<Item = &IpNet> {
         self.links.iter().flat_map(|link| &link.addresses)
     }
 

@@ -140,7 +140,7 @@ impl<A: Action, O: Obstacle> Reconciler<A, O> {
 
 /// Quick while things usually happen quickly, and slower during a long boot.
 fn poll_interval(waited: Duration) -> Duration {
-    (waited / 40).clamp(Duration::from_millis(50), Duration::from_secs(1))
+    (waited / 10).clamp(Duration::from_millis(50), Duration::from_secs(1))
 }
 
 fn is_grave<A: Action, O>(verdict: &Verdict<A, O>) -> bool {

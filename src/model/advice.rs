@@ -1,5 +1,7 @@
 //! What the operator should do next: sentences for a person, and the same commands as data.
 
+use std::borrow::Cow;
+
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +24,7 @@ pub(crate) use advice;
 
 /// A command line of reip's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
-#[display("`reip {}`", self.words().join(" "))]
+#[display("`reip {}`", shell(&self.words()))]
 pub struct Command {
     #[serde(rename = "command")]
     pub verb: Verb,
@@ -71,4 +73,25 @@ impl Command {
         let fences = self.fenced.iter().flat_map(|node| ["--fenced".into(), node.to_string()]);
         [verb.into()].into_iter().chain(self.arguments.clone()).chain(fences).collect()
     }
+}
+
+impl Advice {
+    /// Makes each `reip rescue` in it complete, with the arguments that led to the nodes this time.
+    pub fn rescuing_with(mut self, arguments: &[String]) -> Self {
+        let complete = format!("`reip rescue {}", shell(arguments));
+        self.text = self.text.replace("`reip rescue", complete.trim_end());
+        for command in self.commands.iter_mut().filter(|command| command.verb == Verb::Rescue) {
+            command.arguments.splice(..0, arguments.iter().cloned());
+        }
+        self
+    }
+}
+
+/// A list of addresses needs no quotes, though its commas would get them.
+fn shell(words: &[String]) -> String {
+    let quoted = |word: &String| match shlex::try_quote(&word.replace(',', "")) {
+        Ok(Cow::Borrowed(_)) => word.clone(),
+        _ => shlex::try_quote(word).unwrap_or_default().into_owned(),
+    };
+    Vec::from_iter(words.iter().map(quoted)).join(" ")
 }

@@ -65,7 +65,7 @@ impl Live {
 #[serde(rename_all = "kebab-case")]
 pub enum Temporary {
     /// The node uses the new gateway and DNS servers, or only this DNS server, to see whether they work.
-    #[display("the gateway and DNS servers that were being tried")]
+    #[display("the test of the new gateway and DNS servers")]
     NetworkCheck { resolver: Option<IpAddr> },
     /// A static pod sets etcd's data aside.
     #[display("the pod that sets etcd's data aside")]

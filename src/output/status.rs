@@ -36,6 +36,11 @@ pub struct StatusReport {
     /// The nodes whose `/var` reip has asked Talos to erase.
     wiped: BTreeSet<NodeName>,
     set_aside: Vec<SetAside>,
+    /// The nodes that a rescue could not reach, and has left as they were.
+    unreached: Vec<NodeName>,
+    /// The run is at the step at which the machines are carried.
+    #[serde(skip)]
+    is_carried: bool,
     snapshot: Option<SnapshotRow>,
     /// The mark of a run that has gone further than this state file knows.
     pub overtaken_by: Option<Mark>,
@@ -99,6 +104,8 @@ impl StatusReport {
                 })
                 .collect(),
             set_aside: state.set_aside.clone(),
+            unreached: book.unreached.clone(),
+            is_carried: run.next_step().is_some_and(|(step, _)| Some(step) == book.carry_step()),
             overtaken_by: None,
             snapshot: state.baselines().next_back().map(|backup| SnapshotRow {
                 file: folder.join(&backup.file),
@@ -117,6 +124,10 @@ impl StatusReport {
         let mut on_nodes = match (self.quorum, self.copies.as_slice()) {
             (true, []) => "etcd has quorum.".into(),
             (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
+            (false, []) if self.is_carried => {
+                "The machines are off or on their way, as planned. etcd's data is on their disks."
+                    .into()
+            }
             (false, []) if self.silent.is_empty() => {
                 "etcd is down, and no control plane has data to start it from.".into()
             }
@@ -209,7 +220,9 @@ fn describe(etcd: &Etcd) -> &'static str {
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let progress = if self.finished {
+        let progress = if self.finished && !self.unreached.is_empty() {
+            format!("done for all nodes but {}, which did not answer", list(&self.unreached))
+        } else if self.finished {
             "finished".into()
         } else {
             format!("{} of {} steps done", self.steps_done, self.steps)
@@ -225,7 +238,7 @@ impl fmt::Display for StatusReport {
             let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
             [
                 node.name.to_string(),
-                list(&node.addresses),
+                if node.addresses.is_empty() { "-".into() } else { list(&node.addresses) },
                 or_dash(&node.config),
                 or_dash(&node.staged),
                 node.state.clone(),

@@ -40,6 +40,10 @@ impl Inventory {
         self.nodes.iter().filter(|node| node.is_control_plane())
     }
 
+    pub fn holder(&self, address: IpAddr) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.holds(address))
+    }
+
     /// The member list of the first control plane that gave one.
     pub fn members(&self) -> Option<&[Member]> {
         self.nodes.iter().find_map(|node| node.live.etcd.members.as_deref())
@@ -84,6 +88,11 @@ pub struct Node {
 impl Node {
     pub fn is_control_plane(&self) -> bool {
         self.config.settings().machine_type != Some(MachineType::Worker)
+    }
+
+    /// Without the domain. It differs from the name where a rescue has given the node its old one.
+    pub fn short_hostname(&self) -> &str {
+        self.hostname.value.split('.').next().unwrap_or_default()
     }
 
     pub fn holds(&self, address: IpAddr) -> bool {

@@ -14,6 +14,16 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/moves/states")
 }
 
+/// Format 2 has other names for these configs.
+const RENAMED: [(&str, &str); 6] = [
+    ("opened", "firewall-open"),
+    ("demoted", "not-init"),
+    ("parked", "etcd-stopped"),
+    ("bridged", "both-addresses"),
+    ("advertising", "new-peer-url"),
+    ("moved-parked", "moved-etcd-stopped"),
+];
+
 fn stored(name: &str) -> State<Runbook> {
     peek(&folder().join(name)).unwrap().0
 }
@@ -23,8 +33,11 @@ fn every_stored_state_opens_whole() {
     let files = Vec::from_iter(folder().read_dir().unwrap().map(|entry| entry.unwrap().path()));
     assert!(files.len() >= 4);
     for path in files {
-        let written: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let mut text = std::fs::read_to_string(&path).unwrap();
+        for (old, new) in RENAMED {
+            text = text.replace(&format!("\"{old}\""), &format!("\"{new}\""));
+        }
+        let written: serde_json::Value = serde_json::from_str(&text).unwrap();
         let state = peek::<Runbook>(&path).unwrap().0;
         for (field, read) in serde_json::to_value(&state).unwrap().as_object().unwrap() {
             assert_eq!(*read, written[field], "{field} of {}", path.display());

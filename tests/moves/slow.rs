@@ -24,11 +24,11 @@ fn an_api_server_that_is_restarting_is_waited_for() {
         lab.world(&["restart-api", "25"]);
         eventually("it is down", || !lab.kubectl(&["get", "nodes", "--request-timeout=2s"]).ok());
         let without = lab.reip(&["plan", &lab.mapping, "--without-kubernetes"]).success();
-        assert!(!without.stdout.contains("Bring Kubernetes along"), "{without}");
+        assert!(!without.stdout.contains("Update Kubernetes"), "{without}");
         apply(lab)
             .success()
             .says("Waiting up to two minutes for Kubernetes")
-            .says("Bring Kubernetes along");
+            .says("Update Kubernetes");
         lab.kubectl(&["get", "nodes"]).success();
     });
 }

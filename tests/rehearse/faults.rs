@@ -20,12 +20,15 @@ fn what_reip_settles_by_looking_again() {
     let rehearsal = rehearse("three-nodes", &faults, &[])
         .passes(faults.len())
         .shows("downloading a snapshot from cp1: ")
-        .shows("applying the pinned config to cp1: ")
+        .shows("applying a config that keeps its services on their address to cp1: ")
         .shows("having cp2 leave etcd: ")
         .shows("rebooting cp1: ")
         .shows("2379");
     let output = &rehearsal.output;
-    assert!(output.stderr.matches("moving leadership away from cp2\n").count() >= 2, "{output}");
+    assert!(
+        output.stderr.matches("moving etcd's leadership away from cp2\n").count() >= 2,
+        "{output}"
+    );
     assert_eq!(rehearsal.verdict.runs.len(), 1, "{output}");
 }
 

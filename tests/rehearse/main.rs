@@ -5,8 +5,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod causes;
 mod faults;
 mod real_data;
+mod redirect;
 mod rescue;
 mod restore;
 mod round_trip;

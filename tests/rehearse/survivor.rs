@@ -21,5 +21,8 @@ fn and_when_it_dies_in_its_last_reboot() {
 fn a_worker_that_loses_its_staged_config_is_given_it_again_before_it_is_carried() {
     let faults = ["power-cut, when: after, call: apply, to: w1, lasts: 1"];
     let rehearsal = rehearse("carry", &faults, &[]).passes(1);
-    assert_eq!(rehearsal.output.stderr.matches("staging the moved config on w1\n").count(), 2);
+    assert_eq!(
+        rehearsal.output.stderr.matches("staging the new config for the next boot of w1\n").count(),
+        2
+    );
 }

@@ -49,6 +49,7 @@ fn run_inside(scenario: &Path, call: &str) {
     lab.args([&test, "--exact", "--nocapture", "--include-ignored"]).current_dir(&work);
     lab.env(INSIDE, call).env(SCENARIO, scenario).env("HOME", home).env("REIP_LAB_LOGS", &logs);
     lab.envs(env::var_os("REIP_LAB_CRDS").map(|folder| ("REIP_LAB_CRDS", folder)));
+    lab.envs(env::var_os("REIP_RESCUE_SEED").map(|seed| ("REIP_RESCUE_SEED", seed)));
     // For snapshot tests.
     lab.env("INSTA_WORKSPACE_ROOT", env!("CARGO_MANIFEST_DIR"));
     lab.envs(env::var_os("INSTA_UPDATE").map(|mode| ("INSTA_UPDATE", mode)));
@@ -144,6 +145,20 @@ impl Lab {
         run(reip().arg("lab").args(args)).success();
     }
 
+    /// A power cut that ends when every machine is down. It returns once those at `back` answer.
+    #[track_caller]
+    pub fn power_cycle(&self, back: &[&str]) {
+        let nodes = Vec::from_iter(self.scenario.nodes.iter().map(|node| node.name.as_str()));
+        for state in ["off", "on"] {
+            self.world(&[&["power", state], &nodes[..]].concat());
+        }
+        for address in back {
+            eventually(&format!("{address} answers"), || {
+                self.talosctl_at(address, &["version"]).ok()
+            });
+        }
+    }
+
     /// Arms a hold, as in `lab.hold(&["midway", "--node", "cp2"])`.
     #[track_caller]
     pub fn hold(&self, args: &[&str]) -> Hold {
@@ -224,7 +239,8 @@ impl Lab {
     /// Has the real talosctl validate all of [`Self::configs`].
     #[track_caller]
     pub fn validate_configs(&self) {
-        for config in self.configs() {
+        let mut seen = std::collections::HashSet::new();
+        for config in self.configs().into_iter().filter(|path| seen.insert(text(path))) {
             run(tool("talosctl").args(["validate", "--mode", "metal", "--config"]).arg(config))
                 .success();
         }

@@ -49,7 +49,7 @@ pub enum KubernetesStep {
     #[display("recreate every pod")]
     RestartPods,
     /// The default ServiceCIDR is back, and reip's own is gone.
-    #[display("hand the service range back to the API servers")]
+    #[display("replace the temporary ServiceCIDR with the default one")]
     SettleServiceRange,
     /// Nothing is left cordoned or deleted by this run or an earlier one.
     #[display("uncordon what reip has cordoned")]

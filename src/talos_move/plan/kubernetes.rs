@@ -125,7 +125,7 @@ fn finish(draft: &mut Draft, targets: &[Target<'_>], moves_the_api: bool) {
         (!nodes.is_empty()).then_some(KubernetesStep::RenewResolvers { nodes }),
         Some(KubernetesStep::Verify),
     ];
-    draft.steps("Bring Kubernetes along", steps.into_iter().flatten());
+    draft.steps("Update Kubernetes", steps.into_iter().flatten());
 }
 
 fn is_present(targets: &[Target<'_>], name: &NodeName) -> bool {

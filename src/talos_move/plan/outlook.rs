@@ -62,7 +62,7 @@ impl Outlook {
 
     pub fn copies(&self) -> String {
         match self.fewest_copies {
-            1 => "etcd runs on one member for part of the move".into(),
+            1 => "etcd has only one member for part or all of this run".into(),
             members => format!("At least {members} members hold etcd's data at all times"),
         }
     }

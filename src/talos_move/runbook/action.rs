@@ -28,22 +28,22 @@ pub enum Action {
     /// Saves a tried config over a new connection to `via`, which proves that path.
     #[display("confirming the config of {node} at {via}")]
     Confirm { node: NodeName, config: ConfigStage, via: IpAddr },
-    #[display("having {node} call {gateway}")]
+    #[display("checking from {node} that {gateway} is there")]
     CheckGateway { node: NodeName, gateway: IpAddr },
-    #[display("having {node} ask for the time")]
+    #[display("testing NTP on {node}")]
     CheckTime { node: NodeName, servers: Vec<Host> },
-    #[display("having {node} ask {server} for a name")]
+    #[display("testing the DNS server {server} on {node}")]
     CheckResolver { node: NodeName, server: IpAddr },
     /// Has the node use the new gateway and DNS servers, or only this DNS server, until it is undone.
     #[display("trying the new gateway and DNS servers on {node}")]
     TryNetwork { node: NodeName, resolver: Option<IpAddr> },
     /// Has the node use the servers of its moved config.
-    #[display("having {node} use {servers}")]
+    #[display("testing {servers} on {node}")]
     Prove { node: NodeName, servers: Servers },
     #[display("moving etcd's leadership away from {node}")]
     Forfeit { node: NodeName },
     /// Sent only once the node's endpoints are shown to lead to this cluster.
-    #[display("having {node} leave etcd")]
+    #[display("making {node} leave etcd")]
     Leave { node: NodeName },
     /// Likewise. A node without data joins by itself as it boots.
     #[display("rebooting {node}")]
@@ -55,7 +55,7 @@ pub enum Action {
     /// Adds the flag `force-new-cluster` to the config of the next boot.
     #[display("making etcd on {node} start as the only member, with its data")]
     Force { node: NodeName },
-    #[display("taking {change} out of the config of {node}")]
+    #[display("undoing {change} on {node}")]
     Undo { node: NodeName, change: Temporary },
     /// Lets Talos write a staged config to its disk, which it does after it has replied.
     #[display("letting {node} write its staged config to disk")]
@@ -75,7 +75,7 @@ pub enum Action {
     /// Needs direct access to etcd.
     #[display("setting the peer URLs of member {member}")]
     SetPeers { member: MemberId, peers: BTreeSet<IpAddr>, through: NodeName },
-    #[display("having {from} call {at}")]
+    #[display("connecting from {from} to {at}")]
     Reach { from: NodeName, node: NodeName, at: IpAddr },
     /// Stores the snapshot that is being restored on the node.
     #[display("uploading the snapshot to {node}")]

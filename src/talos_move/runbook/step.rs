@@ -138,6 +138,12 @@ pub enum Step {
     Register {
         node: NodeName,
     },
+    /// The node answers, and its etcd serves if it has data.
+    Await {
+        node: NodeName,
+    },
+    /// Never done: `reip resume` takes over from here with another runbook.
+    PlanTheRest,
     Verify,
     UpdateTalosconfig,
     Kubernetes(KubernetesStep),
@@ -221,9 +227,11 @@ impl Step {
             | Self::RestartKubelet { node }
             | Self::Promote { node }
             | Self::Register { node }
+            | Self::Await { node }
             | Self::Kubernetes(KubernetesStep::TakeUpRanges { node }) => on(node, &[]),
             Self::Operator { .. }
             | Self::Gate
+            | Self::PlanTheRest
             | Self::Evict { .. }
             | Self::Verify
             | Self::UpdateTalosconfig

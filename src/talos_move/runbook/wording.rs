@@ -32,10 +32,11 @@ impl Step {
             Self::Configure { config, .. } => format!("apply {config}, without a reboot"),
             Self::Stage { config, .. } => format!("stage {config} for its next boot"),
             Self::Try { config: ConfigStage::BothAddresses, .. } => {
-                format!("add {to} next to {from} (Talos undoes this unless it is confirmed)")
+                let what = if from == to { "its old address".into() } else { to };
+                format!("add {what} next to {from} (Talos undoes this if reip loses contact)")
             }
             Self::Try { config, .. } => {
-                format!("apply {config} (Talos undoes this unless it is confirmed)")
+                format!("apply {config} (Talos undoes this if reip loses contact)")
             }
             Self::CheckGateway { gateway, .. } => {
                 format!("check that the gateway {gateway} is there")
@@ -62,6 +63,8 @@ impl Step {
             Self::ShutDown { .. } => format!("stage its config for {to}, and shut down"),
             Self::Join { .. } => format!("boot on {to}, and rejoin etcd"),
             Self::Reboot { .. } => "reboot".into(),
+            Self::Await { .. } => format!("wait until it works at {from}"),
+            Self::PlanTheRest => "you: run `reip resume`, which plans the rest of the move".into(),
             Self::Empty { .. } => "keep etcd stopped, and set aside any etcd data".into(),
             Self::Hold { .. } => "reboot with etcd stopped, keeping its data".into(),
             Self::Force { .. } => {
@@ -99,7 +102,7 @@ impl ConfigStage {
             Self::FirewallOpen => {
                 ("firewall open", "a config that admits the new addresses and keeps the hostname")
             }
-            Self::NotInit => ("not init", "a config of type controlplane in place of init"),
+            Self::NotInit => ("not init", "a config that cannot start a second cluster"),
             Self::EtcdStopped => ("etcd stopped", "a config that keeps etcd stopped"),
             Self::Pinned => ("address pinned", "a config that keeps its services on their address"),
             Self::BothAddresses => ("both addresses", "a config with both addresses"),

@@ -22,7 +22,7 @@ fn a_budget_holds_a_reboot_back_and_only_reips_own_cordons_are_lifted() {
         eventually("the budget is spent", || get("pdb web")["status"]["desiredHealthy"] == 2);
 
         let reip = lab.spawn_reip(&["apply", &lab.mapping, "--yes"]);
-        eventually("it waits", || reip.stderr().contains("leave to evict Pod default/web-"));
+        eventually("it waits", || reip.stderr().contains("permission to evict Pod default/web-"));
         reip.interrupt();
         reip.wait().exits(1);
         lab.reip(&["resume", "--yes", "--timeout", "3s"])

@@ -3,7 +3,7 @@
 use reip::talos_move::inventory::{Address, Origin};
 use reip::talos_move::plan::Strategy;
 
-use super::{Case, check, mended};
+use super::{Case, check, fixed};
 use crate::site::*;
 
 const SWAP: &str = "192.168.1.102: 192.168.1.103\n192.168.1.103: 192.168.1.102";
@@ -36,17 +36,17 @@ pub fn two_patches() -> Case {
 pub fn does_not_fit() -> Case {
     let site = site().edited("w1", "1.111", "1.211");
     let site = site.with(|site| site.options.carry = true);
-    mended(&site, "192.168.1.0/24: 192.168.10.0/25", "192.168.10.11")
+    fixed(&site, "192.168.1.0/24: 192.168.10.0/25", "192.168.10.11")
 }
 
 #[test]
 fn a_subnet_can_lack_room_too() {
     let site = site().configured("cp", &rule("metrics", "9100", "{subnet: 192.168.1.128/26}"));
-    check("DoesNotFit", mended(&site, "192.168.1.0/24: 192.168.10.0/25", "192.168.11.0/26"));
+    check("DoesNotFit", fixed(&site, "192.168.1.0/24: 192.168.10.0/25", "192.168.11.0/26"));
 }
 
 pub fn prefix_changes() -> Case {
-    mended(&site(), "192.168.0.0/16: 172.20.0.0/16", "")
+    fixed(&site(), "192.168.0.0/16: 172.20.0.0/16", "")
 }
 
 #[test]
@@ -55,17 +55,17 @@ fn a_prefix_length_that_the_pair_spells_out_is_no_surprise() {
 }
 
 pub fn collision() -> Case {
-    mended(&site(), &moving_also("192.168.1.111: 192.168.10.103"), "192.168.10.11")
+    fixed(&site(), &moving_also("192.168.1.111: 192.168.10.103"), "192.168.10.11")
 }
 
 #[test]
 fn a_node_cannot_take_the_address_of_the_gateway_and_that_is_said_once() {
     let site = site().with(|site| site.inventory.occupied = [old(1)].into());
-    check("Collision", mended(&site, "192.168.1.111: 192.168.1.1", "192.168.1.11"));
+    check("Collision", fixed(&site, "192.168.1.111: 192.168.1.1", "192.168.1.11"));
 }
 
 pub fn held_by_node() -> Case {
-    mended(&site(), "192.168.1.111: 192.168.1.103", "192.168.1.104")
+    fixed(&site(), "192.168.1.111: 192.168.1.103", "192.168.1.104")
 }
 
 pub fn overlap() -> Case {
@@ -99,7 +99,7 @@ pub fn unsuited() -> Case {
 }
 
 pub fn occupied() -> Case {
-    mended(&site().with(|site| site.inventory.occupied = [new(111)].into()), MOVE, "192.168.10.11")
+    fixed(&site().with(|site| site.inventory.occupied = [new(111)].into()), MOVE, "192.168.10.11")
 }
 
 pub fn fixed_address() -> Case {
@@ -129,7 +129,7 @@ fn an_address_from_slaac_or_kube_vip_is_no_obstacle() {
 pub fn cluster_range() -> Case {
     let site = site().edited("", "192.168.1.", "10.128.1.").edited("", "/24", "/9");
     let site = site.configured("", "cluster: {network: {podSubnets: [10.244.0.0/16]}}");
-    mended(&site, "10.128.0.0/9: 11.128.0.0/9", "")
+    fixed(&site, "10.128.0.0/9: 11.128.0.0/9", "")
 }
 
 pub fn unwritable() -> Case {

@@ -1,5 +1,6 @@
 //! For each finding, a cluster that gives it and nothing else, and a near miss that gives none.
 
+mod causes;
 mod cluster;
 mod kubernetes;
 mod mapping;
@@ -16,10 +17,10 @@ type Case = [Vec<Finding>; 2];
 
 /// The near miss is the mapping with the first line that the fix names, in which `NEW…` stands
 /// for `value`.
-fn mended(site: &Site, mapping: &str, value: &str) -> Case {
+fn fixed(site: &Site, mapping: &str, value: &str) -> Case {
     let findings = site.findings(mapping);
-    let mend = findings.first().expect("there is no finding").fix().text;
-    let line = mend.split('`').nth(1).expect("the mend names no line");
+    let fix = findings.first().expect("there is no finding").fix().text;
+    let line = fix.split('`').nth(1).expect("the fix names no line");
     let line = line.replace("NEW-ADDRESS", value).replace("NEW", value);
     let key = format!("{}: ", line.split_once(": ").unwrap().0);
     let others: Vec<_> = mapping.lines().filter(|other| !other.starts_with(&key)).collect();
@@ -134,8 +135,15 @@ cases! {
     NotAboutAddresses => recovery::not_about_addresses,
     NoData => recovery::no_data,
     Unmatched => recovery::unmatched,
+    Arrived => causes::arrived,
+    Contradicted => causes::contradicted,
+    NoTime => causes::no_time,
+    NameTaken => causes::name_taken,
+    Unreached => causes::unreached,
+    EndpointGone => causes::endpoint_gone,
+    StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, Loses, Unsaved, ForeignSnapshot
+    ; Rejected, Loses, Unsaved, ForeignSnapshot, NotOriginal
 }
 
 #[test]

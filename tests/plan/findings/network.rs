@@ -2,7 +2,7 @@
 
 use reip::talos_move::inventory::{Origin, Route, Sourced};
 
-use super::{Case, check, mended};
+use super::{Case, check, fixed};
 use crate::site::*;
 
 const OLD_SUBNET: &str = "{subnet: 192.168.1.0/24}";
@@ -47,25 +47,25 @@ pub fn renames() -> Case {
 pub fn off_link() -> Case {
     // The router serves DNS too, and one line fixes both.
     let site = site().configured("", "machine: {network: {nameservers: [192.168.1.1]}}");
-    mended(&site, ONE_BY_ONE.split_once('\n').unwrap().1, "192.168.10.254")
+    fixed(&site, ONE_BY_ONE.split_once('\n').unwrap().1, "192.168.10.254")
 }
 
 #[test]
 fn a_vip_cannot_stay_behind() {
-    check("OffLink", mended(&site().with_vip(), ONE_BY_ONE, "192.168.10.100"));
+    check("OffLink", fixed(&site().with_vip(), ONE_BY_ONE, "192.168.10.100"));
 }
 
 #[test]
 fn a_gateway_that_its_subnet_takes_out_of_reach_is_named_by_its_old_address() {
     let site = site().edited("", "192.168.1.1\n", "192.168.1.254\n");
     let narrow = [101, 102, 103, 111].map(|host| format!("192.168.1.{host}: 192.168.10.{host}/25"));
-    check("OffLink", mended(&site, &format!("{MOVE}\n{}", narrow.join("\n")), "192.168.10.1"));
+    check("OffLink", fixed(&site, &format!("{MOVE}\n{}", narrow.join("\n")), "192.168.10.1"));
 }
 
 pub fn left_behind() -> Case {
     let servers =
         "machine: {network: {nameservers: [192.168.1.53]}, time: {servers: [192.168.1.53]}}";
-    mended(&site().configured("", servers), ONE_BY_ONE, "192.168.10.53")
+    fixed(&site().configured("", servers), ONE_BY_ONE, "192.168.10.53")
 }
 
 #[test]
@@ -75,14 +75,14 @@ fn a_server_can_be_kept_only_if_a_route_leads_to_it() {
         site.clone().edited("", "        routes:\n          - gateway: 192.168.1.1\n", "");
     let mapping = format!("{MOVE}\n192.168.1.53: keep");
     check("LeftBehind", [unrouted.findings(&mapping), site.findings(&mapping)]);
-    check("LeftBehind", mended(&unrouted, &mapping, "192.168.10.53"));
+    check("LeftBehind", fixed(&unrouted, &mapping, "192.168.10.53"));
 }
 
 #[test]
 fn the_hosts_entry_of_the_endpoint_is_vital() {
     let entry = "machine: {network: {extraHostEntries: [{ip: 192.168.1.9, aliases: [k8s.test]}]}}";
     let site = site().edited("w1", "192.168.1.101:", "k8s.test:").configured("w1", entry);
-    check("LeftBehind", mended(&site, ONE_BY_ONE, "keep"));
+    check("LeftBehind", fixed(&site, ONE_BY_ONE, "keep"));
 }
 
 #[test]
@@ -93,16 +93,16 @@ fn a_node_that_stays_needs_no_line_of_its_own() {
 
 pub fn still_named() -> Case {
     let site = site().configured("w1", "machine: {env: {https_proxy: 'http://192.168.1.10:3128'}}");
-    mended(&site, ONE_BY_ONE, "192.168.10.10")
+    fixed(&site, ONE_BY_ONE, "192.168.10.10")
 }
 
 pub fn inherited_server() -> Case {
     let resolvers = Sourced { value: vec![old(53)], origin: Origin::Platform };
-    mended(&site().seen("", |node| node.resolvers = resolvers.clone()), MOVE, "192.168.10.53")
+    fixed(&site().seen("", |node| node.resolvers = resolvers.clone()), MOVE, "192.168.10.53")
 }
 
 pub fn dead_endpoint() -> Case {
-    mended(&site().with_kubernetes(), &format!("{MOVE}\nendpoint: https://192.168.10.111:6443"), "")
+    fixed(&site().with_kubernetes(), &format!("{MOVE}\nendpoint: https://192.168.10.111:6443"), "")
 }
 
 #[test]
@@ -137,7 +137,7 @@ pub fn leased_route() -> Case {
 }
 
 pub fn filter_matches_nothing() -> Case {
-    mended(&etcd("advertisedSubnets", "192.168.1.0/24"), ONE_BY_ONE, "")
+    fixed(&etcd("advertisedSubnets", "192.168.1.0/24"), ONE_BY_ONE, "")
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn every_filter_must_match_the_new_address() {
     for site in
         [etcd("listenSubnets", "192.168.1.0/24"), site().configured("", kubelet), kubespan(true)]
     {
-        check("FilterMatchesNothing", mended(&site, ONE_BY_ONE, ""));
+        check("FilterMatchesNothing", fixed(&site, ONE_BY_ONE, ""));
     }
     assert_eq!(kubespan(false).findings(ONE_BY_ONE), []);
 }
@@ -178,14 +178,14 @@ pub fn disconnected() -> Case {
 }
 
 pub fn locked_out() -> Case {
-    mended(&site().configured("cp", &rule("etcd", "2379-2380", OLD_SUBNET)), ONE_BY_ONE, "")
+    fixed(&site().configured("cp", &rule("etcd", "2379-2380", OLD_SUBNET)), ONE_BY_ONE, "")
 }
 
 #[test]
 fn the_operator_can_be_locked_out_too() {
     let nodes = [101, 102, 103, 111, 250].map(|host| format!("{{subnet: 192.168.1.{host}/32}}"));
     let site = site().configured("w1", &rule("talos", "50000", &nodes.join(", ")));
-    check("LockedOut", mended(&site, ONE_BY_ONE, ""));
+    check("LockedOut", fixed(&site, ONE_BY_ONE, ""));
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn a_worker_that_is_reached_through_a_control_plane_needs_no_route() {
 #[test]
 fn a_tunnel_counts_where_a_rule_names_it() {
     let vxlan = rule("vxlan", "4789", OLD_SUBNET).replace("tcp", "udp");
-    check("LockedOut", mended(&site().configured("", &vxlan), ONE_BY_ONE, ""));
+    check("LockedOut", fixed(&site().configured("", &vxlan), ONE_BY_ONE, ""));
 }
 
 pub fn untried() -> Case {

@@ -1,6 +1,6 @@
 //! Rollbacks, restores and rescues that would be unsafe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reip::engine::{Consent, Job};
 use reip::model::{Member, MemberId, NodeName, Service};
@@ -12,6 +12,9 @@ use reip::talos_move::runbook::{ConfigStage, Step};
 use super::{Case, check};
 use crate::site::*;
 
+static NO_PATCHES: BTreeMap<String, String> = BTreeMap::new();
+static NOBODY: BTreeSet<NodeName> = BTreeSet::new();
+
 fn consent(wipe: bool, fenced: &[&str]) -> Consent {
     Consent { wipe, fenced: fenced.iter().copied().map(NodeName::from).collect() }
 }
@@ -20,7 +23,7 @@ fn without_cp3(site: Site) -> Site {
     site.with(|site| drop(site.inventory.nodes.remove(2)))
 }
 
-fn without_quorum(site: Site) -> Site {
+pub fn without_quorum(site: Site) -> Site {
     site.seen("cp", lose_quorum)
 }
 
@@ -30,12 +33,12 @@ fn lose_quorum(node: &mut Node) {
 }
 
 /// Every node has a new address, and etcd knows only the old.
-fn readdressed() -> Site {
+pub fn readdressed() -> Site {
     without_quorum(site().after(MOVE))
 }
 
 /// A copy of each member's data, which lists the members as they were at first.
-fn copies(site: &Site) -> BTreeMap<NodeName, EtcdCopy> {
+pub fn copies(site: &Site) -> BTreeMap<NodeName, EtcdCopy> {
     let members = crate::site::site().inventory.members().unwrap().to_vec();
     let copy = |member: &Member| EtcdCopy {
         member: Some(member.id),
@@ -49,7 +52,7 @@ fn copies(site: &Site) -> BTreeMap<NodeName, EtcdCopy> {
     holders.map(|(node, member)| (node.name.clone(), copy(member))).collect()
 }
 
-fn request<'a>(
+pub fn request<'a>(
     site: &'a Site,
     copies: &'a BTreeMap<NodeName, EtcdCopy>,
     consent: &'a Consent,
@@ -59,6 +62,8 @@ fn request<'a>(
         inventory,
         copies,
         mapping: None,
+        patches: &NO_PATCHES,
+        known: &NOBODY,
         consent,
         rebuild: false,
         data_from: None,
@@ -66,7 +71,12 @@ fn request<'a>(
     }
 }
 
-fn rescue(site: &Site, mapping: Option<&str>, consent: &Consent, rebuild: bool) -> Vec<Finding> {
+pub fn rescue(
+    site: &Site,
+    mapping: Option<&str>,
+    consent: &Consent,
+    rebuild: bool,
+) -> Vec<Finding> {
     let mapping = mapping.map(|mapping| site.request(mapping).mapping);
     recovery::rescue(Rescue { mapping, rebuild, ..request(site, &copies(site), consent) }).findings
 }
@@ -230,5 +240,11 @@ pub fn no_data() -> Case {
 pub fn unmatched() -> Case {
     // The fence answers for the member that seems to be missing.
     let renamed = readdressed().seen("cp3", |node| node.name = "talos-192-168-10-103".into());
-    [None, Some(MOVE)].map(|mapping| rescue(&renamed, mapping, &consent(false, &["cp3"]), false))
+    let consent = consent(false, &["cp3"]);
+    // Only a node whose log cannot be read is not known by its member ID.
+    [None, Some(MemberId(3))].map(|member| {
+        let mut copies = copies(&renamed);
+        copies.get_mut(&"talos-192-168-10-103".into()).unwrap().member = member;
+        recovery::rescue(request(&renamed, &copies, &consent)).findings
+    })
 }

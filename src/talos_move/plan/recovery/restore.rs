@@ -106,7 +106,7 @@ pub(super) fn rebuild<'t, 'a>(
     common::open(draft, all);
     workers.stage(draft);
     draft.phase_at_once(
-        "Empty the old members",
+        "Set aside the old etcd data",
         MANY,
         each(&control_planes, |node| Step::Empty { node }),
     );

@@ -300,9 +300,10 @@ impl<'t, 'a> Workers<'t, 'a> {
     /// One goes first, so that a mistake costs one worker.
     pub fn finish(&self, draft: &mut Draft) {
         let mut steps = self.all().filter_map(update).peekable();
-        draft.phase("Move the first worker", steps.next());
+        let verb = if self.all().any(Target::moves) { "Move" } else { "Update" };
+        draft.phase(&format!("{verb} the first worker"), steps.next());
         if steps.peek().is_some() {
-            draft.phase_at_once("Move the other workers", self.options.parallel, steps);
+            draft.phase_at_once(&format!("{verb} the other workers"), self.options.parallel, steps);
             draft.tolerate(self.options.failures);
         }
     }

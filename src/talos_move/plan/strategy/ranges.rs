@@ -105,7 +105,7 @@ pub(super) fn draft<'t, 'a>(
     );
     draft.steps("Restart the pods", extent.restarts_pods.then_some(KubernetesStep::RestartPods));
     draft.steps(
-        "Settle the service range",
+        "Finish the service range",
         extent.services.change().then_some(KubernetesStep::SettleServiceRange),
     );
 

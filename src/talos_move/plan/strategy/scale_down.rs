@@ -44,7 +44,7 @@ pub(super) fn draft<'t, 'a>(
     let first =
         first.map(|index| movers.remove(index)).filter(|_| survivor_moves || !options.carry);
     draft.phase(
-        "Try the new network",
+        if options.carry { "Add the new address" } else { "Try the new network" },
         first.into_iter().flat_map(|first| common::add_addresses(first, options)),
     );
     // Another node may hang on another switch port, or have another gateway.
@@ -72,7 +72,7 @@ pub(super) fn draft<'t, 'a>(
 
     if !survivor_moves {
         draft.phase(
-            "Update the members",
+            "Update the control planes",
             staying.iter().rev().filter_map(|member| common::update(member)),
         );
     } else if options.carry {

@@ -1,0 +1,4 @@
+cluster:
+  etcd:
+    advertisedSubnets:
+      - 192.168.10.0/24

@@ -1,0 +1,57 @@
+//! What a rescue says of clusters whose network has changed, and a plan of nodes that have moved.
+
+use reip::engine::Consent;
+use reip::talos_move::plan::recovery::{self, Rescue};
+use reip::talos_move::plan::{Finding, Request, plan, rest_of};
+
+use super::Case;
+use super::recovery::{copies, readdressed, request, without_quorum};
+use crate::site::*;
+
+fn rescue(site: &Site, mapping: Option<&str>) -> Vec<Finding> {
+    super::recovery::rescue(site, mapping, &Consent::default(), false)
+}
+
+/// The configs name the address that cp1 had before.
+fn with_old_endpoint() -> Site {
+    site().configured("", "cluster: {controlPlane: {endpoint: 'https://192.168.1.99:6443'}}")
+}
+
+pub fn arrived() -> Case {
+    let site = with_old_endpoint();
+    ["192.168.1.99: 192.168.1.101", "nameservers: [192.168.1.53]"].map(|mapping| {
+        let request = site.request(mapping);
+        plan(Request { mapping: &rest_of(request.mapping, request.inventory), ..request }).findings
+    })
+}
+
+pub fn contradicted() -> Case {
+    ["192.168.1.101: 192.168.10.102\n192.168.1.102: 192.168.10.101", MOVE]
+        .map(|mapping| rescue(&readdressed(), Some(mapping)))
+}
+
+pub fn no_time() -> Case {
+    let site = without_quorum(site()).seen("cp", |node| node.live.time_synced = false);
+    [None, Some("ntp: [192.168.1.11]")].map(|mapping| rescue(&site, mapping))
+}
+
+pub fn name_taken() -> Case {
+    [readdressed().seen("w1", |node| node.name = "cp1".into()), readdressed()]
+        .map(|site| rescue(&site, None))
+}
+
+pub fn unreached() -> Case {
+    let (site, consent) = (readdressed(), Consent::default());
+    ["w2", "w1"].map(|known| {
+        let known = &[known.into()].into();
+        recovery::rescue(Rescue { known, ..request(&site, &copies(&site), &consent) }).findings
+    })
+}
+
+pub fn endpoint_gone() -> Case {
+    [None, Some("192.168.1.99: 192.168.1.101")].map(|mapping| rescue(&with_old_endpoint(), mapping))
+}
+
+pub fn still_to_move() -> Case {
+    [Some(MOVE), None].map(|mapping| rescue(&site(), mapping))
+}
