@@ -64,7 +64,8 @@ fn imports(module: &[&str], text: &str) -> Vec<Vec<String>> {
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
     let mut found = Vec::new();
     for (start, word) in text.match_indices("crate::").chain(text.match_indices("super::")) {
-        if text[..start].ends_with(|c| is_name(c) || c == ':') {
+        let before = &text[..start];
+        if before.ends_with(|c| is_name(c) || c == ':') || before.ends_with("pub(in ") {
             continue;
         }
         let (mut base, mut rest) = (module, &text[start..]);

@@ -5,7 +5,7 @@ pub enum Harm {
     /// No member's disk has every acknowledged write, and nobody agreed to that.
     LostWrite,
     /// A cluster began while a member of the old one was neither emptied nor fenced.
-    SecondCluster(Founding),
+    SecondCluster(Start),
     /// Something was removed, erased or stopped before a snapshot and the configs were kept.
     NoBackup,
     /// A call went to a node that had not just proved who it is.
@@ -26,7 +26,7 @@ pub enum Harm {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Founding {
+pub enum Start {
     Init,
     HalfDirectory,
     Bootstrap,

@@ -69,6 +69,21 @@ fn an_init_node() {
 }
 
 #[test]
+fn a_worker() {
+    holds("worker", Scenario { workers: 1, ..Scenario::new(3, 1) });
+}
+
+#[test]
+fn a_rescue() {
+    holds("rescue", Scenario { has_moved_already: true, ..Scenario::new(3, 1) });
+}
+
+#[test]
+fn a_second_operator_with_an_older_state_file() {
+    holds("two operators", Scenario { has_second_operator: true, ..Scenario::new(3, 0) });
+}
+
+#[test]
 fn carried() {
     holds("carry", with(Strategy::ScaleDown, true, Scenario::new(3, 1)));
 }

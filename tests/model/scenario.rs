@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use reip::config::MachineConfig;
+use reip::config::{MachineConfig, rewrite};
 use reip::mapping::Mapping;
 use reip::talos_move::plan::{Options, Work};
 use reip::talos_move::runbook::{Action, Obstacle};
@@ -14,18 +14,20 @@ pub type Verdict = reip::engine::Verdict<Action, Obstacle>;
 #[derive(Clone, Copy)]
 pub struct Scenario {
     pub members: usize,
+    /// They come after the members.
+    pub workers: usize,
     pub options: Options,
     /// How many node faults may strike. Crashes and lost replies are not limited.
     pub faults: u8,
     /// How many steps of a phase are interleaved, where reip would run them all at once.
     pub at_once: usize,
-    /// The cluster endpoint is a VIP; otherwise it is the address of cp1.
+    /// The cluster endpoint is a VIP; otherwise it is the address of node1.
     pub has_vip: bool,
-    /// cp2 is of type `init`.
+    /// node2 is of type `init`.
     pub has_init: bool,
     /// etcd listens only on its subnet.
     pub has_etcd_subnet: bool,
-    /// cp1 and cp2 trade addresses; otherwise all go to the new subnet.
+    /// node1 and node2 trade addresses; otherwise all go to the new subnet.
     pub swaps: bool,
     pub is_routed: bool,
     pub is_etcd_port_open: bool,
@@ -34,7 +36,12 @@ pub struct Scenario {
     pub allows_wipe: bool,
     /// The operator may end the move at any moment, and roll back.
     pub rolls_back: bool,
+    /// All members were moved at once by hand, and the first run is a rescue.
+    pub has_moved_already: bool,
+    /// Somebody may resume any older copy of the state file that the mark on the cluster lets through.
+    pub has_second_operator: bool,
     /// For showing that the check rejects what is unsafe.
+    pub ignores_the_mark: bool,
     pub spoil_plan: fn(&mut Work),
     pub spoil_verdict: fn(Verdict) -> Verdict,
 }
@@ -43,6 +50,10 @@ impl Scenario {
     pub fn new(members: usize, faults: u8) -> Self {
         Self {
             members,
+            workers: 0,
+            has_moved_already: false,
+            has_second_operator: false,
+            ignores_the_mark: false,
             options: Options::default(),
             faults,
             at_once: members,
@@ -60,6 +71,10 @@ impl Scenario {
         }
     }
 
+    pub fn nodes(&self) -> std::ops::Range<usize> {
+        0..self.members + self.workers
+    }
+
     pub fn old_address(&self, node: usize) -> IpAddr {
         [192, 168, 1, 101 + node as u8].into()
     }
@@ -73,7 +88,7 @@ impl Scenario {
     }
 
     pub fn mapping(&self) -> Mapping {
-        let pairs = (0..self.members).map(|node| (self.old_address(node), self.new_address(node)));
+        let pairs = self.nodes().map(|node| (self.old_address(node), self.new_address(node)));
         let moving = pairs.filter(|(old, new)| old != new);
         let mut text: String = moving.map(|(old, new)| format!("{old}: {new}\n")).collect();
         if !self.swaps {
@@ -84,6 +99,7 @@ impl Scenario {
 
     pub fn original(&self, node: usize) -> MachineConfig {
         let kind = if self.has_init && node == 1 { "init" } else { "controlplane" };
+        let kind = if node < self.members { kind } else { "worker" };
         let (vip, endpoint) = match self.has_vip {
             true => ("        vip:\n          ip: 192.168.1.100\n", "192.168.1.100"),
             false => ("", "192.168.1.101"),
@@ -98,7 +114,7 @@ impl Scenario {
 machine:
   type: {kind}
   network:
-    hostname: cp{number}
+    hostname: node{number}
     interfaces:
       - interface: eth0
         addresses:
@@ -114,11 +130,20 @@ machine:
         .unwrap()
     }
 
-    /// A healthy cluster, led by cp2 if there is one.
+    /// Unless it has moved already, a healthy cluster, led by node2 if there is one.
     pub fn world(&self) -> World {
-        let machine = |node| Machine::voter(Config::of(&self.original(node)));
+        let machine = |node| {
+            let machine = Machine::new(Config::of(&self.original(node)));
+            let moved =
+                || Config::of(&rewrite(&self.original(node), &self.mapping()).unwrap().config);
+            if self.has_moved_already {
+                Machine { member: machine.member, ..Machine::new(moved()) }
+            } else {
+                machine
+            }
+        };
         let world = World {
-            machines: (0..self.members).map(machine).collect(),
+            machines: self.nodes().map(machine).collect(),
             leader: Some(1 % self.members),
             is_routed: self.is_routed,
             in_reach: if self.options.carry { Addresses::OLD } else { Addresses::ALL },

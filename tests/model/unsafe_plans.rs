@@ -7,7 +7,7 @@ use reip::talos_move::plan::Work;
 use reip::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
 
 use crate::check::{Counterexample, check};
-use crate::harm::{Founding, Harm};
+use crate::harm::{Harm, Start};
 use crate::safe::swap;
 use crate::scenario::{Scenario, Verdict};
 use crate::world::name_of;
@@ -55,11 +55,11 @@ fn instead(work: &mut Work, steps: Vec<Step>) {
 #[test]
 fn moving_all_at_once_loses_quorum_for_good() {
     let scenario = spoilt_plan(0, |work| instead(work, (0..3).map(boot).collect()));
-    is_rejected(scenario, Harm::DeadEnd, "wait for etcd on cp1 to be healthy");
+    is_rejected(scenario, Harm::DeadEnd, "wait for etcd on node1 to be healthy");
 }
 
 #[test]
-fn joining_without_the_gate_founds_a_cluster_from_half_a_directory() {
+fn joining_without_the_gate_starts_a_cluster_from_half_a_directory() {
     let scenario = spoilt_plan(1, |work| {
         edit(work, |step| match step {
             Step::Gate => None,
@@ -67,17 +67,17 @@ fn joining_without_the_gate_founds_a_cluster_from_half_a_directory() {
             step => Some(step),
         })
     });
-    is_rejected(scenario, Harm::SecondCluster(Founding::HalfDirectory), "FailsToStart");
+    is_rejected(scenario, Harm::SecondCluster(Start::HalfDirectory), "FailsToStart");
 }
 
 #[test]
-fn an_init_node_that_is_not_demoted_founds_a_cluster() {
+fn an_init_node_that_keeps_its_type_starts_a_cluster() {
     let scenario = spoilt_plan(1, |work| {
         let original = work.configs[&(name_of(1), ConfigStage::Original)].clone();
         replace_config(work, 1, ConfigStage::NotInit, original);
     });
     let scenario = Scenario { has_init: true, ..scenario };
-    is_rejected(scenario, Harm::SecondCluster(Founding::Init), "cp2 LosesPower");
+    is_rejected(scenario, Harm::SecondCluster(Start::Init), "node2 LosesPower");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn forcing_a_new_cluster_beside_live_members_splits_it() {
         replace_config(work, 0, ConfigStage::Moved, forced);
         instead(work, vec![boot(0)]);
     });
-    is_rejected(scenario, Harm::SecondCluster(Founding::Force), "cp1 Boots");
+    is_rejected(scenario, Harm::SecondCluster(Start::Force), "node1 Boots");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn bootstrapping_a_node_that_has_left_splits_the_cluster() {
         }
         verdict => verdict,
     });
-    is_rejected(scenario, Harm::SecondCluster(Founding::Bootstrap), "from the snapshot on cp2");
+    is_rejected(scenario, Harm::SecondCluster(Start::Bootstrap), "from the snapshot on node2");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn wiping_the_survivor_loses_writes() {
         verdict => verdict,
     });
     let scenario = Scenario { allows_wipe: true, has_etcd_subnet: true, ..scenario };
-    is_rejected(scenario, Harm::LostWrite, "cp1 Erases");
+    is_rejected(scenario, Harm::LostWrite, "node1 Erases");
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn setting_data_aside_under_an_etcd_that_restarts_splits_the_cluster() {
         }
         verdict => verdict,
     });
-    is_rejected(scenario, Harm::SecondCluster(Founding::HalfDirectory), "setting aside");
+    is_rejected(scenario, Harm::SecondCluster(Start::HalfDirectory), "setting aside");
 }
 
 #[test]
@@ -160,4 +160,12 @@ fn a_swap_without_stepping_aside_shares_an_address() {
         })
     };
     is_rejected(Scenario { spoil_plan, ..swap(0) }, Harm::SharedAddress, "Boots");
+}
+
+#[test]
+fn an_older_state_file_that_is_let_through_does_harm() {
+    let scenario =
+        Scenario { has_second_operator: true, ignores_the_mark: true, ..Scenario::new(3, 0) };
+    let Counterexample { story, .. } = check(scenario).err().expect("it passed");
+    assert!(story.contains("OlderCopy"), "{story}");
 }

@@ -84,9 +84,18 @@ fn a_move_of_leased_nodes_that_is_half_done() {
 
 #[test]
 fn etcd_moves_to_a_network_that_the_nodes_have() {
-    in_lab("second-network", |lab| {
-        lab.world(&["seed", "100"]);
-        lab.reip(&["apply", &lab.mapping, "--yes"]).success();
+    let folder = variant("three-nodes", "keys: 100");
+    let file = folder.path().join("scenario.yaml");
+    let mut scenario = fs::read_to_string(&file).unwrap();
+    for (host, second) in (101..).zip(NEW) {
+        scenario = scenario.replace(&format!(".{host}/24]"), &format!(".{host}/24, {second}/24]"));
+    }
+    fs::write(file, scenario).unwrap();
+    in_lab(folder.path(), |lab| {
+        fs::write("etcd.yaml", "cluster: {etcd: {advertisedSubnets: [192.168.10.0/24]}}").unwrap();
+        fs::write("mapping.yaml", "patches: {cp1: etcd.yaml, cp2: etcd.yaml, cp3: etcd.yaml}")
+            .unwrap();
+        lab.reip(&["apply", "mapping.yaml", "--yes"]).success();
         assert_whole(lab, &NEW, 100);
     });
 }

@@ -14,8 +14,8 @@ pub enum Barrier {
     Closed { from: IpAddr, port: u16 },
     /// Lets the machine hold TCP connections with `friends` only.
     Isolated { machine: Port, friends: Vec<IpAddr> },
-    /// The routers take nothing from the subnet, unless it is for `gateway` itself.
-    Unrouted { subnet: IpNet, gateway: IpAddr },
+    /// The routers pass nothing on from the subnet.
+    Unrouted(IpNet),
     /// Nothing reaches these addresses.
     Gone(IpNet),
     /// Machines reach each other only through a router.
@@ -56,8 +56,8 @@ impl Barrier {
                 }
                 rules
             }
-            Self::Unrouted { subnet, gateway } => {
-                let (from, beyond) = (ip("saddr", *subnet), ip("daddr !=", *gateway));
+            Self::Unrouted(subnet) => {
+                let (from, beyond) = (ip("saddr", *subnet), ip("daddr !=", *subnet));
                 vec![format!(
                     "oifname {} {from} {beyond} meta l4proto {{ tcp, udp }}",
                     every(Port::Router)

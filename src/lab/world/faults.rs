@@ -151,8 +151,7 @@ impl World {
                     (address()?, self.env.scenario.network_around(address()?)?.subnet);
                 let gone =
                     (strike.fault == Kind::NoGateway).then_some(Barrier::Gone(gateway.into()));
-                raise(gone.into_iter().chain([Barrier::Unrouted { subnet, gateway }]).collect())
-                    .await?
+                raise(gone.into_iter().chain([Barrier::Unrouted(subnet)]).collect()).await?
             }
             Kind::ForeignTalos => {
                 Some(Effect::Stranger(Stranger::talos(self, port()?, address()?).await?))

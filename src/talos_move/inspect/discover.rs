@@ -126,7 +126,11 @@ pub async fn inspect(
     let (mut occupied, also_occupied) = tokio::join!(explore, answering(named_targets.clone()));
     occupied.extend(also_occupied);
     // A node that answers on the new side has moved already; anything else there is in the way.
+    let known = search.found.len();
     search.follow(occupied.iter().copied().map(Lead::guess).collect()).await;
+    if search.found.len() > known && search.kubernetes.is_err() {
+        search.ask_kubernetes().await;
+    }
     search.retry_through_a_control_plane().await;
     occupied.retain(|address| !search.knows(*address));
     search.conclude(mapping, occupied).await

@@ -78,10 +78,10 @@ impl System {
         let living = || world.nodes().filter(|node| !world.machines[*node].is_dead());
         let is_at = |node: usize, address| {
             let (machine, address) = (&world.machines[node], Addresses::of([address]));
-            world.serves(node)
+            let is_listed = machine.member.is_some_and(|member| member.peers == address);
+            (machine.running.is_worker || (world.serves(node) && is_listed))
                 && machine.running == machine.saved
                 && machine.addresses() == address
-                && machine.member.is_some_and(|member| member.peers == address)
         };
         let has_moved = || living().all(|node| is_at(node, scenario.new_address(node)));
         let is_back = || living().all(|node| is_at(node, scenario.old_address(node)));

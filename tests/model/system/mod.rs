@@ -40,6 +40,8 @@ pub enum Label {
     Resume(Consent),
     Advised(Recovery, Consent),
     ChangeOfMind,
+    /// With so many steps done.
+    OlderCopy(usize),
 }
 
 type Outcomes = Vec<(Label, Ref<World>)>;
@@ -102,14 +104,20 @@ impl System {
         };
         let world = system.worlds.intern(scenario.world());
         let consent = Consent { wipe: scenario.allows_wipe, fenced: 0 };
-        let reip =
-            system.reips.intern(Reip::new(Planner::first(&scenario, &world), consent, false));
+        let reip = system.reips.intern(Reip::new(
+            Planner::first(&scenario, &world),
+            consent,
+            scenario.has_moved_already,
+        ));
         (system, State { world, reip, faults: scenario.faults })
     }
 
     pub fn moves(&mut self, state: State, moves: &mut Vec<Move>) {
         if self.scenario.rolls_back && state.world.harm.is_none() {
             self.change_of_mind(state, moves);
+        }
+        if self.scenario.has_second_operator && state.world.harm.is_none() {
+            self.second_operator(state, moves);
         }
         if state.is_end() {
             return;

@@ -1,13 +1,14 @@
 //! An operator who does what reip's messages say, and knows which machines are dead.
 
-use reip::model::{Command, Verb};
+use jiff::Timestamp;
+use reip::model::{Activity, Command, Mark, Position, Verb};
 use reip::talos_move::plan::Finding;
-use reip::talos_move::runbook::{Obstacle, Task};
+use reip::talos_move::runbook::{Obstacle, Purpose, Task};
 
 use super::{Label, Move, State, System};
 use crate::harm::Harm;
 use crate::tool::{Consent, Planned, Recovery, Reip, Stop};
-use crate::world::{Addresses, Disk, Power, World, index_of};
+use crate::world::{Addresses, Disk, Etcd, Power, World, index_of};
 
 /// A move and the recoveries that take over from it. Needing more counts as a dead end.
 const RUNS: usize = 4;
@@ -35,6 +36,9 @@ impl System {
                 Verb::Restore => Recovery::Restore,
                 // Leaving it out where the advice offers more only makes the check stricter.
                 Verb::Rollback if !offers_resume => Recovery::Rollback,
+                Verb::Rescue if self.scenario.has_moved_already && command.arguments.is_empty() => {
+                    Recovery::Rescue
+                }
                 Verb::Rollback | Verb::Rescue => continue,
             };
             if let Some(to) = self.recover(state, recovery, consent) {
@@ -55,6 +59,30 @@ impl System {
         let to = self.recover(state, Recovery::Rollback, state.reip.consent);
         let to = to.or_else(|| is_at_rest.then(|| self.harmed(state, Harm::NoWayBack)));
         moves.extend(to.map(|to| Move { label: Label::ChangeOfMind, to }));
+    }
+
+    /// The first reip is killed or has ended, and a copy of its state from an earlier step is resumed.
+    pub(super) fn second_operator(&mut self, state: State, moves: &mut Vec<Move>) {
+        let reip = state.reip;
+        let mark = |holder, steps_done| Mark {
+            begun: Timestamp::UNIX_EPOCH,
+            // The copy has the same turn, and at worst wins the tie.
+            turn: 1,
+            holder,
+            position: Position { earlier_runs: 0, steps_done },
+            activity: Activity::Stopped,
+            purpose: String::new(),
+            computer: String::new(),
+            state_file: String::new(),
+            updated: Timestamp::UNIX_EPOCH,
+            is_asked: false,
+        };
+        for done in (0..=reip.steps_done()).filter(|_| reip.book.earlier.is_none()) {
+            if self.scenario.ignores_the_mark || !mark(0, reip.marked).overtakes(&mark(1, done)) {
+                let reip = self.reips.intern(reip.copied_at(done));
+                moves.push(Move { label: Label::OlderCopy(done), to: State { reip, ..state } });
+            }
+        }
     }
 
     /// After a refusal, adds the flags that it asks for, or brings back the nodes that it misses.
@@ -87,7 +115,7 @@ impl System {
             }
         };
         let world = self.worlds.intern(world.with(|world| {
-            world.is_given_up |= is_restore;
+            world.is_given_up |= book.runbook.purpose == Purpose::Restore;
             fence(world, consent);
         }));
         let reip = self.reips.intern(Reip::new(book, consent, has_snapshot));
@@ -106,11 +134,12 @@ fn consent(state: State, command: &Command) -> Option<Consent> {
 
 fn fencing(world: &World, consent: Consent, node: usize) -> Option<Consent> {
     let fenced = consent.fenced | 1 << node;
-    world.machines[node].is_dead().then_some(Consent { fenced, ..consent })
+    world.is_lost(node).then_some(Consent { fenced, ..consent })
 }
 
 fn fence(world: &mut World, consent: Consent) {
     for node in world.nodes().filter(|node| consent.fenced >> node & 1 == 1) {
+        world.machines[node].etcd = Etcd::Waiting;
         world.machines[node].power = Power::Dead { is_fenced: true };
     }
 }

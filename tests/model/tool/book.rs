@@ -20,6 +20,7 @@ pub struct Book {
     pub dialled: Vec<(Addresses, Addresses)>,
     /// Those of the runbook, with no more steps at once than the scenario interleaves.
     pub phases: Vec<Phase<Step>>,
+    pub is_marked: bool,
     can_set_aside: bool,
 }
 
@@ -39,7 +40,7 @@ impl Book {
                 (Addresses::of(machine.addresses()), Addresses::of([machine.to]))
             })
         };
-        let dialled = (0..scenario.members).map(dialled).collect();
+        let dialled = scenario.nodes().map(dialled).collect();
         let configs = work.configs.into_iter().map(|(key, config)| (key, Config::of(&config)));
         let narrowed = |phase: &Phase<Step>| Phase {
             at_once: phase.at_once.min(scenario.at_once),
@@ -51,6 +52,7 @@ impl Book {
             runbook: work.runbook,
             earlier,
             dialled,
+            is_marked: scenario.has_second_operator,
             can_set_aside: scenario.can_set_aside,
         }
     }
@@ -88,6 +90,7 @@ impl Book {
             Action::Reach { from, node, at } => {
                 (from, Call::Reach(index_of(node), Addresses::of([*at])))
             }
+            Action::SetPeers { through, .. } => (through, Call::SetPeers),
             Action::Upload { node } => (node, Call::Upload),
             Action::Bootstrap { node } => (node, Call::Bootstrap),
             Action::Verify => return Order::Verify,
@@ -106,9 +109,10 @@ impl Book {
             }
             let peers = Addresses::of(self.runbook.machines[&name].peers.iter().copied());
             let last = self.configs[&(name, ConfigStage::Final)];
-            world.serves(node)
+            let is_listed =
+                machine.member.is_some_and(|own| own.peers == peers && own.clients == peers);
+            (machine.running.is_worker || (world.serves(node) && is_listed))
                 && world.reached(node).meets(self.dialled[node].0)
-                && machine.member.is_some_and(|own| own.peers == peers && own.clients == peers)
                 && (machine.running, machine.saved) == (last, last)
         })
     }

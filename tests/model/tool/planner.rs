@@ -7,19 +7,20 @@ use reip::kubernetes::facts::NoKubernetes;
 use reip::model::check::Severity;
 use reip::model::{Cluster, Version};
 use reip::talos_move::inventory::{Address, Endpoints, Inventory, Node, Origin, Sourced};
-use reip::talos_move::plan::recovery::{Destination, restore, toward};
+use reip::talos_move::plan::recovery::{Destination, EtcdCopy, Rescue, rescue, restore, toward};
 use reip::talos_move::plan::{Finding, Options, Plan, Request, Work, plan};
 use reip::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 use super::{Book, Consent};
 use crate::intern::{Map, Ref};
 use crate::scenario::Scenario;
-use crate::world::{Addresses, Showing, World, name_of};
+use crate::world::{Addresses, Disk, Member, Showing, World, member_id, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Recovery {
     Rollback,
     Restore,
+    Rescue,
     /// `reip resume` without the survivor.
     Onward,
 }
@@ -35,6 +36,8 @@ pub enum Planned {
 struct Inspection {
     in_reach: Addresses,
     awaits_carry: bool,
+    /// What a rescue reads from the disks.
+    data: Vec<(Disk, Option<Member>)>,
     nodes: Vec<Option<(Showing, Addresses, Addresses)>>,
 }
 
@@ -50,11 +53,16 @@ impl Planner {
     }
 
     pub fn first(scenario: &Scenario, world: &World) -> Ref<Book> {
-        let (inventory, mapping) = (&Inspection::of(world).inventory(), &scenario.mapping());
+        let (inventory, mapping) = (&Inspection::of(world, false).inventory(), &scenario.mapping());
         let patches = &BTreeMap::new();
         let plan = plan(Request { inventory, mapping, patches, options: scenario.options });
-        assert_eq!(blockers(&plan), []);
-        let mut work = plan.work.unwrap();
+        let mut work = match scenario.has_moved_already {
+            true => Inspection::of(world, true).rescue(None, Consent::default()).unwrap(),
+            false => {
+                assert_eq!(blockers(&plan), []);
+                plan.work.unwrap()
+            }
+        };
         (scenario.spoil_plan)(&mut work);
         Ref::new(Book::new(work, None, scenario))
     }
@@ -67,7 +75,7 @@ impl Planner {
         world: &World,
         scenario: &Scenario,
     ) -> Planned {
-        let key = (recovery, current, consent, Inspection::of(world));
+        let key = (recovery, current, consent, Inspection::of(world, recovery == Recovery::Rescue));
         if let Some(known) = self.plans.get(&key) {
             return known.clone();
         }
@@ -94,7 +102,8 @@ fn work(
     consent: Consent,
     inspection: &Inspection,
 ) -> Result<Work, Vec<Finding>> {
-    let (inventory, consent, history) = (inspection.inventory(), consent.real(), current.history());
+    let (inventory, history, given) = (inspection.inventory(), current.history(), consent);
+    let consent = consent.real();
     let moved = history[0];
     let plan = match recovery {
         Recovery::Rollback => {
@@ -114,6 +123,10 @@ fn work(
                 ..Options::default()
             };
             toward(&inventory, &end, &consent, options)
+        }
+        Recovery::Rescue => {
+            return inspection
+                .rescue(Some(&destination(current, ConfigStage::Final, &history)), given);
         }
         Recovery::Restore => {
             let end = if inspection.awaits_carry && current.earlier.is_none() {
@@ -152,7 +165,7 @@ fn destination<'a>(book: &'a Book, end: ConfigStage, history: &[&'a Book]) -> De
 }
 
 impl Inspection {
-    fn of(world: &World) -> Self {
+    fn of(world: &World, reads_disks: bool) -> Self {
         let node = |node| {
             let reached = world.reached(node);
             (!reached.is_empty()).then(|| (world.showing(node), reached, world.machines[node].spec))
@@ -160,8 +173,55 @@ impl Inspection {
         Self {
             in_reach: world.in_reach,
             awaits_carry: world.awaits_carry,
+            data: world
+                .machines
+                .iter()
+                .filter(|_| reads_disks)
+                .map(|own| (own.disk, own.member))
+                .collect(),
             nodes: world.nodes().map(node).collect(),
         }
+    }
+
+    fn rescue(
+        &self,
+        unfinished: Option<&Destination<'_>>,
+        consent: Consent,
+    ) -> Result<Work, Vec<Finding>> {
+        let members = self
+            .data
+            .iter()
+            .enumerate()
+            .filter_map(|(node, (_, member))| Some(member.as_ref()?.listed(node)));
+        let copy = |(node, (disk, _)): (usize, &(Disk, _))| {
+            let (Some(_), Disk::Member { missed }) = (&self.nodes[node], disk) else { return None };
+            let (member, members) = (Some(member_id(node)), members.clone().collect());
+            Some((
+                name_of(node),
+                EtcdCopy {
+                    member,
+                    members,
+                    revision: 9 - i64::from(*missed),
+                    ..EtcdCopy::default()
+                },
+            ))
+        };
+        let (inventory, copies) =
+            (self.inventory(), self.data.iter().enumerate().filter_map(copy).collect());
+        let (patches, known, consent) = (BTreeMap::new(), Default::default(), consent.real());
+        let plan = rescue(Rescue {
+            inventory: &inventory,
+            copies: &copies,
+            mapping: None,
+            patches: &patches,
+            known: &known,
+            consent: &consent,
+            rebuild: false,
+            data_from: None,
+            unfinished,
+        });
+        let blockers = blockers(&plan);
+        plan.work.filter(|_| blockers.is_empty()).ok_or(blockers)
     }
 
     fn inventory(&self) -> Inventory {
@@ -202,7 +262,7 @@ fn node(index: usize, showing: &Showing, reached: Addresses, spec: Addresses) ->
         version: Version::v1(12),
         address: reached.list().pop_first().unwrap(),
         is_forwarded: false,
-        config: config.beneath().source.clone(),
+        config: config.unforced().source.clone(),
         is_container: false,
         etcd_listens: match showing.listens {
             Some(Addresses::ALL) => [[0, 0, 0, 0].into()].into(),

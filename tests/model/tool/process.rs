@@ -25,6 +25,8 @@ pub struct Reip {
     pub consent: Consent,
     pub has_snapshot: bool,
     schedule: Schedule,
+    /// How many steps the mark on the cluster shows as done. Kept only where somebody reads it.
+    pub marked: usize,
     /// The steps that have begun and are not done. With none left, the run is finished.
     pub tracks: Vec<Track>,
     /// Its intent is on disk. Steps of one phase take turns between calls, not within one.
@@ -81,8 +83,16 @@ impl Consent {
 impl Reip {
     pub fn new(book: Ref<Book>, consent: Consent, has_snapshot: bool) -> Self {
         let (schedule, tracks) = Default::default();
-        let mut reip =
-            Self { book, consent, has_snapshot, schedule, tracks, sending: None, stop: None };
+        let mut reip = Self {
+            book,
+            consent,
+            has_snapshot,
+            schedule,
+            marked: 0,
+            tracks,
+            sending: None,
+            stop: None,
+        };
         reip.begin_steps();
         reip
     }
@@ -102,6 +112,19 @@ impl Reip {
 
     fn track_mut(&mut self, step: usize) -> &mut Track {
         self.tracks.iter_mut().find(|track| track.step == step).unwrap()
+    }
+
+    pub fn steps_done(&self) -> usize {
+        self.schedule.done.len()
+    }
+
+    /// From a state file that knows only of its first steps.
+    pub fn copied_at(&self, done: usize) -> Self {
+        let schedule = Schedule::after(self.schedule.done.iter().copied().take(done).collect());
+        let mut reip =
+            Self { schedule, tracks: Vec::new(), sending: None, stop: None, ..self.clone() };
+        reip.begin_steps();
+        reip
     }
 
     pub fn is_finished(&self) -> bool {
@@ -169,6 +192,15 @@ impl Reip {
     }
 
     fn follow(&mut self, step: usize, next: Next<Action, Obstacle>, judgement: Ref<Judgement>) {
+        // The mark is written before each change, and at the end.
+        let writes_mark = match &next {
+            Next::Send(action) => action.weight() != Weight::Reading,
+            Next::Halt(_) => true,
+            Next::Look { .. } | Next::Wait { .. } | Next::Done => false,
+        };
+        if writes_mark && self.book.is_marked {
+            self.marked = self.marked.max(self.steps_done());
+        }
         match next {
             Next::Look { .. } | Next::Wait { .. } => return,
             Next::Send(_) => {
@@ -182,6 +214,9 @@ impl Reip {
         }
         self.schedule.end(step, self.track(step).is_none());
         self.begin_steps();
+        if self.is_finished() && self.book.is_marked {
+            self.marked = self.steps_done();
+        }
     }
 
     pub fn must_plan_anew(&self, consent: Consent) -> bool {
@@ -233,7 +268,7 @@ fn remember(memory: &mut Memory<Action>, judgement: Ref<Judgement>, acknowledged
     let (attempts, up_to, acknowledged) = match action {
         // Whether it was sent, or how often.
         Action::ShutDown { .. } | Action::Bootstrap { .. } => (earlier, 1, false),
-        Action::Forfeit { .. } => (recent, 2, false),
+        Action::Forfeit { .. } | Action::SetPeers { .. } => (recent, 2, false),
         Action::Promote { .. } | Action::Remove { .. } => (recent, 3, false),
         _ if !acknowledged => return,
         // Whether it was acknowledged.

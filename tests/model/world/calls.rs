@@ -1,7 +1,7 @@
 //! What Talos and etcd do when they are called.
 
 use super::{Addresses, Config, Disk, Etcd, Power, World};
-use crate::harm::Founding;
+use crate::harm::Start;
 use crate::intern::Ref;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,8 @@ pub enum Call {
     Force,
     UndoForce,
     Reach(usize, Addresses),
+    /// The model has only the way through Talos.
+    SetPeers,
     Upload,
     Bootstrap,
 }
@@ -62,6 +64,7 @@ impl World {
             Call::Bootstrap => machine.disk == Disk::Empty && !machine.spec.is_empty(),
             Call::Ping | Call::Stage(_) | Call::Upload | Call::Force | Call::UndoForce => true,
             Call::SetAside { .. } => true,
+            Call::SetPeers => false,
             Call::Reboot | Call::ShutDown | Call::Wipe => true,
         }
     }
@@ -69,7 +72,7 @@ impl World {
     pub fn obey(&mut self, node: usize, call: Call) {
         let machine = &mut self.machines[node];
         match call {
-            Call::Ping | Call::Snapshot | Call::Reach(..) => {}
+            Call::Ping | Call::Snapshot | Call::Reach(..) | Call::SetPeers => {}
             Call::Apply(config) | Call::Confirm(config, _) => {
                 machine.running = config;
                 self.obey(node, Call::Stage(config));
@@ -107,7 +110,7 @@ impl World {
                 machine.disk = Disk::Empty;
                 // An etcd that keeps restarting does so with its old flags.
                 if machine.etcd != Etcd::Waiting {
-                    self.found(node, Founding::HalfDirectory);
+                    self.start_alone(node, Start::HalfDirectory);
                 }
             }
             Call::Force => {
@@ -115,11 +118,11 @@ impl World {
                 self.obey(node, Call::Stage(config));
             }
             Call::UndoForce => {
-                let config = machine.saved.beneath();
+                let config = machine.saved.unforced();
                 self.obey(node, Call::Stage(config));
             }
             Call::Upload => machine.has_upload = true,
-            Call::Bootstrap => self.found(node, Founding::Bootstrap),
+            Call::Bootstrap => self.start_alone(node, Start::Bootstrap),
         }
     }
 }

@@ -14,6 +14,7 @@ pub struct Config {
     pub source: MachineConfig,
     pub digest: Digest,
     pub is_init: bool,
+    pub is_worker: bool,
     pub forces_new_cluster: bool,
     /// reip has added that flag, and sees through it.
     pub forces_for_a_moment: bool,
@@ -42,13 +43,13 @@ impl Config {
         Self::of(&self.source.forcing_new_cluster().unwrap())
     }
 
-    pub fn beneath(&self) -> Ref<Self> {
+    pub fn unforced(&self) -> Ref<Self> {
         let (text, _) = config::without_temporary_change(self.source.text().into());
         Self::of(&MachineConfig::parse(String::from_utf8(text).unwrap()).unwrap())
     }
 
     fn read(source: &MachineConfig) -> Self {
-        let (settings, (beneath, temporary)) =
+        let (settings, (unforced, temporary)) =
             (source.settings(), config::without_temporary_change(source.text().into()));
         let links = || settings.links.iter();
         let addresses = Addresses::of(links().flat_map(|link| &link.addresses).map(|a| a.addr()));
@@ -56,15 +57,18 @@ impl Config {
         let chosen =
             |filter: &Filter| (!filter.is_empty()).then(|| Addresses::of(filter.select(&sorted)));
         let advertised = chosen(&settings.etcd_advertised);
+        let is_worker = settings.machine_type == Some(MachineType::Worker);
+        let lowest = Addresses::of(sorted.first().copied().filter(|_| !is_worker));
         Self {
             source: source.clone(),
-            digest: Digest::of(beneath),
+            digest: Digest::of(unforced),
             forces_for_a_moment: temporary.is_some(),
+            is_worker,
             is_init: settings.machine_type == Some(MachineType::Init),
             forces_new_cluster: settings.etcd_flags.contains("force-new-cluster"),
             addresses,
             vips: Addresses::of(links().flat_map(|link| link.vips.iter().copied())),
-            advertised: advertised.unwrap_or(Addresses::of(sorted.first().copied())),
+            advertised: advertised.unwrap_or(lowest),
             listens: chosen(&settings.etcd_listen).or(advertised).unwrap_or(Addresses::ALL),
             endpoint: Addresses::of(
                 settings.endpoint.iter().filter_map(|url| url.host().address()),

@@ -1,7 +1,7 @@
 //! Membership, quorum and the way in which Talos starts etcd.
 
 use super::{Addresses, Disk, Etcd, Member, Power, Process, World};
-use crate::harm::{Founding, Harm};
+use crate::harm::{Harm, Start};
 
 impl World {
     pub(super) fn process(&self, node: usize) -> Option<Process> {
@@ -103,11 +103,11 @@ impl World {
     pub(super) fn start_etcd(&mut self, node: usize) {
         let machine = &mut self.machines[node];
         match machine.disk {
-            Disk::Empty if machine.running.is_init => self.found(node, Founding::Init),
+            Disk::Empty if machine.running.is_init => self.start_alone(node, Start::Init),
             Disk::Empty => machine.etcd = Etcd::Asking,
             Disk::Half { by_bad_luck: true } => self.suffer(Harm::BeyondReach),
-            Disk::Half { .. } => self.found(node, Founding::HalfDirectory),
-            _ if machine.running.forces_new_cluster => self.found(node, Founding::Force),
+            Disk::Half { .. } => self.start_alone(node, Start::HalfDirectory),
+            _ if machine.running.forces_new_cluster => self.start_alone(node, Start::Force),
             Disk::Removed => machine.etcd = Etcd::Crashing,
             Disk::Member { .. } => self.run(node),
         }
@@ -127,21 +127,21 @@ impl World {
     }
 
     /// The node becomes a cluster of one.
-    pub(super) fn found(&mut self, node: usize, how: Founding) {
+    pub(super) fn start_alone(&mut self, node: usize, how: Start) {
         let is_rival = |other: usize| {
             let machine = &self.machines[other];
             // One that has nothing to advertise, now or after a boot, is dropped before it runs again.
             let is_held =
                 machine.running.advertised.is_empty() && machine.saved.advertised.is_empty();
             other != node
-                && !(how == Founding::Force && is_held && machine.etcd == Etcd::Waiting)
+                && !(how == Start::Force && is_held && machine.etcd == Etcd::Waiting)
                 && matches!(machine.disk, Disk::Member { .. })
                 && machine.power != Power::Dead { is_fenced: true }
         };
         let is_excused = match how {
-            Founding::Bootstrap => self.is_given_up && self.machines[node].has_upload,
-            Founding::Force => self.machines[node].disk == Disk::Member { missed: 0 },
-            Founding::Init | Founding::HalfDirectory => false,
+            Start::Bootstrap => self.is_given_up && self.machines[node].has_upload,
+            Start::Force => self.machines[node].disk == Disk::Member { missed: 0 },
+            Start::Init | Start::HalfDirectory => false,
         };
         if self.nodes().any(is_rival) {
             self.suffer(Harm::SecondCluster(how));
@@ -149,7 +149,7 @@ impl World {
             self.suffer(Harm::LostWrite);
         }
         let machine = self.machines[node];
-        let kept = machine.member.filter(|_| how == Founding::Force);
+        let kept = machine.member.filter(|_| how == Start::Force);
         let peers = kept.map_or(machine.spec, |member| member.peers);
         self.nodes().for_each(|member| self.expel(member));
         self.is_given_up = false;

@@ -11,7 +11,7 @@ pub use calls::Call;
 pub use config::Config;
 pub use events::Event;
 pub use network::Addresses;
-pub use showing::{Showing, index_of, member_index, name_of};
+pub use showing::{Showing, index_of, member_id, member_index, name_of};
 
 use crate::harm::Harm;
 use crate::intern::Ref;
@@ -50,6 +50,8 @@ pub struct Machine {
     pub etcd: Etcd,
     /// A firewall or a load balancer keeps it from its cluster endpoint.
     pub is_barred: bool,
+    /// A worker has no API in a boot until a control plane at its endpoint has signed its certificate.
+    pub lacks_certificate: bool,
     /// Its entry in etcd's member list.
     pub member: Option<Member>,
 }
@@ -122,8 +124,8 @@ pub struct Member {
 }
 
 impl Machine {
-    /// A voter that has just booted.
-    pub fn voter(config: Ref<Config>) -> Self {
+    /// A voter or a worker that has just booted.
+    pub fn new(config: Ref<Config>) -> Self {
         let peers = config.advertised;
         Self {
             power: Power::Up,
@@ -132,11 +134,13 @@ impl Machine {
             shows_saved: false,
             reverts_to: None,
             spec: Addresses::NONE,
-            disk: Disk::Member { missed: 0 },
+            disk: if config.is_worker { Disk::Empty } else { Disk::Member { missed: 0 } },
+            lacks_certificate: false,
             has_upload: false,
             etcd: Etcd::Waiting,
             is_barred: false,
-            member: Some(Member { is_learner: false, has_started: true, peers, clients: peers }),
+            member: Some(Member { is_learner: false, has_started: true, peers, clients: peers })
+                .filter(|_| !config.is_worker),
         }
     }
 
@@ -164,6 +168,7 @@ impl Machine {
             reverts_to: None,
             spec: Addresses::NONE,
             etcd: Etcd::Waiting,
+            lacks_certificate: self.saved.is_worker,
             ..*self
         };
     }
@@ -188,7 +193,23 @@ impl World {
 
     /// The addresses at which reip finds a node.
     pub fn reached(&self, node: usize) -> Addresses {
-        (self.machines[node].addresses() & self.in_reach) - self.stranger
+        let machine = &self.machines[node];
+        if machine.lacks_certificate {
+            Addresses::NONE
+        } else {
+            (machine.addresses() & self.in_reach) - self.stranger
+        }
+    }
+
+    /// It is dead, or a worker whose only way to a certificate was a machine that has died.
+    pub fn is_lost(&self, node: usize) -> bool {
+        let machine = &self.machines[node];
+        machine.is_dead() || (machine.lacks_certificate && self.machines[0].is_dead())
+    }
+
+    fn finds_trustd(&self, node: usize) -> bool {
+        let endpoint = self.machines[node].running.endpoint & self.horizon(node);
+        self.machines.iter().any(|own| !own.running.is_worker && own.addresses().meets(endpoint))
     }
 
     /// The addresses that a node can call.
@@ -200,7 +221,9 @@ impl World {
     fn settle(&mut self) {
         let mut held = Addresses::NONE;
         for node in self.nodes() {
+            let is_signed = self.machines[node].lacks_certificate && self.finds_trustd(node);
             let machine = &mut self.machines[node];
+            machine.lacks_certificate &= !is_signed;
             if machine.power == Power::Up && !machine.running.advertised.is_empty() {
                 machine.spec = machine.running.advertised;
                 if machine.etcd == Etcd::Waiting {

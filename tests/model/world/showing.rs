@@ -8,15 +8,15 @@ use super::{Addresses, Config, Disk, Etcd, Member, Power, World};
 use crate::intern::Ref;
 
 pub fn name_of(node: usize) -> NodeName {
-    format!("cp{}", node + 1).as_str().into()
+    format!("node{}", node + 1).as_str().into()
 }
 
 pub fn index_of(name: &NodeName) -> usize {
-    name.as_str().trim_start_matches("cp").parse::<usize>().unwrap() - 1
+    name.as_str().trim_start_matches("node").parse::<usize>().unwrap() - 1
 }
 
 /// A node has the same ID each time it joins; a call to an entry that has since gone is void.
-fn member_id(node: usize) -> MemberId {
+pub fn member_id(node: usize) -> MemberId {
     MemberId(node as u64 + 1)
 }
 
@@ -75,6 +75,18 @@ impl World {
     }
 }
 
+impl Member {
+    pub fn listed(self, node: usize) -> model::Member {
+        model::Member {
+            id: member_id(node),
+            name: self.has_started.then(|| name_of(node)),
+            peers: self.peers.list(),
+            clients: self.clients.list(),
+            is_learner: self.is_learner,
+        }
+    }
+}
+
 impl Showing {
     pub fn live(&self) -> Live {
         let index = |status: Status| if status.is_behind { 0 } else { 1000 };
@@ -86,15 +98,7 @@ impl Showing {
             applied: index(status),
             db_bytes: 1 << 20,
         });
-        let listed = |(node, member): (usize, &Option<Member>)| {
-            member.map(|member| model::Member {
-                id: member_id(node),
-                name: member.has_started.then(|| name_of(node)),
-                peers: member.peers.list(),
-                clients: member.clients.list(),
-                is_learner: member.is_learner,
-            })
-        };
+        let listed = |(node, member): (usize, &Option<Member>)| member.map(|own| own.listed(node));
         let members =
             self.members.as_ref().map(|all| all.iter().enumerate().filter_map(listed).collect());
         Live {

@@ -296,10 +296,17 @@ impl Finding {
                     RESCUE.fencing(nodes)
                 ))
             }
-            Self::EndpointGone { endpoint, control_plane, .. } => warning(advice!(
-                "If a control plane had that address, write a mapping with a line such as `{endpoint}: {control_plane}`, \
-                 and run `reip rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`."
-            )),
+            Self::EndpointGone { endpoint, control_planes, .. } => {
+                let new = if let [only] = control_planes[..] {
+                    only.to_string()
+                } else {
+                    "NEW-ADDRESS".into()
+                };
+                warning(advice!(
+                    "If a control plane had that address, write a mapping with `{endpoint}: {new}`, and run `reip \
+                     rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`."
+                ))
+            }
             Self::StillToMove { .. } => warning(advice!("Run `reip apply MAPPING`.")),
             Self::NotOriginal { .. } => blocker(advice!(
                 "Keep the original addresses on the left side, and change only the right side."

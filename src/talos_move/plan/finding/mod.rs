@@ -256,7 +256,7 @@ pub enum Finding {
     #[error("{} did not answer, and reip cannot repair a node that it does not reach", few(.nodes))]
     Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr> },
     #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
-    EndpointGone { endpoint: IpAddr, control_plane: IpAddr, nodes: Vec<NodeName> },
+    EndpointGone { endpoint: IpAddr, control_planes: Vec<IpAddr>, nodes: Vec<NodeName> },
     #[error("the mapping also moves {}, which a cluster that has quorum does more safely with a planned move", few(.nodes))]
     StillToMove { nodes: Vec<NodeName> },
     #[error(

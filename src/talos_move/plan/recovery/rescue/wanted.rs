@@ -79,7 +79,18 @@ impl<'a> Wanted<'a> {
         };
         findings.extend(repoint(&mut targets, successor).err().map(|finding| *finding));
         if request.mapping.is_some() {
-            findings.extend(preflight::of_links(&planned, &targets));
+            // Giving a node its old name back is no renaming.
+            let is_named_back = |node: &NodeName| {
+                inventory
+                    .nodes
+                    .iter()
+                    .any(|own| own.name == *node && own.short_hostname() != node.as_str())
+            };
+            let doubts = preflight::of_links(&planned, &targets).into_iter();
+            findings
+                .extend(doubts.filter(
+                    |own| !matches!(own, Finding::Renames { node } if is_named_back(node)),
+                ));
         }
         let mut wanted = Self { targets, findings };
         wanted.check_names();
@@ -134,8 +145,13 @@ impl<'a> Wanted<'a> {
                 gone.entry(endpoint).or_default().push(target.name().clone());
             }
         }
-        let Some(control_plane) = all.first().map(Target::to) else { return };
-        let finding = |(endpoint, nodes)| Finding::EndpointGone { endpoint, control_plane, nodes };
+        let control_planes =
+            || all.iter().filter(|own| own.node.is_control_plane()).map(Target::to).collect();
+        let finding = |(endpoint, nodes)| Finding::EndpointGone {
+            endpoint,
+            control_planes: control_planes(),
+            nodes,
+        };
         self.findings.extend(gone.into_iter().map(finding));
     }
 

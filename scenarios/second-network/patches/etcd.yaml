@@ -1,4 +1,0 @@
-cluster:
-  etcd:
-    advertisedSubnets:
-      - 192.168.10.0/24
