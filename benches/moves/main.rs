@@ -1,6 +1,6 @@
 //! Times whole moves in the lab, under a steady writer, and prints Markdown tables.
 //!
-//! `cargo bench --bench moves [-- strategies|workers|large…]`
+//! `cargo bench --bench moves [-- strategies|workers|large|search…]`
 
 #[cfg(target_os = "linux")]
 mod floor;
@@ -21,6 +21,7 @@ fn main() -> anyhow::Result<()> {
         ("strategies", tables::strategies as fn() -> _),
         ("workers", tables::workers),
         ("large", tables::large),
+        ("search", tables::search),
     ];
     let mut chosen =
         parts.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name));

@@ -1,4 +1,4 @@
-//! The three comparisons. Contenders take turns, so that a busy moment hits them alike.
+//! The comparisons. Contenders take turns, so that a busy moment hits them alike.
 
 use anyhow::Result;
 
@@ -11,6 +11,10 @@ const THREE_NODES: [&str; 2] = [
 const MANY_WORKERS: [&str; 2] = [
     include_str!("../../scenarios/many-workers/scenario.yaml"),
     include_str!("../../scenarios/many-workers/mapping.yaml"),
+];
+const DHCP: [&str; 2] = [
+    include_str!("../../scenarios/dhcp/scenario.yaml"),
+    include_str!("../../scenarios/dhcp/mapping.yaml"),
 ];
 const BOUND_ETCD: &str =
     "config: {controlplane: [{cluster: {etcd: {advertisedSubnets: [192.168.1.0/24]}}}]}\n";
@@ -119,5 +123,25 @@ pub fn large() -> Result<()> {
         median(&trials, |trial| trial.prelude_seconds),
         lost(&trials),
     );
+    Ok(())
+}
+
+/// All four nodes get other leases, so that every address in the talosconfig is dead.
+pub fn search() -> Result<()> {
+    let [scenario, mapping] = DHCP;
+    let prelude = format!(
+        r#"for lease in cp1:57 cp2:23 cp3:140 w1:88; do "$REIP" lab lease "${{lease%:*}}" "192.168.10.${{lease#*:}}/24"; done
+        "$REIP" lab power off cp1 cp2 cp3 w1; "$REIP" lab power on cp1 cp2 cp3 w1
+        for node in 192.168.10.{{57,23,140,88}}; do
+            timeout 60 sh -c "until talosctl -e $node -n $node version; do sleep 1; done"
+        done
+        "$METER" {METER} prelude.json "$REIP" rescue -n 192.168.10.0/24 --dry-run >plan
+        for node in 192.168.10.{{57,23,140,88}}; do grep -qF "$node/24" plan; done
+        "$REIP" rescue -n 192.168.10.0/24 --yes"#
+    );
+    let scenario = format!("{scenario}discovery: true\n");
+    let trials = contest(3, &[()], |()| trial(&scenario, mapping, &prelude, "true"))?.concat();
+    let seconds = median(&trials, |trial| trial.prelude_seconds);
+    println!("\nFinding four nodes in a /24 and planning their rescue: {seconds:.1} s");
     Ok(())
 }
