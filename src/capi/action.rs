@@ -54,6 +54,9 @@ pub enum Action {
     Roll {
         owner: Id,
         template: String,
+        /// The template's `apiVersion`, where an older one would lose a field.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        version: Option<String>,
         after: Option<Timestamp>,
         machines: BTreeMap<String, String>,
     },
@@ -113,13 +116,12 @@ impl Action {
     /// What a subject, as just read, becomes. `None` if it is no longer fit for this action.
     pub(super) fn applied_to(&self, subject: &Object) -> Option<Object> {
         let mut object = subject.clone();
-        let annotation = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
         let is_ours = subject.annotation(PAUSED).is_none_or(|by| by == OUR_PAUSE);
         match self {
             Self::Pause { .. } | Self::Unpause { .. } if !is_ours => return None,
-            Self::Pause { .. } => object.set(&annotation(PAUSED), OUR_PAUSE)?,
-            Self::Unpause { .. } => object.set(&annotation(PAUSED), Value::Null)?,
-            Self::PutFirst { .. } => object.set(&annotation(GOES_FIRST), "reip")?,
+            Self::Pause { .. } => object.annotate(PAUSED, OUR_PAUSE)?,
+            Self::Unpause { .. } => object.annotate(PAUSED, Value::Null)?,
+            Self::PutFirst { .. } => object.annotate(GOES_FIRST, "reip")?,
             Self::Pin { .. } | Self::Unpin { .. } => {
                 let ours = matches!(self, Self::Pin { .. }).then(|| PIN.into());
                 replace_item(&mut object, "/metadata/finalizers", |name| name == PIN, ours)?;
@@ -148,9 +150,15 @@ impl Action {
             Self::SetNameservers { servers, .. } => {
                 object.set(provider::nameservers_field(subject)?, json!(servers))?;
             }
-            Self::Roll { template, after, .. } => {
+            Self::Roll { template, version, after, .. } => {
                 let fields = Owner::read(subject)?.fields;
                 object.set(&format!("{}/name", fields.template), template.as_str())?;
+                let pointer = format!("{}/apiVersion", fields.template);
+                if let Some(version) =
+                    version.as_deref().filter(|_| subject.text(&pointer).is_some())
+                {
+                    object.set(&pointer, version)?;
+                }
                 if let Some(after) = after {
                     object.set(fields.roll_after?, after.to_string())?;
                 }

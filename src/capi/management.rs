@@ -17,7 +17,7 @@ use crate::model::check::Outcome;
 use crate::model::{Check, Id, Object};
 use crate::state::Driver;
 
-const GROUPS: [&str; 4] = ["", "controlplane.", "infrastructure.", "ipam."];
+const GROUPS: [&str; 5] = ["", "bootstrap.", "controlplane.", "infrastructure.", "ipam."];
 /// How often a conflicting write is retried. Controllers keep writing status, so conflicts are normal.
 const RACES: usize = 5;
 /// The pause between polls. Each poll lists a dozen kinds, and the API server has other clients.
@@ -36,6 +36,7 @@ fn known_versions(resource: &Resource) -> Option<&'static [&'static str]> {
         "TalosControlPlane" => &["v1alpha3"],
         "ProxmoxCluster" | "ProxmoxMachineTemplate" => &["v1alpha2", "v1alpha1"],
         "OpenStackCluster" => &["v1beta2", "v1beta1", "v1alpha7", "v1alpha6", "v1alpha5"],
+        "KubeadmConfigTemplate" | "TalosConfigTemplate" => &[],
         kind if is_infrastructure
             && ["Machine", "MachineTemplate", "VM"].iter().any(|end| kind.ends_with(end)) =>
         {
@@ -128,9 +129,7 @@ impl Management {
         inventory: &Inventory,
     ) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
-        for step in job.steps() {
-            let verdict = goals::decide(step, inventory, &Memory::default(), &Trust::default());
-            let Verdict::Act(action) = verdict else { continue };
+        for action in job.steps().flat_map(|step| goals::foreseen(step, inventory)) {
             match (self.send(&action, Write::DryRun).await, action) {
                 (Ok(()), _) => {}
                 (Err(Error::Denied(why)), Action::SetNameservers { object, .. })

@@ -89,7 +89,6 @@ async fn in_cluster(matcher: &Matcher<'_>, common: &Common) -> Outcome {
         scan::Event::Hit(hit) => listing.add(&hit),
         scan::Event::Scanned => listing.scanned += 1,
         scan::Event::Unread(unread) => listing.miss(&unread),
-        scan::Event::Pool(_) | scan::Event::Monitor(_) => {}
     })
     .await;
     let objects = format!("{} at {}", count(listing.scanned, "object"), client.server());

@@ -81,6 +81,13 @@ impl Diff {
         self.replace(&[old], &[new]);
     }
 
+    /// The lines of `old` give way to those of `new`. The caller hides secrets.
+    pub fn of_lines(old: &str, new: &str) -> Self {
+        let mut diff = Self::default();
+        diff.replace(&old.tokenize_lines(), &new.tokenize_lines());
+        diff
+    }
+
     fn header(&mut self, hunk: &[DiffOp]) {
         self.lines.push((AnsiColor::Cyan.on_default(), UnifiedHunkHeader::new(hunk).to_string()));
     }

@@ -26,6 +26,9 @@ pub struct Saved {
     pub object: Object,
     /// Those of a Service without a selector.
     pub endpoints: Option<Object>,
+    /// A pod without a controller, which is put back only when the run ends.
+    #[serde(default)]
+    pub is_for_the_end: bool,
 }
 
 impl Saved {
@@ -49,6 +52,11 @@ impl Backups {
 
     pub fn token(&self) -> Option<Token> {
         read(&self.0.join(TOKEN)).ok()
+    }
+
+    /// For the operator to create.
+    pub fn keep_replacement(&self, file: &str, object: &Object) -> io::Result<()> {
+        write(&self.0.join(file), object)
     }
 
     pub fn set_aside(&self, saved: &Saved) -> io::Result<()> {

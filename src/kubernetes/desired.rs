@@ -6,8 +6,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::edits::Edit;
 use super::facts::{Component, KubeNode, KubeService};
-use crate::model::{NodeName, Url};
+use super::workloads::Workloads;
+use crate::model::{Id, NodeName, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DesiredState {
@@ -23,6 +25,10 @@ pub struct DesiredState {
     pub nodes: BTreeMap<NodeName, Registration>,
     /// Whether a node's pods are evicted before it reboots.
     pub drains: bool,
+    #[serde(default)]
+    pub edits: Vec<Edit>,
+    #[serde(default)]
+    pub workloads: Workloads,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +76,10 @@ impl DesiredState {
     pub fn outdates(&self, server: &Url) -> bool {
         let is_remote = server.host().address().is_some_and(|address| !address.is_loopback());
         *server != self.endpoint && (is_remote || self.former_endpoints.contains(server))
+    }
+
+    pub fn edits_of<'a>(&'a self, objects: &'a [Id]) -> impl Iterator<Item = &'a Edit> {
+        self.edits.iter().filter(|edit| objects.contains(&edit.object))
     }
 
     pub fn is_shared_by(&self, component: &Component) -> bool {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::leftovers::Leftovers;
-use crate::model::Url;
+use crate::model::{Id, Object, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoKubernetes {
@@ -30,17 +30,12 @@ pub struct Kubernetes {
     pub proxy_server: Option<Url>,
     pub ipam: Ipam,
     pub services: Vec<KubeService>,
-    pub webhooks: Vec<Webhook>,
+    pub pods: Vec<Pod>,
+    pub rollouts: Vec<Rollout>,
+    /// The configurations of admission webhooks.
+    pub webhooks: Vec<(Item, Object)>,
     /// Old addresses in its objects. Only a plan from a mapping looks for them.
     pub leftovers: Leftovers,
-}
-
-/// An admission webhook in the cluster without whose consent such objects cannot be replaced, and
-/// which cannot be reached meanwhile.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Webhook {
-    pub name: String,
-    pub guards: Kind,
 }
 
 /// What gives pods their addresses.
@@ -65,13 +60,16 @@ pub enum Ipam {
 pub enum Kind {
     ConfigMap,
     DaemonSet,
+    Deployment,
     Endpoints,
+    MutatingWebhookConfiguration,
     Node,
     Pod,
     Service,
     #[serde(rename = "ServiceCIDR")]
     #[display("ServiceCIDR")]
     ServiceCidr,
+    ValidatingWebhookConfiguration,
 }
 
 /// One object, and not a later one of the same name.
@@ -111,6 +109,8 @@ pub struct KubeNode {
     pub cordon: Option<Cordon>,
     /// A controller acts when it is deleted, and may well end the machine.
     pub has_finalizer: bool,
+    /// Its kubelet has yet to unmount a volume.
+    pub has_volumes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,11 +170,13 @@ impl Addon {
     }
 }
 
-/// A pod that has a node, and that runs or is meant to.
+/// A pod that runs or is meant to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     pub item: Item,
+    /// Empty until it is scheduled.
     pub node: String,
+    pub labels: BTreeMap<String, String>,
     pub created: Timestamp,
     pub keeper: Keeper,
     pub is_ready: bool,
@@ -185,6 +187,27 @@ pub struct Pod {
     pub addresses: Vec<IpAddr>,
     /// Its resolv.conf is a copy of its node's.
     pub has_node_resolvers: bool,
+    /// It mounts a PersistentVolumeClaim, and is not itself part of the storage.
+    pub has_claim: bool,
+    /// On disk. Its content ends with the pod.
+    pub has_empty_dir: bool,
+    pub is_csi_plugin: bool,
+    pub ignores_cordons: bool,
+}
+
+/// A DaemonSet or a Deployment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rollout {
+    pub id: Id,
+    pub has_claim: bool,
+    /// How many pods are not up to date and available. `None` until its controller has seen its spec.
+    pub missing: Option<usize>,
+}
+
+impl Rollout {
+    pub fn is_daemon_set(&self) -> bool {
+        self.id.kind == Kind::DaemonSet.to_string()
+    }
 }
 
 /// What brings a pod back when it is deleted.
@@ -211,6 +234,17 @@ impl Pod {
         }
     }
 
+    /// `labels` reads as for kubectl: `app=metallb,component=controller`.
+    pub fn has_labels(&self, labels: &str) -> bool {
+        let has = |(key, value)| self.labels.get(key).is_some_and(|own| own == value);
+        labels.split(',').all(|label| label.split_once('=').is_some_and(has))
+    }
+
+    /// It runs, and nothing would bring it back.
+    pub fn is_bare(&self) -> bool {
+        self.keeper == Keeper::Nobody && self.ended.is_none() && !self.is_deleting
+    }
+
     pub fn is_available(&self) -> bool {
         self.is_ready && !self.is_deleting
     }
@@ -234,9 +268,17 @@ pub struct KubeService {
     pub item: Item,
     /// Empty if it is headless.
     pub addresses: Vec<IpAddr>,
+    /// What a load balancer has given it.
+    pub balancer: Vec<IpAddr>,
+    /// What it asks a load balancer for.
+    pub fixed: Vec<IpAddr>,
+    /// reip has made it ask, so that it gets back the address of its predecessor.
+    pub is_pinned: bool,
 }
 
 impl KubeService {
+    /// The annotation that is written with a `loadBalancerIP` of reip's.
+    pub const PINNED: &str = "reip/load-balancer-ip";
     pub const API_HOST: u8 = 1;
     pub const DNS_HOST: u8 = 10;
 

@@ -1,4 +1,4 @@
-//! What Kubernetes holds that a mapping bears on, and that no step of a move changes.
+//! What Kubernetes holds that a mapping bears on.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,16 +6,25 @@ use std::net::IpAddr;
 use derive_more::Display;
 use serde::Serialize;
 
-use crate::mapping::Mapping;
+use super::edits::Edit;
+use super::workloads::Dependent;
 use crate::mapping::search::Leftover;
+use crate::mapping::{Mapping, Value};
 use crate::model::{Id, Ranges};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leftovers {
-    /// The first [`Self::KEPT`] of `total`.
+    /// What the move changes.
+    pub edits: Vec<Edit>,
+    /// What it does not change, the gravest first: up to [`Self::KEPT`] of `total`.
     pub hits: Vec<Hit>,
     pub total: usize,
+    /// Every address, subnet and range in the fields that a move would change.
+    pub values: Vec<Value>,
     pub pools: Vec<BalancerPool>,
+    /// The external and load-balancer addresses of Services.
+    pub exposed: Vec<(IpAddr, Id)>,
+    pub dependents: Vec<Dependent>,
     pub monitors: Vec<Monitor>,
     /// Unless this is empty, any of the above may be incomplete.
     pub unread: Vec<Unread>,
@@ -42,11 +51,12 @@ pub struct Spot {
 }
 
 /// Addresses that a load balancer gives to Services, and then answers for on the nodes' network.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Display)]
-#[display("{object} ({ranges})")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BalancerPool {
     pub object: Id,
     pub ranges: Ranges,
+    /// As the mapping moves it.
+    pub after: Ranges,
 }
 
 /// A Ceph monitor that Rook knows of. Its address is its identity.
@@ -67,17 +77,12 @@ pub struct Unread {
 }
 
 impl Leftovers {
-    pub const KEPT: usize = 20;
+    pub const KEPT: usize = 500;
 
     pub fn add(&mut self, hit: Hit) {
         self.total += 1;
-        if self.hits.len() < Self::KEPT {
-            self.hits.push(hit);
-        }
-    }
-
-    pub fn pool_holding(&self, address: IpAddr) -> Option<&BalancerPool> {
-        self.pools.iter().find(|pool| pool.ranges.contains(address))
+        self.hits.insert(self.hits.partition_point(|own| own.harm() <= hit.harm()), hit);
+        self.hits.truncate(Self::KEPT);
     }
 
     /// The monitors whose address the mapping changes, or has no room for.
@@ -85,6 +90,39 @@ impl Leftovers {
         self.monitors.iter().filter(|Monitor { address, .. }| {
             mapping.address(*address).is_some() || mapping.does_not_fit(*address).is_some()
         })
+    }
+}
+
+/// What an old address there breaks, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    Storage,
+    Network,
+    Workload,
+    Unknown,
+}
+
+impl Hit {
+    fn harm(&self) -> Harm {
+        let is_of = |groups: &[&str]| groups.iter().any(|group| self.api_version.contains(group));
+        match self.object.kind.as_str() {
+            "PersistentVolume" => Harm::Storage,
+            _ if is_of(&["storage.k8s.io", "longhorn.io", "rook.io"]) => Harm::Storage,
+            "Endpoints" | "EndpointSlice" | "Node" | "Service" => Harm::Network,
+            _ if is_of(&[
+                "networking.k8s.io",
+                "cilium.io",
+                "calico.org",
+                "metallb.io",
+                "cni.cncf.io",
+            ]) =>
+            {
+                Harm::Network
+            }
+            "Pod" => Harm::Workload,
+            _ if is_of(&["apps/", "batch/"]) => Harm::Workload,
+            _ => Harm::Unknown,
+        }
     }
 }
 

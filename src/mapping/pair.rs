@@ -53,6 +53,10 @@ impl Extent {
 }
 
 impl Value {
+    pub fn address(self) -> Option<IpAddr> {
+        if let Self::Address(address) = self { Some(address) } else { None }
+    }
+
     pub(crate) fn extent(self) -> Extent {
         match self {
             Self::Address(address) => Extent { first: address, last: address },

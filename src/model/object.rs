@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[display("{kind} {}", self.path())]
 pub struct Id {
     pub kind: String,
@@ -110,6 +110,11 @@ impl Object {
         }
         *place = value.into();
         Some(())
+    }
+
+    /// In a patch, null removes it.
+    pub fn annotate(&mut self, key: &str, value: impl Into<Value>) -> Option<()> {
+        self.set(&format!("/metadata/annotations/{}", key.replace('/', "~1")), value)
     }
 
     /// Takes keys out of the map at `pointer`.

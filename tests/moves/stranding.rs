@@ -67,7 +67,7 @@ fn each_node_tries_its_gateway_and_each_resolver_must_answer() {
         let rebooted = calls(lab).iter().filter(|call| call.contains("Reboot")).count();
         unattended(lab, &["apply", "gateway.yaml"])
             .exits(1)
-            .says("having w1 call 192.168.10.253 failed");
+            .says("checking from w1 that 192.168.10.253 is there failed");
         assert_eq!(calls(lab).iter().filter(|call| call.contains("Reboot")).count(), rebooted);
 
         lab.world(&["fault", "plain-host", "--address", "192.168.10.253"]);

@@ -109,7 +109,7 @@ fn many_workers_move_in_batches() {
 fn workers_are_reached_through_a_control_plane() {
     run(reip().args(["rehearse", "--scenario", "hidden-workers"]))
         .success()
-        .says("w2: add 192.168.10.12 next to 192.168.1.112");
+        .says("w2: add 192.168.10.112 next to 192.168.1.112");
 }
 
 #[test]

@@ -197,7 +197,7 @@ fn a_service_asks_for_its_earlier_address_then_for_its_host_number_then_for_any(
     );
 
     let kept = json!({
-        "metadata": {"namespace": "default", "name": "web", "labels": {"a": "b"}},
+        "metadata": {"namespace": "default", "name": "web", "labels": {"a": "b"}, "annotations": {"reip/load-balancer-ip": "true"}},
         "spec": {"ports": [{"port": 80, "nodePort": 30080}], "loadBalancerIP": "192.168.1.200"},
     });
     assert_eq!(copy::blank(Kind::Service, &web("10.96.3.7")).0, kept);

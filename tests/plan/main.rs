@@ -5,6 +5,7 @@
 mod findings;
 mod handled;
 mod kubernetes;
+mod objects;
 mod reports;
 mod shapes;
 mod site;

@@ -211,6 +211,7 @@ impl Site {
             addresses: node.kubelet.iter().copied().collect(),
             pod_ranges: vec![format!("10.244.{index}.0/24").parse().unwrap()],
             cordon: None,
+            has_volumes: false,
             has_finalizer: false,
         };
         let kubernetes = Kubernetes {

@@ -21,7 +21,7 @@ fn what_reip_settles_by_looking_again() {
         .passes(faults.len())
         .shows("downloading a snapshot from cp1: ")
         .shows("applying a config that keeps its services on their address to cp1: ")
-        .shows("having cp2 leave etcd: ")
+        .shows("making cp2 leave etcd: ")
         .shows("rebooting cp1: ")
         .shows("2379");
     let output = &rehearsal.output;

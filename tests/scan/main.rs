@@ -12,7 +12,6 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use reip::kubernetes::leftovers::Leftovers;
 use reip::mapping::Mapping;
 use serde_json::{Value, json};
 use support::{Output, eventually, in_any_lab, in_lab, reip, run, tool};
@@ -113,9 +112,13 @@ fn a_plan_learns_of_pools_and_monitors() {
         let client = reip::clients::kube::Client::new(None, None).await.unwrap();
         reip::kubernetes::scan::leftovers(&client, &mapping).await
     });
-    assert_eq!((found.hits.len(), found.total, &*found.unread), (Leftovers::KEPT, 21, &[][..]));
+    assert_eq!((found.hits.len(), found.total, &*found.unread), (found.total, 10, &[][..]));
+    assert_eq!(found.hits[0].object.kind, "PersistentVolume");
 
-    let holder = |address: &str| Some(&*found.pool_holding(address.parse().unwrap())?.object.name);
+    let holder = |address: &str| {
+        let pool = found.pools.iter().find(|pool| pool.ranges.contains(address.parse().unwrap()));
+        pool.map(|pool| &*pool.object.name)
+    };
     for (pool, inside, outside) in [
         ("lan", "192.168.1.220", "192.168.1.221"),
         ("lan", "192.168.10.2", "192.168.10.1"),

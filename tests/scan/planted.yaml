@@ -147,3 +147,5 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: rook-ceph-mon-endpoints}
 data: {data: "a=192.168.1.101:6789,b=192.168.1.10:6789,c=[fd00:1::3]:3300"}
+---
+{apiVersion: v1, kind: Endpoints, metadata: {name: talos}, subsets: [{addresses: [{ip: 192.168.1.101}], ports: [{port: 50000}]}]}

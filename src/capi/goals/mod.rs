@@ -43,6 +43,20 @@ pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust
     verdict.unwrap_or_else(|obstacle| Verdict::Blocked(*obstacle))
 }
 
+/// The actions that a step takes until it has to wait for a controller.
+pub fn foreseen(step: &Step, inventory: &Inventory) -> Vec<Action> {
+    let (mut inventory, mut actions) = (inventory.clone(), Vec::new());
+    while let Verdict::Act(action) = decide(step, &inventory, &Memory::default(), &Trust::default())
+        && !actions.contains(&action)
+    {
+        let subjects = action.subjects().iter().filter_map(|id| inventory.object(id));
+        inventory =
+            inventory.with(Vec::from_iter(subjects.filter_map(|own| action.applied_to(own))));
+        actions.push(action);
+    }
+    actions
+}
+
 /// Whether [`decide`] reads objects of this kind for the step. No other kinds are listed.
 pub fn reads(step: &Step, kind: &str) -> bool {
     let is_among = |kinds: &[&str]| kinds.contains(&kind);

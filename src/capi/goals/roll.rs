@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 
 use super::{Goal, Memory, Verdict, existing, not_generated, sent, unpaused};
+use crate::capi::inventory::provider::NETWORK;
 use crate::capi::inventory::{Address, Inventory, Machine, Owner, OwnerKind};
 use crate::capi::runbook::{Health, Roll};
 use crate::capi::{Action, Obstacle};
@@ -90,7 +91,14 @@ impl Rollout<'_> {
 
     /// The action that makes the owner replace the machines that reip wants replaced, if one is needed.
     fn trigger(&self) -> Goal<Option<Action>> {
+        // Talos's control plane reads its template at the version that it names, and v1alpha1 has no zones.
+        let template = self.owner.template.sibling(&self.owner.template.kind, &self.roll.to);
+        let zoned = self
+            .inventory
+            .object(&template)
+            .filter(|own| own.text(&format!("{NETWORK}/zone")).is_some());
         let action = |after| Action::Roll {
+            version: zoned.and_then(|template| template.get("/apiVersion")),
             owner: self.owner.id.clone(),
             template: self.roll.to.clone(),
             after,

@@ -1,5 +1,6 @@
 //! Typed views of a management cluster's objects, and how they refer to each other.
 
+pub mod bootstrap;
 mod owner;
 mod pool;
 pub mod provider;
@@ -44,6 +45,11 @@ impl Inventory {
             addresses: all().filter_map(|object| Address::read(object, &objects)).collect(),
             objects,
         }
+    }
+
+    /// As it would be with these objects added or changed.
+    pub fn with(&self, changed: impl IntoIterator<Item = Object>) -> Self {
+        Self::new(self.objects.values().cloned().chain(changed), self.now)
     }
 
     pub fn object(&self, id: &Id) -> Option<&Object> {

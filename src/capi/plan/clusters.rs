@@ -10,7 +10,7 @@ use crate::capi::changes::{
     Changes, ClusterChange, DnsChange, PoolMove, Replacement, TemplateCopy, Way,
 };
 use crate::capi::inventory::provider::{self, NETWORK};
-use crate::capi::inventory::{Owner, OwnerKind, pool_references};
+use crate::capi::inventory::{Owner, OwnerKind, bootstrap, pool_references};
 use crate::mapping::Mapping;
 use crate::model::{Id, Object};
 
@@ -26,6 +26,14 @@ pub fn changes(
     let mut clusters = Vec::new();
     for cluster in inventory.of_kind("Cluster").map(Object::id).filter(|id| request.includes(id)) {
         let dns = if request.only.is_empty() { dns(request, &cluster, findings) } else { None };
+        for owner in inventory.owners_in(&cluster).filter(|_| request.only.is_empty()) {
+            let Some((object, old)) = bootstrap::nameservers(inventory, owner) else { continue };
+            let (old, new) =
+                (Vec::from_iter(old.clone()), servers(request.mapping, &Vec::from_iter(old)));
+            if old.iter().any(|server| !new.contains(server)) {
+                findings.push(Finding::BootstrapDns { object, old, new });
+            }
+        }
         let owners = inventory
             .owners_in(&cluster)
             .filter(|owner| request.only.is_empty() || request.only.contains(&owner.id));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::capi::inventory::Unsettled;
-use crate::model::{Id, Ranges, Severity, count};
+use crate::model::{Id, Ranges, Severity, count, list};
 
 /// Displays as its reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -90,6 +90,8 @@ pub enum Finding {
         "{cluster} has no DNS servers that reip can set: it is neither on Proxmox nor on a subnet that the OpenStack provider manages"
     )]
     NoDnsField { cluster: Id },
+    #[error("{object} sets the DNS servers {}, which win over the provider's", list(.old))]
+    BootstrapDns { object: Id, old: Vec<IpAddr>, new: Vec<IpAddr> },
     #[error("the provider of {object} is too old to change DNS servers: {why}")]
     OldProvider { object: Id, why: String },
     #[error("the mapping sets `{setting}`, which does not apply to Cluster API")]
@@ -188,6 +190,11 @@ impl Finding {
             Self::NoDnsField { .. } => blocker(
                 "Leave it out with --cluster or --selector, and set the servers where its network is managed.",
             ),
+            Self::BootstrapDns { new, .. } => blocker(&format!(
+                "Change them there to {}, or remove them, and run this again. A template cannot be edited: copy it, and \
+                 point the MachineDeployment at the copy.",
+                list(new)
+            )),
             Self::OldProvider { .. } => blocker(
                 "Upgrade the OpenStack provider to v0.12.6 or later. Or leave this cluster out, run `openstack subnet set \
                  --no-dns-nameservers --dns-nameserver ADDRESS SUBNET`, and roll its machines yourself. Do not disable the \

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::capi::changes::Way;
 use crate::capi::inventory::OwnerKind;
+use crate::capi::runbook::{Health, Roll};
 use crate::capi::{Action, Obstacle, Step, Trust, goals};
 use crate::engine::{Attempt, Job, Memory, Verdict};
 
@@ -315,4 +316,76 @@ fn only_an_event_from_after_the_change_is_evidence_of_new_dns_servers() {
     assert!(matches!(decide(&world, &memory), Verdict::Ask(Obstacle::Unconfirmed { .. })));
     world.set("Event", "/metadata/resourceVersion", "2");
     assert_eq!(decide(&world, &memory), Verdict::Done);
+}
+
+#[test]
+fn the_dry_run_goes_past_the_pause_to_the_change_itself() {
+    let world = World::new();
+    let job = world.plan(UP).runbook;
+    let actions = goals::foreseen(job.steps().next().unwrap(), &world.inventory());
+    assert!(matches!(
+        actions[..],
+        [
+            Action::Pause { .. },
+            Action::Pin { .. },
+            Action::SetAddresses { .. },
+            Action::Unpause { .. }
+        ]
+    ));
+}
+
+#[test]
+fn dns_servers_in_a_bootstrap_config_are_not_passed_over() {
+    let patch = |servers| json!({"strategicPatches": [format!("machine:\n  network:\n    nameservers:\n      - {servers}\n  certSANs:\n    - 10.0.0.7")]});
+    for (config, blockers) in [
+        (patch("10.0.0.53"), &["bootstrap-dns"][..]),
+        (patch("10.9.0.53"), &[]),
+        (
+            json!({"configPatches": [{"path": "/machine/network/nameservers", "value": ["10.0.0.53"]}]}),
+            &["bootstrap-dns"],
+        ),
+        (json!({"files": [{"content": "[Resolve]\nDNS=10.0.0.53"}]}), &["bootstrap-dns"]),
+    ] {
+        let mut world = World::new();
+        world.add("TalosConfigTemplate", "b", None, json!({"template": {"spec": config}}));
+        let reference = json!({"kind": "TalosConfigTemplate", "name": "b"});
+        world.set("MachineDeployment", "/spec/template/spec/bootstrap/configRef", reference);
+        let mut found = world.blockers("10.0.0.53 -> 10.9.0.53");
+        found.retain(|kind| kind.contains("dns"));
+        assert_eq!(found, blockers, "{config}");
+    }
+}
+
+#[test]
+fn a_talos_control_plane_reads_a_template_with_a_zone_at_the_version_that_has_zones() {
+    let mut world = World::new();
+    let reference =
+        json!({"apiVersion": "x/v1alpha1", "kind": "ProxmoxMachineTemplate", "name": "t"});
+    world.add(
+        "TalosControlPlane",
+        "cp",
+        Some(("Cluster", "c")),
+        json!({"infrastructureTemplate": reference}),
+    );
+    world.set("TalosControlPlane", "/apiVersion", "x/v1alpha3");
+    world.add(
+        "ProxmoxMachineTemplate",
+        "copy",
+        None,
+        json!({"template": {"spec": {"network": {"zone": "new"}}}}),
+    );
+    world.set("ProxmoxMachineTemplate", "/apiVersion", "x/v1alpha2");
+    let inventory = world.inventory();
+    let (owner, from, to) = (inventory.owners[0].id.clone(), "t".into(), "copy".into());
+    let roll = Roll {
+        owner: owner.clone(),
+        from,
+        to,
+        vacated: Vec::new(),
+        all_but: None,
+        health: Health::After,
+    };
+    let actions = goals::foreseen(&Step::Roll(roll), &inventory);
+    let changed = actions[0].applied_to(inventory.object(&owner).unwrap()).unwrap();
+    assert_eq!(changed.text("/spec/infrastructureTemplate/apiVersion"), Some("x/v1alpha2"));
 }

@@ -9,6 +9,7 @@ use ::kube::core::params::{
 };
 use ::kube::core::{ApiResource, DynamicObject, Request, Resource as _};
 use futures::{Stream, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Error;
@@ -21,7 +22,7 @@ const PAGE: u32 = 500;
 const FIELD_MANAGER: &str = "reip";
 
 /// A kind at one of the versions that the server offers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     /// `group/version`, or `v1`.
     pub api_version: String,

@@ -1,18 +1,23 @@
 //! Answers the queries of steps, and makes their changes.
 
+pub mod dry_run;
 pub mod kubeconfig;
 mod recreate;
 
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::backups::Backups;
 use super::desired::{Addresses, DesiredState};
-use super::facts::{Cordon, Item, Kind, ServiceCidr};
+use super::edits::Edit;
+use super::facts::{Cordon, Item, Kind, KubeService, ServiceCidr};
 use super::read::{Access, Reader};
-use super::steps::{Change, KubernetesObstacle, Query, Readings, addon};
-use super::verify;
-use crate::clients::kube::{self, Client, Write};
+use super::steps::{Change, KubernetesObstacle, Query, Readings, addon, copy};
+use super::{verify, webhooks};
+use crate::clients::kube::{self, Client, Resource, Write};
 use crate::engine::Failure;
 use crate::model::check::Outcome;
 use crate::model::{Check, Digest, Id, Object, list};
@@ -43,6 +48,11 @@ impl Connection<'_> {
             Query::Services => readings.services = Some(reader.services().await?),
             Query::ServiceCidrs => readings.service_cidrs = Some(reader.service_cidrs().await?),
             Query::Addon(addon) => drop(readings.addons.insert(addon, reader.addon(addon).await?)),
+            Query::Rollouts => readings.rollouts = Some(reader.rollouts().await?),
+            Query::Webhooks => readings.webhooks = Some(reader.webhooks().await?),
+            Query::Edited(objects) => {
+                readings.edited = Some(reader.edited(desired.edits_of(&objects)).await?)
+            }
             Query::Refusal(pod) => {
                 drop(readings.refusals.insert(pod.clone(), reader.refusal(&pod).await?))
             }
@@ -68,8 +78,36 @@ impl Connection<'_> {
             Change::Edit { object } => {
                 edit(client, object, |object| *object = addon::updated(object, desired)).await?
             }
+            Change::Update { objects } => {
+                let update = async |own: &&Edit| {
+                    let change = |object: &mut Object| *object = own.applied_to(object);
+                    Ok(patch(client, &own.resource, &own.object, Write::Real, change).await?)
+                };
+                each(&Vec::from_iter(desired.edits_of(objects)), update).await?
+            }
+            Change::WriteReplacements { objects } => {
+                let found = Reader(client).edited(desired.edits_of(objects)).await?;
+                for (own, object) in
+                    desired.edits.iter().filter_map(|own| Some((own, found.get(&own.object)?)))
+                {
+                    let replacement = copy::replacement(own.applied_to(object));
+                    self.backups
+                        .keep_replacement(&own.file(), &replacement)
+                        .map_err(Failure::fatal)?;
+                }
+            }
+            Change::Save { pods } => each(pods, async |pod| recreator.save(pod).await).await?,
+            Change::Admit { pods } => edit_each(client, pods, tolerate_cordons).await?,
+            Change::AdjustWebhooks { objects } => {
+                let system = &desired.workloads.system;
+                edit_each(client, objects, |own| *own = webhooks::for_the_move(own, system)).await?
+            }
+            Change::RestoreWebhooks { objects } => {
+                edit_each(client, objects, |own| *own = webhooks::restored(own)).await?
+            }
+            Change::Unpin { services } => edit_each(client, services, unpin).await?,
             Change::Annotate { node, key, address } => {
-                edit(client, node, |node| annotate(node, key, address.to_string())).await?
+                edit(client, node, |node| _ = node.annotate(key, address.to_string())).await?
             }
             Change::Cordon { node } => edit(client, node, cordon).await?,
             Change::Uncordon { node } => edit(client, node, uncordon).await?,
@@ -109,26 +147,48 @@ impl Connection<'_> {
     }
 }
 
-async fn each(
-    objects: &[Item],
-    action: impl AsyncFn(&Item) -> Result<(), Failure>,
+async fn each<T>(
+    objects: &[T],
+    action: impl AsyncFn(&T) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     // None is abandoned half-way because another has failed.
     let outcomes = futures::stream::iter(objects).map(|object| action(object)).buffered(AT_ONCE);
     futures::stream::iter(outcomes.collect::<Vec<_>>().await).try_collect().await
 }
 
-/// An object that is gone needs no edit, as the next look will show.
+async fn edit_each(
+    client: &Client,
+    items: &[Item],
+    change: impl Fn(&mut Object),
+) -> Result<(), Failure> {
+    each(items, async |item| Ok(edit(client, item, &change).await?)).await
+}
+
 async fn edit(
     client: &Client,
     item: &Item,
-    change: impl FnOnce(&mut Object),
+    change: impl Fn(&mut Object),
 ) -> Result<(), kube::Error> {
-    let resource = item.kind.resource();
-    let Some(old) = client.find(&resource, &item.id()).await? else { return Ok(()) };
-    let mut new = old.clone();
-    change(&mut new);
-    if new == old { Ok(()) } else { client.update(&resource, &old, &new, Write::Real).await }
+    patch(client, &item.kind.resource(), &item.id(), Write::Real, change).await
+}
+
+/// An object that is gone needs no edit, as the next look will show.
+async fn patch(
+    client: &Client,
+    resource: &Resource,
+    id: &Id,
+    write: Write,
+    change: impl Fn(&mut Object),
+) -> Result<(), kube::Error> {
+    let attempt = async || {
+        let Some(old) = client.find(resource, id).await? else { return Ok(()) };
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old { Ok(()) } else { client.update(resource, &old, &new, write).await }
+    };
+    // Controllers keep writing the status, so a lost race is normal.
+    let again = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(5);
+    (|| attempt()).retry(again).when(|error| matches!(error, kube::Error::Conflict(_))).await
 }
 
 async fn delete(client: &Client, item: &Item) -> Result<(), kube::Error> {
@@ -139,20 +199,27 @@ async fn delete(client: &Client, item: &Item) -> Result<(), kube::Error> {
     }
 }
 
-fn annotate(object: &mut Object, key: &str, value: impl Into<Value>) {
-    object.set(&format!("/metadata/annotations/{}", key.replace('/', "~1")), value);
+fn tolerate_cordons(pod: &mut Object) {
+    let toleration =
+        json!({"key": copy::CORDON_TAINT, "operator": "Exists", "effect": "NoSchedule"});
+    pod.set("/spec/tolerations", [pod.items("/spec/tolerations"), &[toleration]].concat());
+}
+
+fn unpin(service: &mut Object) {
+    service.set("/spec/loadBalancerIP", Value::Null);
+    service.annotate(KubeService::PINNED, Value::Null);
 }
 
 fn cordon(node: &mut Object) {
     if node.get("/spec/unschedulable") != Some(true) {
         node.set("/spec/unschedulable", true);
-        annotate(node, Cordon::MARK, "true");
+        node.annotate(Cordon::MARK, "true");
     }
 }
 
 fn uncordon(node: &mut Object) {
     node.set("/spec/unschedulable", false);
-    annotate(node, Cordon::MARK, Value::Null);
+    node.annotate(Cordon::MARK, Value::Null);
 }
 
 /// Named after its ranges, so that a rollback's can stand beside the move's.

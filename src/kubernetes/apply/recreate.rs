@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use backon::{ConstantBuilder, Retryable};
 
-use super::{delete, edit};
+use super::{delete, dry_run, edit, patch};
 use crate::clients::kube::{Client, Error, Write};
 use crate::engine::Failure;
 use crate::kubernetes::backups::{Backups, Saved};
@@ -20,9 +19,10 @@ const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) async fn set_aside(client: &Client, backups: &Backups) -> anyhow::Result<Vec<SetAside>> {
     let mut all = Vec::new();
-    for item in backups.pending()?.iter().map(Saved::item) {
+    for saved in backups.pending()? {
+        let (item, is_for_the_end) = (saved.item(), saved.is_for_the_end);
         let lingers = original(client, &item).await?.is_some_and(|object| object.is_deleting());
-        all.push(SetAside { item, lingers });
+        all.push(SetAside { item, lingers, is_for_the_end });
     }
     Ok(all)
 }
@@ -48,66 +48,79 @@ impl Recreator<'_> {
             false => None,
         };
         self.backups
-            .set_aside(&Saved { kind: item.kind, object, endpoints })
+            .set_aside(&Saved { kind: item.kind, object, endpoints, is_for_the_end: false })
             .map_err(Failure::fatal)?;
+        self.hand_dependents(item, None).await?;
         delete(self.client, item).await?;
         self.put_back(item).await
     }
 
-    /// A rule that is newer than the object may not admit its copy. Finds out while it still exists.
+    /// For a pod that a reboot, or a later step, will end.
+    pub async fn save(&self, pod: &Item) -> Result<(), Failure> {
+        let Some(object) = original(self.client, pod).await? else { return Ok(()) };
+        let saved = Saved { kind: pod.kind, object, endpoints: None, is_for_the_end: true };
+        self.backups.set_aside(&saved).map_err(Failure::fatal)
+    }
+
     async fn try_out(&self, item: &Item, object: &Object) -> Result<(), Failure> {
-        let resource = item.kind.resource();
-        let create =
-            || self.client.create(&resource, copy::specimen(item.kind, object), Write::DryRun);
-        // A dry run takes any ServiceCIDR, the one that is being deleted too.
-        let took_the_old =
-            |error: &Error| error.to_string().contains("failed to allocate a serviceIP");
-        let again = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(30);
-        match create.retry(again).when(took_the_old).await {
-            Ok(()) | Err(Error::Conflict(_)) => Ok(()),
-            Err(error) if took_the_old(&error) => Ok(()),
-            // It is the original that takes up the room.
-            Err(Error::Denied(why)) if why.contains("exceeded quota") => Ok(()),
-            Err(Error::Denied(why)) => Err(Failure::fatal(anyhow!(
-                "a copy of {item} would be refused: {why}"
-            ))
-            .advising(advice!(
-                "It has not been deleted. Correct it or delete it, then run {}.",
-                RESUME
-            ))),
-            Err(error) => Err(error.into()),
+        let Some(why) = dry_run::of_copy(self.client, item.kind, object).await? else {
+            return Ok(());
+        };
+        let advice =
+            advice!("It has not been deleted. Correct it or delete it, then run {}.", RESUME);
+        Err(Failure::fatal(anyhow!("a copy of {item} would be refused: {why}")).advising(advice))
+    }
+
+    /// The garbage collector deletes an object as soon as its owner is gone, so for that time it has none.
+    async fn hand_dependents(&self, item: &Item, heir: Option<&Object>) -> Result<(), Error> {
+        for own in self.desired.workloads.dependents.iter().filter(|own| own.owner == item.id()) {
+            let change = |object: &mut Object| {
+                let mut owners = object.items("/metadata/ownerReferences").to_vec();
+                owners.retain(|owner| {
+                    ["kind", "name"].iter().any(|key| owner[key] != own.reference[key])
+                });
+                owners.extend(heir.map(|heir| {
+                    let mut reference = Object(own.reference.clone());
+                    reference.set("/uid", heir.uid());
+                    reference.0
+                }));
+                object.set("/metadata/ownerReferences", owners);
+            };
+            patch(self.client, &own.resource, &own.object, Write::Real, change).await?;
         }
+        Ok(())
     }
 
     pub async fn put_back(&self, item: &Item) -> Result<(), Failure> {
         let (saved, earlier) = self.backups.saved(item).map_err(Failure::fatal)?;
         match original(self.client, item).await? {
             Some(object) if object.is_deleting() => return Ok(()),
-            Some(_) => return self.backups.forget(item).map_err(Failure::fatal),
+            Some(object) => {
+                self.hand_dependents(item, Some(&object)).await?;
+                return self.backups.forget(item).map_err(Failure::fatal);
+            }
             None => {}
         }
-        let copies = match item.kind {
-            Kind::Service => {
-                let earlier = earlier.map(|earlier| objects::service(&earlier.object));
-                copy::of_service(
-                    &objects::service(&saved.object),
-                    &saved.object,
-                    earlier.as_ref(),
-                    self.desired,
-                )
-            }
-            Kind::ConfigMap
-            | Kind::DaemonSet
-            | Kind::Endpoints
-            | Kind::Node
-            | Kind::Pod
-            | Kind::ServiceCidr => vec![copy::blank(saved.kind, &saved.object)],
+        let copies = if item.kind == Kind::Service {
+            let earlier = earlier.map(|earlier| objects::service(&earlier.object));
+            let service = objects::service(&saved.object);
+            copy::of_service(&service, &saved.object, earlier.as_ref(), self.desired)
+        } else {
+            vec![copy::blank(saved.kind, &saved.object)]
         };
         self.create_one_of(item, copies).await?;
         if item.kind == Kind::Node {
             // After a kill, its kubelet may have registered a bare one first.
             edit(self.client, item, |node| copy::remind(node, &saved.object)).await?;
         }
+        // Whoever creates an object owns all its fields, and the next server-side apply would conflict.
+        let managers = saved.object.items("/metadata/managedFields");
+        if !managers.is_empty() {
+            edit(self.client, item, |copy| _ = copy.set("/metadata/managedFields", managers))
+                .await?;
+        }
+        let heir = self.client.find(&item.kind.resource(), &item.id()).await?;
+        self.hand_dependents(item, heir.as_ref()).await?;
         if let Some(endpoints) = &saved.endpoints {
             tokio::time::sleep(ENDPOINTS_PAUSE).await;
             let item = Item::of(Kind::Endpoints, endpoints);

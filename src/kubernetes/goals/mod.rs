@@ -2,15 +2,19 @@
 
 mod addons;
 mod drain;
+mod objects;
 mod pods;
 mod ranges;
+mod workloads;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::desired::{Addresses, DesiredState};
-use super::facts::{Addon, Cordon, Item, KubeNode};
-use super::steps::{Change, KubernetesObstacle, KubernetesStep, Query, Readings};
+use super::edits::Edit;
+use super::facts::{Addon, KubeNode};
+use super::products::Turn;
+use super::steps::{Change, KubernetesObstacle, KubernetesStep, Query, Readings, SetAside};
 use crate::engine::{Cause, Memory};
 use crate::model::NodeName;
 
@@ -50,9 +54,9 @@ fn wait_for<T>(obstacle: KubernetesObstacle) -> Goal<T> {
 }
 
 /// Holds once there are no such objects.
-fn in_batches<'i>(
-    objects: impl IntoIterator<Item = &'i Item>,
-    action: impl FnOnce(Vec<Item>) -> Change,
+fn in_batches<'i, T: Clone + 'i>(
+    objects: impl IntoIterator<Item = &'i T>,
+    action: impl FnOnce(Vec<T>) -> Change,
 ) -> Goal {
     let all = Vec::from_iter(objects);
     let batch: Vec<_> = all.iter().take(BATCH.max(all.len() / 10)).copied().cloned().collect();
@@ -67,6 +71,26 @@ impl<'a> Situation<'a> {
             KubernetesStep::FollowEndpoint => self.addon_updated(Addon::KubeProxy),
             KubernetesStep::Update { addon } => self.addon_updated(*addon),
             KubernetesStep::Edit { addon } => self.addon_edited(*addon).map(drop),
+            KubernetesStep::UpdateNetwork { .. } if self.is_down() && self.updated().is_empty() => {
+                Ok(())
+            }
+            KubernetesStep::UpdateNetwork { objects } => self.objects_updated(objects),
+            KubernetesStep::UpdateObjects { objects } => {
+                // A pool has a webhook, whose pod may just have started again.
+                let is_a_pool = |edit: &Edit| edit.turn == Turn::Pools;
+                if self.updated().is_empty() && self.desired.edits_of(objects).any(is_a_pool) {
+                    self.system_ready()?;
+                }
+                self.objects_updated(objects)
+            }
+            KubernetesStep::WriteReplacements { objects } => {
+                self.once(Change::WriteReplacements { objects: objects.clone() }, || Ok(()))
+            }
+            KubernetesStep::SavePods => self.pods_saved(),
+            KubernetesStep::StopApplications => self.applications_stopped(),
+            KubernetesStep::StopSystem => self.system_stopped(),
+            KubernetesStep::StartSystem => self.system_started(),
+            KubernetesStep::StartApplications | KubernetesStep::Tidy => self.tidied(),
             KubernetesStep::Announce => self.announced(),
             KubernetesStep::RenewResolvers { nodes } => self.resolvers_renewed(nodes),
             KubernetesStep::TakeUpRanges { node } => self.ranges_taken_up(node),
@@ -76,11 +100,6 @@ impl<'a> Situation<'a> {
             KubernetesStep::RenumberServices => self.services_renumbered(),
             KubernetesStep::RestartPods => self.pods_restarted(),
             KubernetesStep::SettleServiceRange => self.service_range_settled(),
-            KubernetesStep::Tidy => {
-                self.put_back()?;
-                let ours = self.nodes()?.iter().find(|node| node.cordon == Some(Cordon::Ours));
-                ours.map_or(Ok(()), |node| change(Change::Uncordon { node: node.item.clone() }))
-            }
             KubernetesStep::Verify => self.once(Change::Verify, || {
                 let doubt = self.read(Query::Doubt, self.readings.doubt.as_ref())?;
                 doubt.clone().map_or(Ok(()), wait_for)
@@ -116,9 +135,16 @@ impl<'a> Situation<'a> {
         Ok(self.read(Query::Nodes, self.readings.nodes.as_ref())?)
     }
 
-    /// Every object that was deleted to be recreated exists again.
+    fn set_aside(&self) -> Goal<&'a [SetAside]> {
+        Ok(self.read(Query::SetAside, self.readings.set_aside.as_ref())?)
+    }
+
+    /// Every object that was deleted to be recreated at once exists again.
     fn put_back(&self) -> Goal {
-        let saved = self.read(Query::SetAside, self.readings.set_aside.as_ref())?;
+        self.are_put_back(self.set_aside()?.iter().filter(|saved| !saved.is_for_the_end).collect())
+    }
+
+    fn are_put_back(&self, saved: Vec<&SetAside>) -> Goal {
         let gone = saved.iter().filter(|saved| !saved.lingers).map(|saved| &saved.item);
         in_batches(gone, |objects| Change::PutBack { objects })?;
         saved.first().map_or(Ok(()), |saved| {

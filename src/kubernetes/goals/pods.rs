@@ -48,39 +48,48 @@ impl<'a> Situation<'a> {
         self.put_back()
     }
 
-    /// None of the pods is left that were there when the step first looked. The times compared are
-    /// all the API server's.
+    /// None of the pods is left that were there when the step first looked.
     pub(super) fn renewed(
         &self,
         scope: Scope,
         pace: Pace,
         is_meant: impl Fn(&Pod) -> bool,
     ) -> Goal {
-        let pods = self.pods(scope)?.iter();
-        let pods: Vec<_> = pods
-            .filter(|pod| pod.keeper != Keeper::Kubelet && pod.ended.is_none() && is_meant(pod))
-            .collect();
-        let noted = self.memory.sent().find_map(|change| {
-            if let Change::NotePods { newest, available } = change {
-                Some((*newest, available))
-            } else {
-                None
+        let (due, available) = self.first_seen(scope.clone(), pace, &is_meant)?;
+        match available {
+            Some(before) if pace == Pace::Gentle => {
+                self.replaced_gently(due, before, count_available(&self.running(scope, is_meant)?))?
             }
-        });
-        let Some((newest, available)) = noted else {
-            let Some(newest) = pods.iter().map(|pod| pod.created).max() else { return Ok(()) };
-            let available =
-                if pace == Pace::Gentle { count_available(&pods) } else { BTreeMap::new() };
-            return change(Change::NotePods { newest, available });
-        };
-        let due = pods.iter().copied().filter(|pod| pod.created <= newest && !pod.is_deleting);
-        match pace {
-            Pace::Abrupt => self.deleted(due.collect())?,
-            Pace::Gentle => {
-                self.replaced_gently(due.collect(), available, count_available(&pods))?
-            }
+            _ => self.deleted(due)?,
         }
         self.put_back()
+    }
+
+    /// The pods that are left from when the step first looked, and how many worked then. The times
+    /// compared are all the API server's.
+    pub(super) fn first_seen(
+        &self,
+        scope: Scope,
+        pace: Pace,
+        is_meant: impl Fn(&Pod) -> bool,
+    ) -> Goal<(Vec<&'a Pod>, Option<&'a Available>)> {
+        let mut pods = self.running(scope, is_meant)?;
+        for sent in self.memory.sent() {
+            if let Change::NotePods { newest, available } = sent {
+                pods.retain(|pod| pod.created <= *newest && !pod.is_deleting);
+                return Ok((pods, Some(available)));
+            }
+        }
+        let Some(newest) = pods.iter().map(|pod| pod.created).max() else {
+            return Ok((pods, None));
+        };
+        let available = if pace == Pace::Gentle { count_available(&pods) } else { BTreeMap::new() };
+        change(Change::NotePods { newest, available })
+    }
+
+    fn running(&self, scope: Scope, is_meant: impl Fn(&Pod) -> bool) -> Goal<Vec<&'a Pod>> {
+        let runs = |pod: &&Pod| pod.keeper != Keeper::Kubelet && pod.ended.is_none();
+        Ok(self.pods(scope)?.iter().filter(runs).filter(|pod| is_meant(pod)).collect())
     }
 
     /// What others depend on goes first. A pod that nobody would bring back is recreated.

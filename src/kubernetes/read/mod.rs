@@ -3,7 +3,6 @@
 mod dial;
 pub mod objects;
 mod reader;
-mod webhooks;
 
 pub use dial::{Access, answering, any_of};
 pub use reader::Reader;

@@ -9,10 +9,14 @@ use serde_json::Value;
 use crate::clients::kube::Resource;
 use crate::kubernetes::facts::{
     Addon, Announcement, Component, Cordon, Item, Keeper, Kind, KubeNode, KubeService, Pod,
-    ServiceCidr,
+    Rollout, ServiceCidr,
 };
+use crate::kubernetes::steps::copy::CORDON_TAINT;
+use crate::kubernetes::{edits, products};
+use crate::mapping::text;
 use crate::model::{Id, Object};
 
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const ANNOUNCED: [&str; 4] = [
     "flannel.alpha.coreos.com/public-ip",
     "flannel.alpha.coreos.com/public-ipv6",
@@ -31,6 +35,13 @@ impl Kind {
         let (api_version, plural, namespaced) = match self {
             Self::ConfigMap => ("v1", "configmaps", true),
             Self::DaemonSet => ("apps/v1", "daemonsets", true),
+            Self::Deployment => ("apps/v1", "deployments", true),
+            Self::MutatingWebhookConfiguration => {
+                (ADMISSION, "mutatingwebhookconfigurations", false)
+            }
+            Self::ValidatingWebhookConfiguration => {
+                (ADMISSION, "validatingwebhookconfigurations", false)
+            }
             Self::Endpoints => ("v1", "endpoints", true),
             Self::Node => ("v1", "nodes", false),
             Self::Pod => ("v1", "pods", true),
@@ -71,6 +82,7 @@ pub fn node(object: &Object) -> KubeNode {
             None => is_cordoned.then_some(Cordon::Theirs),
         },
         has_finalizer: !object.items("/metadata/finalizers").is_empty(),
+        has_volumes: !object.items("/status/volumesInUse").is_empty(),
     }
 }
 
@@ -93,14 +105,28 @@ pub fn internal_addresses<'a>(list: &'a [Value], key: &'a str) -> impl Iterator<
 }
 
 pub fn pod(object: &Object) -> Option<Pod> {
-    let node = object.get("/spec/nodeName")?;
+    let node = object.get("/spec/nodeName").unwrap_or_default();
     let is_on_host = object.get("/spec/hostNetwork").unwrap_or(false);
     let addresses = object.items("/status/podIPs").iter().filter(|_| !is_on_host);
     let has_ended = matches!(object.text("/status/phase"), Some("Succeeded" | "Failed"));
-    let is_a_task = object.text("/spec/restartPolicy") != Some("Always");
-    (!(has_ended && is_a_task)).then(|| Pod {
+    let is_finished = has_ended
+        && object.text("/spec/restartPolicy") != Some("Always")
+        && object.text("/status/reason") != Some("Terminated");
+    let volumes = || object.items("/spec/volumes").iter();
+    let is_on_disk = |dir: &Value| dir.is_object() && dir["medium"] != "Memory";
+    let registers = |path: &str| path.trim_end_matches('/').ends_with("/plugins_registry");
+    let ignores_cordons = |toleration: &Value| {
+        let key = &toleration["key"];
+        (key.is_null() || key == CORDON_TAINT) && toleration["effect"] != "NoExecute"
+    };
+    (!is_finished).then(|| Pod {
         item: Item::of(Kind::Pod, object),
         node,
+        labels: object.get("/metadata/labels").unwrap_or_default(),
+        has_claim: has_claim(&object.0),
+        has_empty_dir: volumes().any(|volume| is_on_disk(&volume["emptyDir"])),
+        is_csi_plugin: volumes().filter_map(|own| own["hostPath"]["path"].as_str()).any(registers),
+        ignores_cordons: object.items("/spec/tolerations").iter().any(ignores_cordons),
         created: object.created(),
         keeper: keeper(object),
         is_ready: is_ready(object),
@@ -113,6 +139,35 @@ pub fn pod(object: &Object) -> Option<Pod> {
             Some(_) => false,
         },
     })
+}
+
+/// Of a pod or its template. Ceph's monitors and disks may have claims of their own.
+fn has_claim(pod: &Value) -> bool {
+    let app = pod["metadata"]["labels"]["app"].as_str().unwrap_or_default();
+    let is_claim = |volume: &Value| volume["persistentVolumeClaim"].is_object();
+    !app.starts_with("rook-ceph-")
+        && pod["spec"]["volumes"].as_array().into_iter().flatten().any(is_claim)
+}
+
+pub fn rollout(object: &Object) -> Rollout {
+    let number = |pointer| object.get::<usize>(pointer).unwrap_or(0);
+    let [wanted, updated, available] = match object.kind() {
+        "Deployment" => ["/spec/replicas", "/status/updatedReplicas", "/status/availableReplicas"],
+        _ => [
+            "/status/desiredNumberScheduled",
+            "/status/updatedNumberScheduled",
+            "/status/numberAvailable",
+        ],
+    }
+    .map(number);
+    let rolls = object.text("/spec/updateStrategy/type") != Some("OnDelete");
+    let working = if rolls { updated.min(available) } else { available };
+    let is_seen = number("/status/observedGeneration") == number("/metadata/generation");
+    Rollout {
+        id: object.id(),
+        has_claim: has_claim(&object.0["spec"]["template"]),
+        missing: is_seen.then_some(wanted.saturating_sub(working)),
+    }
 }
 
 fn keeper(pod: &Object) -> Keeper {
@@ -152,8 +207,18 @@ pub fn component(object: &Object) -> Option<Component> {
 
 pub fn service(object: &Object) -> KubeService {
     let addresses = object.items("/spec/clusterIPs").iter();
+    let given = object.items("/status/loadBalancer/ingress").iter();
+    let mut fixed = Vec::new();
+    edits::each_text(&mut object.clone(), |field, value| {
+        if products::FIXED_ADDRESSES.iter().any(|pattern| products::fits(pattern, field)) {
+            fixed.extend(text::addresses(value).filter_map(|found| found.value.address()));
+        }
+    });
     KubeService {
         item: Item::of(Kind::Service, object),
+        balancer: given.filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),
+        fixed,
+        is_pinned: object.annotation(KubeService::PINNED).is_some(),
         addresses: addresses.filter_map(|address| address.as_str()?.parse().ok()).collect(),
     }
 }

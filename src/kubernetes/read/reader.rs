@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{objects, webhooks};
+use super::objects;
 use crate::clients::kube::{Client, Error, Filter, Resource, Write};
+use crate::kubernetes::edits::Edit;
 use crate::kubernetes::facts::{
     Addon, Announcement, Component, Ipam, Item, Kind, KubeNode, KubeService, Kubernetes, Pod,
-    ServiceCidr,
+    Rollout, ServiceCidr,
 };
 use crate::kubernetes::steps::{Scope, addon};
 use crate::model::{Id, Object};
@@ -18,13 +19,15 @@ pub struct Reader<'a>(pub &'a Client);
 
 impl Reader<'_> {
     pub async fn inventory(self) -> Result<Kubernetes, Error> {
-        let (nodes, announcements, proxy, ipam, services, webhooks) = tokio::try_join!(
+        let (nodes, announcements, proxy, ipam, services, pods, rollouts, webhooks) = tokio::try_join!(
             self.nodes(),
             self.announcements(),
             self.addon(Addon::KubeProxy),
             self.ipam(),
             self.services(),
-            webhooks::in_the_way(self.0),
+            self.pods(&Scope::Cluster),
+            self.rollouts(),
+            self.webhooks(),
         )?;
         let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
         Ok(Kubernetes {
@@ -33,6 +36,8 @@ impl Reader<'_> {
             proxy_server,
             ipam,
             services,
+            pods,
+            rollouts,
             webhooks,
             ..Default::default()
         })
@@ -69,9 +74,39 @@ impl Reader<'_> {
             Scope::Cluster => (None, String::new()),
             Scope::Namespace(name) => (Some(name.as_str()), String::new()),
             Scope::Node(name) => (None, format!("spec.nodeName={name}")),
+            Scope::Unscheduled => (None, "spec.nodeName=".into()),
         };
         let filter = Filter { namespace, fields: &fields, labels: "" };
-        self.some(&Kind::Pod.resource(), filter, objects::pod).await
+        let is_meant = |pod: &Pod| pod.node.is_empty() == (*scope == Scope::Unscheduled);
+        self.some(&Kind::Pod.resource(), filter, |pod| objects::pod(pod).filter(is_meant)).await
+    }
+
+    pub async fn rollouts(self) -> Result<Vec<Rollout>, Error> {
+        let [daemon_sets, deployments] =
+            [Kind::DaemonSet, Kind::Deployment].map(|kind| self.all(kind, objects::rollout));
+        Ok([daemon_sets.await?, deployments.await?].concat())
+    }
+
+    pub async fn webhooks(self) -> Result<Vec<(Item, Object)>, Error> {
+        let mut all = Vec::new();
+        for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
+            let configurations = self.all(kind, Object::clone).await?;
+            all.extend(configurations.into_iter().map(|own| (Item::of(kind, &own), own)));
+        }
+        Ok(all)
+    }
+
+    /// Those of the objects that still exist.
+    pub async fn edited(
+        self,
+        edits: impl Iterator<Item = &Edit>,
+    ) -> Result<BTreeMap<Id, Object>, Error> {
+        let find = async |edit: &Edit| {
+            let found = self.0.find(&edit.resource, &edit.object).await?;
+            Ok(found.map(|object| (edit.object.clone(), object)))
+        };
+        let found = stream::iter(edits).map(find).buffered(8);
+        found.try_filter_map(async |found| Ok(found)).try_collect().await
     }
 
     pub async fn components(self) -> Result<Vec<Component>, Error> {

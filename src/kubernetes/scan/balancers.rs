@@ -4,10 +4,9 @@ use serde_json::Value;
 
 use super::is_core;
 use crate::clients::kube::Resource;
-use crate::kubernetes::leftovers::BalancerPool;
 use crate::model::{Object, Ranges};
 
-pub fn pool(kind: &Resource, object: &Object) -> Option<BalancerPool> {
+pub fn pool(kind: &Resource, object: &Object) -> Option<Ranges> {
     let entries: Vec<String> = match (kind.group(), kind.kind.as_str()) {
         ("metallb.io", "IPAddressPool" | "AddressPool") => object.get("/spec/addresses")?,
         ("cilium.io", "CiliumLoadBalancerIPPool") => {
@@ -26,7 +25,7 @@ pub fn pool(kind: &Resource, object: &Object) -> Option<BalancerPool> {
     // An entry that makes no sense gives out no address, and must not hide the others.
     let read = entries.iter().filter_map(|entry| Ranges::try_from(vec![entry.trim().into()]).ok());
     let ranges = read.fold(Ranges::default(), |all, entry| all.with(&entry));
-    (!ranges.is_empty()).then(|| BalancerPool { object: object.id(), ranges })
+    (!ranges.is_empty()).then_some(ranges)
 }
 
 fn cilium_block(block: &Value) -> impl Iterator<Item = String> {

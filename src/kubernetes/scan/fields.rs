@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::is_core;
 use crate::clients::kube::Resource;
+use crate::kubernetes::edits;
 use crate::kubernetes::leftovers::{Hit, Spot};
 use crate::mapping::search::{Matcher, content};
 use crate::model::Object;
@@ -36,13 +37,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn entry(&mut self, key: &str, value: &Value) {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         let outer = self.field.len();
-        let _ = match (!key.is_empty() && key.chars().all(is_plain), outer) {
-            (true, 0) => write!(self.field, "{key}"),
-            (true, _) => write!(self.field, ".{key}"),
-            (false, _) => write!(self.field, "[{key:?}]"),
-        };
+        self.field = edits::entry(&self.field, key);
         self.text(key);
         self.value(value);
         self.field.truncate(outer);

@@ -1,8 +1,9 @@
 //! Old addresses in Kubernetes objects of every kind. Only this file does I/O.
 
-mod balancers;
+pub(super) mod balancers;
 mod ceph;
 mod fields;
+mod planning;
 mod renewed;
 
 use std::pin::pin;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 
-use super::leftovers::{BalancerPool, Hit, Leftovers, Monitor, Unread};
+use super::leftovers::{Hit, Leftovers, Unread};
 use crate::clients::kube::{Client, Error, Filter, Resource};
 use crate::mapping::Mapping;
 use crate::mapping::search::Matcher;
@@ -24,30 +25,42 @@ const PAUSE: Duration = Duration::from_millis(300);
 #[derive(Debug)]
 pub enum Event {
     Hit(Hit),
-    Pool(BalancerPool),
-    Monitor(Monitor),
     /// An object has been read.
     Scanned,
     Unread(Unread),
 }
 
-/// What the operator will have to change. What a move updates by itself is left out.
+/// What a move will change, and what the operator will have to.
 pub async fn leftovers(client: &Client, mapping: &Mapping) -> Leftovers {
-    let mut found = Leftovers::default();
-    scan(client, &Matcher::new(mapping), |event| match event {
-        Event::Hit(hit) if !renewed::by_the_move(&hit) => found.add(hit),
-        Event::Pool(pool) => found.pools.push(pool),
-        Event::Monitor(monitor) => found.monitors.push(monitor),
-        Event::Unread(unread) => found.unread.push(unread),
-        Event::Hit(_) | Event::Scanned => {}
+    let (mut found, matcher) = (Leftovers::default(), Matcher::new(mapping));
+    every_object(client, |read| match read {
+        Ok((kind, object)) => planning::note(&mut found, &matcher, kind, object),
+        Err(unread) => found.unread.push(unread),
     })
     .await;
+    found.edits.sort_by_key(|edit| edit.turn);
     found
 }
 
-/// Holds one page of objects at a time, and goes on past whatever cannot be read.
 pub async fn scan(client: &Client, matcher: &Matcher<'_>, mut report: impl FnMut(Event)) {
-    let unread = |what, error: Error| Event::Unread(Unread { what, why: error.to_string() });
+    every_object(client, |read| match read {
+        Ok((kind, object)) => {
+            report(Event::Scanned);
+            if let Some(object) = renewed::authored(kind, object) {
+                fields::search(matcher, kind, &object, |hit| report(Event::Hit(hit)));
+            }
+        }
+        Err(unread) => report(Event::Unread(unread)),
+    })
+    .await
+}
+
+/// Holds one page of objects at a time, and goes on past whatever cannot be read.
+async fn every_object(
+    client: &Client,
+    mut report: impl FnMut(Result<(&Resource, Object), Unread>),
+) {
+    let unread = |what, error: Error| Err(Unread { what, why: error.to_string() });
     let (mut kinds, silent) = match client.listable().await {
         Ok(answer) => answer,
         Err(error) => return report(unread("any object".into(), error)),
@@ -58,8 +71,7 @@ pub async fn scan(client: &Client, matcher: &Matcher<'_>, mut report: impl FnMut
     kinds.retain(|kind| !renewed::kind(kind));
 
     for (done, kind) in (1..).zip(&kinds) {
-        let Err(error) = each(client, kind, |it| inspect(matcher, kind, it, &mut report)).await
-        else {
+        let Err(error) = each(client, kind, |object| report(Ok((kind, object)))).await else {
             continue;
         };
         let name = format!("{}.{}", kind.plural, kind.group());
@@ -71,15 +83,6 @@ pub async fn scan(client: &Client, matcher: &Matcher<'_>, mut report: impl FnMut
         {
             return report(unread(count(kinds.len() - done, "further kind"), gone));
         }
-    }
-}
-
-fn inspect(matcher: &Matcher, kind: &Resource, object: Object, report: &mut impl FnMut(Event)) {
-    report(Event::Scanned);
-    balancers::pool(kind, &object).map(Event::Pool).into_iter().for_each(&mut *report);
-    ceph::monitors(kind, &object).map(Event::Monitor).for_each(&mut *report);
-    if let Some(object) = renewed::authored(kind, object) {
-        fields::search(matcher, kind, &object, |hit| report(Event::Hit(hit)));
     }
 }
 

@@ -107,7 +107,8 @@ fn is_controlled(object: &Object) -> bool {
 
 fn follows_others(endpoints: &Object) -> bool {
     let mut labels = endpoints.0["metadata"]["labels"].as_object().into_iter().flatten();
-    endpoints.id().path() == "default/kubernetes"
+    let of_talos = ["default/talos", "default/talos-ipv4", "default/talos-ipv6"];
+    ["default/kubernetes"].iter().chain(&of_talos).any(|path| endpoints.id().path() == *path)
         || labels.any(|(key, by)| {
             key.ends_with("/managed-by") && ENDPOINT_MAKERS.iter().any(|maker| by == maker)
         })
@@ -128,11 +129,34 @@ pub fn by_the_move(Hit { api_version, object, spot }: &Hit) -> bool {
     let bootstrap =
         object.namespace.as_deref().filter(|it| *it == "kube-system").map(|_| &*object.name);
     match (api_version.as_str(), object.kind.as_str(), bootstrap) {
-        ("v1", "Service", _) => field.starts_with("spec.clusterIPs"),
+        // A load balancer gives it another address when its pool moves.
+        ("v1", "Service", _) => {
+            field.starts_with("spec.clusterIPs") || field.starts_with("status.")
+        }
+        ("v1", "ConfigMap", Some(name)) if name.starts_with("kube-proxy-config") => true,
         ("v1", "Node", _) => field.starts_with("spec.podCIDRs"),
         ("v1", "ConfigMap", Some("kubeconfig-in-cluster" | "kube-flannel-cfg"))
         | ("apps/v1", "DaemonSet", Some("kube-proxy" | "kube-flannel")) => true,
         (_, "ServiceCIDR", _) => object.name == "kubernetes",
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Id;
+
+    #[test]
+    fn the_move_updates_kube_proxys_config_under_any_hash() {
+        let hit = |name: &str| {
+            let object = Id {
+                kind: "ConfigMap".into(),
+                namespace: Some("kube-system".into()),
+                name: name.into(),
+            };
+            Hit { api_version: "v1".into(), object, spot: None }
+        };
+        assert!(by_the_move(&hit("kube-proxy-config-5f9c7b")) && !by_the_move(&hit("coredns")));
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Weight;
 use crate::kubernetes::facts::Item;
+use crate::model::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(tag = "change", rename_all = "kebab-case")]
@@ -26,6 +27,20 @@ pub enum Change {
     /// Gives an add-on's object the final addresses.
     #[display("updating {object}")]
     Edit { object: Item },
+    #[display("updating {}", batch(objects))]
+    Update { objects: Vec<Id> },
+    #[display("writing the replacement of {}", batch(objects))]
+    WriteReplacements { objects: Vec<Id> },
+    #[display("saving {}", batch(pods))]
+    Save { pods: Vec<Item> },
+    #[display("letting {} onto cordoned Nodes", batch(pods))]
+    Admit { pods: Vec<Item> },
+    #[display("keeping {} from blocking the move", batch(objects))]
+    AdjustWebhooks { objects: Vec<Item> },
+    #[display("restoring {}", batch(objects))]
+    RestoreWebhooks { objects: Vec<Item> },
+    #[display("removing the temporary loadBalancerIP of {}", batch(services))]
+    Unpin { services: Vec<Item> },
     #[display("setting {key} of {node} to {address}")]
     Annotate { node: Box<Item>, key: String, address: IpAddr },
     #[display("cordoning {node}")]
@@ -54,8 +69,17 @@ pub enum Change {
 impl Change {
     pub fn weight(&self) -> Weight {
         match self {
-            Self::IssueToken | Self::NotePods { .. } | Self::Verify => Weight::Reading,
+            Self::IssueToken
+            | Self::NotePods { .. }
+            | Self::Save { .. }
+            | Self::WriteReplacements { .. }
+            | Self::Verify => Weight::Reading,
             Self::Edit { .. }
+            | Self::Update { .. }
+            | Self::Admit { .. }
+            | Self::AdjustWebhooks { .. }
+            | Self::RestoreWebhooks { .. }
+            | Self::Unpin { .. }
             | Self::Annotate { .. }
             | Self::Cordon { .. }
             | Self::Uncordon { .. }
@@ -69,7 +93,7 @@ impl Change {
     }
 }
 
-fn batch(objects: &[Item]) -> String {
+fn batch(objects: &[impl std::fmt::Display]) -> String {
     match objects {
         [] => "nothing".into(),
         [only] => only.to_string(),

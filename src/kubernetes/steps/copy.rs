@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::facts::{Kind, KubeService};
+use crate::kubernetes::read::objects;
 use crate::model::Object;
 
 /// The server sets these.
@@ -28,7 +29,7 @@ const FLANNEL_LEASE: [&str; 6] = [
     "public-ipv6",
 ];
 const CLOUD_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
-const PINNED_BALANCER: [&str; 3] = ["loadBalancerIPs", "lbipam.cilium.io/ips", "lb-ipam-ips"];
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// The object without its identity and without the addresses that it was given.
 pub fn blank(kind: Kind, original: &Object) -> Object {
@@ -46,13 +47,33 @@ pub fn blank(kind: Kind, original: &Object) -> Object {
             copy.remove("/spec", ["clusterIP", "clusterIPs"]);
             if let Some(address) = balancer_to_keep(original) {
                 copy.set("/spec/loadBalancerIP", address.to_string());
+                copy.annotate(KubeService::PINNED, "true");
             }
         }
         Kind::Pod => copy.remove("/spec", ["ephemeralContainers"]),
-        Kind::ConfigMap | Kind::DaemonSet | Kind::Endpoints | Kind::ServiceCidr => {}
+        Kind::ConfigMap
+        | Kind::DaemonSet
+        | Kind::Deployment
+        | Kind::Endpoints
+        | Kind::MutatingWebhookConfiguration
+        | Kind::ServiceCidr
+        | Kind::ValidatingWebhookConfiguration => {}
     }
     copy.remove("", ["status"]);
     copy
+}
+
+/// What the operator creates in place of a volume or a storage class. With `Retain`, no slip on the
+/// way makes Kubernetes delete the data.
+pub fn replacement(mut changed: Object) -> Object {
+    changed.remove("/metadata", IDENTITY);
+    changed.remove("/metadata/annotations", ["kubectl.kubernetes.io/last-applied-configuration"]);
+    changed.remove("/spec/claimRef", ["resourceVersion"]);
+    changed.remove("", ["status"]);
+    if changed.kind() == "PersistentVolume" {
+        changed.set("/spec/persistentVolumeReclaimPolicy", "Retain");
+    }
+    changed
 }
 
 /// A copy that can be shown to the admission rules while the original still holds its ports.
@@ -130,15 +151,12 @@ pub fn remind(node: &mut Object, predecessor: &Object) {
 
 /// A load balancer would give the copy any free address, unless the Service asks for one.
 fn balancer_to_keep(service: &Object) -> Option<IpAddr> {
-    let annotations = service.0.pointer("/metadata/annotations").and_then(Value::as_object);
-    let mut keys = annotations.into_iter().flat_map(|annotations| annotations.keys());
-    let is_pinned = service.text("/spec/loadBalancerIP").is_some()
-        || keys.any(|key| PINNED_BALANCER.iter().any(|end| key.ends_with(end)));
+    let KubeService { balancer, fixed, .. } = objects::service(service);
     // A cloud releases the address with the Service, and would refuse to give it again.
     let is_a_clouds =
         service.items("/metadata/finalizers").iter().any(|name| name == CLOUD_FINALIZER);
-    match service.items("/status/loadBalancer/ingress") {
-        [only] if !is_pinned && !is_a_clouds => only["ip"].as_str()?.parse().ok(),
+    match balancer[..] {
+        [only] if fixed.is_empty() && !is_a_clouds => Some(only),
         _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::engine::Cause;
 use crate::kubernetes::facts::{Item, Kind};
-use crate::model::{Advice, NodeName, RESUME, ROLLBACK, advice};
+use crate::model::{Advice, Id, NodeName, RESUME, ROLLBACK, advice};
 
 /// Each reads after "waiting for".
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -13,6 +13,14 @@ pub enum KubernetesObstacle {
     Deleting { object: Item },
     #[error("the other pods of its controller to be ready, before {pod} is stopped")]
     Replacement { pod: Item },
+    #[error("{pod}, which mounts a volume, to stop")]
+    Writing { pod: Item },
+    #[error("{node} to unmount its volumes")]
+    Mounted { node: Item },
+    #[error("{workload} to have all its pods ready")]
+    Incomplete { workload: Id },
+    #[error("the load balancer to give {service} its address")]
+    Unbalanced { service: Item },
     #[error("{node} to be Ready")]
     NotReady { node: Item },
     #[error("the CNI to announce {node} at an address that it has")]
@@ -49,6 +57,17 @@ impl KubernetesObstacle {
                 "Find out why they are not (`kubectl describe`). {} goes on without waiting for them.",
                 RESUME
             )),
+            Self::Writing { .. } => other(advice!(
+                "Storage is still running. The pod's controller starts it in spite of the cordon, so scale that \
+                 down until the move is over, and run {}.",
+                RESUME
+            )),
+            Self::Mounted { .. } | Self::Incomplete { .. } | Self::Unbalanced { .. } => {
+                component(advice!(
+                    "Find out why (`kubectl describe`). {} goes on without waiting for it.",
+                    RESUME
+                ))
+            }
             Self::NotReady { .. } => component(advice!(
                 "Read `talosctl logs kubelet` on that node, then run {}.",
                 RESUME

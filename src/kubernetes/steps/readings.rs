@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::KubernetesObstacle;
 use crate::kubernetes::facts::{
-    Addon, Announcement, Component, Item, KubeNode, KubeService, Pod, ServiceCidr,
+    Addon, Announcement, Component, Item, KubeNode, KubeService, Pod, Rollout, ServiceCidr,
 };
-use crate::model::Object;
+use crate::model::{Id, Object};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {
@@ -18,6 +18,10 @@ pub enum Query {
     Services,
     ServiceCidrs,
     Addon(Addon),
+    Rollouts,
+    Webhooks,
+    /// These objects of the plan's edits.
+    Edited(Vec<Id>),
     /// Why the pod may not be evicted just now.
     Refusal(Item),
     SetAside,
@@ -30,6 +34,8 @@ pub enum Scope {
     Cluster,
     Namespace(String),
     Node(String),
+    /// The others have only pods with a node.
+    Unscheduled,
 }
 
 /// Lasts for one decision, like a view of the nodes.
@@ -48,6 +54,9 @@ pub struct Readings {
     pub service_cidrs: Option<Option<Vec<ServiceCidr>>>,
     /// Its ConfigMaps, and then its DaemonSet.
     pub addons: BTreeMap<Addon, Vec<(Item, Object)>>,
+    pub rollouts: Option<Vec<Rollout>>,
+    pub webhooks: Option<Vec<(Item, Object)>>,
+    pub edited: Option<BTreeMap<Id, Object>>,
     pub refusals: BTreeMap<Item, Option<String>>,
     pub set_aside: Option<Vec<SetAside>>,
     pub doubt: Option<Option<KubernetesObstacle>>,
@@ -59,4 +68,6 @@ pub struct SetAside {
     pub item: Item,
     /// It has been deleted but is not gone, so its name is not free yet.
     pub lingers: bool,
+    /// A pod without a controller, which is put back only when the run ends.
+    pub is_for_the_end: bool,
 }

@@ -6,7 +6,8 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::kubernetes::facts::Addon;
-use crate::model::NodeName;
+use crate::model::text::first_few;
+use crate::model::{Id, NodeName};
 
 /// The name of the tag is part of the state file's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -24,6 +25,27 @@ pub enum KubernetesStep {
     /// Likewise, where the nodes will reboot anyway.
     #[display("update {addon}")]
     Edit { addon: Addon },
+    /// These objects have their new addresses, and the pods that read them have restarted.
+    #[display("update {}", first_few(objects.iter()))]
+    UpdateObjects { objects: Vec<Id> },
+    /// Likewise, but passed over if Kubernetes is down: etcd does not wait, and the end of the run makes up for it.
+    #[display("update {}", first_few(objects.iter()))]
+    UpdateNetwork { objects: Vec<Id> },
+    #[display("write replacements for {} into the state's folder", first_few(objects.iter()))]
+    WriteReplacements { objects: Vec<Id> },
+    #[display("save the pods that have no controller, to create them again at the end")]
+    SavePods,
+    /// Every Node is cordoned, so that new pods wait, and no application runs.
+    #[display("cordon all Nodes, and stop the applications")]
+    StopApplications,
+    #[display(
+        "stop storage, DNS and admission webhooks, and keep the webhooks from blocking the move"
+    )]
+    StopSystem,
+    #[display("start the CNI, DNS, storage and admission webhooks")]
+    StartSystem,
+    #[display("restore the webhooks, uncordon the Nodes, and start the applications")]
+    StartApplications,
     /// The CNI announces each node at an address that it has.
     #[display("restart the CNI agent where it announces an old address")]
     Announce,
@@ -54,7 +76,7 @@ pub enum KubernetesStep {
     /// Nothing is left cordoned or deleted by this run or an earlier one.
     #[display("uncordon what reip has cordoned")]
     Tidy,
-    #[display("verify Nodes, endpoints, certificates, tokens and ranges")]
+    #[display("verify Nodes, endpoints, certificates, tokens, ranges and workloads")]
     Verify,
     #[display("update the kubeconfig, keeping a backup")]
     UpdateKubeconfig,

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use super::evidence::Evidence;
 use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::desired::{Addresses, MachineAddresses};
-use crate::kubernetes::facts::{Announcement, KubeNode, KubeService};
+use crate::kubernetes::facts::{Addon, Announcement, KubeNode, KubeService};
+use crate::kubernetes::products::Turn;
+use crate::kubernetes::scan::balancers::pool;
 use crate::kubernetes::steps::addon;
 use crate::model::check::{Outcome, unless};
-use crate::model::{Check, Judgement, NodeName, count, list};
+use crate::model::{Check, Judgement, NodeName, Ranges, count, list};
 
 /// More objections than this to one claim say nothing new.
 const OBJECTIONS: usize = 5;
@@ -27,6 +29,9 @@ pub(super) fn all(
         ("kube-proxy and the CNI run with the new addresses", case.addons()),
         ("Nodes, flannel, kube-proxy and the control planes agree on the ranges", case.ranges()),
         ("no pod or Service is left in an old range", case.leftovers()),
+        ("the objects in the plan have their new addresses", case.objects()),
+        ("DaemonSets, DNS and storage have all their pods again", case.rollouts()),
+        ("load balancers have given out their addresses", case.balancers()),
     ];
     judged.into_iter().map(|(claim, (outcome, detail))| Check { claim, outcome, detail }).collect()
 }
@@ -148,7 +153,13 @@ impl<'a> Case<'a> {
             .iter()
             .filter(|pod| !pod.is_ready)
             .map(|pod| format!("{} is not ready", pod.item));
-        let objections = stale.chain(misled).chain(down).take(OBJECTIONS);
+        let flannel = agents.iter().filter(|pod| pod.addon() == Some(Addon::Flannel));
+        let is_silent = |told: &Announcement| told.addresses.is_empty();
+        let leaseless = flannel.filter(|pod| {
+            announcements.iter().any(|told| told.node.name == pod.node && is_silent(told))
+        });
+        let leaseless = leaseless.map(|pod| format!("flannel has no lease on {}", pod.node));
+        let objections = stale.chain(misled).chain(down).chain(leaseless).take(OBJECTIONS);
         match (unless(objections, count(agents.len(), "pod")), unknown) {
             ((Outcome::Passed, _), Some((told, _))) => {
                 (Outcome::Unproven, format!("{}, which the plan does not give it", shown(told)))
@@ -187,6 +198,61 @@ impl<'a> Case<'a> {
         }
     }
 
+    fn objects(&self) -> Judgement {
+        let edits = self.desired.edits.iter().filter(|edit| edit.turn != Turn::ByHand);
+        let found = edits.filter_map(|edit| Some((edit, self.evidence.edited.get(&edit.object)?)));
+        let stale = found.clone().filter(|(edit, object)| edit.is_due_in(object));
+        let stale = stale.map(|(edit, _)| match &edit.manager {
+            Some(manager) => {
+                format!("{} has an old address, which {manager} may have put back", edit.object)
+            }
+            None => format!("{} has an old address", edit.object),
+        });
+        let altered = found.clone().find(|(edit, object)| !edit.altered_in(object).is_empty());
+        match (unless(stale.take(OBJECTIONS), count(found.count(), "object")), altered) {
+            ((Outcome::Passed, _), Some((edit, object))) => {
+                let fields = list(edit.altered_in(object));
+                (
+                    Outcome::Unproven,
+                    format!("somebody else has changed {fields} of {}", edit.object),
+                )
+            }
+            (judgement, _) => judgement,
+        }
+    }
+
+    fn rollouts(&self) -> Judgement {
+        let (workloads, Evidence { rollouts, nodes, .. }) =
+            (&self.desired.workloads, self.evidence);
+        let down = nodes.iter().filter(|node| !node.is_ready).count();
+        let incomplete = workloads.incomplete(rollouts, down);
+        let incomplete =
+            incomplete.map(|own| format!("{} lacks pods that are ready and up to date", own.id));
+        unless(incomplete.take(OBJECTIONS), count(workloads.complete.len(), "workload"))
+    }
+
+    fn balancers(&self) -> Judgement {
+        let (mut former, mut current) = (Ranges::default(), Ranges::default());
+        for edit in &self.desired.edits {
+            let Some(object) = self.evidence.edited.get(&edit.object) else { continue };
+            former =
+                former.with(&pool(&edit.resource, &edit.before_in(object)).unwrap_or_default());
+            current = current.with(&pool(&edit.resource, object).unwrap_or_default());
+        }
+        let (given_up, balanced) = (former.without(&current), &self.desired.workloads.balanced);
+        let services =
+            self.evidence.services.iter().filter(|own| balanced.contains(&own.item.id()));
+        let objections = services.filter_map(|KubeService { item, balancer, fixed, .. }| {
+            let is_wrong = balancer.iter().any(|own| given_up.contains(*own))
+                || (!fixed.is_empty() && !fixed.iter().any(|own| balancer.contains(own)));
+            match balancer[..] {
+                [] => Some(format!("{item} has no address")),
+                _ => is_wrong.then(|| format!("{item} is still at {}", list(balancer))),
+            }
+        });
+        unless(objections.take(OBJECTIONS), count(balanced.len(), "Service"))
+    }
+
     fn leftovers(&self) -> Judgement {
         let (desired, Evidence { pods, services, .. }) = (self.desired, self.evidence);
         let left_pods =
@@ -194,12 +260,74 @@ impl<'a> Case<'a> {
         let left_pods = left_pods.map(|pod| (&pod.item, &pod.addresses));
         let left_services =
             services.iter().filter(|service| desired.must_recreate_service(service));
-        let left =
-            left_pods.chain(left_services.map(|KubeService { item, addresses }| (item, addresses)));
+        let left = left_pods
+            .chain(left_services.map(|KubeService { item, addresses, .. }| (item, addresses)));
         unless(
             left.map(|(item, addresses)| format!("{item} is at {}", list(addresses)))
                 .take(OBJECTIONS),
             format!("{}, {}", count(pods.len(), "pod"), count(services.len(), "Service")),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kubernetes::desired::Registration;
+    use crate::kubernetes::read::objects;
+    use crate::model::Object;
+
+    #[test]
+    fn what_worked_before_the_run_must_work_again() {
+        let ranges = json!({"wanted": [], "former": []});
+        let mut desired: DesiredState = serde_json::from_value(json!({
+            "endpoint": "https://192.168.10.1:6443", "former_endpoints": [], "port": 6443, "pods": ranges,
+            "services": ranges, "arguments": {}, "nodes": {}, "drains": false,
+        }))
+        .unwrap();
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let node = Object(json!({"metadata": {"name": "w1"}, "status": ready}));
+        let owners = json!([{"controller": true, "kind": "DaemonSet", "name": "kube-flannel"}]);
+        let flannel = Object(
+            json!({"metadata": {"ownerReferences": owners}, "spec": {"nodeName": "w1"}, "status": ready}),
+        );
+        let status = json!({"updatedReplicas": 2, "availableReplicas": 1});
+        let dns = Object(
+            json!({"kind": "Deployment", "metadata": {"name": "coredns"}, "spec": {"replicas": 2}, "status": status}),
+        );
+        let web = Object(json!({"kind": "Service", "metadata": {"name": "web"}}));
+        desired.nodes.insert("w1".into(), Registration { name: "w1".into(), was_ready: true });
+        (desired.workloads.complete, desired.workloads.balanced) =
+            ([dns.id()].into(), [web.id()].into());
+        let to = [192, 168, 10, 11].into();
+        let machine = MachineAddresses {
+            is_control_plane: false,
+            to,
+            after: Vec::new(),
+            retired: BTreeSet::new(),
+        };
+        let evidence = Evidence {
+            nodes: vec![objects::node(&node)],
+            announcements: vec![objects::announcement(&node)],
+            pods: Vec::from_iter(objects::pod(&flannel)),
+            rollouts: vec![objects::rollout(&dns)],
+            services: vec![objects::service(&web)],
+            ..Evidence::default()
+        };
+        let addresses =
+            Addresses { machines: [("w1".into(), machine)].into(), ..Addresses::default() };
+        let failed = all(&addresses, &desired, &evidence)
+            .into_iter()
+            .filter(|own| own.outcome == Outcome::Failed);
+        let said = list(failed.map(|check| check.detail));
+        for objection in [
+            "flannel has no lease on w1",
+            "Deployment coredns lacks pods",
+            "Service web has no address",
+        ] {
+            assert!(said.contains(objection), "{said}");
+        }
     }
 }

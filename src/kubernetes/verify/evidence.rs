@@ -10,19 +10,22 @@ use crate::clients::kube::{Error, Token};
 use crate::kubernetes::desired::Addresses;
 use crate::kubernetes::desired::{DesiredState, Renumbering};
 use crate::kubernetes::facts::{
-    Addon, Announcement, Component, Item, Kind, KubeNode, KubeService, Pod,
+    Addon, Announcement, Component, Item, Kind, KubeNode, KubeService, Pod, Rollout,
 };
 use crate::kubernetes::read::{Access, Reader, answering};
 use crate::kubernetes::steps::Scope;
 use crate::model::{Host, Id, NodeName, Object};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Evidence {
     pub nodes: Vec<KubeNode>,
     pub announcements: Vec<Announcement>,
     pub pods: Vec<Pod>,
     pub components: Vec<Component>,
     pub services: Vec<KubeService>,
+    pub rollouts: Vec<Rollout>,
+    /// The objects of the plan's edits.
+    pub edited: BTreeMap<Id, Object>,
     /// The objects of kube-proxy and flannel.
     pub addons: Vec<(Item, Object)>,
     /// The addresses behind the `kubernetes` Service.
@@ -56,6 +59,8 @@ pub(super) async fn gather(
         reader.addon(Addon::Flannel),
         endpoints(access),
     )?;
+    let (rollouts, edited) =
+        tokio::try_join!(reader.rollouts(), reader.edited(desired.edits.iter()))?;
     let visits = addresses.control_planes().filter(|(node, _)| desired.nodes.contains_key(node));
     let visits = visits.map(async |(node, machine)| {
         let address = SocketAddr::new(machine.to, desired.port);
@@ -84,6 +89,8 @@ pub(super) async fn gather(
         pods,
         components,
         services,
+        rollouts,
+        edited,
         addons: [proxy, flannel].concat(),
         endpoints,
         servers: visits.into_iter().map(|(node, _, server)| (node, server)).collect(),

@@ -1,19 +1,12 @@
 //! A validating admission webhook, which the API server calls over TLS.
 
-use std::sync::Arc;
-
 use anyhow::Result;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use rustls::server::NoClientAuth;
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use super::server::{ApiServer, loopback_certificate};
-use crate::lab::host::pki;
+use crate::lab::host::{admission, pki};
 
 pub struct Denial {
     pub code: u16,
@@ -31,21 +24,18 @@ pub async fn install<F>(
 where
     F: Future<Output = Result<(), Denial>> + Send + 'static,
 {
-    let tls = loopback_certificate(&server.authority)?.server_tls(Arc::new(NoClientAuth))?;
-    let (tls, listener) =
-        (TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await?);
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("https://{}/validate", listener.local_addr()?);
-
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let (tls, judge) = (tls.clone(), judge.clone());
-            let service = hyper::service::service_fn(move |request| review(request, judge.clone()));
-            tokio::spawn(async move {
-                let stream = TokioIo::new(tls.accept(stream).await?);
-                anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
-            });
+    let response = |verdict| match verdict {
+        Ok(()) => Ok(json!({"allowed": true})),
+        Err(Denial { code, message }) => {
+            Ok(json!({"allowed": false, "status": {"code": code, "message": message}}))
         }
-    });
+    };
+    let certificate = loopback_certificate(&server.authority)?;
+    tokio::spawn(admission::serve(listener, certificate, move |_, request| {
+        judge(request).map(response)
+    }));
     let configuration = json!({
         "metadata": {"name": "lab"},
         "webhooks": [{
@@ -57,25 +47,4 @@ where
     });
     let collection = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     server.api.create(collection, &configuration).await.map(drop)
-}
-
-async fn review<F>(
-    request: http::Request<Incoming>,
-    judge: impl Fn(Value) -> F,
-) -> Result<http::Response<String>>
-where
-    F: Future<Output = Result<(), Denial>>,
-{
-    let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
-    let uid = &review["request"]["uid"];
-    let response = match judge(review["request"].clone()).await {
-        Ok(()) => json!({"uid": uid, "allowed": true}),
-        Err(Denial { code, message }) => {
-            json!({"uid": uid, "allowed": false, "status": {"code": code, "message": message}})
-        }
-    };
-    let reply = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(http::Response::builder()
-        .header("content-type", "application/json")
-        .body(reply.to_string())?)
 }

@@ -1,5 +1,6 @@
 //! What the lab uses of the machine that it runs on, and the helpers that all of it shares.
 
+pub mod admission;
 mod files;
 mod json;
 pub mod kube;

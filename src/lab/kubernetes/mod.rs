@@ -11,6 +11,7 @@ mod pods;
 mod prism;
 mod scheduler;
 mod setup;
+mod webhooks;
 
 pub use access::{admin_kubeconfig, local_admin};
 pub use endpoints::{api_servers, watch_api_servers};
@@ -28,6 +29,8 @@ pub fn start(node: &Node, programs: &Programs) {
     if node.config().role.runs_etcd() {
         control_plane::start(&host, programs);
         tokio::spawn(manifests::keep(node.clone()));
+        let own = node.clone();
+        tokio::spawn(async move { own.report(webhooks::serve(own.clone()).await) });
         tokio::spawn(scheduler::run(node.clone()));
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::access::User;
+use super::webhooks;
 use crate::lab::config::Config;
 use crate::lab::host::Json;
 use crate::lab::host::kube::{Api, Credential, LONGEST_WAIT, status};
@@ -26,6 +27,13 @@ pub async fn create_objects(scenario: &Scenario, config: &Config, objects: &[Val
     let joined = keep_trying(|| check_nodes(&api, scenario.nodes.len())).await;
     joined.context("the scenario's Kubernetes did not become healthy")?;
     for object in objects {
+        // Whatever comes after a webhook is to pass through it.
+        let object = &webhooks::trusted(object, authority);
+        if object["webhooks"].is_array() {
+            keep_trying(|| check_workloads(&api))
+                .await
+                .context("the scenario's pods did not come to run")?;
+        }
         // Its kind or its service account may take a moment.
         let created = keep_trying(|| api.create_if_missing(object)).await;
         created.with_context(|| {

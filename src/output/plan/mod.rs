@@ -9,7 +9,9 @@ use serde::{Serialize, Serializer};
 
 use crate::config::{self, Change, Diff};
 use crate::engine::{Job, Phase};
-use crate::model::{Cluster, Command, NodeId, NodeName, Severity};
+use crate::kubernetes::edits::{Edit, Manager};
+use crate::kubernetes::products::Turn;
+use crate::model::{Cluster, Command, Id, NodeId, NodeName, Severity};
 use crate::talos_move::plan::recovery::Symptom;
 use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target};
 use crate::talos_move::runbook::{Purpose, Runbook, Step};
@@ -23,6 +25,7 @@ pub struct PlanReport<'a> {
     /// Nothing blocks it.
     ready: bool,
     nodes: Vec<NodeRow<'a>>,
+    objects: Vec<ObjectRow<'a>>,
     steps: Vec<StepRow<'a>>,
     outlook: Option<Outlook>,
     /// What is left to the operator.
@@ -48,6 +51,33 @@ struct NodeRow<'a> {
 }
 
 #[derive(Debug, Serialize)]
+struct ObjectRow<'a> {
+    #[serde(flatten)]
+    object: &'a Id,
+    manager: Option<&'a Manager>,
+    by_hand: bool,
+    #[serde(serialize_with = "plain")]
+    diff: Diff,
+}
+
+impl<'a> From<&'a Edit> for ObjectRow<'a> {
+    fn from(edit: &'a Edit) -> Self {
+        let line = |field, value| format!("{field}: {value}").replace(char::is_control, " ") + "\n";
+        let (old, new): (String, String) = edit
+            .differences()
+            .map(|(field, old, new)| (line(field, old), line(field, new)))
+            .unzip();
+        let (object, manager) = (&edit.object, edit.manager.as_ref());
+        Self {
+            object,
+            manager,
+            by_hand: edit.turn == Turn::ByHand,
+            diff: Diff::of_lines(&old, &new),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
 struct StepRow<'a> {
     number: usize,
     phase: &'a str,
@@ -62,6 +92,8 @@ struct FindingRow<'a> {
     #[serde(flatten)]
     finding: &'a Finding,
     reason: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    details: Vec<String>,
     #[serde(rename = "mend")]
     fix: String,
     commands: Vec<Command>,
@@ -123,6 +155,7 @@ impl<'a> PlanReport<'a> {
             severity: finding.severity(),
             finding,
             reason: finding.to_string(),
+            details: finding.details(),
             fix: finding.fix().text,
             commands: finding.fix().commands,
         };
@@ -132,6 +165,12 @@ impl<'a> PlanReport<'a> {
             carry: plan.options.carry,
             ready: plan.blockers() == 0,
             nodes: plan.targets.iter().map(node).collect(),
+            objects: book
+                .iter()
+                .flat_map(|book| &book.kubernetes)
+                .flat_map(|own| &own.edits)
+                .map(ObjectRow::from)
+                .collect(),
             purpose: plan.purpose,
             outlook: book.map(|book| Outlook::of(&book.phases, &plan.targets)),
             manual: book.map(manual_work).unwrap_or_default(),

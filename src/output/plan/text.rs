@@ -37,6 +37,17 @@ impl Display for PlanReport<'_> {
             self.write_nodes(f)?;
         }
         self.write_configs(f)?;
+        for row in &self.objects {
+            heading(
+                f,
+                format_args!(
+                    "{}{}",
+                    row.object,
+                    if row.by_hand { ", which you must replace" } else { "" }
+                ),
+            )?;
+            write!(f, "{}", row.diff)?;
+        }
         self.write_assumed(f)?;
         let outlook = self.outlook.as_ref().filter(|_| self.ready || self.purpose != Purpose::Move);
         if let Some(outlook) = outlook {
@@ -207,11 +218,14 @@ impl PlanReport<'_> {
         let kinds = grouped(&self.findings, |row| (discriminant(row.finding), &row.fix));
         for (first, others) in kinds {
             let label = format!("{:8}", first.severity.to_string());
+            let indent = " ".repeat(label.len());
             let shown = if others.len() > EXAMPLES { EXAMPLES - 1 } else { others.len() };
             for row in [&first].into_iter().chain(others.iter().take(shown)) {
                 paragraph(f, style_of(first.severity), &label, &row.reason)?;
+                row.details
+                    .iter()
+                    .try_for_each(|line| paragraph(f, PLAIN, &format!("{indent} -"), line))?;
             }
-            let indent = " ".repeat(label.len());
             if let more @ 1.. = others.len() - shown {
                 paragraph(
                     f,

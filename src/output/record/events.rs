@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::config::Role;
 use crate::model::check::Outcome;
-use crate::model::{Cluster, NodeName, Severity};
+use crate::model::{Cluster, Id, NodeName, Severity};
 use crate::talos_move::plan::{Outlook, Pin};
 use crate::talos_move::runbook::Purpose;
 
@@ -70,11 +70,20 @@ pub struct Plan {
     pub carry: bool,
     pub ready: bool,
     pub nodes: Vec<PlannedNode>,
+    #[serde(default)]
+    pub objects: Vec<PlannedObject>,
     pub steps: Vec<PlannedStep>,
     pub outlook: Option<Outlook>,
     pub manual: Vec<String>,
     pub diagnosis: Vec<Symptom>,
     pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct PlannedObject {
+    #[serde(flatten)]
+    pub object: Id,
+    pub diff: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -114,6 +123,8 @@ pub struct Symptom {
 pub struct Finding {
     pub severity: Severity,
     pub reason: String,
+    #[serde(default)]
+    pub details: Vec<String>,
     #[serde(rename = "mend")]
     pub fix: String,
 }

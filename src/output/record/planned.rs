@@ -27,6 +27,11 @@ impl Plan {
                 head: &["Kind", "Finding", "What to do"],
                 rows,
             }),
+            section(
+                "Left to change by hand",
+                self.findings.iter().flat_map(|own| &own.details).map(Text::from),
+                Block::List,
+            ),
         ];
         sections.into_iter().flatten().collect()
     }
@@ -91,6 +96,12 @@ impl Plan {
         };
         let changed = self.nodes.iter().filter(|node| !node.diff.is_empty());
         let mut blocks: Vec<_> = changed.enumerate().map(diff).collect();
+        blocks.extend(self.objects.iter().map(|own| Block::Diff {
+            title: own.object.to_string(),
+            notes: Vec::new(),
+            lines: own.diff.clone(),
+            is_open: true,
+        }));
         if !blocks.is_empty() {
             blocks.insert(0, Block::Heading("Config changes".into()));
         }

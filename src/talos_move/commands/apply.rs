@@ -7,6 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 
 use super::{Context, Ending};
+use crate::engine::Job;
+use crate::kubernetes::apply::dry_run;
 use crate::kubernetes::facts::NoKubernetes;
 use crate::kubernetes::scan;
 use crate::mapping::Mapping;
@@ -15,7 +17,7 @@ use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inspect::{Inspection, answering, connect_to_kubernetes};
 use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::{self, Finding, Options, Plan, Request};
-use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
 
 pub const AS_MAPPED: &str = "the cluster is as the mapping says";
 
@@ -48,7 +50,11 @@ impl Input {
     pub async fn plan(&self) -> Plan<'_> {
         let (inventory, Wanted { mapping, patches }) = (&self.inspection.inventory, &self.wanted);
         let mut plan = plan::plan(Request { inventory, mapping, patches, options: self.options });
-        plan.add(dry_runs(&self.inspection, &plan).await);
+        let (of_nodes, of_objects) = tokio::join!(
+            dry_runs(&self.inspection, &plan),
+            refused_objects(&self.inspection, &plan)
+        );
+        plan.add(of_nodes.into_iter().chain(of_objects.unwrap_or_default()));
         plan
     }
 }
@@ -93,16 +99,19 @@ impl Context<'_> {
         }
         inspection.inventory.occupied.extend(answering(options.spare.into_iter().collect()).await);
         inspection.inventory.free_bytes = state::free_bytes(self.state_file);
+        let mut for_objects = plan::rest_of(&wanted.mapping, &inspection.inventory);
         if let Some(previous) = previous {
             self.same_cluster(&previous.cluster, &inspection.inventory.cluster)?;
             // A swap would swap back, and a patch append again.
             if previous.mapping == record && has_arrived(&previous, &inspection) {
-                let mapping = Mapping::default();
-                wanted = Wanted { mapping, patches: BTreeMap::new() };
+                wanted = Wanted { mapping: Mapping::default(), patches: BTreeMap::new() };
+                if previous.run.plan.kubernetes.is_some() {
+                    for_objects = Mapping::default();
+                }
             }
         }
         wanted.mapping = plan::rest_of(&wanted.mapping, &inspection.inventory);
-        search_kubernetes(&mut inspection, &wanted.mapping).await;
+        search_kubernetes(&mut inspection, &for_objects).await;
         Ok(Input { inspection, wanted, record, options })
     }
 
@@ -123,7 +132,7 @@ impl Context<'_> {
     }
 }
 
-async fn search_kubernetes(inspection: &mut Inspection, mapping: &Mapping) {
+pub(super) async fn search_kubernetes(inspection: &mut Inspection, mapping: &Mapping) {
     if inspection.inventory.kubernetes.is_err() || mapping.pairs().is_empty() {
         return;
     }
@@ -169,6 +178,17 @@ fn has_arrived(previous: &State<Runbook>, inspection: &Inspection) -> bool {
         })
     };
     book.purpose == Purpose::Move && inspection.inventory.nodes.iter().all(is_there)
+}
+
+async fn refused_objects(inspection: &Inspection, plan: &Plan<'_>) -> Option<Vec<Finding>> {
+    let (book, kubernetes) =
+        (&plan.work.as_ref()?.runbook, inspection.inventory.kubernetes.as_ref().ok()?);
+    let steps = book
+        .steps()
+        .filter_map(|step| if let Step::Kubernetes(own) = step { Some(own) } else { None });
+    let (client, steps) = (connect_to_kubernetes(inspection).await.ok()?, Vec::from_iter(steps));
+    let refusals = dry_run::refusals(&client, kubernetes, book.kubernetes.as_ref()?, &steps).await;
+    Some(refusals.into_iter().map(|(object, why)| Finding::ObjectRefused { object, why }).collect())
 }
 
 /// Has each node validate every config that it would be sent.

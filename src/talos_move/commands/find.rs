@@ -44,10 +44,13 @@ impl Context<'_> {
         }
     }
 
-    /// This computer's networks as a value for `-n`, unless all have been searched.
+    /// This computer's networks as a value for `-n`, unless all have been searched. It keeps the nodes that
+    /// the operator has named.
     pub(super) fn unsearched(&self) -> Option<String> {
         let own = Subnet::of_this_computer();
         let is_new = own.iter().any(|subnet| !self.seeds.subnets.contains(subnet));
-        is_new.then(|| Vec::from_iter(own.iter().map(Subnet::to_string)).join(","))
+        let named = self.seeds.nodes.iter().filter(|_| self.seeds.nodes != self.talosconfig.nodes);
+        let places = own.iter().map(Subnet::to_string).chain(named.map(Target::to_string));
+        is_new.then(|| Vec::from_iter(places).join(","))
     }
 }

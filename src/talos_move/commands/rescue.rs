@@ -5,8 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 
+use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
 use super::{Context, Wanted};
+use crate::mapping::Mapping;
 use crate::model::check::Severity;
 use crate::model::{Advice, NodeName, Outcome, RESCUE, Stop, advice};
 use crate::state::{State, Store};
@@ -55,6 +57,17 @@ impl Context<'_> {
         let vacated =
             listed.chain(endpoints).filter(|address| inventory.holder(*address).is_none());
         inventory.occupied = answering(vacated.collect()).await;
+
+        // Objects follow nodes that have moved. A swap would swap them back with every rescue.
+        let nodes = &inspection.inventory.nodes;
+        let is_done = |mapping: &&Mapping| {
+            let mut held = nodes.iter().flat_map(|node| &node.addresses);
+            held.all(|own| mapping.interface(own.net).is_none())
+                && mapping.pairs().iter().all(|pair| mapping.value(pair.target()).is_none())
+        };
+        if let Some(mapping) = mapping.filter(is_done) {
+            search_kubernetes(&mut inspection, mapping).await;
+        }
 
         let inventory = &inspection.inventory;
         let consent = self.consent_after(state.as_ref(), inventory);

@@ -3,20 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::Draft;
+use super::recovery::Destination;
 use super::{Finding, Plan, Strategy, Target};
+use crate::engine::Job;
 use crate::kubernetes::desired::{DesiredState, Registration, Renumbering};
-use crate::kubernetes::facts::{Addon, Cordon, KubeNode, Kubernetes, NoKubernetes};
+use crate::kubernetes::edits::Edit;
+use crate::kubernetes::facts::{Addon, Cordon, KubeNode, Kubernetes, NoKubernetes, Pod};
+use crate::kubernetes::products::Turn;
 use crate::kubernetes::steps::KubernetesStep;
-use crate::model::NodeName;
+use crate::kubernetes::workloads::Workloads;
+use crate::model::{Id, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
-use crate::talos_move::runbook::{Purpose, Runbook, Step};
+use crate::talos_move::runbook::{Purpose, Step};
 
 impl Plan<'_> {
     /// Completes the runbook with its steps. Where Kubernetes is down, an earlier run's knowledge
     /// stands in, since this one is to bring it back; without that it is left alone.
-    pub(super) fn involve_kubernetes(&mut self, inventory: &Inventory, history: &[&Runbook]) {
+    pub(super) fn involve_kubernetes(
+        &mut self,
+        inventory: &Inventory,
+        end: Option<&Destination<'_>>,
+    ) {
+        let history = end.map_or(&[][..], |end| &end.history);
         let earlier: Vec<_> = history.iter().filter_map(|book| book.kubernetes.as_ref()).collect();
-        let desired = self.desired(inventory, &earlier);
+        let found =
+            || inventory.kubernetes.iter().flat_map(|own| own.leftovers.edits.clone()).collect();
+        let desired = self.desired(inventory, &earlier, end.map_or_else(found, Destination::edits));
         let Some(work) = &mut self.work else { return };
         let book = &mut work.runbook;
         let Some(desired) = desired else {
@@ -40,17 +52,47 @@ impl Plan<'_> {
         };
         let mut draft = Draft::default();
         let is_first = inventory.kubernetes.is_ok() && earlier.is_empty();
-        draft.steps("Prepare Kubernetes", is_first.then_some(KubernetesStep::IssueToken));
+        let pods = || inventory.kubernetes.iter().flat_map(|kubernetes| &kubernetes.pods);
+        let stops =
+            book.steps().any(|step| *step == Step::Kubernetes(KubernetesStep::StopApplications));
+        let rebooted = book.steps().filter(|step| step.reboots()).filter_map(Step::node);
+        let rebooted =
+            BTreeSet::from_iter(rebooted.filter_map(|node| Some(&desired.nodes.get(node)?.name)));
+        let ending = Vec::from_iter(pods().filter(|pod| stops || rebooted.contains(&pod.node)));
+        let saves = ending.iter().any(|pod| pod.is_bare()).then_some(KubernetesStep::SavePods);
+        draft.steps(
+            "Prepare Kubernetes",
+            is_first.then_some(KubernetesStep::IssueToken).into_iter().chain(saves),
+        );
+        let findings = about(&ending, &desired, stops);
+
+        let network = objects(&desired, &[Turn::Network]);
+        for phase in &mut book.phases {
+            phase.steps.retain_mut(|step| {
+                let Step::Kubernetes(KubernetesStep::UpdateNetwork { objects }) = step else {
+                    return true;
+                };
+                network.clone().map(|network| *objects = network).is_some()
+            });
+        }
+        book.phases.retain(|phase| !phase.steps.is_empty());
         draft.extend(std::mem::take(&mut book.phases));
         finish(
             &mut draft,
+            &desired,
             &self.targets,
             !book.moved.is_empty() || !desired.former_endpoints.is_empty(),
         );
         (book.phases, book.kubernetes) = (draft.into_phases(), Some(desired));
+        self.add(findings);
     }
 
-    fn desired(&self, inventory: &Inventory, earlier: &[&DesiredState]) -> Option<DesiredState> {
+    fn desired(
+        &self,
+        inventory: &Inventory,
+        earlier: &[&DesiredState],
+        edits: Vec<Edit>,
+    ) -> Option<DesiredState> {
         let targets = &self.targets;
         let nodes = match &inventory.kubernetes {
             Ok(kubernetes) if earlier.is_empty() => registrations(kubernetes, targets),
@@ -84,7 +126,16 @@ impl Plan<'_> {
             endpoint,
             former_endpoints,
             port: after.api_port,
-            drains: self.can_drain(inventory) && nodes.len() > 1 && !pods.change(),
+            drains: self.can_drain(inventory)
+                && nodes.len() > 1
+                && !pods.change()
+                && !services.change(),
+            edits,
+            // What an earlier run has stopped is to run again too.
+            workloads: match (earlier.first(), &inventory.kubernetes) {
+                (Some(first), _) => first.workloads.clone(),
+                (None, kubernetes) => kubernetes.as_ref().map(Workloads::of).unwrap_or_default(),
+            },
             pods,
             services,
             arguments: arguments
@@ -108,7 +159,41 @@ impl Plan<'_> {
     }
 }
 
-fn finish(draft: &mut Draft, targets: &[Target<'_>], moves_the_api: bool) {
+/// What the operator should know of the pods that will end, and of the objects that will change.
+fn about(ending: &[&Pod], desired: &DesiredState, stops_all: bool) -> Vec<Finding> {
+    let workloads = &desired.workloads;
+    let those = |is_meant: &dyn Fn(&Pod) -> bool| {
+        let pods = ending.iter().filter(|pod| pod.ended.is_none() && is_meant(pod));
+        Some(Vec::from_iter(pods.map(|pod| pod.item.id().path()))).filter(|pods| !pods.is_empty())
+    };
+    let of_pods = [
+        those(&|pod| stops_all && workloads.cannot_stop(pod))
+            .map(|pods| Finding::CannotStop { pods }),
+        those(&|pod| pod.has_empty_dir && workloads.is_application(pod))
+            .map(|pods| Finding::EmptyDir { pods }),
+        those(&Pod::is_bare).map(|pods| Finding::BarePods { pods }),
+    ];
+    let mut managed = BTreeMap::<_, Vec<_>>::new();
+    for edit in &desired.edits {
+        edit.manager
+            .iter()
+            .for_each(|own| managed.entry(own.clone()).or_default().push(edit.object.clone()));
+    }
+    let managed =
+        managed.into_iter().map(|(manager, objects)| Finding::Managed { manager, objects });
+    let fixed = desired.edits.iter().filter(|edit| edit.turn == Turn::ByHand);
+    let fixed =
+        fixed.map(|edit| Finding::Immutable { object: edit.object.clone(), file: edit.file() });
+    of_pods.into_iter().flatten().chain(managed).chain(fixed).collect()
+}
+
+/// `None` if no object has one of these turns.
+fn objects(desired: &DesiredState, turns: &[Turn]) -> Option<Vec<Id>> {
+    let edits = desired.edits.iter().filter(|edit| turns.contains(&edit.turn));
+    Some(Vec::from_iter(edits.map(|edit| edit.object.clone()))).filter(|all| !all.is_empty())
+}
+
+fn finish(draft: &mut Draft, desired: &DesiredState, targets: &[Target<'_>], moves_the_api: bool) {
     let copied = |target: &&Target<'_>| {
         target.before().nameservers != target.after().nameservers
             && !target.needs_reboot
@@ -118,11 +203,16 @@ fn finish(draft: &mut Draft, targets: &[Target<'_>], moves_the_api: bool) {
         targets.iter().filter(copied).map(|target| target.name().clone()).collect();
     let steps = [
         moves_the_api.then_some(KubernetesStep::UpdateKubeconfig),
+        objects(desired, &[Turn::Network]).map(|objects| KubernetesStep::UpdateObjects { objects }),
         Some(KubernetesStep::Tidy),
         Some(KubernetesStep::Update { addon: Addon::KubeProxy }),
         Some(KubernetesStep::Update { addon: Addon::Flannel }),
         Some(KubernetesStep::Announce),
         (!nodes.is_empty()).then_some(KubernetesStep::RenewResolvers { nodes }),
+        objects(desired, &[Turn::ByHand])
+            .map(|objects| KubernetesStep::WriteReplacements { objects }),
+        objects(desired, &[Turn::Pools, Turn::Services])
+            .map(|objects| KubernetesStep::UpdateObjects { objects }),
         Some(KubernetesStep::Verify),
     ];
     draft.steps("Update Kubernetes", steps.into_iter().flatten());
@@ -163,6 +253,7 @@ pub(super) fn lags(inventory: &Inventory) -> bool {
         announcements.any(|told| Some(&told.node.name) == name && !told.is_true_of(&own))
     };
     is_astray
+        || !kubernetes.leftovers.edits.is_empty()
         || kubernetes.nodes.iter().any(|node| node.cordon == Some(Cordon::Ours))
         || inventory.nodes.iter().any(is_misannounced)
 }

@@ -165,6 +165,6 @@ pub fn plan(request: Request<'_>) -> Plan<'_> {
         plan.adopt(strategy::work(Purpose::Move, request.inventory, &targets, request.options));
     }
     plan.targets = targets;
-    plan.involve_kubernetes(request.inventory, &[]);
+    plan.involve_kubernetes(request.inventory, None);
     plan
 }

@@ -2,8 +2,10 @@
 
 mod drain;
 mod endpoint;
+mod homelab;
 mod ranges;
 mod servers;
+mod workloads;
 
 use std::collections::BTreeMap;
 

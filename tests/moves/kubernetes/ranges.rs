@@ -11,15 +11,6 @@ const WITHOUT_SELECTOR: &str = "{apiVersion: v1, kind: Service, metadata: {name:
 ---
 {apiVersion: v1, kind: Endpoints, metadata: {name: nas}, subsets: [{addresses: [{ip: 192.168.1.10}], ports: [{port: 2049}]}]}";
 
-fn webhook(resource: &str, selector: &str) -> String {
-    format!(
-        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: guard}},
-          webhooks: [{{name: guard.example.com, sideEffects: None, admissionReviewVersions: [v1], {selector}
-            clientConfig: {{service: {{namespace: default, name: web}}}},
-            rules: [{{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [{resource}]}}]}}]}}"
-    )
-}
-
 #[track_caller]
 fn is_inside(range: &str, address: &str) -> bool {
     let address = address.split('/').next().unwrap().parse::<std::net::IpAddr>();
@@ -86,9 +77,6 @@ fn the_pod_range_widens_without_a_reboot_moves_through_kills_and_rolls_back() {
         unattended(lab, &["rollback"]).success();
         assert_eq!((boot_ids(lab), uids(&all("nodes"))), (boots, uids(&nodes)));
 
-        create(&webhook("nodes", ""));
-        lab.reip(&["plan", &lab.mapping]).exits(2).says("must admit each new Node");
-        kubectl("delete validatingwebhookconfiguration guard").success();
         lab.reip(&["plan", &lab.mapping]).success().says("workloads will be down");
         killed_throughout(&["apply", &lab.mapping]);
         pods_are_in("10.200.0.0/16", &nodes);
@@ -143,13 +131,6 @@ fn the_service_range_rolls_back_from_half_way_and_moves_through_kills() {
         let addresses = |services: &BTreeMap<String, Value>| {
             Vec::from_iter(services.values().map(|service| service["spec"]["clusterIP"].clone()))
         };
-
-        let elsewhere = "namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: other}},";
-        for (selector, status) in [("", 2), (elsewhere, 0)] {
-            create(&webhook("services", selector));
-            lab.reip(&["plan", &lab.mapping]).exits(status);
-            kubectl("delete validatingwebhookconfiguration guard").success();
-        }
 
         // While `nas` is deleted and waits for its Endpoints.
         let is_recreating =

@@ -1,10 +1,12 @@
 //! Findings about what lives in Kubernetes, and about its ranges.
 
-use reip::kubernetes::facts::Ipam;
+use reip::kubernetes::facts::{Ipam, Item, Kind};
 use reip::kubernetes::leftovers::{BalancerPool, Hit, Monitor, Unread};
+use reip::kubernetes::read::objects;
 use reip::model::Ranges;
-use reip::model::object::Id;
+use reip::model::object::{Id, Object};
 use reip::talos_move::plan::{Finding, Unfit};
+use serde_json::{Value, json};
 
 use super::Case;
 use crate::site::*;
@@ -38,8 +40,9 @@ pub fn workload_outage() -> Case {
 
 pub fn in_balancer_pool() -> Case {
     [111, 112].map(|first| {
-        let ranges = Ranges::between(new(first), new(120));
-        let pool = BalancerPool { object: id("IPAddressPool", "lan"), ranges };
+        let (ranges, after) =
+            (Ranges::between(old(200), old(220)), Ranges::between(new(first), new(120)));
+        let pool = BalancerPool { object: id("IPAddressPool", "lan"), ranges, after };
         site().running(|it| it.leftovers.pools.push(pool)).findings(MOVE)
     })
 }
@@ -56,6 +59,93 @@ pub fn ceph_monitors() -> Case {
 pub fn leftovers() -> Case {
     let hit = Hit { api_version: "v1".into(), object: id("Secret", "nas"), spot: None };
     [site().running(|it| it.leftovers.add(hit)), site()].map(|site| site.findings(MOVE))
+}
+
+pub fn service_address() -> Case {
+    // The second shares the worker's address today, and moves with it.
+    [new(111), old(111)].map(|address| {
+        site()
+            .running(|it| it.leftovers.exposed.push((address, id("Service", "web"))))
+            .findings(MOVE)
+    })
+}
+
+fn with_edit(object: Value) -> Vec<Finding> {
+    site()
+        .running(|it| it.leftovers.edits.extend(crate::objects::edit(object, MOVE)))
+        .findings(MOVE)
+}
+
+pub fn managed() -> Case {
+    [json!({"argocd.argoproj.io/tracking-id": "apps:/Service:default/web"}), json!({})].map(|annotations| {
+        let metadata = json!({"namespace": "default", "name": "web", "annotations": annotations});
+        with_edit(json!({"kind": "Service", "metadata": metadata, "spec": {"loadBalancerIP": "192.168.1.200"}}))
+    })
+}
+
+pub fn immutable() -> Case {
+    ["192.168.1.20", "10.0.0.20"].map(|server| {
+        with_edit(json!({"kind": "PersistentVolume", "metadata": {"name": "media"}, "spec": {"nfs": {"server": server}}}))
+    })
+}
+
+fn with_pod(controller: Option<&str>, mut spec: Value) -> Site {
+    let owners = Vec::from_iter(controller.map(|kind| json!({"controller": true, "kind": kind})));
+    (spec["nodeName"], spec["restartPolicy"]) = ("w1".into(), "Always".into());
+    let pod = json!({"metadata": {"namespace": "default", "name": "web", "ownerReferences": owners}, "spec": spec});
+    site().running(|it| it.pods.extend(objects::pod(&Object(pod))))
+}
+
+pub fn bare_pods() -> Case {
+    [None, Some("ReplicaSet")].map(|controller| with_pod(controller, json!({})).findings(MOVE))
+}
+
+pub fn empty_dir() -> Case {
+    ["", "Memory"].map(|medium| {
+        with_pod(Some("ReplicaSet"), json!({"volumes": [{"emptyDir": {"medium": medium}}]}))
+            .findings(MOVE)
+    })
+}
+
+fn in_an_outage(site: Site) -> Vec<Finding> {
+    let mut findings = site.findings("10.96.0.0/12: 172.20.0.0/16");
+    findings.retain(|finding| !matches!(finding, Finding::WorkloadOutage { .. }));
+    findings
+}
+
+pub fn cannot_stop() -> Case {
+    [json!([{"operator": "Exists"}]), json!([])].map(|tolerations| {
+        let volumes = json!([{"persistentVolumeClaim": {}}, {"hostPath": {"path": "/var/lib/kubelet/plugins_registry/"}}]);
+        in_an_outage(with_pod(Some("ReplicaSet"), json!({"volumes": volumes, "tolerations": tolerations})))
+    })
+}
+
+pub fn webhooks() -> Case {
+    ["Fail", "Ignore"].map(|policy| {
+        let hook =
+            json!({"failurePolicy": policy, "clientConfig": {"service": {"namespace": "policy"}}});
+        let object = Object(json!({"metadata": {"name": "guard"}, "webhooks": [hook]}));
+        let item = Item::of(Kind::ValidatingWebhookConfiguration, &object);
+        in_an_outage(site().running(|it| it.webhooks.push((item, object))))
+    })
+}
+
+#[test]
+fn monitors_behind_services_cannot_be_moved_one_node_at_a_time() {
+    let advice = in_an_outage(with_monitor("10.96.0.7"))[0].fix().text;
+    assert!(
+        advice.contains("spec.network.provider: host") && !advice.contains("one node at a time")
+    );
+}
+
+#[test]
+fn every_leftover_is_listed_and_storage_comes_first() {
+    let kinds = ["ConfigMap", "Secret", "Pod", "Endpoints", "PersistentVolume"];
+    let hit = |kind| Hit { api_version: "v1".into(), object: id(kind, "nas"), spot: None };
+    let site = site().running(|it| kinds.into_iter().for_each(|kind| it.leftovers.add(hit(kind))));
+    let lines = site.findings(MOVE)[0].details();
+    let listed = Vec::from_iter(lines.iter().filter_map(|line| line.split(' ').next()));
+    assert_eq!(listed, ["PersistentVolume", "Endpoints", "Pod", "ConfigMap", "Secret"]);
 }
 
 pub fn unscanned() -> Case {

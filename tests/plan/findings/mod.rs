@@ -123,6 +123,13 @@ cases! {
     InBalancerPool => kubernetes::in_balancer_pool,
     CephMonitors => kubernetes::ceph_monitors,
     Leftovers => kubernetes::leftovers,
+    ServiceAddress => kubernetes::service_address,
+    Managed => kubernetes::managed,
+    Immutable => kubernetes::immutable,
+    BarePods => kubernetes::bare_pods,
+    EmptyDir => kubernetes::empty_dir,
+    CannotStop => kubernetes::cannot_stop,
+    Webhooks => kubernetes::webhooks,
     Unscanned => kubernetes::unscanned,
 
     Unfenced => recovery::unfenced,
@@ -143,7 +150,7 @@ cases! {
     EndpointGone => causes::endpoint_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, Loses, Unsaved, ForeignSnapshot, NotOriginal
+    ; Rejected, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal
 }
 
 #[test]

@@ -117,9 +117,18 @@ impl Kubelet<'_> {
         }
         let (mirrors, others): (Vec<_>, Vec<_>) =
             pods.values().partition(|pod| mirror::is_one(pod));
+        let ends = |pod: &&&Value| pod.is_deleting() || (is_live(pod) && is_going_down);
+        let log = |what| {
+            others
+                .iter()
+                .filter(ends)
+                .for_each(|pod| self.host.node.log(format_args!("pod {} {what}", pod.name())))
+        };
+        log("is told to stop");
         if others.iter().any(|pod| pod.is_deleting()) {
             self.host.node.pause(STOPPING).await;
         }
+        log("has stopped");
         for &pod in &others {
             if pod.is_deleting() {
                 self.remove(pod).await?;

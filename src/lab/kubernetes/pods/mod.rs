@@ -3,6 +3,7 @@
 //!
 //! Pods outlive a restart of the kubelet, and nothing here outlives a boot.
 
+mod balancer;
 mod network;
 mod programs;
 mod report;
@@ -56,6 +57,7 @@ impl Host {
     /// Starts the pod unless it runs, and says how it is.
     pub fn run(self: &Arc<Self>, pod: &Value) -> Report {
         let start = || {
+            self.node.log(format_args!("pod {} is started", pod.name()));
             let task = tokio::spawn(sandbox::run(self.clone(), pod.clone()));
             (task.abort_handle(), Report::default())
         };

@@ -1,4 +1,4 @@
-//! What flannel, kube-proxy and CoreDNS need in order to work. Any other program just runs.
+//! What flannel, Cilium, kube-proxy and CoreDNS need in order to work. Any other program just runs.
 //!
 //! The real flannel and kube-proxy have no readiness probe. These are ready only while the API
 //! server answers them, which shows what would otherwise be only in their logs.
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::balancer;
 use super::network::pod_ranges;
 use super::sandbox::Container;
 use crate::lab::host::kube::Api;
@@ -29,6 +30,16 @@ pub async fn run(container: &Container<'_>) -> Result<()> {
     match container.pod["metadata"]["labels"]["k8s-app"].text() {
         "flannel" => return flannel(container).await,
         "kube-proxy" => return kube_proxy(container).await,
+        "cilium" => {
+            let path = &container.node_path();
+            let check = |api: Api| async move { api.get(path).await.map(drop) };
+            return keep_checking(container, || container.dial_in_cluster(), check).await;
+        }
+        _ if container.pod["metadata"]["labels"]
+            .covers(&json!({"app": "metallb", "component": "controller"})) =>
+        {
+            return balancer::run(container).await;
+        }
         "kube-dns" => {
             let list = || async {
                 container.dial_in_cluster().await?.get("/api/v1/services?limit=1").await

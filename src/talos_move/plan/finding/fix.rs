@@ -61,7 +61,6 @@ impl Unfit {
             Self::Overlaps { .. } | Self::TooSmall { .. } | Self::TooLarge { .. } => {
                 "Choose another range."
             }
-            Self::Webhook { .. } => "Set its failurePolicy to Ignore until the move is over.",
             Self::Irreplaceable { .. } => {
                 "Take that node out of the cluster first, or choose a range that contains the old one."
             }
@@ -150,7 +149,7 @@ impl Finding {
                 "Correct that line, or remove it if the address is none of the cluster's. If it is a node, it does not answer on port 50000."
             )),
             Self::UnknownRange { .. } => warning(advice!(
-                "If it is a pool inside Kubernetes, change it there: `reip scan` finds it."
+                "If something in Kubernetes uses it, change it there: `reip scan` finds it."
             )),
             Self::TwoPatches { .. } => blocker(advice!("Merge them into one file.")),
             Self::UnknownPatch { .. } => blocker(advice!("Use the node's hostname as the key.")),
@@ -207,12 +206,51 @@ impl Finding {
             Self::InBalancerPool { .. } => {
                 blocker(advice!("Choose another address, or take it out of the pool first."))
             }
+            Self::ServiceAddress { .. } => {
+                blocker(advice!("Choose another address for one of them, with a pair of its own."))
+            }
+            Self::CephMonitors { is_accepted, are_services: true, .. } => {
+                blocker_unless(*is_accepted)(advice!(
+                    "These are addresses of Services, which all change at once, so Ceph would lose quorum. First set \
+                 `spec.network.provider: host` in the CephCluster, and wait until Rook has failed every monitor over. \
+                 Or be ready to rebuild the monitor map, and pass --move-ceph-monitors."
+                ))
+            }
+            Self::Managed { .. } => warning(advice!(
+                "Change its values or manifests with `reip rewrite MAPPING DIR --in-place`. If it syncs by itself, \
+                 suspend it now, and push the change after the move."
+            )),
+            Self::Immutable { object, .. } if object.kind == "PersistentVolume" => {
+                warning(advice!(
+                    "If its server stays where it is, add `ADDRESS: keep` to the mapping. Otherwise replace it after the move, \
+                 which keeps its data and its claim: 1. Stop the pods that use it. 2. Run `kubectl patch pv NAME -p \
+                 '{{\"spec\":{{\"persistentVolumeReclaimPolicy\":\"Retain\"}}}}'`. 3. Run `kubectl delete pv NAME --wait=false`. \
+                 4. Run `kubectl patch pv NAME --type merge -p '{{\"metadata\":{{\"finalizers\":null}}}}'`. \
+                 5. Run `kubectl create -f FILE`, and start the pods. The new volume has the policy Retain."
+                ))
+            }
+            Self::Immutable { .. } => warning(advice!(
+                "After the move, run `kubectl replace --force -f FILE`. Volumes that exist already are not touched."
+            )),
+            Self::ObjectRefused { .. } => {
+                blocker(advice!("Correct the mapping, the object, or the rule that refuses it."))
+            }
+            Self::BarePods { .. } => {
+                note(advice!("They start from the beginning, on the same node."))
+            }
+            Self::EmptyDir { .. } => warning(advice!("Copy out what you need, with `kubectl cp`.")),
+            Self::CannotStop { .. } => blocker(advice!(
+                "Scale them down until the move is over. Give a DaemonSet a nodeSelector that no Node has."
+            )),
+            Self::Webhooks { .. } => warning(advice!(
+                "reip restores them before the applications start. If a GitOps tool would undo the change, suspend it."
+            )),
             Self::CephMonitors { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
                 "If a majority of them change at once, Ceph loses quorum. Move one node at a time and \
                  let Rook fail its monitor over, or be ready to rebuild the monitor map; then pass --move-ceph-monitors."
             )),
             Self::Leftovers { .. } => warning(advice!(
-                "`reip scan MAPPING` lists them. Change them where they come from, such as in Git or in Helm values."
+                "Change them where they come from, such as in Git or in Helm values."
             )),
             Self::Unscanned { .. } => warning(advice!("`reip scan MAPPING` says why.")),
             Self::Unwritable { .. } | Self::Rejected { .. } => {

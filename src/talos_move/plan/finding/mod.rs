@@ -12,9 +12,10 @@ use serde::Serialize;
 pub use self::fix::MissingPair;
 use super::Strategy;
 use crate::config::{ConfigError, Role};
-use crate::kubernetes::facts::{Ipam, Kind};
+use crate::kubernetes::edits::Manager;
+use crate::kubernetes::facts::Ipam;
 use crate::mapping::Value;
-use crate::model::{Host, Mark, MemberId, NodeName, Version, count, list};
+use crate::model::{Host, Id, Mark, MemberId, NodeName, Version, count, list};
 use crate::talos_move::inventory::{Node, Origin};
 
 /// Displays as its reason.
@@ -80,7 +81,9 @@ pub enum Finding {
     // The mapping against the cluster.
     #[error("line {line} of the mapping moves {old}, which no node has or refers to")]
     UnknownAddress { line: usize, old: String },
-    #[error("line {line} of the mapping moves the range {old}, which is in no machine config")]
+    #[error(
+        "line {line} of the mapping moves the range {old}, which is in no machine config and in no pool that reip knows"
+    )]
     UnknownRange { line: usize, old: String },
     #[error("the mapping has two patches for {node}")]
     TwoPatches { node: NodeName },
@@ -136,9 +139,27 @@ pub enum Finding {
     )]
     InBalancerPool { address: IpAddr, pool: String },
     #[error("a Ceph monitor is known by its address, and these would get another: {}", list(.monitors))]
-    CephMonitors { monitors: Vec<String>, is_accepted: bool },
-    #[error("Kubernetes holds {} that the move does not change, such as {}", count(*.total, "old address"), .examples.join("; "))]
+    CephMonitors { monitors: Vec<String>, are_services: bool, is_accepted: bool },
+    #[error("{address} would belong both to a node or VIP and to {service}")]
+    ServiceAddress { address: IpAddr, service: Id },
+    #[error("Kubernetes holds {} that the move does not change, listed here with storage and networking first", count(*.total, "old address"))]
     Leftovers { total: usize, examples: Vec<String> },
+    #[error("{manager} owns {}, and will put the old addresses back unless its source changes too", list(.objects))]
+    Managed { manager: Manager, objects: Vec<Id> },
+    #[error(
+        "Kubernetes does not allow {object} to change, so the run writes a replacement, {file}, into the state's folder"
+    )]
+    Immutable { object: Id, file: String },
+    #[error("the API server would refuse the change to {object}: {why}")]
+    ObjectRefused { object: Id, why: String },
+    #[error("these pods have no controller, so reip saves them and creates them again at the end: {}", list(.pods))]
+    BarePods { pods: Vec<String> },
+    #[error("these pods are replaced, and lose what is in their emptyDir volumes: {}", list(.pods))]
+    EmptyDir { pods: Vec<String> },
+    #[error("these pods mount a volume and ignore cordons, so they would be writing when storage stops: {}", list(.pods))]
+    CannotStop { pods: Vec<String> },
+    #[error("while the workloads are stopped, these admission webhooks fail closed, and are not asked about Nodes, system namespaces or requests of cluster administrators: {}", list(.names))]
+    Webhooks { names: Vec<String> },
     #[error("not all of Kubernetes could be searched for old addresses: {}", list(.unread))]
     Unscanned { unread: Vec<String> },
     #[error("the config of {node} cannot be rewritten: {error}")]
@@ -307,11 +328,17 @@ pub enum Unfit {
         "the Node {node} would have to be deleted, and it has a finalizer or does not run Talos"
     )]
     Irreplaceable { node: NodeName },
-    #[error("the webhook {name} must admit each new {guards}, and could not be reached meanwhile")]
-    Webhook { name: String, guards: Kind },
 }
 
 impl Finding {
+    /// The lines that are listed under it.
+    pub fn details(&self) -> Vec<String> {
+        let Self::Leftovers { total, examples } = self else { return Vec::new() };
+        let more = total.saturating_sub(examples.len());
+        let more = (more > 0).then(|| format!("and {more} more, which `reip scan MAPPING` lists"));
+        examples.iter().cloned().chain(more).collect()
+    }
+
     pub(super) fn unwritable(node: &Node, error: &ConfigError) -> Self {
         Self::Unwritable { node: node.name.clone(), error: error.to_string() }
     }

@@ -19,6 +19,14 @@ pub(super) fn check(request: &Request<'_>, findings: &mut Vec<Finding>) {
 }
 
 fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Finding>) {
+    let is_used = |value: Value| {
+        let mut of_objects =
+            request.inventory.kubernetes.iter().flat_map(|own| &own.leftovers.values);
+        let meets = |own: &Value| {
+            own.extent().first <= value.extent().last && value.extent().first <= own.extent().last
+        };
+        uses.touches(value) || of_objects.any(meets)
+    };
     for pair in request.mapping.pairs() {
         let new = match pair.new {
             New::Keep => continue,
@@ -28,7 +36,7 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
             New::Range(first, last) => Value::Range(first, last),
         };
         // Where the new side is in use, the pair has been carried out already.
-        if !uses.touches(pair.old) && !uses.touches(new) {
+        if !is_used(pair.old) && !is_used(new) {
             let (line, old) = (pair.line, pair.old.to_string());
             findings.push(match pair.old {
                 Value::Range(..) => Finding::UnknownRange { line, old },

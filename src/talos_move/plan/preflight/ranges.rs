@@ -4,7 +4,8 @@ use ipnet::IpNet;
 
 use crate::config::Role;
 use crate::kubernetes::desired::Renumbering;
-use crate::kubernetes::facts::{Ipam, Kind, Kubernetes};
+use crate::kubernetes::facts::{Ipam, Kubernetes};
+use crate::kubernetes::webhooks;
 use crate::talos_move::plan::strategy::Extent;
 use crate::talos_move::plan::{Finding, Request, Target, Unfit};
 
@@ -44,6 +45,12 @@ pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mu
             [(extent.renumbers_nodes, Role::PodRange), (extent.restarts_pods, Role::ServiceRange)];
         let roles = outages.into_iter().filter_map(|(is_due, role)| is_due.then_some(role));
         findings.extend(roles.map(|role| Finding::WorkloadOutage { role }));
+        let all = request.inventory.kubernetes.iter().flat_map(|own| &own.webhooks);
+        let affected = all.filter(|(_, own)| {
+            findings.len() > earlier && webhooks::namespaces(own).next().is_some()
+        });
+        let names = Vec::from_iter(affected.map(|(item, _)| item.name.clone()));
+        findings.extend((!names.is_empty()).then_some(Finding::Webhooks { names }));
     }
 }
 
@@ -77,9 +84,6 @@ impl Case<'_, '_> {
         if let Some(node) = guarded.filter(|_| self.extent.renumbers_nodes) {
             return Some(Unfit::Irreplaceable { node: node.item.name.as_str().into() });
         }
-        if let Some(unfit) = self.webhook(Kind::Node).filter(|_| self.extent.renumbers_nodes) {
-            return Some(unfit);
-        }
         let (v4, v6) = self.targets.first()?.after().node_prefixes;
         let share = if self.range.addr().is_ipv4() { v4 } else { v6 };
         match share.checked_sub(self.range.prefix_len()) {
@@ -92,10 +96,6 @@ impl Case<'_, '_> {
     }
 
     fn for_services(&self) -> Option<Unfit> {
-        if let Some(unfit) = self.webhook(Kind::Service).filter(|_| !self.range.contains(&self.old))
-        {
-            return Some(unfit);
-        }
         let longest = self.range.max_prefix_len();
         let services = self.kubernetes.services.iter().flat_map(|service| &service.addresses);
         let needed = services.filter(|address| self.old.contains(*address)).count();
@@ -106,11 +106,6 @@ impl Case<'_, '_> {
             bits if bits >= FEWEST_SERVICE_BITS && (1 << bits) - 2 >= needed => None,
             _ => Some(Unfit::TooSmall { needed: needed.max(11), each: longest }),
         }
-    }
-
-    fn webhook(&self, kind: Kind) -> Option<Unfit> {
-        let webhook = self.kubernetes.webhooks.iter().find(|webhook| webhook.guards == kind)?;
-        Some(Unfit::Webhook { name: webhook.name.clone(), guards: kind })
     }
 
     /// Whatever lies inside the range could no longer be reached from a pod or a node.

@@ -19,6 +19,7 @@ use super::survivor::Endpoint;
 use super::{Finding, Pin, Plan, Target};
 use crate::config::MachineConfig;
 use crate::engine::{Consent, Job};
+use crate::kubernetes::edits::Edit;
 use crate::model::NodeName;
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::runbook::{ConfigStage, Machine, Runbook, Step};
@@ -78,6 +79,23 @@ impl Destination<'_> {
             (&machine.before, machine.from)
         } else {
             (&machine.after, machine.to)
+        }
+    }
+
+    /// What the objects in Kubernetes are to hold at this end. The last run knows all their values so far.
+    pub(super) fn edits(&self) -> Vec<Edit> {
+        let of = |book: &Runbook| book.kubernetes.as_ref().map(|desired| desired.edits.clone());
+        if self.end == ConfigStage::Original {
+            self.history
+                .iter()
+                .rev()
+                .find_map(|book| of(book))
+                .into_iter()
+                .flatten()
+                .map(Edit::back)
+                .collect()
+        } else {
+            of(self.book).unwrap_or_default()
         }
     }
 

@@ -6,6 +6,7 @@ use super::{Destination, check_fences, toward};
 use crate::config::{ConfigError, MachineConfig, MachineType, rewrite, rewrite_patched};
 use crate::engine::Consent;
 use crate::mapping::Mapping;
+use crate::mapping::search::Matcher;
 use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::draft::Draft;
@@ -56,6 +57,10 @@ impl Redirect<'_> {
             );
         }
         book.moved.retain(|old, new| old != new);
+        let matcher = Matcher::new(self.mapping);
+        for edit in book.kubernetes.iter_mut().flat_map(|desired| &mut desired.edits) {
+            *edit = edit.clone().redirected(&matcher);
+        }
         Ok((book, configs))
     }
 
@@ -190,6 +195,7 @@ fn waking(
         .min_by_key(|own| (*own.name() != end.book.survivor, !own.node.live.etcd.has_data));
     let mut work = draft.finish(Purpose::Move, inventory, all, survivor.ok_or(Finding::NoData)?)?;
     (work.runbook.moved, work.runbook.lineage) = (end.book.moved.clone(), end.book.lineage);
+    work.runbook.kubernetes = end.book.kubernetes.clone();
     for (name, machine) in end.absent(inventory) {
         let mut machine = machine.clone();
         if let Some(config) = end.configs.get(name) {

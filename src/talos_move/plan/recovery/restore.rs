@@ -52,7 +52,7 @@ pub fn restore<'a>(
         destination.pass_on(inventory, &mut work.runbook);
     }
     plan.targets = targets;
-    plan.involve_kubernetes(inventory, destination.map_or(&[], |destination| &destination.history));
+    plan.involve_kubernetes(inventory, destination);
     plan
 }
 

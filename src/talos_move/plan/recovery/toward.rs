@@ -52,6 +52,7 @@ pub fn toward<'a>(
 
     let is_needed = anyone_rejoins
         || targets.iter().any(Target::changes_anything)
+        || !destination.edits().is_empty()
         || kubernetes::lags(inventory);
     if is_needed || destination.end == ConfigStage::Final {
         survivor::lead_joiners(&mut targets, options);
@@ -63,7 +64,7 @@ pub fn toward<'a>(
         work.runbook.lineage.cluster = work.runbook.lineage.cluster.or(known);
     }
     plan.targets = targets;
-    plan.involve_kubernetes(inventory, &destination.history);
+    plan.involve_kubernetes(inventory, Some(destination));
     plan
 }
 

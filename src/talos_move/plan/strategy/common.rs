@@ -183,6 +183,12 @@ pub fn update(target: &Target<'_>) -> Option<Step> {
     is_needed.then(|| bring(target, ConfigStage::Moved, target.needs_reboot))
 }
 
+/// For when the API server first answers at its new address. The nodes that have yet to move reach
+/// it there too, so the CNI is without it for as short a time as can be. The objects are filled in later.
+pub fn follow_the_api(draft: &mut Draft) {
+    draft.steps("Update the CNI", [KubernetesStep::UpdateNetwork { objects: Vec::new() }]);
+}
+
 /// Moves the member that has kept the old cluster endpoint alive.
 pub fn last_member(draft: &mut Draft, last: &Target<'_>) {
     let has_new_endpoint = last.before().endpoint != last.after().endpoint;

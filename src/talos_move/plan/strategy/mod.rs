@@ -59,7 +59,7 @@ pub(super) fn draft<'t, 'a>(
 ) -> Result<(Draft, &'t Target<'a>), Box<Finding>> {
     let stays = |target: &Target<'_>| !target.moves();
     if let Some(extent) = Extent::of(inventory, targets).filter(|_| targets.iter().all(stays)) {
-        return ranges::draft(targets, &extent, options);
+        return ranges::draft(inventory, targets, &extent, options);
     }
     if options.strategy != Strategy::ScaleDown || options.carry {
         turns::refuse_overlap(targets)?;

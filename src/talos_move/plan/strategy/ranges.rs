@@ -1,7 +1,7 @@
 //! A new pod range or service range: the nodes stay where they are, and Kubernetes' objects move.
 //!
-//! Objects change only while some node has a switched config, so a rollback can tell from the
-//! configs that they need changing back.
+//! Objects get other addresses only while some node has a switched config, so a rollback can tell from
+//! the configs that they need changing back.
 
 use super::common::{self, MANY, Workers, each};
 use crate::kubernetes::desired::Renumbering;
@@ -56,6 +56,7 @@ impl Extent {
 }
 
 pub(super) fn draft<'t, 'a>(
+    inventory: &Inventory,
     all: &'t [Target<'a>],
     extent: &Extent,
     options: Options,
@@ -79,11 +80,18 @@ pub(super) fn draft<'t, 'a>(
 
     draft.phase("Back up", [Step::Snapshot { node: leader.name().clone() }]);
     common::open(&mut draft, all);
+    // Where a rollback finds the API server down, the next phase is to bring it back.
+    let has_outage = extent.renumbers_nodes || extent.restarts_pods;
+    let stops = [KubernetesStep::StopApplications, KubernetesStep::StopSystem];
+    draft.steps(
+        "Stop the workloads",
+        stops.into_iter().filter(|_| has_outage && inventory.kubernetes.is_ok()),
+    );
     draft.phase("Switch the control planes", in_turn(ConfigStage::NewRanges));
+    common::follow_the_api(&mut draft);
     let addons = [Addon::Flannel, Addon::KubeProxy];
     if extent.renumbers_nodes {
-        // The pod network, and so any webhook, works only until the first Node is replaced. That
-        // cannot wait either: the controller manager does not start while one is outside its range.
+        // The controller manager does not start while a Node is outside its range.
         let edits = addons.map(|addon| KubernetesStep::Edit { addon });
         draft.steps(
             "Move the pod network",
@@ -122,6 +130,8 @@ pub(super) fn draft<'t, 'a>(
     );
     draft.phase_at_once("Finish the workers", options.parallel, workers.iter().map(finally));
     draft.steps("Move the pods", extent.renumbers_nodes.then_some(KubernetesStep::RenumberPods));
+    let starts = [KubernetesStep::StartSystem, KubernetesStep::StartApplications];
+    draft.steps("Start the workloads", starts.into_iter().filter(|_| has_outage));
     common::close(&mut draft, all);
     Ok((draft, leader))
 }

@@ -50,7 +50,10 @@ pub(super) fn draft<'t, 'a>(
     draft.phase("Your turn", common::operator(all, last, None));
 
     // An old and a new VIP are separate elections, so both are up while the workers change over.
-    draft.phase("Move the members", others.iter().filter_map(|member| common::update(member)));
+    let mut updates = others.iter().filter_map(|member| common::update(member));
+    draft.phase("Move the members", updates.next());
+    common::follow_the_api(&mut draft);
+    draft.phase("Move the members", updates);
     workers.finish(&mut draft);
     common::last_member(&mut draft, last);
     common::close(&mut draft, all);

@@ -89,6 +89,7 @@ pub(super) fn draft<'t, 'a>(
         draft.phase("Move etcd", [Step::RebootAlone { node: node() }, Step::Gate]);
     }
 
+    common::follow_the_api(&mut draft);
     let steps = turns.in_order(leaving, &mut draft)?;
     draft.phase("Add the members back to etcd", steps);
     workers.finish(&mut draft);

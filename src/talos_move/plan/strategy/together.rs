@@ -40,6 +40,7 @@ pub(super) fn draft<'t, 'a>(
         "Regain quorum",
         [Step::Gate].into_iter().chain(staying.into_iter().filter_map(common::update)),
     );
+    common::follow_the_api(&mut draft);
     workers.finish(&mut draft);
     common::close(&mut draft, all);
     Ok((draft, leader))

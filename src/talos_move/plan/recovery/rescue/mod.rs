@@ -136,7 +136,7 @@ fn treat<'a>(request: &Rescue<'a>, diagnosis: &Diagnosis<'a>) -> Plan<'a> {
         work.runbook.unreached = unreached.flatten().collect();
     }
     plan.targets = targets;
-    plan.involve_kubernetes(inventory, &[]);
+    plan.involve_kubernetes(inventory, None);
     plan
 }
 

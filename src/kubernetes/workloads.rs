@@ -1,0 +1,86 @@
+//! What runs in the cluster before a move, and so must run again after it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::facts::{Keeper, Kubernetes, Pod, Rollout};
+use super::webhooks;
+use crate::clients::kube::Resource;
+use crate::model::Id;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workloads {
+    /// The namespaces of what applications depend on: the CNI, DNS, storage and admission webhooks.
+    pub system: BTreeSet<String>,
+    /// A CSI driver runs in the cluster.
+    pub has_storage: bool,
+    /// The DaemonSets, and the Deployments of the system, that had all their pods.
+    pub complete: BTreeSet<Id>,
+    /// The Services that had the address that they wanted from a load balancer.
+    pub balanced: BTreeSet<Id>,
+    pub dependents: Vec<Dependent>,
+}
+
+/// An object that Kubernetes would delete along with a Node or Service that is recreated.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependent {
+    pub resource: Resource,
+    pub object: Id,
+    pub owner: Id,
+    /// Its entry in `ownerReferences`.
+    pub reference: Value,
+}
+
+impl Workloads {
+    pub fn of(kubernetes: &Kubernetes) -> Self {
+        let Kubernetes { pods, rollouts, services, webhooks, leftovers, .. } = kubernetes;
+        let basic = pods.iter().filter(|pod| pod.is_csi_plugin || pod.addon().is_some());
+        let homes = webhooks.iter().flat_map(|(_, own)| webhooks::namespaces(own));
+        let system = basic.filter_map(|pod| pod.item.namespace.as_deref()).chain(homes);
+        let balanced = services.iter().filter(|own| {
+            own.balancer.iter().any(|given| own.fixed.is_empty() || own.fixed.contains(given))
+        });
+        let mut workloads = Self {
+            system: system.chain(["kube-system"]).map(Into::into).collect(),
+            has_storage: pods.iter().any(|pod| pod.is_csi_plugin),
+            complete: BTreeSet::new(),
+            balanced: balanced.map(|service| service.item.id()).collect(),
+            dependents: leftovers.dependents.clone(),
+        };
+        let counts = |own: &&Rollout| own.is_daemon_set() || workloads.is_basic(own);
+        let complete = rollouts.iter().filter(counts).filter(|own| own.missing == Some(0));
+        workloads.complete = complete.map(|own| own.id.clone()).collect();
+        workloads
+    }
+
+    /// Applications stop first and start last.
+    pub fn is_application(&self, pod: &Pod) -> bool {
+        pod.has_claim || !self.has(pod.item.namespace.as_ref())
+    }
+
+    pub fn is_basic(&self, rollout: &Rollout) -> bool {
+        !rollout.has_claim && self.has(rollout.id.namespace.as_ref())
+    }
+
+    fn has(&self, namespace: Option<&String>) -> bool {
+        namespace.is_some_and(|namespace| self.system.contains(namespace))
+    }
+
+    /// Those that were complete, and lack more pods than there are Nodes that are down for good.
+    pub fn incomplete<'r>(
+        &self,
+        now: &'r [Rollout],
+        nodes_down: usize,
+    ) -> impl Iterator<Item = &'r Rollout> {
+        let lags = move |own: &&Rollout| own.missing.is_none_or(|missing| missing > nodes_down);
+        now.iter().filter(|own| self.complete.contains(&own.id)).filter(lags)
+    }
+
+    /// It would go on writing while its storage stops, since a cordon does not keep it away.
+    pub fn cannot_stop(&self, pod: &Pod) -> bool {
+        let comes_back = pod.ignores_cordons && pod.keeper != Keeper::Nobody;
+        self.has_storage && pod.has_claim && pod.ended.is_none() && comes_back
+    }
+}
