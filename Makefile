@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo install test bench soak lint audit check-install tools demo-tools
+.PHONY: demo install test test-long bench soak lint audit check-install tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
@@ -10,10 +10,15 @@ demo: demo-tools
 install: demo-tools
 	cargo install --locked --path .
 
-## Run every test. cargo-nextest is faster, since it overlaps the suites.
+## Run the tests. Without cargo-nextest, that includes those of test-long and takes much longer.
 test: tools
 	@if command -v cargo-nextest >/dev/null; then cargo nextest run --locked; \
 	else cargo test --locked -- --test-threads=4; fi
+
+## Run the longer variants, which .config/nextest.toml leaves out of `make test`.
+test-long: tools
+	@scripts/tools cargo-nextest
+	cargo nextest run --locked --ignore-default-filter -E 'not default()'
 
 ## Measure the strategies against a talosctl script, and the rest of docs/contributing/benchmarks.md.
 bench: tools

@@ -21,6 +21,8 @@ pub mod kubernetes;
 
 pub mod talos_move;
 
+pub mod conformance;
+
 pub mod capi;
 
 mod files;

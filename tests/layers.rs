@@ -16,6 +16,7 @@ const LAYERS: &[&str] = &[
     "state",
     "kubernetes",
     "talos_move",
+    "conformance",
     "capi",
     "files",
     "output",

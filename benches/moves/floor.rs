@@ -30,6 +30,17 @@ pub fn floor(log: &str) -> f64 {
     spans.into_iter().fold((0.0, 0.0), merge).0
 }
 
+/// The seconds from the last Leave until a second member votes again.
+pub fn alone(log: &str) -> f64 {
+    let times = |word: &'static str| {
+        log.lines().filter_map(entry).filter(move |own| own.2.starts_with(word))
+    };
+    times("left etcd")
+        .next_back()
+        .zip(times("promoted").next())
+        .map_or(0.0, |(left, joined)| joined.0 - left.0)
+}
+
 /// The seconds from an etcd's last start until it stood for election. `None` if it never did.
 pub fn election(log: &str) -> Option<f64> {
     let time = |line: &str| {

@@ -1,6 +1,6 @@
 //! Times whole moves in the lab, under a steady writer, and prints Markdown tables.
 //!
-//! `cargo bench --bench moves [-- strategies|workers|large|search…]`
+//! `cargo bench --bench moves [-- strategies|boots|workers|large|search…]`
 
 #[cfg(target_os = "linux")]
 mod floor;
@@ -19,6 +19,7 @@ fn main() -> anyhow::Result<()> {
     }
     let parts = [
         ("strategies", tables::strategies as fn() -> _),
+        ("boots", tables::boots),
         ("workers", tables::workers),
         ("large", tables::large),
         ("search", tables::search),

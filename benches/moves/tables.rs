@@ -46,26 +46,63 @@ fn lost(trials: &[Trial]) -> u64 {
     trials.iter().map(|trial| trial.lost).sum()
 }
 
+const WAYS: [&str; 5] =
+    ["talosctl script", "scale-down, etcd bound to a subnet", "scale-down", "rolling", "together"];
+
+fn by(way: &str, members: usize, more: &str) -> Result<Trial> {
+    let [mut scenario, mut mapping] = THREE_NODES.map(String::from);
+    for n in 4..=members {
+        let node =
+            format!("  - {{name: cp{n}, role: controlplane, addresses: [192.168.1.10{n}/24]}}\n");
+        scenario = scenario.replace("  - {name: w1", &(node + "  - {name: w1"));
+        mapping += &format!("  192.168.1.10{n}: 192.168.10.{n}\n");
+    }
+    let routed = format!("{scenario}routed: true\n{more}");
+    match way {
+        "talosctl script" => trial(&routed, &mapping, "true", &format!(r#""$BY_HAND" {members}"#)),
+        "scale-down, etcd bound to a subnet" => {
+            trial(&(routed + BOUND_ETCD), &mapping, "true", APPLY)
+        }
+        strategy => trial(&routed, &mapping, "true", &format!("{APPLY} --strategy {strategy}")),
+    }
+}
+
+/// With boots of a minute, the contenders mostly wait, and so run side by side.
+pub fn boots() -> Result<()> {
+    println!(
+        "\n| Control planes | | Total, s | Of the script's | Total / floor | On one member, s | Longest gap, s | Writes lost |\n|---|---|---|---|---|---|---|---|"
+    );
+    for members in [3, 5] {
+        let trials = std::thread::scope(|scope| {
+            let started = WAYS.map(|way| {
+                // Their busy beginnings are not to coincide.
+                std::thread::sleep(std::time::Duration::from_secs(15));
+                scope.spawn(move || by(way, members, "quirks: {boot_seconds: 60}\n"))
+            });
+            started
+                .into_iter()
+                .map(|own| own.join().unwrap_or_else(|_| anyhow::bail!("a trial panicked")))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        let script = trials.first().map_or(f64::NAN, |trial| trial.seconds);
+        for (way, Trial { seconds, floor, alone, longest_gap, lost, .. }) in
+            WAYS.iter().zip(&trials)
+        {
+            let (share, over) = (seconds / script, seconds / floor);
+            println!(
+                "| {members} | {way} | {seconds:.0} | {share:.2} | {over:.2} | {alone:.0} | {longest_gap:.1} | {lost} |"
+            );
+        }
+    }
+    Ok(())
+}
+
 pub fn strategies() -> Result<()> {
-    let [scenario, mapping] = THREE_NODES;
-    let routed = format!("{scenario}routed: true\n");
-    let bound = format!("{routed}{BOUND_ETCD}");
-    let ways = [
-        "talosctl script",
-        "scale-down, survivor reboots alone",
-        "scale-down",
-        "rolling",
-        "together",
-    ];
-    let results = contest(5, &ways, |way| match *way {
-        "talosctl script" => trial(&routed, mapping, "true", r#""$BY_HAND""#),
-        "scale-down, survivor reboots alone" => trial(&bound, mapping, "true", APPLY),
-        strategy => trial(&routed, mapping, "true", &format!("{APPLY} --strategy {strategy}")),
-    })?;
+    let results = contest(3, &WAYS, |way| by(way, 3, ""))?;
     println!(
         "\n| | Total, s | Floor, s | Total / floor | Longest gap, s (worst run) | Writes lost | Member IDs |\n|---|---|---|---|---|---|---|"
     );
-    for (way, trials) in ways.iter().zip(&results) {
+    for (way, trials) in WAYS.iter().zip(&results) {
         println!(
             "| {way} | {:.1} | {:.1} | {:.2} | {:.2} ({:.2}) | {} | {} |",
             median(trials, |trial| trial.seconds),
@@ -78,7 +115,7 @@ pub fn strategies() -> Result<()> {
         );
     }
     println!("\n| | Gaps, s | Without etcd's election timer, s |\n|---|---|---|");
-    for (way, trials) in ways.iter().zip(&results).take(2) {
+    for (way, trials) in WAYS.iter().zip(&results).take(2) {
         let gaps: Vec<_> = trials.iter().map(|trial| format!("{:.2}", trial.longest_gap)).collect();
         let rest = median(trials, |trial| trial.longest_gap - trial.election);
         println!("| {way} | {} | {rest:.2} |", gaps.join(", "));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Value, json};
 
-use crate::floor::{election, floor};
+use crate::floor::{alone, election, floor};
 
 /// The first argument with which this program, inside a lab, measures a command.
 pub const METER: &str = "meter";
@@ -21,6 +21,8 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub struct Trial {
     pub seconds: f64,
     pub floor: f64,
+    /// How long etcd had one member.
+    pub alone: f64,
     pub longest_gap: f64,
     /// How much of it etcd spent waiting for its election timer, which is random.
     pub election: f64,
@@ -81,7 +83,10 @@ pub fn trial(scenario: &str, mapping: &str, prelude: &str, command: &str) -> Res
             .map(|(_, member)| member["id"].to_string())
             .collect()
     };
-    ensure!(ids(&after).len() == 3, "`{command}` did not end with three members: {after}");
+    ensure!(
+        ids(&after).len() == ids(&before).len(),
+        "`{command}` did not end with all members: {after}"
+    );
     let events: Vec<Value> = fs::read_to_string(path("events"))?
         .lines()
         .filter_map(|line| serde_json::from_str(line).ok())
@@ -93,9 +98,11 @@ pub fn trial(scenario: &str, mapping: &str, prelude: &str, command: &str) -> Res
             .and_then(|event| event["elapsed"].as_f64())
             .unwrap_or_default()
     };
+    let log = fs::read_to_string(path("logs/lab.log"))?;
     Ok(Trial {
         seconds: number(&run["seconds"])?,
-        floor: floor(&fs::read_to_string(path("logs/lab.log"))?),
+        floor: floor(&log),
+        alone: alone(&log),
         longest_gap: number(&after["writes"]["longest_gap"])?,
         election: election(&fs::read_to_string(path("logs/cp1-etcd.log"))?).unwrap_or_default(),
         lost: after["loss"]["lost"].as_u64().context("the audit lacks the loss")?,

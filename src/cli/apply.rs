@@ -10,7 +10,9 @@ use crate::model::Outcome;
 /// Show the plan, ask, and move the cluster; `reip MAPPING` does the same
 #[derive(Debug, clap::Args)]
 #[group(id = "apply")]
-#[command(after_help = "Examples:\n  reip apply mapping.yaml\n  reip apply mapping.yaml --carry")]
+#[command(
+    after_help = "Examples:\n  reip apply mapping.yaml\n  reip apply mapping.yaml --carry\n  reip apply plan.json"
+)]
 pub struct Args {
     #[command(flatten)]
     plan: plan::Args,
@@ -29,7 +31,7 @@ pub fn run(args: Args) -> Outcome {
 async fn apply(Args { plan, limits, fallback }: &Args) -> Outcome {
     let (wanted, terminal) = (load::wanted(&plan.mapping)?, Terminal::new(&plan.common));
     let context = terminal.context(Some(limits))?;
-    match context.apply(wanted, plan.options()).await? {
+    match context.apply(wanted, plan.options(), plan.boot_time).await? {
         Some((store, ending)) => fallback.after(ending, &store, &context).await,
         None => Ok(ExitCode::SUCCESS),
     }

@@ -167,7 +167,7 @@ impl Pace {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed =
         text.parse::<jiff::SignedDuration>().ok().and_then(|length| length.try_into().ok());
     parsed.ok_or("expected a length of time with its unit, such as 90s, 20m or 1h")

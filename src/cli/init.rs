@@ -14,6 +14,10 @@ use crate::talos_move::inspect::inspect;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  reip init --to 192.168.10.0/24 > mapping.yaml")]
 pub struct Args {
+    /// The subnet to move from, where the nodes are in more than one; once for each IP family
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',', requires = "to")]
+    from: Vec<IpNet>,
+
     /// The subnet to move to; once for each IP family
     #[arg(long, value_name = "SUBNET", value_delimiter = ',')]
     to: Vec<IpNet>,
@@ -22,16 +26,16 @@ pub struct Args {
     common: Common,
 }
 
-pub fn run(Args { to, common }: Args) -> Outcome {
+pub fn run(Args { from, to, common }: Args) -> Outcome {
     runtime::block_on(common.verbose, async {
-        if let Some(host) = to.iter().find(|subnet| **subnet != subnet.trunc()) {
-            refuse!("--to {host} is an address; the subnet is {}", host.trunc());
+        if let Some(host) = to.iter().chain(&from).find(|subnet| **subnet != subnet.trunc()) {
+            refuse!("{host} is an address; the subnet is {}", host.trunc());
         }
         let talosconfig = common.talosconfig()?;
         let inspection = inspect(&talosconfig.credentials, &common.seeds(&talosconfig), None)
             .await
             .map_err(Stop::refused)?;
-        print(mapping_draft(&inspection.inventory, &to).map_err(Stop::refused)?)?;
+        print(mapping_draft(&inspection.inventory, &from, &to).map_err(Stop::refused)?)?;
         Ok(ExitCode::SUCCESS)
     })
 }

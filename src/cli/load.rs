@@ -8,17 +8,26 @@ use anyhow::Context;
 
 use super::terminal::screen;
 use crate::mapping::{MAX_BYTES, Mapping};
-use crate::model::{Stop, decode, first_few};
+use crate::model::{Stop, decode, first_few, refuse};
 use crate::talos_move::commands::Wanted;
+use crate::talos_move::plan::Saved;
 
-/// Reads a mapping file, or a pipe. One byte past the limit is enough to refuse it.
+/// Reads a mapping file, a saved plan, or a pipe.
 pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
-    let mut bytes = Vec::new();
+    Ok(read(path)?.0)
+}
+
+/// One byte past the limit is enough to refuse a file.
+fn read(path: &Path) -> Result<(Mapping, Option<Saved>), Stop> {
+    let (mut bytes, name) = (Vec::new(), path.display().to_string());
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the mapping {}", path.display()))
+        .with_context(|| format!("cannot read the mapping {name}"))
         .map_err(Stop::refused)?;
-    let mapping = Mapping::parse(&path.display().to_string(), &bytes).map_err(Stop::refused)?;
+    let saved = decode(&bytes).ok().and_then(|(text, _)| Saved::parse(&text)).transpose();
+    let saved = saved.with_context(|| format!("cannot use {name}")).map_err(Stop::refused)?;
+    let bytes = saved.as_ref().map_or(&bytes[..], |saved| saved.mapping().as_bytes());
+    let mapping = Mapping::parse(&name, bytes).map_err(Stop::refused)?;
     if !mapping.unused().is_empty() {
         let values = mapping
             .unused()
@@ -27,12 +36,25 @@ pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
         let (path, values) = (path.display(), first_few(values));
         screen::say(&format!("warning: {path}: not part of any pair, and not used: {values}"));
     }
-    Ok(mapping)
+    Ok((mapping, saved))
 }
 
 /// Likewise, with the patches that it names.
 pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
-    let (mapping, folder) = (mapping(path)?, path.parent().unwrap_or(Path::new("")));
+    let (mapping, saved) = read(path)?;
+    let source =
+        saved.as_ref().and_then(|saved| Some(folder_of(path).join(saved.source.as_ref()?)));
+    // A plan is whole without its mapping, but must not run against a newer one that lies beside it.
+    if let Some(source) = source.as_ref().filter(|source| source.is_file() && *source != path)
+        && read(source)?.0.canonical() != mapping.canonical()
+    {
+        refuse!(
+            "the mapping {} has changed since {} was saved, so nothing was changed. Undo that change, or save a new plan",
+            source.display(),
+            path.display()
+        );
+    }
+    let folder = folder_of(source.as_deref().unwrap_or(path));
     let read = |(node, path): (&String, &PathBuf)| {
         let path = folder.join(path);
         let decoded = || anyhow::Ok(decode(&std::fs::read(&path)?)?.0.into_owned());
@@ -41,5 +63,19 @@ pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
         anyhow::Ok((node.clone(), text))
     };
     let patches = mapping.patches().iter().map(read).collect::<Result<_, _>>();
-    Ok(Wanted { patches: patches.map_err(Stop::refused)?, mapping })
+    Ok(Wanted { patches: patches.map_err(Stop::refused)?, mapping, saved })
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(Path::new(""))
+}
+
+/// The way from the folder of `plan` to `mapping`, so that the two can be copied or committed together.
+pub fn seen_from(plan: &Path, mapping: &Path) -> Option<PathBuf> {
+    let from = Path::new(".").join(folder_of(plan)).canonicalize().ok()?;
+    let to = mapping.canonicalize().ok().filter(|own| own.is_file())?;
+    let mut ways = from.ancestors().enumerate();
+    ways.find_map(|(up, shared)| {
+        Some(PathBuf::from("../".repeat(up)).join(to.strip_prefix(shared).ok()?))
+    })
 }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod capi;
+mod conformance;
 mod flags;
 mod init;
 #[cfg(target_os = "linux")]
@@ -53,7 +54,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Init(init::Args),
-    Plan(plan::Args),
+    Plan(plan::Command),
     Apply(apply::Args),
     Resume(resume::Args),
     Status(status::Args),
@@ -64,6 +65,7 @@ enum Command {
     Rewrite(rewrite::Args),
     Scan(scan::Args),
     Capi(capi::Args),
+    Conformance(conformance::Args),
     #[cfg(target_os = "linux")]
     Rehearse(rehearse::Args),
     #[cfg(target_os = "linux")]
@@ -98,6 +100,7 @@ pub fn main() -> ExitCode {
         Command::Rescue(args) => rescue::run(args),
         Command::Rewrite(args) => rewrite::run(args),
         Command::Scan(args) => scan::run(args),
+        Command::Conformance(args) => conformance::run(args),
         Command::Capi(args) => capi::run(args),
         #[cfg(target_os = "linux")]
         Command::Rehearse(args) => rehearse::run(args),

@@ -1,25 +1,43 @@
 //! `reip plan`.
 
+use std::fs;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use super::flags::{Common, Pace};
+use anyhow::{Context, ensure};
+
+use super::flags::{Common, Pace, duration};
 use super::report::Report;
 use super::terminal::{Planned, Terminal};
 use super::{load, runtime};
 use crate::model::{Outcome, Stop};
 use crate::output::PlanReport;
+use crate::state;
 use crate::talos_move::commands::{AS_MAPPED, Console, Input};
-use crate::talos_move::plan::{Options, Strategy};
+use crate::talos_move::plan::{Options, Plan, Saved, Strategy};
 
 /// Show what a move would do and what stands in its way; changes nothing
 #[derive(Debug, clap::Args)]
+#[group(id = "plan")]
 #[command(
-    after_help = "Examples:\n  reip plan mapping.yaml\n  reip plan mapping.csv --carry --json"
+    after_help = "Examples:\n  reip plan mapping.yaml\n  reip plan mapping.csv --carry --json\n  \
+    reip plan mapping.yaml --out plan.json --report plan.html"
 )]
+pub struct Command {
+    #[command(flatten)]
+    args: Args,
+
+    /// Save the plan, so that `reip apply PLAN` runs exactly this
+    #[arg(long, value_name = "PLAN")]
+    out: Option<PathBuf>,
+}
+
+/// What `apply` and `rehearse` take too.
+#[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The file of old and new addresses
+    /// The file of old and new addresses, or a saved plan
     pub mapping: PathBuf,
 
     /// How etcd gets to its new addresses
@@ -44,6 +62,10 @@ pub struct Args {
     #[arg(long)]
     take_over: bool,
 
+    /// How long one of your machines takes to reboot, for the estimate of the duration
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    pub boot_time: Duration,
+
     #[command(flatten)]
     pace: Pace,
 
@@ -54,19 +76,71 @@ pub struct Args {
     pub common: Common,
 }
 
-pub fn run(args: Args) -> Outcome {
-    args.report.on(|| runtime::block_on(args.common.verbose, only_plan(&args)))
+pub fn run(Command { args, out }: Command) -> Outcome {
+    args.report.on(|| runtime::block_on(args.common.verbose, only_plan(&args, out.as_deref())))
 }
 
-async fn only_plan(args: &Args) -> Outcome {
+async fn only_plan(args: &Args, out: Option<&Path>) -> Outcome {
     let terminal = Terminal::new(&args.common);
     let input = args.gather(&terminal).await?;
-    let plan = input.plan().await;
+    let mut plan = Plan { boot_time: args.boot_time, ..input.plan().await };
+    let saving = out.filter(|_| plan.blockers() == 0 && plan.work.is_some());
+    if let Some(out) = saving {
+        let mut saved = input.to_save(&plan);
+        saved.source = load::seen_from(out, &args.mapping);
+        save(&saved, out)
+            .with_context(|| format!("cannot write {}", out.display()))
+            .map_err(Stop::refused)?;
+        plan.digest = Some(saved.digest);
+    }
     let report = PlanReport::new(&input.inspection.inventory.cluster, &plan);
     terminal.print(&report)?;
     terminal.record(&Planned { report });
     Stop::if_blocked(plan.blockers())?;
+    if let Some(out) = saving {
+        terminal.say(&format!("Saved the plan. `reip apply {}` runs exactly this.", out.display()));
+    }
     if plan.work.is_none() { terminal.nothing_to_do(AS_MAPPED) } else { Ok(ExitCode::SUCCESS) }
+}
+
+/// A slip of the hand must not cost the mapping, or any other file.
+fn save(saved: &Saved, out: &Path) -> anyhow::Result<()> {
+    let is_a_plan = || fs::read_to_string(out).is_ok_and(|old| Saved::parse(&old).is_some());
+    ensure!(!out.exists() || is_a_plan(), "it exists, and is not a plan. Choose another name");
+    Ok(state::replace(out, format!("{:#}\n", serde_json::json!(saved)).as_bytes())?)
+}
+
+/// The flags that give these options.
+pub fn flags(options: Options) -> Vec<String> {
+    let Options {
+        strategy,
+        carry,
+        parallel,
+        failures,
+        spare,
+        drain,
+        move_ceph_monitors,
+        without_kubernetes,
+        take_over,
+    } = options;
+    let switches = [
+        (carry, "--carry"),
+        (!drain, "--no-drain"),
+        (move_ceph_monitors, "--move-ceph-monitors"),
+        (without_kubernetes, "--without-kubernetes"),
+        (take_over, "--take-over"),
+    ];
+    let values = [
+        format!("--strategy={strategy}"),
+        format!("--parallel={parallel}"),
+        format!("--max-failures={failures}"),
+    ];
+    let switches = switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.into());
+    values
+        .into_iter()
+        .chain(switches)
+        .chain(spare.map(|spare| format!("--spare={spare}")))
+        .collect()
 }
 
 impl Args {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
+use ::kube::core::Selector;
 use derive_more::Display;
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -32,6 +33,7 @@ pub struct Kubernetes {
     pub services: Vec<KubeService>,
     pub pods: Vec<Pod>,
     pub rollouts: Vec<Rollout>,
+    pub budgets: Vec<Budget>,
     /// The configurations of admission webhooks.
     pub webhooks: Vec<(Item, Object)>,
     /// Old addresses in its objects. Only a plan from a mapping looks for them.
@@ -193,6 +195,15 @@ pub struct Pod {
     pub has_empty_dir: bool,
     pub is_csi_plugin: bool,
     pub ignores_cordons: bool,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub id: Id,
+    pub selector: Selector,
+    /// How many of its pods may stop now.
+    pub allowed: usize,
 }
 
 /// A DaemonSet or a Deployment.

@@ -1,7 +1,8 @@
 //! What runs in the cluster before a move, and so must run again after it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use ::kube::core::SelectorExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -83,4 +84,35 @@ impl Workloads {
         let comes_back = pod.ignores_cordons && pod.keeper != Keeper::Nobody;
         self.has_storage && pod.has_claim && pod.ended.is_none() && comes_back
     }
+}
+
+/// Why these Nodes may not all be down at once, where taking them one at a time would do less harm.
+pub fn needs_one_of(kubernetes: &Kubernetes, nodes: &BTreeSet<&str>) -> Option<String> {
+    let working = || kubernetes.pods.iter().filter(|pod| pod.is_available());
+    let is_there = |pod: &&Pod| nodes.contains(pod.node.as_str());
+    let is_spread =
+        |pods: &[&Pod]| pods.iter().any(|pod| pods.iter().any(|own| own.node != pod.node));
+    for budget in &kubernetes.budgets {
+        let covers = |pod: &&Pod| {
+            pod.item.namespace == budget.id.namespace && budget.selector.matches(&pod.labels)
+        };
+        let stopping = Vec::from_iter(working().filter(is_there).filter(covers));
+        if stopping.len() > budget.allowed && is_spread(&stopping) {
+            return Some(format!(
+                "{} lets only {} of its {} pods there stop",
+                budget.id,
+                budget.allowed,
+                stopping.len()
+            ));
+        }
+    }
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    for pod in working() {
+        if let Keeper::Controller { uid } = &pod.keeper {
+            families.entry(uid).or_default().push(pod);
+        }
+    }
+    let all_there =
+        families.into_values().find(|pods| pods.iter().all(is_there) && is_spread(pods));
+    Some(format!("{} and all its replicas run there", all_there?.first()?.item))
 }

@@ -192,9 +192,10 @@ impl Mapping {
             lines.push("patches:".to_owned());
             lines.extend(self.patches().iter().map(|(node, path)| entry(node, &path.display())));
         }
-        if self.dhcp() == Dhcp::Keep {
-            lines.push("dhcp: keep".to_owned());
-        }
+        lines.extend(self.settings.dhcp.map(|dhcp| match dhcp {
+            Dhcp::Pin => "dhcp: pin".to_owned(),
+            Dhcp::Keep => "dhcp: keep".to_owned(),
+        }));
         lines.join("\n") + "\n"
     }
 }

@@ -1,28 +1,37 @@
 //! A mapping to start from, so that the operator edits and never has to remember.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use ipnet::IpNet;
 
 use crate::mapping::{Mapping, Value};
+use crate::model::list;
 use crate::talos_move::inventory::{Inventory, Origin};
 use crate::talos_move::plan::Uses;
 
 /// Not an address, so the mapping is refused until it is replaced.
 const UNDECIDED: &str = "NEW-ADDRESS";
 
-/// Everything is kept, except what lies in the nodes' subnet of each family in `to`.
-pub fn mapping_draft(inventory: &Inventory, to: &[IpNet]) -> anyhow::Result<String> {
+/// Everything is kept, except what lies in the nodes' subnet of each family in `to`. Where they have
+/// several, `from` says which.
+pub fn mapping_draft(
+    inventory: &Inventory,
+    from: &[IpNet],
+    to: &[IpNet],
+) -> anyhow::Result<String> {
     let mut moves: Vec<(IpNet, IpNet)> = Vec::new();
     for new in to {
-        let old = main_subnet(inventory, *new)
-            .with_context(|| format!("--to {new}: the nodes have no address of that family"))?;
+        let old = old_subnet(inventory, from, *new)?;
         ensure!(
             moves.iter().all(|(other, _)| *other != old),
             "--to takes one subnet for each IP family"
         );
         moves.push((old, *new));
+    }
+    if let Some(unused) = from.iter().find(|own| moves.iter().all(|(old, _)| old != *own)) {
+        bail!("--from {unused} needs a --to of its own IP family");
     }
     let pairs: String = moves.iter().map(|(old, new)| format!("{old} -> {new}\n")).collect();
     let mapping = if moves.is_empty() {
@@ -81,15 +90,30 @@ pub fn mapping_draft(inventory: &Inventory, to: &[IpNet]) -> anyhow::Result<Stri
     Ok(text)
 }
 
-/// The subnet in which etcd lives, or failing that any of the first node's.
-fn main_subnet(inventory: &Inventory, like: IpNet) -> Option<IpNet> {
-    let node = inventory.nodes.first()?;
-    let family = node
-        .addresses
-        .iter()
-        .map(|own| own.net)
-        .filter(|net| net.addr().is_ipv4() == like.addr().is_ipv4());
-    family.min_by_key(|net| !node.peers.contains(&net.addr())).map(|net| net.trunc())
+fn old_subnet(inventory: &Inventory, from: &[IpNet], new: IpNet) -> anyhow::Result<IpNet> {
+    let is_kin = |net: &IpNet| net.addr().is_ipv4() == new.addr().is_ipv4();
+    let addresses = inventory.nodes.iter().flat_map(|node| &node.addresses);
+    let mut all = BTreeSet::from_iter(addresses.map(|own| own.net.trunc()).filter(is_kin));
+    if let Some(chosen) = from.iter().copied().find(is_kin) {
+        ensure!(
+            all.contains(&chosen),
+            "--from {chosen}: no node is in that subnet. They are in {}",
+            list(&all)
+        );
+        return Ok(chosen);
+    }
+    // A single address, as on a loopback device, is no network to move.
+    if all.iter().any(|net| net.prefix_len() < net.max_prefix_len()) {
+        all.retain(|net| net.prefix_len() < net.max_prefix_len());
+    }
+    match Vec::from_iter(all)[..] {
+        [] => bail!("--to {new}: the nodes have no address of that family"),
+        [only] => Ok(only),
+        ref several => bail!(
+            "the nodes are in {}. Say with --from SUBNET which of them is to become {new}",
+            list(several)
+        ),
+    }
 }
 
 /// Colons need quotes.

@@ -5,7 +5,7 @@
 //! [`commands`] puts these together for each command. `inventory`, `plan` and `runbook` are pure.
 
 pub mod commands;
-mod drive;
+pub(crate) mod drive;
 pub mod inspect;
 pub mod inventory;
 pub mod plan;

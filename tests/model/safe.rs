@@ -131,3 +131,10 @@ fn rollback_where_the_survivor_reboots_alone() {
     let scenario = Scenario { rolls_back: true, has_etcd_subnet: true, ..Scenario::new(3, 1) };
     assert!(holds("rollback, etcd subnet", scenario).plans > 1);
 }
+
+#[test]
+fn rollback_with_the_strategy_of_the_move() {
+    let scenario = || Scenario { rolls_back: true, is_routed: true, ..Scenario::new(3, 0) };
+    holds("rollback, rolling", with(Strategy::Rolling, false, scenario()));
+    holds("rollback, together", with(Strategy::Together, false, scenario()));
+}

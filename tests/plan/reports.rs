@@ -2,6 +2,7 @@
 
 use reip::mapping::Mapping;
 use reip::output::{PlanReport, mapping_draft};
+use reip::talos_move::inventory::Address;
 
 use crate::site::*;
 
@@ -53,7 +54,7 @@ fn a_hundred_nodes_take_little_more_than_their_table() {
     let (text, _) = shown(&site, MOVE);
     let configs: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("Config of ")).collect();
     assert_eq!(configs, ["cp1", "w1", "w42"], "{text}");
-    assert!(text.lines().count() < 100 + 150, "{text}");
+    assert!(text.lines().count() < 100 + 160, "{text}");
 
     let (text, json) = shown(&site.with(|site| site.operator = |_| None), MOVE);
     assert_eq!(text.matches("has no route").count(), 3);
@@ -64,8 +65,35 @@ fn a_hundred_nodes_take_little_more_than_their_table() {
 #[test]
 fn a_draft_is_refused_until_what_has_no_room_is_placed() {
     let site = site().edited("w1", "1.111", "1.211").on_dhcp("w1");
-    let draft = mapping_draft(&site.inventory, &["10.0.0.0/25".parse().unwrap()]).unwrap();
+    let draft = mapping_draft(&site.inventory, &[], &["10.0.0.0/25".parse().unwrap()]).unwrap();
     snapshot("draft-without-room", &draft);
     assert!(Mapping::parse("draft", draft.as_bytes()).is_err());
     assert_eq!(site.findings(&draft.replace("NEW-ADDRESS", "10.0.0.11")), []);
+}
+
+#[test]
+fn a_draft_does_not_guess_between_two_networks() {
+    let (first, second) = ("192.168.1.0/24".parse().unwrap(), "10.9.0.0/24".parse().unwrap());
+    let site = site().seen("cp", |node| {
+        let own = Address { net: "10.9.0.1/24".parse().unwrap(), ..node.addresses[0].clone() };
+        node.addresses.push(own);
+    });
+    let draft = |from| mapping_draft(&site.inventory, from, &["192.168.20.0/24".parse().unwrap()]);
+    assert!(
+        draft(&[])
+            .unwrap_err()
+            .to_string()
+            .contains("10.9.0.0/24, 192.168.1.0/24. Say with --from")
+    );
+    assert!(draft(std::slice::from_ref(&first)).unwrap().contains("192.168.1.101: 192.168.20.101"));
+    assert!(draft(std::slice::from_ref(&second)).unwrap().contains("192.168.1.101: keep"));
+}
+
+#[test]
+fn a_change_of_dns_servers_is_shown_as_one() {
+    let site = site();
+    let text = PlanReport::new(&site.inventory.cluster, &site.plan("nameservers: [192.168.1.54]"))
+        .to_string();
+    assert!(text.contains("Plan for the DNS change") && text.contains("-> 192.168.1.54"), "{text}");
+    assert!(!text.contains("scale-down"), "{text}");
 }

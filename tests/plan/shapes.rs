@@ -64,13 +64,15 @@ fn every_shape_plans_cleanly_and_talos_accepts_each_config_on_the_way() {
 #[test]
 fn the_draft_for_every_shape_plans_cleanly() {
     let to = ["192.168.20.0/24", "fd00:2::/64"].map(|net| net.parse().unwrap());
+    let from = ["192.168.1.0/24".parse().unwrap()];
     for (number, site) in sites() {
-        let draft = mapping_draft(&site.inventory, &to[..if number == 6 { 2 } else { 1 }]).unwrap();
+        let draft =
+            mapping_draft(&site.inventory, &from, &to[..if number == 6 { 2 } else { 1 }]).unwrap();
         let plan = site.plan(&draft);
         assert_eq!(plan.findings, [], "{draft}");
         assert!(plan.targets.iter().all(|target| target.to() > target.node.address), "{draft}");
 
-        let unchanged = site.plan(&mapping_draft(&site.inventory, &[]).unwrap());
+        let unchanged = site.plan(&mapping_draft(&site.inventory, &[], &[]).unwrap());
         assert!(unchanged.findings.is_empty() && unchanged.work.is_none(), "shape {number}");
     }
 }
@@ -93,6 +95,6 @@ fn no_secret_of_a_generated_config_is_in_a_plan() {
 #[test]
 fn the_draft_names_every_address_with_its_roles() {
     let (_, site) = sites().last().unwrap();
-    let draft = mapping_draft(&site.inventory, &["192.168.20.0/24".parse().unwrap()]).unwrap();
+    let draft = mapping_draft(&site.inventory, &[], &["192.168.20.0/24".parse().unwrap()]).unwrap();
     crate::reports::snapshot("draft", &draft);
 }

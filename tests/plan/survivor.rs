@@ -1,6 +1,6 @@
 //! Which member stays, for each sort of cluster endpoint.
 
-use reip::talos_move::runbook::{Step, Task};
+use reip::talos_move::runbook::{ConfigStage, Step, Task};
 
 use crate::site::*;
 
@@ -42,7 +42,8 @@ fn a_name_or_a_load_balancer_is_pointed_at_the_survivor_before_it_moves() {
         let all = [101, 102, 103].map(new).into();
         let tasks =
             vec![Task::Repoint { endpoint: endpoint.parse().unwrap(), first: new(102), all }];
-        let pause = [&Step::Operator { tasks }, &Step::RebootAlone { node: "cp2".into() }];
+        let reboot = Step::StartReboot { node: "cp2".into(), config: ConfigStage::Moved };
+        let pause = [&Step::Operator { tasks }, &reboot];
         assert!(ready.steps().windows(2).any(|steps| steps == pause), "{:#?}", ready.steps());
     }
 }

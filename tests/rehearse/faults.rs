@@ -42,7 +42,7 @@ fn the_leader_may_die_just_as_a_leave_begins() {
 }
 
 #[test]
-fn what_the_operator_must_mend() {
+fn what_the_operator_must_repair() {
     let faults = [
         "no-gateway, address: 192.168.10.254",
         "disk-full, when: after, call: leave, to: cp2",

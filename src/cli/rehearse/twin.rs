@@ -21,7 +21,7 @@ use crate::rehearse::handover::Inherited;
 use crate::rehearse::twin::{self, Move, Original, Twin};
 use crate::talos_move::commands::{Console, Wanted};
 use crate::talos_move::inspect::{Download, Inspection, Source};
-use crate::talos_move::plan::Strategy;
+use crate::talos_move::plan::{Options, Strategy};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "twin", requires = "mapping", conflicts_with = "scenario")]
@@ -102,7 +102,7 @@ impl Builder<'_> {
         let has_kubernetes =
             plan.work.as_ref().is_some_and(|work| work.runbook.kubernetes.is_some());
         let built = original.and_then(|original| {
-            let mut twin = self.twin(&original, &input.wanted)?;
+            let mut twin = self.twin(&original, &input.wanted, input.options)?;
             if has_kubernetes {
                 self.add_kubernetes(&mut twin)?;
             }
@@ -121,7 +121,7 @@ impl Builder<'_> {
         }
         let work = plan.work.ok_or_else(super::nothing_to_rehearse)?;
         let (mut twin, name) = built.map_err(Stop::refused)?;
-        self.finish(&mut twin, !self.plan.carry).await.map_err(Stop::refused)?;
+        self.finish(&mut twin, !input.options.carry).await.map_err(Stop::refused)?;
         let data = match self.args.with_data {
             true => Some(snapshot(inspection).await.context("--with-data").map_err(Stop::refused)?),
             false => None,
@@ -131,9 +131,10 @@ impl Builder<'_> {
 
     async fn of_files(&self, folder: &Path) -> Result<Built, Stop> {
         let wanted = load::wanted(&self.plan.mapping)?;
+        let options = wanted.options(self.plan.options())?;
         let build = async {
             let original = Original::of_files(folder, &configs_in(folder)?, self.args.talos)?;
-            let mut twin = self.twin(&original, &wanted)?;
+            let mut twin = self.twin(&original, &wanted, options)?;
             if twin.moves_ranges {
                 self.add_kubernetes(&mut twin)?;
             } else {
@@ -148,10 +149,12 @@ impl Builder<'_> {
         build.await.map_err(Stop::refused)
     }
 
-    fn twin(&self, original: &Original, Wanted { mapping, patches }: &Wanted) -> Result<Twin> {
-        let plan::Args { carry, strategy, .. } = self.plan;
-        let needs_route = strategy == Strategy::Rolling;
-        Twin::of(original, Move { mapping, patches, flags: &self.flags, carry, needs_route })
+    fn twin(&self, original: &Original, wanted: &Wanted, options: Options) -> Result<Twin> {
+        let Wanted { mapping, patches, .. } = wanted;
+        let of_plan = (options != self.plan.options()).then(|| plan::flags(options));
+        let flags = &[self.flags.clone(), of_plan.unwrap_or_default()].concat();
+        let needs_route = options.strategy == Strategy::Rolling;
+        Twin::of(original, Move { mapping, patches, flags, carry: options.carry, needs_route })
     }
 
     /// Where it cannot be had, the nodes and etcd are rehearsed without it.

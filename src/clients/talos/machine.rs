@@ -192,8 +192,8 @@ impl Client {
         unary!(self.reset(request), "Reset", CHANGE_DEADLINE).map(drop)
     }
 
-    pub async fn restart_kubelet(&self) -> Result<(), Error> {
-        let request = pb::ServiceRequest { id: "kubelet".into() };
+    pub async fn restart_service(&self, id: &str) -> Result<(), Error> {
+        let request = pb::ServiceRequest { id: id.into() };
         unary!(self.service_restart(request), "ServiceRestart", CHANGE_DEADLINE).map(drop)
     }
 
@@ -222,6 +222,12 @@ impl Client {
         });
         unary!(self.etcd_recover(tokio_stream::iter(pieces)), "EtcdRecover", UPLOAD_DEADLINE)
             .map(drop)
+    }
+
+    /// Starts an empty cluster. Only the conformance suite wants that.
+    pub async fn bootstrap_empty(&self) -> Result<(), Error> {
+        let request = pb::BootstrapRequest { recover_etcd: false, skip_hash_check: false };
+        unary!(self.bootstrap(request), "Bootstrap", CHANGE_DEADLINE).map(drop)
     }
 
     pub async fn bootstrap_from_upload(&self, has_hash: bool) -> Result<(), Error> {

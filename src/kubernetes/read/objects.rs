@@ -4,11 +4,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
 use crate::clients::kube::Resource;
 use crate::kubernetes::facts::{
-    Addon, Announcement, Component, Cordon, Item, Keeper, Kind, KubeNode, KubeService, Pod,
+    Addon, Announcement, Budget, Component, Cordon, Item, Keeper, Kind, KubeNode, KubeService, Pod,
     Rollout, ServiceCidr,
 };
 use crate::kubernetes::steps::copy::CORDON_TAINT;
@@ -147,6 +148,16 @@ fn has_claim(pod: &Value) -> bool {
     let is_claim = |volume: &Value| volume["persistentVolumeClaim"].is_object();
     !app.starts_with("rook-ceph-")
         && pod["spec"]["volumes"].as_array().into_iter().flatten().any(is_claim)
+}
+
+/// `None` without a selector, since it then covers no pod.
+pub fn budget(object: &Object) -> Option<Budget> {
+    let selector = object.get::<LabelSelector>("/spec/selector")?.try_into().ok()?;
+    Some(Budget {
+        id: object.id(),
+        selector,
+        allowed: object.get("/status/disruptionsAllowed").unwrap_or(0),
+    })
 }
 
 pub fn rollout(object: &Object) -> Rollout {

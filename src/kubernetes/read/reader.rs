@@ -29,6 +29,11 @@ impl Reader<'_> {
             self.rollouts(),
             self.webhooks(),
         )?;
+        let budgets = Resource {
+            api_version: "policy/v1".into(),
+            ..Resource::core("PodDisruptionBudget", "poddisruptionbudgets", true)
+        };
+        let budgets = self.some(&budgets, Filter::default(), objects::budget).await?;
         let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
         Ok(Kubernetes {
             nodes,
@@ -38,6 +43,7 @@ impl Reader<'_> {
             services,
             pods,
             rollouts,
+            budgets,
             webhooks,
             ..Default::default()
         })

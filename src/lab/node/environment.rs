@@ -12,7 +12,7 @@ use crate::lab::config::Secrets;
 use crate::lab::host::tools::{Programs, Tools};
 use crate::lab::host::{Files, Log};
 use crate::lab::net::{Claim, Claims};
-use crate::lab::scenario::{Role, Scenario, Site};
+use crate::lab::scenario::{Deviation, Role, Scenario, Site};
 use crate::lab::witness::Witness;
 
 pub struct Environment {
@@ -68,6 +68,10 @@ impl Environment {
     }
 
     /// How long one of Talos's waits takes here.
+    pub fn deviates(&self, deviation: Deviation) -> bool {
+        self.scenario.quirks.unlike_talos.contains(&deviation)
+    }
+
     pub fn scaled(&self, wait: Duration) -> Duration {
         wait / self.scenario.time_scale.get()
     }

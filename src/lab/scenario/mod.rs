@@ -123,6 +123,18 @@ pub struct Quirks {
     pub containers: bool,
     /// The routers answer a TCP connection to themselves with "administratively prohibited".
     pub routers_reject: bool,
+    /// Real seconds from power-on to the kernel.
+    pub boot_seconds: Option<u64>,
+    /// For showing that `reip conformance` notices.
+    pub unlike_talos: Vec<Deviation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Deviation {
+    DryRunKeepsTry,
+    RebootClearsMeta,
+    LeaveKeepsData,
 }
 
 /// What the operator can connect to.

@@ -10,6 +10,7 @@ use crate::lab::config::Config;
 use crate::lab::host::{lowercase, tools};
 use crate::lab::node::layers::Layers;
 use crate::lab::node::{Node, State};
+use crate::lab::scenario::Deviation;
 use crate::lab::scenario::fault::Call;
 use crate::proto::machine::{ApplyMode, ApplyReply, ApplyRequest};
 
@@ -29,7 +30,9 @@ pub async fn apply(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Sta
 
 async fn carry_out(node: &Node, request: ApplyRequest) -> Result<ApplyReply, Status> {
     // This comes before any check, so even a dry run or a broken config cancels the rollback.
-    if request.mode() != ApplyMode::Try {
+    if request.mode() != ApplyMode::Try
+        && !(request.dry_run && node.env.deviates(Deviation::DryRunKeepsTry))
+    {
         cancel_rollback(node);
     }
     if node.version().minor >= 13 && node.read(|state| state.is_going_down()) {

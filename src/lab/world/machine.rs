@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::World;
 use crate::lab::net::Namespace;
 use crate::lab::node::{Ending, Hardware, Node};
+use crate::lab::scenario::Deviation;
 use crate::lab::talos::{self, InitialCluster};
 
 /// The time from power-on to the kernel, before scaling.
@@ -123,7 +124,11 @@ impl Machine {
     ) {
         loop {
             self.hardware.halting.store(false, Ordering::SeqCst);
-            let firmware = tokio::time::sleep(world.env.scaled(FIRMWARE));
+            let slow = world.env.scenario.quirks.boot_seconds.map(Duration::from_secs);
+            let firmware = tokio::time::sleep(slow.unwrap_or(world.env.scaled(FIRMWARE)));
+            if world.env.deviates(Deviation::RebootClearsMeta) {
+                self.hardware.meta.lock().clear();
+            }
             if initial.is_none() && cut.run_until_cancelled(firmware).await.is_none() {
                 break;
             }

@@ -2,24 +2,32 @@
 
 mod text;
 
-use std::collections::BTreeMap;
+pub(super) use text::from_to;
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use derive_more::Display;
 use ipnet::IpNet;
-use serde::{Serialize, Serializer};
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::config::{self, Change, Diff};
 use crate::engine::{Job, Phase};
 use crate::kubernetes::edits::{Edit, Manager};
 use crate::kubernetes::products::Turn;
-use crate::model::{Cluster, Command, Id, NodeId, NodeName, Severity};
+use crate::model::{Cluster, Command, Host, Id, NodeId, NodeName, Severity, count};
 use crate::talos_move::plan::recovery::Symptom;
-use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target};
+use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target, duration};
 use crate::talos_move::runbook::{Purpose, Runbook, Step};
 
 #[derive(Debug, Serialize)]
 pub struct PlanReport<'a> {
     cluster: &'a Cluster,
     purpose: Purpose,
+    /// What it is called: the purpose, or a change of DNS or NTP servers.
+    subject: String,
+    digest: Option<&'a str>,
     strategy: Strategy,
     carry: bool,
     /// Nothing blocks it.
@@ -28,11 +36,23 @@ pub struct PlanReport<'a> {
     objects: Vec<ObjectRow<'a>>,
     steps: Vec<StepRow<'a>>,
     outlook: Option<Outlook>,
+    estimate: Option<Estimate>,
     /// What is left to the operator.
     manual: Vec<String>,
     strategies: Vec<ChoiceRow>,
     diagnosis: Vec<SymptomRow<'a>>,
     findings: Vec<FindingRow<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, Display)]
+#[display(
+    "About {}, if a reboot takes {:#} (--boot-time). Your own turns and waiting for pods come on top.",
+    count(seconds.div_ceil(60), "minute"),
+    SignedDuration::from_secs(*boot_seconds as i64)
+)]
+pub struct Estimate {
+    seconds: u64,
+    boot_seconds: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -42,6 +62,9 @@ struct NodeRow<'a> {
     control_plane: bool,
     from: Vec<IpNet>,
     to: &'a [IpNet],
+    /// Old and new, where they change.
+    dns: Option<[&'a [IpAddr]; 2]>,
+    ntp: Option<[&'a [Host]; 2]>,
     etcd: Option<&'static str>,
     reboots: usize,
     changes: &'a [Change],
@@ -136,6 +159,26 @@ fn manual_work(book: &Runbook) -> Vec<String> {
     tasks.chain((!book.moved.is_empty()).then(|| afterwards.into())).collect()
 }
 
+/// A config need not name the servers that are in use.
+fn changed<'a, T: PartialEq>(
+    in_use: &'a [T],
+    before: &[T],
+    after: &'a [T],
+) -> Option<[&'a [T]; 2]> {
+    (before != after).then_some([in_use, after])
+}
+
+fn subject(purpose: Purpose, nodes: &[NodeRow<'_>]) -> String {
+    let any = |has: fn(&NodeRow<'_>) -> bool| nodes.iter().any(has);
+    match (any(|own| own.dns.is_some()), any(|own| own.ntp.is_some())) {
+        _ if purpose != Purpose::Move || any(|own| own.from != own.to) => purpose.to_string(),
+        (true, true) => "DNS and NTP change".into(),
+        (true, false) => "DNS change".into(),
+        (false, true) => "NTP change".into(),
+        (false, false) => purpose.to_string(),
+    }
+}
+
 fn plain<S: Serializer>(diff: &Diff, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&diff.plain())
 }
@@ -159,12 +202,20 @@ impl<'a> PlanReport<'a> {
             fix: finding.fix().text,
             commands: finding.fix().commands,
         };
+        let nodes = Vec::from_iter(plan.targets.iter().map(node));
+        let estimate = |book: &Runbook| Estimate {
+            seconds: duration(&book.phases, plan.boot_time).as_secs(),
+            boot_seconds: plan.boot_time.as_secs(),
+        };
         Self {
             cluster,
+            subject: subject(plan.purpose, &nodes),
+            digest: plan.digest.as_deref(),
+            estimate: book.map(estimate),
             strategy: plan.options.strategy,
             carry: plan.options.carry,
             ready: plan.blockers() == 0,
-            nodes: plan.targets.iter().map(node).collect(),
+            nodes,
             objects: book
                 .iter()
                 .flat_map(|book| &book.kubernetes)
@@ -211,6 +262,16 @@ impl<'a> NodeRow<'a> {
             control_plane: target.node.is_control_plane(),
             from,
             to: &target.addresses,
+            dns: changed(
+                &target.node.resolvers.value,
+                &target.before().nameservers,
+                &target.after().nameservers,
+            ),
+            ntp: changed(
+                &target.node.time_servers.value,
+                &target.before().ntp,
+                &target.after().ntp,
+            ),
             etcd: target.node.is_control_plane().then_some(if rejoins {
                 "rejoins"
             } else {

@@ -22,8 +22,11 @@ const PLAIN: Style = Style::new();
 
 impl Display for PlanReport<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{BOLD}Plan for the {} of cluster {}{BOLD:#}", self.purpose, self.cluster.name)?;
-        if !self.strategies.is_empty() {
+        write!(f, "{BOLD}Plan for the {} of cluster {}{BOLD:#}", self.subject, self.cluster.name)?;
+        if let Some(digest) = self.digest {
+            write!(f, ", digest {digest}")?;
+        }
+        if !self.strategies.is_empty() || self.strategy != Strategy::ScaleDown {
             write!(f, ", strategy {}", self.strategy)?;
         }
         writeln!(f, "{}", if self.carry { ", with the machines carried by hand" } else { "" })?;
@@ -65,6 +68,18 @@ impl Display for PlanReport<'_> {
 
 impl PlanReport<'_> {
     fn write_nodes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.subject != self.purpose.to_string() {
+            let rows = self.nodes.iter().map(|node| {
+                [
+                    node.name.to_string(),
+                    from_to(node.dns),
+                    from_to(node.ntp),
+                    node.reboots.to_string(),
+                ]
+            });
+            writeln!(f)?;
+            return table(f, ["NODE", "DNS", "NTP", "REBOOTS"], rows);
+        }
         let row = |node: &NodeRow<'_>| {
             let role = if node.control_plane { "control plane" } else { "worker" };
             let to = if node.from == node.to { "unchanged".into() } else { list(node.to) };
@@ -163,7 +178,8 @@ impl PlanReport<'_> {
         let mut line = |label: &str, text: &str| paragraph(f, PLAIN, &format!("{label:8}"), text);
         let pods =
             if outlook.reboots > 0 { ". The pods on a node stop while it reboots." } else { "" };
-        line("Reboots", &format!("{}{pods}", outlook.reboots))?;
+        line("Reboots", &format!("{}{pods}", outlook.reboots_in_words()))?;
+        self.estimate.iter().try_for_each(|estimate| line("Duration", &estimate.to_string()))?;
         if matches!(self.purpose, Purpose::Move | Purpose::Rollback) {
             line("Outage", &format!("{}.", outlook.outage))?;
             line("Data", &format!("{}. reip saves a snapshot first.", outlook.copies()))?;
@@ -281,6 +297,10 @@ fn grouped<T, K: Eq + Hash>(
         }
     }
     groups
+}
+
+pub fn from_to<T: Display>(servers: Option<[impl AsRef<[T]>; 2]>) -> String {
+    servers.map_or("unchanged".into(), |both| both.map(|own| list(own.as_ref())).join(" -> "))
 }
 
 fn heading(f: &mut Formatter<'_>, title: impl Display) -> fmt::Result {

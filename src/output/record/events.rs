@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::config::Role;
 use crate::model::check::Outcome;
 use crate::model::{Cluster, Id, NodeName, Severity};
+use crate::output::plan::Estimate;
 use crate::talos_move::plan::{Outlook, Pin};
 use crate::talos_move::runbook::Purpose;
 
@@ -66,6 +67,9 @@ pub enum Event {
 pub struct Plan {
     pub cluster: Cluster,
     pub purpose: Purpose,
+    pub subject: Option<String>,
+    pub digest: Option<String>,
+    pub estimate: Option<Estimate>,
     pub strategy: String,
     pub carry: bool,
     pub ready: bool,
@@ -92,6 +96,8 @@ pub struct PlannedNode {
     pub control_plane: bool,
     pub from: Vec<IpNet>,
     pub to: Vec<IpNet>,
+    pub dns: Option<[Vec<String>; 2]>,
+    pub ntp: Option<[Vec<String>; 2]>,
     pub etcd: Option<String>,
     pub reboots: usize,
     pub changes: Vec<Change>,

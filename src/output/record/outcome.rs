@@ -8,8 +8,9 @@ use crate::output::document::{Block, Text, Tone};
 
 impl Record {
     pub(super) fn title(&self, rehearsal: Option<&Rehearsal>) -> String {
-        let planned = self.plans().next().map(|plan| (plan.purpose, &plan.cluster));
-        let seen = self.status.as_ref().map(|(_, status)| (status.purpose, &status.cluster));
+        let planned = self.plans().next().map(|plan| (plan.subject(), &plan.cluster));
+        let seen =
+            self.status.as_ref().map(|(_, status)| (status.purpose.to_string(), &status.cluster));
         let subject = planned.or(seen).map_or("move of a cluster".into(), |(purpose, cluster)| {
             format!("{purpose} of cluster {}", cluster.name)
         });
@@ -86,7 +87,12 @@ impl Record {
             if rehearsal.is_none() {
                 fact("Cluster ID", plan.cluster.id.as_str().into());
             }
-            fact("Strategy", format!("{}{carried}", plan.strategy).into());
+            plan.digest
+                .iter()
+                .for_each(|digest| fact("Digest of the plan", digest.as_str().into()));
+            if !plan.is_about_servers() {
+                fact("Strategy", format!("{}{carried}", plan.strategy).into());
+            }
         }
         self.history.facts().into_iter().for_each(|(label, text)| fact(label, text.into()));
         if let Some((_, Status { snapshot: Some(Snapshot { file, taken, keys }), .. })) =

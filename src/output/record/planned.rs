@@ -6,23 +6,33 @@ use super::events::{Finding, Plan, PlannedNode, PlannedStep};
 use super::section;
 use crate::model::{Severity, count, list};
 use crate::output::document::{Block, Text, Tone};
+use crate::output::plan::from_to;
 use crate::talos_move::runbook::Purpose;
 
 /// On a page, the diffs after these start folded.
 const OPEN_DIFFS: usize = 4;
 
 impl Plan {
+    pub(super) fn subject(&self) -> String {
+        self.subject.clone().unwrap_or(self.purpose.to_string())
+    }
+
+    pub(super) fn is_about_servers(&self) -> bool {
+        self.subject() != self.purpose.to_string()
+    }
+
     /// What whoever approves it must see.
     pub(super) fn overview(&self) -> Vec<Block> {
         let symptoms = self.diagnosis.iter().map(|symptom| Text::from(&symptom.text));
         let findings = self.findings.iter().map(Finding::row);
-        let nodes = self.nodes.iter().map(PlannedNode::row);
+        let (head, row): (&[_], fn(&_) -> _) = match self.is_about_servers() {
+            true => (&["Node", "DNS", "NTP", "Reboots"], PlannedNode::servers),
+            false => (&["Node", "Role", "Before", "After", "etcd", "Reboots"], PlannedNode::row),
+        };
+        let nodes = self.nodes.iter().map(row);
         let sections = [
             section("What had happened", symptoms, Block::List),
-            section("Nodes before and after", nodes, |rows| Block::Table {
-                head: &["Node", "Role", "Before", "After", "etcd", "Reboots"],
-                rows,
-            }),
+            section("Nodes before and after", nodes, |rows| Block::Table { head, rows }),
             section("Findings", findings, |rows| Block::Table {
                 head: &["Kind", "Finding", "What to do"],
                 rows,
@@ -57,7 +67,8 @@ impl Plan {
 
     fn expectations(&self) -> Vec<(String, Text)> {
         let Some(outlook) = &self.outlook else { return Vec::new() };
-        let mut facts = vec![("Reboots", outlook.reboots.to_string())];
+        let mut facts = vec![("Reboots", outlook.reboots_in_words())];
+        facts.extend(self.estimate.map(|estimate| ("Duration", estimate.to_string())));
         if matches!(self.purpose, Purpose::Move | Purpose::Rollback) {
             let copies = count(outlook.fewest_copies, "member");
             facts.push(("Outage of the API", outlook.outage.to_string()));
@@ -110,6 +121,11 @@ impl Plan {
 }
 
 impl PlannedNode {
+    fn servers(&self) -> Vec<Text> {
+        let [dns, ntp] = [&self.dns, &self.ntp].map(|servers| from_to(servers.clone()));
+        [self.name.as_str(), &dns, &ntp, &self.reboots.to_string()].map(Text::from).into()
+    }
+
     fn row(&self) -> Vec<Text> {
         let role = if self.control_plane { "control plane" } else { "worker" };
         let (from, etcd) = (list(&self.from), self.etcd.as_deref().unwrap_or("-"));

@@ -16,19 +16,30 @@ use crate::model::{Digest, Mark, Stop, refuse};
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inspect::{Inspection, answering, connect_to_kubernetes};
 use crate::talos_move::inventory::Node;
-use crate::talos_move::plan::{self, Finding, Options, Plan, Request};
+use crate::talos_move::plan::{self, Finding, Options, Plan, Request, Saved};
 use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
 
 pub const AS_MAPPED: &str = "the cluster is as the mapping says";
 
 /// A mapping, and the text of its patches by node.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Wanted {
     pub mapping: Mapping,
     pub patches: BTreeMap<String, String>,
+    /// The plan that they come from, and that the run must equal.
+    pub saved: Option<Saved>,
 }
 
 impl Wanted {
+    pub fn options(&self, given: Options) -> Result<Options, Stop> {
+        match &self.saved {
+            Some(saved) if given != Options::default() && given != saved.options() => refuse!(
+                "a saved plan runs with the flags that it was made with. Leave out --strategy and the like, or save a new plan"
+            ),
+            saved => Ok(saved.as_ref().map_or(given, Saved::options)),
+        }
+    }
+
     pub(super) fn record(&self) -> MappingRecord {
         MappingRecord {
             sha256: Digest::of(format!("{}{:?}", self.mapping.canonical(), self.patches)),
@@ -42,20 +53,32 @@ impl Wanted {
 pub struct Input {
     pub inspection: Inspection,
     pub wanted: Wanted,
-    record: MappingRecord,
-    options: Options,
+    /// Before the pairs that are done were taken out.
+    given: Wanted,
+    pub options: Options,
 }
 
 impl Input {
     pub async fn plan(&self) -> Plan<'_> {
-        let (inventory, Wanted { mapping, patches }) = (&self.inspection.inventory, &self.wanted);
+        let (inventory, Wanted { mapping, patches, .. }) =
+            (&self.inspection.inventory, &self.wanted);
         let mut plan = plan::plan(Request { inventory, mapping, patches, options: self.options });
         let (of_nodes, of_objects) = tokio::join!(
             dry_runs(&self.inspection, &plan),
             refused_objects(&self.inspection, &plan)
         );
         plan.add(of_nodes.into_iter().chain(of_objects.unwrap_or_default()));
+        if let Some(saved) = &self.given.saved {
+            plan.add(saved.differences(&self.to_save(&plan)));
+            plan.digest = Some(saved.digest.clone());
+        }
         plan
+    }
+
+    pub fn to_save(&self, plan: &Plan<'_>) -> Saved {
+        let (inventory, Wanted { mapping, patches, .. }) =
+            (&self.inspection.inventory, &self.given);
+        Saved::of(Request { inventory, mapping, patches, options: self.options }, plan)
     }
 }
 
@@ -65,12 +88,14 @@ impl Context<'_> {
         &self,
         wanted: Wanted,
         options: Options,
+        boot_time: Duration,
     ) -> Result<Option<(Store<Runbook>, Ending)>, Stop> {
         if let Some(node) = self.consent.fenced.first() {
             refuse!("--fenced {node}: a move begins only with every node present");
         }
         let input = self.gather(wanted, options).await?;
-        let (plan, inventory) = (input.plan().await, &input.inspection.inventory);
+        let (plan, inventory) =
+            (Plan { boot_time, ..input.plan().await }, &input.inspection.inventory);
         let cluster = &inventory.cluster;
         self.console.show(cluster, &plan)?;
         Stop::if_blocked(plan.blockers())?;
@@ -79,7 +104,7 @@ impl Context<'_> {
         };
         self.confirm(&format!("Move cluster {}?", cluster.name), &input.inspection).await?;
 
-        let (record, book) = (input.record.clone(), &work.runbook);
+        let (record, book) = (input.given.record(), &work.runbook);
         let mut state = State::new(cluster.clone(), record, self.consent.clone(), book.clone());
         let claim = self.claim(&state, book, inventory.mark.as_ref()).await?;
         state.turn = Some(claim.turn());
@@ -90,7 +115,8 @@ impl Context<'_> {
 
     /// Changes nothing.
     pub async fn gather(&self, mut wanted: Wanted, options: Options) -> Result<Input, Stop> {
-        let record = wanted.record();
+        let options = wanted.options(options)?;
+        let (record, given) = (wanted.record(), wanted.clone());
         let previous = finished_state(self.state_file, &record)?;
         let mut inspection = self.inspect(&self.seeds, Some(&wanted.mapping)).await?;
         // Kubernetes also knows of workers, so the whole look is repeated.
@@ -104,7 +130,7 @@ impl Context<'_> {
             self.same_cluster(&previous.cluster, &inspection.inventory.cluster)?;
             // A swap would swap back, and a patch append again.
             if previous.mapping == record && has_arrived(&previous, &inspection) {
-                wanted = Wanted { mapping: Mapping::default(), patches: BTreeMap::new() };
+                wanted = Wanted::default();
                 if previous.run.plan.kubernetes.is_some() {
                     for_objects = Mapping::default();
                 }
@@ -112,7 +138,8 @@ impl Context<'_> {
         }
         wanted.mapping = plan::rest_of(&wanted.mapping, &inspection.inventory);
         search_kubernetes(&mut inspection, &for_objects).await;
-        Ok(Input { inspection, wanted, record, options })
+        given.saved.iter().for_each(|saved| saved.keep_order(&mut inspection.inventory));
+        Ok(Input { inspection, wanted, given, options })
     }
 
     /// An API server restarts after most changes to a config, which on a busy node takes a minute.

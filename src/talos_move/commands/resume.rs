@@ -95,7 +95,7 @@ impl Context<'_> {
         consent: Consent,
         wanted: &Wanted,
     ) -> Result<Ending, Stop> {
-        let (state, Wanted { mapping, patches }) = (store.state().clone(), wanted);
+        let (state, Wanted { mapping, patches, .. }) = (store.state().clone(), wanted);
         let first = state.runs().find(|run| run.plan.purpose == Purpose::Move);
         let Some(first) = first.filter(|_| state.run.plan.purpose == Purpose::Move) else {
             let refusal = anyhow!(

@@ -8,12 +8,17 @@ use super::recovery::{self, Takeover};
 use crate::engine::Run;
 use crate::model::{Outcome, refuse};
 use crate::state::Store;
-use crate::talos_move::plan::recovery::toward;
-use crate::talos_move::plan::{Options, Work};
+use crate::talos_move::plan::recovery::back;
+use crate::talos_move::plan::{Options, Strategy, Work};
 use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 impl Context<'_> {
-    pub async fn rollback(&self, store: &Store<Runbook>, options: Options) -> Outcome {
+    pub async fn rollback(
+        &self,
+        store: &Store<Runbook>,
+        options: Options,
+        strategy: Option<Strategy>,
+    ) -> Outcome {
         let state = store.state().clone();
         let Some(moved) = state.runs().find(|run| run.plan.purpose == Purpose::Move) else {
             refuse!("{} holds no move to roll back", self.state_file.display());
@@ -31,7 +36,7 @@ impl Context<'_> {
         let consent = self.consent_after(Some(&state), inventory);
         let (carry, spare) = (options.carry || was_carried(moved), origin.spare());
         let options = Options { carry, spare, ..options };
-        let mut plan = toward(inventory, &origin, &consent, options);
+        let mut plan = back(inventory, &origin, &consent, options, strategy);
         plan.add(conflicts);
         self.console.show(&state.cluster, &plan)?;
         let work = if plan.work.is_none() && plan.blockers() == 0 {
@@ -42,7 +47,7 @@ impl Context<'_> {
             // The unfinished run must not be resumed after this, nor stay marked on the cluster.
             let runbook =
                 Runbook { purpose: Purpose::Rollback, phases: Vec::new(), ..moved.plan.clone() };
-            Work { runbook, configs: BTreeMap::new() }
+            Work { runbook, configs: BTreeMap::new(), notes: Vec::new() }
         } else {
             let work = recovery::approved(&plan)?;
             self.confirm(&format!("Roll cluster {} back?", state.cluster.name), &inspection)

@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use futures::future::join_all;
 
 use super::TalosDriver;
-use crate::clients::talos::{self, Client, kind};
+use crate::clients::talos::{self, ApplyMode, Client, kind};
 use crate::engine::Failure;
 use crate::model::{Member, NodeName, RESCUE, RESUME, advice};
 use crate::talos_move::runbook::ConfigStage;
@@ -40,6 +40,12 @@ impl TalosDriver<'_> {
         addresses.extend(endpoint);
         self.only_this_cluster_at(addresses).await?;
         Ok(client.reboot().await?)
+    }
+
+    pub(super) async fn apply_to_join(&self, node: &NodeName) -> Result<(), Failure> {
+        self.only_this_cluster_at(endpoints(&self.fleet.client(node).await?, |_| true).await?)
+            .await?;
+        self.apply(node, ConfigStage::Moved, ApplyMode::Live).await
     }
 
     /// Gives the members. Every control plane is asked, listed or not, since a VIP can move to it.

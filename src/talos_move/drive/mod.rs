@@ -4,8 +4,8 @@
 mod claim;
 mod endpoints;
 mod kubernetes;
-mod probes;
-mod set_aside;
+pub(super) mod probes;
+pub mod set_aside;
 mod talosconfig;
 mod trial;
 
@@ -19,9 +19,7 @@ use backon::{ConstantBuilder, Retryable};
 
 pub use self::claim::{Claim, Marks};
 use super::inspect::{Download, DownloadError, Fleet, Source};
-use super::runbook::{
-    Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Servers, Situation, Step,
-};
+use super::runbook::{Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Situation, Step};
 use super::verify;
 use crate::clients::etcd;
 use crate::clients::talos::{ApplyMode, Client, TRY_TIMEOUT, Talosconfig, kind};
@@ -110,14 +108,12 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::TryNetwork { node, resolver } => self.try_network(node, *resolver).await?,
             Action::Prove { node, servers } => {
                 let (client, tried) = (client(node).await?, self.config(node, ConfigStage::Moved)?);
-                match servers {
-                    Servers::Dns => probes::resolvers(&client, tried.settings()).await?,
-                    Servers::Ntp => probes::time_servers(&client, tried.settings()).await?,
-                }
+                probes::servers(&client, *servers, tried.settings()).await?
             }
             Action::Forfeit { node } => client(node).await?.forfeit_leadership().await?,
             Action::Leave { node } => self.leave(node).await?,
             Action::RebootToJoin { node } => self.reboot_to_join(node).await?,
+            Action::ApplyToJoin { node } => self.apply_to_join(node).await?,
             Action::SetAside { node, boot } => self.set_aside(node, boot).await?,
             Action::Force { node } => {
                 let forcing = self.next_config(node).await?.forcing_new_cluster();
@@ -170,7 +166,9 @@ impl Driver<Runbook> for TalosDriver<'_> {
                     Snapshot::open(&self.restored_snapshot()?).map_err(Failure::fatal)?;
                 client(node).await?.bootstrap_from_upload(snapshot.is_hashed()).await?;
             }
-            Action::RestartKubelet { node } => client(node).await?.restart_kubelet().await?,
+            Action::RestartKubelet { node } => {
+                client(node).await?.restart_service("kubelet").await?
+            }
             Action::Verify => self.verify().await?,
             Action::UpdateTalosconfig => {
                 let backup = self.store.backup_path(&self.talosconfig.path);

@@ -12,6 +12,7 @@ use crate::clients::talos::{self, Client, kind};
 use crate::config::Settings;
 use crate::engine::Failure;
 use crate::model::{Host, RESUME, ROLLBACK, advice, list};
+use crate::talos_move::runbook::Servers;
 
 /// How Go reports an answer that a name does not exist.
 const NO_SUCH_NAME: &str = "no such host";
@@ -60,8 +61,15 @@ pub(super) async fn time(client: &Client, servers: &[Host]) -> Result<(), Failur
          its address or the gateway's is wrong, run {} and correct the mapping.", RESUME, ROLLBACK)))
 }
 
+pub async fn servers(client: &Client, which: Servers, settings: &Settings) -> Result<(), Failure> {
+    match which {
+        Servers::Dns => resolvers(client, settings).await,
+        Servers::Ntp => time_servers(client, settings).await,
+    }
+}
+
 /// The node's time servers are those of the config that it is trying, and one of them answers.
-pub(super) async fn time_servers(client: &Client, tried: &Settings) -> Result<(), Failure> {
+async fn time_servers(client: &Client, tried: &Settings) -> Result<(), Failure> {
     let in_use = async || {
         let servers =
             client.get(kind::TIME_SERVERS, "timeservers").await?.unwrap_or_default().servers;
@@ -79,7 +87,7 @@ pub(super) async fn time_servers(client: &Client, tried: &Settings) -> Result<()
 }
 
 /// The node's resolvers are those of the config that it is trying, and they answer.
-pub(super) async fn resolvers(client: &Client, tried: &Settings) -> Result<(), Failure> {
+async fn resolvers(client: &Client, tried: &Settings) -> Result<(), Failure> {
     let servers = any_resolver(client, &tried.nameservers).await?;
     let endpoint = tried.endpoint.as_ref().filter(|_| tried.endpoint_address().is_none());
     if let Some(name) = endpoint.map(|endpoint| endpoint.host())

@@ -42,10 +42,10 @@ impl TalosDriver<'_> {
         }
         self.forget_attempts(node, &session).await?;
         let folder = format!("{ETCD_FOLDER}-set-aside-{}", stamp(Timestamp::now()));
-        let (command, record) = (command(boot, &folder)?, SetAside { node: node.clone(), folder });
+        let record = SetAside { node: node.clone(), folder };
         // Written first, so that no kill leaves data in a place that nobody knows of.
         self.store.update(|state| state.set_aside.push(record.clone())).map_err(Failure::fatal)?;
-        let text = match self.run_once(&session, &command).await? {
+        let text = match move_data(&session, boot, &record.folder, self.timeout).await? {
             None => record.to_string(),
             Some(why) => {
                 self.forget_attempts(node, &session).await?;
@@ -68,57 +68,58 @@ impl TalosDriver<'_> {
         }
         Ok(())
     }
+}
 
-    /// Says why, if the data is still there.
-    async fn run_once(
-        &self,
-        session: &Session,
-        command: &[String],
-    ) -> Result<Option<String>, Failure> {
-        let client = &session.client;
-        let (system, of_pods) = tokio::try_join!(
-            client.images(ImageNamespace::System),
-            client.images(ImageNamespace::Cri)
-        )?;
-        let (kubelet, mut why) = (with_a_shell(&system), String::new());
-        if let Some(image) = kubelet.filter(|_| session.build.release.line >= Version::v1(13)) {
-            match client.run_container(image, command).await {
-                Ok(output) => {
-                    why = format!("a debug container says {:?}; ", output.unwrap_or_default())
-                }
-                Err(error) if error.is_answer() => why = format!("{error}; "),
-                Err(error) => return Err(error.into()),
+/// Says why, if the data is still there.
+pub async fn move_data(
+    session: &Session,
+    boot: &BootId,
+    folder: &str,
+    timeout: Duration,
+) -> Result<Option<String>, Failure> {
+    let (client, command) = (&session.client, &command(boot, folder)?);
+    let (system, of_pods) = tokio::try_join!(
+        client.images(ImageNamespace::System),
+        client.images(ImageNamespace::Cri)
+    )?;
+    let (kubelet, mut why) = (with_a_shell(&system), String::new());
+    if let Some(image) = kubelet.filter(|_| session.build.release.line >= Version::v1(13)) {
+        match client.run_container(image, command).await {
+            Ok(output) => {
+                why = format!("a debug container says {:?}; ", output.unwrap_or_default())
             }
-            if !client.has_etcd_data().await? {
-                return Ok(None);
-            }
+            Err(error) if error.is_answer() => why = format!("{error}; "),
+            Err(error) => return Err(error.into()),
         }
-        // A pod cannot use the system's copy of the kubelet's image, and has to pull it again.
-        let Some(image) = with_a_shell(&of_pods).or(kubelet) else {
-            return Ok(Some(why + "it has no image with a shell"));
-        };
-        let config = parse(session.configs().await?.running)?;
-        let patience = self.timeout.clamp(PATIENCE[0], PATIENCE[1]);
-        let with_pod = config.running_pod(image, command).map_err(Failure::fatal)?;
-        // Only tried and never saved, so that no later boot has the pod.
-        match client.apply(&with_pod, ApplyMode::Try(patience + TRY_TIMEOUT)).await {
-            Err(error) if !error.is_transient() => return Ok(Some(format!("{why}{error}"))),
-            applied => applied?,
+        if !client.has_etcd_data().await? {
+            return Ok(None);
         }
-        let (end, has_data) =
-            (Instant::now() + patience, || client.while_present(client.has_etcd_data()));
-        while has_data().await? && Instant::now() < end {
-            sleep(Duration::from_millis(250)).await;
-        }
-        client.apply(&config, ApplyMode::Live).await?;
-        Ok(has_data().await?.then(|| {
+    }
+    // A pod cannot use the system's copy of the kubelet's image, and has to pull it again.
+    let Some(image) = with_a_shell(&of_pods).or(kubelet) else {
+        return Ok(Some(why + "it has no image with a shell"));
+    };
+    let config = parse(session.configs().await?.running)?;
+    let patience = timeout.clamp(PATIENCE[0], PATIENCE[1]);
+    let with_pod = config.running_pod(image, command).map_err(Failure::fatal)?;
+    // Only tried and never saved, so that no later boot has the pod.
+    match client.apply(&with_pod, ApplyMode::Try(patience + TRY_TIMEOUT)).await {
+        Err(error) if !error.is_transient() => return Ok(Some(format!("{why}{error}"))),
+        applied => applied?,
+    }
+    let (end, has_data) =
+        (Instant::now() + patience, || client.while_present(client.has_etcd_data()));
+    while has_data().await? && Instant::now() < end {
+        sleep(Duration::from_millis(250)).await;
+    }
+    client.apply(&config, ApplyMode::Live).await?;
+    Ok(has_data().await?.then(|| {
             format!(
                 "{why}a pod with the image {image} did not manage it in {}s. The image may be out of reach, or \
                  SELinux may forbid it",
                 patience.as_secs()
             )
         }))
-    }
 }
 
 /// It does nothing in a later boot, where etcd may run, nor a second time, since `mv -T` replaces no

@@ -9,7 +9,9 @@ use crate::engine::Phase;
 use crate::kubernetes::steps::KubernetesStep;
 use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::Inventory;
-use crate::talos_move::runbook::{ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Volume};
+use crate::talos_move::runbook::{
+    ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Strategy, Volume,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Draft {
@@ -17,6 +19,7 @@ pub(super) struct Draft {
     /// Configs that differ from what their stage usually is.
     provided: BTreeMap<(NodeName, ConfigStage), MachineConfig>,
     spares: BTreeMap<NodeName, IpAddr>,
+    pub notes: Vec<Finding>,
 }
 
 impl Draft {
@@ -118,6 +121,7 @@ impl Draft {
         }
         let runbook = Runbook {
             purpose,
+            strategy: Strategy::default(),
             survivor: survivor.name().clone(),
             lineage: Lineage {
                 cluster: inventory.etcd_id,
@@ -129,7 +133,7 @@ impl Draft {
             unreached: Vec::new(),
             phases: self.phases,
         };
-        Ok(Work { runbook, configs })
+        Ok(Work { runbook, configs, notes: self.notes })
     }
 }
 

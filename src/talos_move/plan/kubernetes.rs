@@ -259,18 +259,18 @@ pub(super) fn lags(inventory: &Inventory) -> bool {
 }
 
 /// Finds a machine's Node: by its name, with or without the domain, and else by its address.
-struct Index<'a> {
+pub(super) struct Index<'a> {
     by_name: BTreeMap<&'a str, &'a KubeNode>,
     all: &'a [KubeNode],
 }
 
 impl<'a> Index<'a> {
-    fn of(kubernetes: &'a Kubernetes) -> Self {
+    pub fn of(kubernetes: &'a Kubernetes) -> Self {
         let all = &kubernetes.nodes;
         Self { by_name: all.iter().map(|node| (node.item.name.as_str(), node)).collect(), all }
     }
 
-    fn find(&self, node: &Node) -> Option<&'a KubeNode> {
+    pub fn find(&self, node: &Node) -> Option<&'a KubeNode> {
         let names = [node.name.as_str(), &node.hostname.value].map(str::to_lowercase);
         let named = names.iter().find_map(|name| self.by_name.get(name.as_str()).copied());
         named.or_else(|| self.all.iter().find(|own| own.addresses.iter().any(|at| node.holds(*at))))

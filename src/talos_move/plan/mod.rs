@@ -6,6 +6,7 @@ mod kubernetes;
 mod outlook;
 mod preflight;
 pub mod recovery;
+mod saved;
 mod stages;
 mod strategy;
 mod survivor;
@@ -14,14 +15,19 @@ mod uses;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 pub use finding::{Finding, Unfit, Unsuited};
-pub use outlook::{Choice, Outage, Outlook, boots};
-pub use strategy::Strategy;
+pub use outlook::{Choice, Outage, Outlook, USUAL_BOOT, boots, duration};
+pub use saved::{Saved, SavedError};
+pub use stages::with_etcd_stopped;
 pub use target::{Pin, Target};
 pub use uses::{Use, Uses, rest_of};
 
 use super::inventory::Inventory;
+pub use super::runbook::Strategy;
 use super::runbook::{ConfigStage, Purpose, Runbook};
 use crate::config::MachineConfig;
 use crate::mapping::Mapping;
@@ -36,7 +42,7 @@ pub struct Request<'a> {
     pub options: Options,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     pub strategy: Strategy,
     /// The machines must be moved by hand.
@@ -88,6 +94,10 @@ pub struct Plan<'a> {
     pub targets: Vec<Target<'a>>,
     /// `None` if there is nothing to do, or no way to do it.
     pub work: Option<Work>,
+    /// Set for a plan that is being saved, or that was.
+    pub digest: Option<String>,
+    /// How long the operator expects a reboot to take.
+    pub boot_time: Duration,
 }
 
 /// A runbook and the configs that it names.
@@ -95,6 +105,8 @@ pub struct Plan<'a> {
 pub struct Work {
     pub runbook: Runbook,
     pub configs: BTreeMap<(NodeName, ConfigStage), MachineConfig>,
+    /// Why it takes the way that it does.
+    pub notes: Vec<Finding>,
 }
 
 impl Work {
@@ -122,12 +134,17 @@ impl Plan<'_> {
             findings: Vec::new(),
             targets: Vec::new(),
             work: None,
+            digest: None,
+            boot_time: USUAL_BOOT,
         }
     }
 
     fn adopt(&mut self, work: Result<Work, Box<Finding>>) {
         match work {
-            Ok(work) => self.work = Some(work),
+            Ok(work) => {
+                self.add(work.notes.clone());
+                self.work = Some(work);
+            }
             Err(finding) => self.add([*finding]),
         }
     }

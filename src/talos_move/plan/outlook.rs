@@ -1,20 +1,29 @@
 //! What a list of steps will cost.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::survivor::Endpoint;
 use super::{Finding, Options, Strategy, Target, strategy};
 use crate::engine::Phase;
-use crate::model::NodeName;
+use crate::model::{NodeName, count, list};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::runbook::{ConfigStage, Step};
+
+pub const USUAL_BOOT: Duration = Duration::from_secs(180);
+/// As measured on Talos 1.13, with a small database.
+const JOIN: Duration = Duration::from_secs(30);
+const STEP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outlook {
     pub reboots: usize,
+    /// The nodes that reboot at the same time in a scale-down.
+    #[serde(default)]
+    pub at_once: Vec<NodeName>,
     /// The fewest members that hold the data at any time.
     pub fewest_copies: usize,
     pub outage: Outage,
@@ -52,11 +61,26 @@ impl Outlook {
         let of_endpoint = if blinks { Outage::Endpoint } else { Outage::None };
         Self {
             reboots: boots(steps()),
+            at_once: steps()
+                .filter(|step| matches!(step, Step::StartReboot { .. }))
+                .filter_map(Step::node)
+                .cloned()
+                .collect(),
             fewest_copies,
             outage: loss_of_quorum(phases, &members, fewest_copies).max(of_endpoint),
             first_reboot: steps()
-                .position(|step| step.reboots() || matches!(step, Step::ShutDown { .. }))
+                .position(|step| {
+                    step.reboots()
+                        || matches!(step, Step::ShutDown { .. } | Step::StartReboot { .. })
+                })
                 .map(|index| index + 1),
+        }
+    }
+
+    pub fn reboots_in_words(&self) -> String {
+        match &self.at_once[..] {
+            [] => self.reboots.to_string(),
+            nodes => format!("{}, of which {} go at the same time", self.reboots, list(nodes)),
         }
     }
 
@@ -72,7 +96,19 @@ impl Outlook {
         let limit = self.first_reboot.map_or(String::new(), |step| {
             format!(" From step {step} on, you need console access to any node that does not come back from a reboot.")
         });
-        format!("`reip rollback` works at any point.{limit}")
+        let cost = match (self.reboots, self.fewest_copies) {
+            (0, _) => "It needs no reboot.".into(),
+            (reboots, 1) => format!(
+                "From the end it costs as much as the move: {}, and etcd on one member.",
+                count(reboots, "reboot")
+            ),
+            (reboots, members) => format!(
+                "From the end it costs as much as the move: {}, and etcd never on fewer than {members} members. If a \
+                 member is down by then, it must shrink etcd, and says so first.",
+                count(reboots, "reboot")
+            ),
+        };
+        format!("`reip rollback` works at any point. {cost}{limit}")
     }
 }
 
@@ -108,16 +144,41 @@ fn loss_of_quorum(phases: &[Phase<Step>], members: &[&Target<'_>], mut voters: u
     outage
 }
 
-/// A carried node that rejoins boots twice: with etcd stopped, and then to join.
 pub fn boots<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
-    let mut carried = BTreeSet::new();
-    let cost = |step: &'a Step| {
-        carried.extend(step.node().filter(|_| matches!(step, Step::ShutDown { .. })));
-        let is_twice = matches!(step, Step::Force { .. })
-            || matches!(step, Step::Join { node } if carried.contains(node));
-        usize::from(step.reboots() || matches!(step, Step::Hold { .. })) + usize::from(is_twice)
+    let cost = |step: &Step| {
+        usize::from(step.reboots() || matches!(step, Step::Hold { .. }))
+            + usize::from(matches!(step, Step::Force { .. }))
     };
     steps.map(cost).sum()
+}
+
+/// Without the operator's turns, and without waiting for pods.
+pub fn duration(phases: &[Phase<Step>], boot: Duration) -> Duration {
+    let (mut now, mut back) = (Duration::ZERO, BTreeMap::new());
+    for phase in phases {
+        for round in phase.steps.chunks(phase.at_once.max(1)) {
+            let mut end = |step| {
+                let reboots = boot.saturating_mul(boots([step].into_iter()) as u32);
+                let booted = match (step, step.node()) {
+                    (Step::StartReboot { .. }, node) => {
+                        back.insert(node, now.saturating_add(boot));
+                        now
+                    }
+                    (_, node) if step.reboots() => {
+                        back.remove(&node).unwrap_or(now.saturating_add(reboots))
+                    }
+                    _ => now.saturating_add(reboots),
+                };
+                booted.max(now).saturating_add(if matches!(step, Step::Join { .. }) {
+                    JOIN
+                } else {
+                    STEP
+                })
+            };
+            now = round.iter().map(&mut end).max().unwrap_or(now);
+        }
+    }
+    now
 }
 
 /// How one strategy would do on this cluster.

@@ -144,7 +144,7 @@ impl Target<'_> {
     }
 }
 
-fn with_etcd_stopped(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
+pub fn with_etcd_stopped(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
     config.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
 }
 

@@ -48,6 +48,9 @@ pub enum Action {
     /// Likewise. A node without data joins by itself as it boots.
     #[display("rebooting {node}")]
     RebootToJoin { node: NodeName },
+    /// Likewise, for a node that has booted with etcd stopped.
+    #[display("letting etcd start on {node}")]
+    ApplyToJoin { node: NodeName },
     /// Renames etcd's data on a node whose etcd cannot start in this boot. A look shows whether
     /// that has worked.
     #[display("setting aside the old etcd data of {node}")]
@@ -128,6 +131,7 @@ impl engine::Action for Action {
             | Self::Forfeit { .. }
             | Self::Leave { .. }
             | Self::RebootToJoin { .. }
+            | Self::ApplyToJoin { .. }
             | Self::Undo { .. }
             | Self::Promote { .. }
             | Self::Reboot { .. }

@@ -27,6 +27,8 @@ use crate::model::{MemberId, NodeName, Observation, View};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runbook {
     pub purpose: Purpose,
+    #[serde(default)]
+    pub strategy: Strategy,
     /// The member that never leaves. Its member list is the one that counts.
     pub survivor: NodeName,
     /// What proves that etcd is the same cluster afterwards. Empty where it is rebuilt.
@@ -51,6 +53,21 @@ pub enum Purpose {
     Rollback,
     Restore,
     Rescue,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
+pub enum Strategy {
+    /// Shrink etcd to one member, move it, and grow it again; works on any networks
+    #[default]
+    ScaleDown,
+    /// One member at a time, with quorum throughout; needs routing between old and new
+    Rolling,
+    /// Register all new addresses, then reboot all members at once; no member leaves
+    Together,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

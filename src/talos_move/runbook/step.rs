@@ -81,6 +81,11 @@ pub enum Step {
         node: NodeName,
         config: ConfigStage,
     },
+    /// The node has been told to reboot with the config. A later step waits for it.
+    StartReboot {
+        node: NodeName,
+        config: ConfigStage,
+    },
     /// The node is off, and will boot on its new addresses. If it has left etcd, that stays stopped.
     ShutDown {
         node: NodeName,
@@ -182,7 +187,7 @@ impl Step {
         self.effect().moves
     }
 
-    /// Whether it costs its node a boot. That of a carried machine counts when it is back.
+    /// Whether it costs its node a boot. One that an earlier step has begun counts when it is over.
     pub fn reboots(&self) -> bool {
         self.effect().reboots
     }
@@ -205,6 +210,7 @@ impl Step {
         match self {
             Self::Configure { node, config }
             | Self::Stage { node, config }
+            | Self::StartReboot { node, config }
             | Self::Try { node, config, .. } => sending(node, config),
             Self::Restart { node, config } | Self::Boot { node, config } => {
                 Effect { reboots: true, ..sending(node, config) }

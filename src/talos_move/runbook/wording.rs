@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{ConfigStage, Runbook, Step, Task};
+use crate::engine::Job;
 use crate::model::list;
 
 impl Step {
@@ -16,11 +17,17 @@ impl Step {
                 format!("on {spare}, so that another node can take {from}")
             } else if *config == ConfigStage::NewPeerUrl {
                 format!("with both {from} and {to}")
+            } else if *config == ConfigStage::MovedEtcdStopped {
+                format!("on {to}, with etcd stopped")
             } else if *config == ConfigStage::Moved && from != to {
                 format!("on {to}")
             } else {
                 format!("with {config}")
             }
+        };
+        let has_begun = || {
+            book.steps()
+                .any(|own| matches!(own, Self::StartReboot { .. }) && own.node() == self.node())
         };
         let work = match self {
             Self::Snapshot { .. } => {
@@ -54,13 +61,18 @@ impl Step {
             Self::Leave { .. } => {
                 "leave etcd, and keep its own etcd stopped until it rejoins".into()
             }
+            Self::RebootAlone { .. } | Self::Boot { .. } if has_begun() => {
+                format!("come back on {to}")
+            }
             Self::RebootAlone { .. } => format!("reboot on {to}, while it is etcd's only member"),
             Self::MoveAlone { .. } => format!("move etcd to {to}, while it is the only member"),
             Self::Restart { config, .. } => {
                 format!("reboot {}, and catch up with etcd", boot_with(config))
             }
             Self::Boot { config, .. } => format!("boot {}", boot_with(config)),
+            Self::StartReboot { config, .. } => format!("begin to reboot {}", boot_with(config)),
             Self::ShutDown { .. } => format!("stage its config for {to}, and shut down"),
+            Self::Join { .. } if has_begun() => format!("come back on {to}, and rejoin etcd"),
             Self::Join { .. } => format!("boot on {to}, and rejoin etcd"),
             Self::Reboot { .. } => "reboot".into(),
             Self::Await { .. } => format!("wait until it works at {from}"),

@@ -2,6 +2,7 @@
 
 mod checks;
 mod evidence;
+mod servers;
 
 use super::inspect::Fleet;
 use super::runbook::Runbook;
@@ -18,7 +19,9 @@ pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
 /// The checks of the machines and of etcd.
 pub async fn nodes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
     let book = store.state().run.plan.clone();
-    checks::all(&book, &evidence::gather(store, &book, fleet).await)
+    let (evidence, of_servers) =
+        tokio::join!(evidence::gather(store, &book, fleet), servers::checks(store, &book, fleet));
+    [checks::all(&book, &evidence), of_servers].concat()
 }
 
 pub async fn kubernetes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {

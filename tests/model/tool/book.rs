@@ -85,6 +85,7 @@ impl Book {
             Action::Force { node } => (node, Call::Force),
             Action::Undo { node, .. } => (node, Call::UndoForce),
             Action::Reboot { node } | Action::RebootToJoin { node } => (node, Call::Reboot),
+            Action::ApplyToJoin { node } => (node, Call::Apply(of(node, &ConfigStage::Moved))),
             Action::ShutDown { node } => (node, Call::ShutDown),
             Action::Wipe { node } => (node, Call::Wipe),
             Action::Reach { from, node, at } => {

@@ -7,7 +7,9 @@ use reip::kubernetes::facts::NoKubernetes;
 use reip::model::check::Severity;
 use reip::model::{Cluster, Version};
 use reip::talos_move::inventory::{Address, Endpoints, Inventory, Node, Origin, Sourced};
-use reip::talos_move::plan::recovery::{Destination, EtcdCopy, Rescue, rescue, restore, toward};
+use reip::talos_move::plan::recovery::{
+    Destination, EtcdCopy, Rescue, back, rescue, restore, toward,
+};
 use reip::talos_move::plan::{Finding, Options, Plan, Request, Work, plan};
 use reip::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
@@ -113,7 +115,7 @@ fn work(
                 spare: origin.spare(),
                 ..Options::default()
             };
-            toward(&inventory, &origin, &consent, options)
+            back(&inventory, &origin, &consent, options, None)
         }
         Recovery::Onward => {
             let end = destination(current, ConfigStage::Final, &history);
@@ -145,6 +147,7 @@ fn work(
             ..moved.runbook.clone()
         },
         configs: BTreeMap::new(),
+        notes: Vec::new(),
     };
     if plan.blockers() == 0 { Ok(plan.work.unwrap_or_else(idle)) } else { Err(blockers(&plan)) }
 }

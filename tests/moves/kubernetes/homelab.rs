@@ -42,7 +42,7 @@ fn a_homelab_moves_through_kills_and_rolls_back() {
             .success()
             .says("+spec.addresses[0]: 192.168.10.200-192.168.10.220")
             .says("the Helm release kube-system/cilium owns DaemonSet kube-system/cilium")
-            .says("emptyDir volumes: default/web-");
+            .says("their emptyDir volumes");
         let witness = Witness::new(lab);
         let specs = || {
             [CILIUM, "ipaddresspool -n kube-system lan", "service ingress"]

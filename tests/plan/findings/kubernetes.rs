@@ -6,6 +6,7 @@ use reip::kubernetes::read::objects;
 use reip::model::Ranges;
 use reip::model::object::{Id, Object};
 use reip::talos_move::plan::{Finding, Unfit};
+use reip::talos_move::runbook::Step;
 use serde_json::{Value, json};
 
 use super::Case;
@@ -146,6 +147,25 @@ fn every_leftover_is_listed_and_storage_comes_first() {
     let lines = site.findings(MOVE)[0].details();
     let listed = Vec::from_iter(lines.iter().filter_map(|line| line.split(' ').next()));
     assert_eq!(listed, ["PersistentVolume", "Endpoints", "Pod", "ConfigMap", "Secret"]);
+}
+
+pub fn one_by_one() -> Case {
+    [1, 2].map(|allowed| {
+        let budget = json!({"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": {"selector": {}}, "status": {"disruptionsAllowed": allowed}});
+        let pod = |node| {
+            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+            let owners = json!([{"controller": true, "uid": "db"}]);
+            objects::pod(&Object(json!({"metadata": {"ownerReferences": owners}, "spec": {"nodeName": node}, "status": status})))
+        };
+        let site = site().running(|it| {
+            it.budgets.extend(objects::budget(&Object(budget)));
+            it.pods.extend(["cp2", "cp3", "w1"].into_iter().filter_map(pod));
+        });
+        // The worker would be one pod too many.
+        let together = site.ready(MOVE).nodes(|step| matches!(step, Step::StartReboot { .. })).join(" ");
+        assert_eq!(together, if allowed == 2 { "cp2 cp3" } else { "" });
+        site.findings(MOVE)
+    })
 }
 
 pub fn unscanned() -> Case {

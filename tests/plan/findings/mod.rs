@@ -129,6 +129,7 @@ cases! {
     BarePods => kubernetes::bare_pods,
     EmptyDir => kubernetes::empty_dir,
     CannotStop => kubernetes::cannot_stop,
+    OneByOne => kubernetes::one_by_one,
     Webhooks => kubernetes::webhooks,
     Unscanned => kubernetes::unscanned,
 
@@ -150,7 +151,7 @@ cases! {
     EndpointGone => causes::endpoint_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal
+    ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal
 }
 
 #[test]

@@ -10,6 +10,7 @@ use super::{DATA, anywhere, client, local, members, plain, remove_folder, stop};
 use crate::lab::host::{commas, host_of};
 use crate::lab::node::etcd::{EtcdSpec, Membership, cluster_entries};
 use crate::lab::node::{Node, State};
+use crate::lab::scenario::Deviation;
 
 const JOIN: Duration = Duration::from_secs(30 * 60);
 const PROMOTION: Duration = Duration::from_secs(10 * 60);
@@ -102,7 +103,9 @@ pub async fn leave(
     }
     midway.await?;
     stop(node).await;
-    remove_folder(&node.path(DATA))?;
+    if !node.env.deviates(Deviation::LeaveKeepsData) {
+        remove_folder(&node.path(DATA))?;
+    }
     node.log("left etcd");
     Ok(())
 }

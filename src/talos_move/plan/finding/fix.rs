@@ -252,6 +252,15 @@ impl Finding {
             Self::Leftovers { .. } => warning(advice!(
                 "Change them where they come from, such as in Git or in Helm values."
             )),
+            Self::OneByOne { .. } => {
+                note(advice!("Nothing. With those pods on workers, the move would be shorter."))
+            }
+            Self::ScalesDown { .. } => {
+                warning(advice!("To keep more copies of the data, bring the members back first."))
+            }
+            Self::NotAsSaved { .. } => blocker(advice!(
+                "Undo that change, or save a new plan with `reip plan MAPPING --out PLAN` and have it approved."
+            )),
             Self::Unscanned { .. } => warning(advice!("`reip scan MAPPING` says why.")),
             Self::Unwritable { .. } | Self::Rejected { .. } => {
                 blocker(advice!("Correct the mapping or the node's patch."))

@@ -160,6 +160,12 @@ pub enum Finding {
     CannotStop { pods: Vec<String> },
     #[error("while the workloads are stopped, these admission webhooks fail closed, and are not asked about Nodes, system namespaces or requests of cluster administrators: {}", list(.names))]
     Webhooks { names: Vec<String> },
+    #[error("{} reboot one after another, since {why}", list(.nodes))]
+    OneByOne { nodes: Vec<NodeName>, why: String },
+    #[error("this rollback shrinks etcd, although the move did not: {why}")]
+    ScalesDown { why: String },
+    #[error("this is not the plan that was saved: {what}")]
+    NotAsSaved { what: String },
     #[error("not all of Kubernetes could be searched for old addresses: {}", list(.unread))]
     Unscanned { unread: Vec<String> },
     #[error("the config of {node} cannot be rewritten: {error}")]
@@ -307,6 +313,8 @@ pub enum Unsuited {
     Carried,
     #[error("a node changes link, so it cannot hold both addresses")]
     ChangesLink,
+    #[error("not every control plane is a healthy member")]
+    MemberDown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]

@@ -13,7 +13,7 @@ use std::net::IpAddr;
 pub use redirect::{Redirect, onward};
 pub use rescue::{EtcdCopy, Rescue, Symptom, rescue, restore_names};
 pub use restore::restore;
-pub use toward::toward;
+pub use toward::{back, toward};
 
 use super::survivor::Endpoint;
 use super::{Finding, Pin, Plan, Target};

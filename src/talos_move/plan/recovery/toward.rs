@@ -7,9 +7,40 @@ use std::net::IpAddr;
 
 use super::{Destination, check_fences, repoint};
 use crate::engine::Consent;
-use crate::talos_move::inventory::Inventory;
-use crate::talos_move::plan::{Finding, Options, Plan, Target, kubernetes, strategy, survivor};
+use crate::talos_move::inventory::{Inventory, Node};
+use crate::talos_move::plan::{
+    Finding, Options, Plan, Strategy, Target, Unsuited, kubernetes, strategy, survivor,
+};
 use crate::talos_move::runbook::{ConfigStage, Purpose};
+
+/// A rollback takes the move's own strategy where it can, so that it keeps the copies of the data that
+/// were approved. Only scale-down works from any state.
+pub fn back<'a>(
+    inventory: &'a Inventory,
+    origin: &Destination<'_>,
+    consent: &Consent,
+    options: Options,
+    chosen: Option<Strategy>,
+) -> Plan<'a> {
+    let with = |strategy| toward(inventory, origin, consent, Options { strategy, ..options });
+    let strategy = chosen.unwrap_or(origin.book.strategy);
+    let is_voter = |node: &Node| node.live.etcd.is_serving();
+    let is_whole = inventory.control_planes().all(is_voter)
+        && inventory.members().map(<[_]>::len) == Some(inventory.control_planes().count());
+    if strategy == Strategy::ScaleDown {
+        return with(strategy);
+    }
+    let mut plan = with(strategy);
+    plan.add((!is_whole).then_some(Finding::Unsuited { strategy, why: Unsuited::MemberDown }));
+    let objection = plan
+        .findings
+        .iter()
+        .find(|own| matches!(own, Finding::Unsuited { .. } | Finding::Overlap { .. }));
+    let Some(objection) = objection.filter(|_| chosen.is_none()) else { return plan };
+    let mut shrinking = with(Strategy::ScaleDown);
+    shrinking.add([Finding::ScalesDown { why: objection.to_string() }]);
+    shrinking
+}
 
 pub fn toward<'a>(
     inventory: &'a Inventory,

@@ -1,6 +1,7 @@
 //! The ways to move a cluster. Each is one file that reads like its runbook; the parts that they
 //! share are in `common`.
 
+mod at_once;
 pub(super) mod common;
 mod ranges;
 mod rolling;
@@ -8,28 +9,12 @@ mod scale_down;
 mod together;
 pub(super) mod turns;
 
-use derive_more::Display;
-use serde::Serialize;
-
 pub(super) use self::ranges::Extent;
 use super::draft::Draft;
 use super::survivor::Roles;
 use super::{Finding, Options, Target, Unsuited, Work};
 use crate::talos_move::inventory::Inventory;
-use crate::talos_move::runbook::Purpose;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum, Display)]
-#[serde(rename_all = "kebab-case")]
-#[display(rename_all = "kebab-case")]
-pub enum Strategy {
-    /// Shrink etcd to one member, move it, and grow it again; works on any networks
-    #[default]
-    ScaleDown,
-    /// One member at a time, with quorum throughout; needs routing between old and new
-    Rolling,
-    /// Register all new addresses, then reboot all members at once; no member leaves
-    Together,
-}
+use crate::talos_move::runbook::{Purpose, Strategy};
 
 impl Strategy {
     pub fn needs(self) -> &'static str {
@@ -48,7 +33,9 @@ pub(super) fn work(
     options: Options,
 ) -> Result<Work, Box<Finding>> {
     let (draft, survivor) = draft(inventory, targets, options)?;
-    draft.finish(purpose, inventory, targets, survivor)
+    let mut work = draft.finish(purpose, inventory, targets, survivor)?;
+    work.runbook.strategy = options.strategy;
+    Ok(work)
 }
 
 /// The steps, and the member whose list counts.

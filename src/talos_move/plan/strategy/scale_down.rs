@@ -3,8 +3,11 @@
 //! Where the others can join it at once, it takes the address live and reboots last, so etcd never
 //! stops and the only copy of the data is never rebooted. Otherwise it reboots first, alone.
 //!
+//! Those that have left reboot at the same time with etcd stopped, and then join one by one.
+//!
 //! Where no etcd address changes nobody leaves, and this is a rolling update of the configs.
 
+use super::at_once::begin_reboots;
 use super::common::{self, Workers, each};
 use super::turns::Turns;
 use crate::talos_move::inventory::Inventory;
@@ -70,11 +73,17 @@ pub(super) fn draft<'t, 'a>(
         draft.phase("Your turn", common::operator(all, survivor, None));
     }
 
+    // Nodes that trade addresses must take turns, and a carried one has booted already.
+    let is_free =
+        |target: &&Target<'_>| !options.carry && !turns.involves(target) && target.is_untouched;
+    let mut together = if leaving.iter().all(is_free) { leaving.clone() } else { Vec::new() };
+    let required = together.len();
     if !survivor_moves {
         draft.phase(
             "Update the control planes",
             staying.iter().rev().filter_map(|member| common::update(member)),
         );
+        begin_reboots(&mut draft, inventory, &together, required, survivor);
     } else if options.carry {
         draft.phase(
             "Start etcd",
@@ -83,10 +92,22 @@ pub(super) fn draft<'t, 'a>(
     } else if stays_up {
         let boot = survivor.node.live.boot.clone();
         draft.phase("Move etcd", [Step::MoveAlone { node: node(), boot }, Step::Gate]);
+        // The survivor signs a worker's certificate at its new address already.
+        let first_worker = workers.all().find(|worker| common::update(worker).is_some());
+        together.extend(first_worker.filter(|worker| required > 0 && worker.needs_reboot));
+        begin_reboots(&mut draft, inventory, &together, required, survivor);
     } else {
+        // If the new network could not be tried, a mistake must not take all control planes away at once.
+        let are_proven = leaving.iter().chain([survivor]).all(|own| own.stays_on_its_link());
+        let with_survivor = required > 0 && are_proven && is_free(survivor);
+        together.extend(with_survivor.then_some(*survivor));
         let room = turns.clear_the_way_for(survivor, &mut draft)?;
         draft.phase("Free the address", room);
+        let (before, after) =
+            if with_survivor { (&together[..], &[][..]) } else { (&[][..], &together[..]) };
+        begin_reboots(&mut draft, inventory, before, required, survivor);
         draft.phase("Move etcd", [Step::RebootAlone { node: node() }, Step::Gate]);
+        begin_reboots(&mut draft, inventory, after, required, survivor);
     }
 
     common::follow_the_api(&mut draft);

@@ -34,7 +34,11 @@ impl Situation<'_> {
     fn launched(&self, node: &NodeName) -> Goal {
         self.gate()?;
         self.saved(node, ConfigStage::Moved)?;
-        act(Action::RebootToJoin { node: node.clone() })
+        // An etcd that has been waiting for an address since the boot starts as soon as it has one.
+        let is_waiting = self.has_booted(node, ConfigStage::MovedEtcdStopped)?
+            && self.up(node)?.etcd.service == Service::Waiting;
+        let node = node.clone();
+        act(if is_waiting { Action::ApplyToJoin { node } } else { Action::RebootToJoin { node } })
     }
 
     fn asking(&self, node: &NodeName) -> Goal {

@@ -98,6 +98,7 @@ impl<'a> Situation<'a> {
                 self.finds_trustd(node, *config)?;
                 self.booted(node, *config)
             }),
+            Step::StartReboot { node, config } => self.rebooting(node, *config),
             Step::ShutDown { node } => self.shut_down(node),
             Step::Operator { .. } if self.memory.stopped == Some(Cause::Task) => Ok(()),
             Step::Operator { tasks } => ask(Obstacle::Tasks(tasks.clone())),

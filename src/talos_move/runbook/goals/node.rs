@@ -135,6 +135,23 @@ impl<'a> Situation<'a> {
         act(reboot)
     }
 
+    /// Only saves time. Whatever this leaves undone, the step that waits for the node sees to.
+    pub(super) fn rebooting(&self, node: &NodeName, config: ConfigStage) -> Goal {
+        let reboot = Action::Reboot { node: node.clone() };
+        if self.memory.recently_acknowledged(&reboot) > 0 || self.has_booted(node, config)? {
+            return Ok(());
+        }
+        if *node == self.book.survivor {
+            self.alone()?;
+        } else if !self.machine(node)?.is_control_plane() {
+            self.finds_trustd(node, config)?;
+        } else if !self.is_idle(node)? {
+            return Ok(());
+        }
+        self.saved(node, config)?;
+        act(reboot)
+    }
+
     /// A worker that boots with no control plane to sign its certificate never starts its API.
     pub(super) fn finds_trustd(&self, node: &NodeName, config: ConfigStage) -> Goal {
         if self.machine(node)?.is_control_plane() || self.has_booted(node, config)? {

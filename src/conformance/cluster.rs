@@ -1,0 +1,241 @@
+//! The three control planes under test, and ways to wait for them.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::{Instant, sleep};
+
+use crate::clients::talos::{ApplyMode, Client, Credentials, Error};
+use crate::config::MachineConfig;
+use crate::model::{
+    Digest, Live, Member, MemberId, NodeId, NodeName, Release, Service, Stage, Url,
+};
+use crate::talos_move::inspect::{Download, Session, Source};
+use crate::talos_move::inventory::{self, Inventory};
+use crate::talos_move::plan::with_etcd_stopped;
+use crate::talos_move::runbook::Volume;
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// For something that should happen, such as a reboot.
+    pub timeout: Duration,
+    /// For something that should not.
+    pub watch: Duration,
+}
+
+#[derive(Debug)]
+pub struct Cluster {
+    /// It keeps the data throughout. The others find it through their cluster endpoint.
+    pub(super) first: Node,
+    pub(super) second: Node,
+    pub(super) third: Node,
+    pub(super) release: Release,
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub name: NodeName,
+    pub address: IpAddr,
+    /// What it has between experiments.
+    pub config: MachineConfig,
+    pub patience: Patience,
+    id: NodeId,
+    credentials: Credentials,
+}
+
+impl Cluster {
+    pub fn of(
+        inventory: &Inventory,
+        credentials: &Credentials,
+        patience: Patience,
+    ) -> Result<Self> {
+        let mut all = Vec::from_iter(inventory.control_planes());
+        all.sort_by_key(|node| node.config.settings().endpoint_address() != Some(node.address));
+        let [first, second, third] = all[..] else {
+            bail!(
+                "the suite needs exactly three control planes, and this cluster has {}",
+                all.len()
+            );
+        };
+        ensure!(
+            !first.is_container,
+            "nodes in containers cannot reboot or be wiped. Use virtual machines"
+        );
+        let endpoint = SocketAddr::new(first.address, first.config.settings().api_port);
+        let endpoint: Url = format!("https://{endpoint}").parse()?;
+        let node = |node: &inventory::Node| {
+            anyhow::Ok(Node {
+                name: node.name.clone(),
+                address: node.address,
+                config: node.config.moved_to_endpoint(&endpoint)?,
+                patience,
+                id: node.id.clone(),
+                credentials: credentials.clone(),
+            })
+        };
+        Ok(Self {
+            first: node(first)?,
+            second: node(second)?,
+            third: node(third)?,
+            release: first.live.release,
+        })
+    }
+
+    pub(super) fn others(&self) -> [&Node; 2] {
+        [&self.second, &self.third]
+    }
+
+    pub(super) async fn members(&self) -> Result<Vec<Member>> {
+        self.first.until("list the members", |live| live.etcd.members).await
+    }
+
+    pub(super) async fn member(&self, node: &Node) -> Result<Option<Member>> {
+        Ok(self
+            .members()
+            .await?
+            .into_iter()
+            .find(|member| member.name.as_ref() == Some(&node.name)))
+    }
+
+    /// Waits until the node serves as a voter of this cluster, and Talos has noticed.
+    pub(super) async fn voter(&self, node: &Node) -> Result<MemberId> {
+        let is_ours = |live: Live| {
+            let beside_first =
+                live.etcd.members?.iter().any(|own| own.name.as_ref() == Some(&self.first.name));
+            Some(live.etcd.status?.member)
+                .filter(|_| beside_first && live.etcd.service == Service::Healthy)
+        };
+        node.until("become a healthy voter", is_ours).await
+    }
+
+    pub(super) async fn has_peers(&self, node: &Node, wanted: IpAddr) -> Result<()> {
+        let wanted = BTreeSet::from([wanted]);
+        let is_listed = |own: &Member| own.name.as_ref() == Some(&node.name) && own.peers == wanted;
+        let what = format!("list {} at {wanted:?}", node.name);
+        self.first.until(&what, |live| live.etcd.members?.iter().any(is_listed).then_some(())).await
+    }
+
+    /// Brings back three healthy members with their usual configs, by wiping whichever is not one.
+    pub(super) async fn heal(&self) -> Result<()> {
+        self.first.settle().await?;
+        self.voter(&self.first).await?;
+        for node in self.others() {
+            let (live, member) = (node.up().await?, self.member(node).await?);
+            if member.as_ref().is_some_and(|own| !own.is_learner) && live.etcd.has_data {
+                node.settle().await?;
+            } else {
+                if let Some(member) = member {
+                    self.first.client().await?.remove_member(member.id).await?;
+                }
+                node.wipe(&node.config).await?;
+            }
+            self.voter(node).await?;
+            self.has_peers(node, node.address).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Node {
+    /// A new connection each time, since the node may have rebooted.
+    pub async fn session(&self) -> Result<Session> {
+        let session = Session::open(&self.credentials, &self.address.into()).await?;
+        ensure!(session.id == self.id, "another machine answers at {}", self.address);
+        Ok(session)
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(self.session().await?.client)
+    }
+
+    async fn look(&self) -> Result<Live> {
+        let live = self.session().await?.live(true).await?;
+        ensure!(live.stage == Stage::Up, "it is going down");
+        Ok(live)
+    }
+
+    pub async fn up(&self) -> Result<Live> {
+        self.until("answer", Some).await
+    }
+
+    /// `what` reads after "did not".
+    pub async fn until<T>(&self, what: &str, wanted: impl Fn(Live) -> Option<T>) -> Result<T> {
+        let end = Instant::now() + self.patience.timeout;
+        loop {
+            let last = match self.look().await {
+                Ok(live) => match wanted(live.clone()) {
+                    Some(found) => return Ok(found),
+                    None => format!("etcd says {:?}", live.etcd.note),
+                },
+                Err(error) => format!("{error:#}"),
+            };
+            ensure!(
+                Instant::now() < end,
+                "{} did not {what} within {:?} ({last})",
+                self.name,
+                self.patience.timeout
+            );
+            sleep(POLL).await;
+        }
+    }
+
+    /// Gives Talos the time to do what it is expected not to.
+    pub async fn later(&self) -> Result<Live> {
+        sleep(self.patience.watch).await;
+        self.up().await
+    }
+
+    pub async fn apply(&self, config: &MachineConfig, mode: ApplyMode) -> Result<()> {
+        Ok(self.client().await?.apply(config, mode).await?)
+    }
+
+    async fn settle(&self) -> Result<()> {
+        let (live, usual) = (self.up().await?, Digest::of(self.config.text()));
+        if live.running == usual && !live.is_pending() {
+            Ok(())
+        } else {
+            self.apply(&self.config, ApplyMode::Live).await
+        }
+    }
+
+    pub async fn reboot(&self, config: &MachineConfig) -> Result<Live> {
+        self.restart(config, async |client| client.reboot().await).await
+    }
+
+    /// Boots with nothing for etcd to advertise.
+    pub async fn hold(&self) -> Result<Live> {
+        self.reboot(&self.held()?).await
+    }
+
+    pub fn held(&self) -> Result<MachineConfig> {
+        Ok(with_etcd_stopped(self.config.clone())?)
+    }
+
+    pub async fn wipe(&self, config: &MachineConfig) -> Result<Live> {
+        let volume = if config.settings().etcd_volume { Volume::Etcd } else { Volume::Ephemeral };
+        self.restart(config, async |client| client.wipe(volume.label()).await).await
+    }
+
+    async fn restart(
+        &self,
+        config: &MachineConfig,
+        call: impl AsyncFn(Client) -> Result<(), Error>,
+    ) -> Result<Live> {
+        let boot = self.up().await?.boot;
+        self.apply(config, ApplyMode::Staged).await?;
+        call(self.client().await?).await?;
+        self.until("come back from a reboot", |live| {
+            (live.boot != boot && live.time_synced).then_some(live)
+        })
+        .await
+    }
+
+    pub async fn download(&self, source: Source) -> Result<Download> {
+        let file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+        Ok(Download::fetch(&self.client().await?, source, file).await?)
+    }
+}

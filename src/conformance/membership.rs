@@ -1,0 +1,94 @@
+//! Experiments in which one member goes and comes back.
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::Fact::*;
+use super::cluster::Node;
+use super::{Cluster, Seen};
+use crate::clients::talos::{ApplyMode, ETCD_FOLDER};
+use crate::model::Service;
+use crate::talos_move::drive::set_aside::move_data;
+
+/// A leader would cost an election, during which the call may fail.
+pub(super) async fn make_leave(node: &Node) -> Result<()> {
+    let client = node.client().await?;
+    client.forfeit_leadership().await?;
+    Ok(client.leave_etcd().await?)
+}
+
+pub async fn leave(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
+    let node = &cluster.third;
+    let old = cluster.voter(node).await?;
+    seen.require(LeaveRemovesMember, make_leave(node).await)?;
+    let member = cluster.member(node).await?;
+    seen.note(LeaveRemovesMember, member.is_none(), member);
+    let is_empty = !node.up().await?.etcd.has_data;
+    seen.require(LeaveDeletesData, is_empty.then_some(()).context("its folder is not empty"))?;
+
+    let (service, member) = (node.later().await?.etcd.service, cluster.member(node).await?);
+    seen.note(NoJoinBeforeReboot, service == Service::Ended && member.is_none(), (service, member));
+
+    let boot = seen.require(NoAddressHoldsEtcd, node.hold().await)?.boot;
+    let etcd = node.later().await?.etcd;
+    seen.note(NoAddressHoldsEtcd, etcd.service == Service::Waiting && !etcd.has_data, etcd);
+
+    node.apply(&node.config, ApplyMode::Live).await?;
+    let new = seen.require(ApplyMakesItJoin, cluster.voter(node).await)?;
+    let has_rebooted = node.up().await?.boot != boot;
+    seen.note(
+        ApplyMakesItJoin,
+        new != old && !has_rebooted,
+        format_args!("member {new}, rebooted: {has_rebooted}"),
+    );
+    Ok(())
+}
+
+pub async fn rejoin(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
+    let node = &cluster.second;
+    make_leave(node).await?;
+    node.reboot(&node.config).await?;
+    seen.require(RebootMakesItJoin, cluster.voter(node).await).map(drop)
+}
+
+pub async fn removal(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
+    let node = &cluster.third;
+    let member = cluster.voter(node).await?;
+    node.client().await?.forfeit_leadership().await?;
+    // etcd lets a member go only once the others have been connected for five seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    cluster.first.client().await?.remove_member(member).await?;
+    let etcd = node.later().await?.etcd;
+    seen.note(RemovalKeepsData, etcd.has_data && !etcd.is_serving(), etcd);
+
+    let boot = node.hold().await?.boot;
+    let (session, folder) = (node.session().await?, format!("{ETCD_FOLDER}-conformance"));
+    let objection = move_data(&session, &boot, &folder, node.patience.timeout)
+        .await
+        .map_err(|failure| anyhow!(failure.error))?;
+    let is_there = !session.client.entries(&folder).await?.is_empty();
+    seen.note(ContainerMovesData, objection.is_none() && is_there, objection);
+
+    let wiped = async {
+        node.wipe(&node.config).await?;
+        ensure!(
+            node.client().await?.entries(&folder).await?.is_empty()
+                || node.config.settings().etcd_volume,
+            "/var is still there"
+        );
+        cluster.voter(node).await
+    };
+    seen.require(WipeMakesItJoin, wiped.await).map(drop)
+}
+
+pub async fn second_cluster(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
+    let node = &cluster.third;
+    make_leave(node).await?;
+    let founded = async {
+        node.client().await?.bootstrap_empty().await?;
+        node.until("serve", |live| live.etcd.members).await
+    };
+    let own = seen.require(BootstrapStartsSecondCluster, founded.await)?;
+    let real = cluster.members().await?;
+    seen.note(BootstrapStartsSecondCluster, (own.len(), real.len()) == (1, 2), (own, real));
+    Ok(())
+}

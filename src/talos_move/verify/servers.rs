@@ -1,0 +1,46 @@
+//! The claims of a run that has changed DNS or NTP servers.
+
+use futures::{StreamExt, stream};
+
+use crate::config::Settings;
+use crate::model::check::unless;
+use crate::model::{Check, count};
+use crate::state::Store;
+use crate::talos_move::drive::probes;
+use crate::talos_move::inspect::Fleet;
+use crate::talos_move::runbook::{ConfigStage, Runbook, Servers};
+
+/// Nodes that have moved have shown as much by booting.
+pub(super) async fn checks(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Vec<Check> {
+    let fenced = store.state().consent.fenced.clone();
+    let staying =
+        book.machines.iter().filter(|(node, own)| own.from == own.to && !fenced.contains(node));
+    let configs = Vec::from_iter(staying.filter_map(|(node, machine)| {
+        let config = |stage| store.config(node, *machine.configs.get(&stage)?).ok();
+        Some((node, config(ConfigStage::Original)?, config(ConfigStage::Final)?))
+    }));
+    let mut checks = Vec::new();
+    for (servers, claim) in [
+        (Servers::Dns, "every node uses the new DNS servers, and they answer it"),
+        (Servers::Ntp, "every node uses the new NTP servers, and gets the time"),
+    ] {
+        let differ = |old: &Settings, new: &Settings| match servers {
+            Servers::Dns => old.nameservers != new.nameservers,
+            Servers::Ntp => old.ntp != new.ntp,
+        };
+        let changed = Vec::from_iter(
+            configs.iter().filter(|(_, old, new)| differ(old.settings(), new.settings())),
+        );
+        let failures = stream::iter(&changed).map(async |(node, _, new)| {
+            let prove = async {
+                probes::servers(&fleet.client(node).await?, servers, new.settings()).await
+            };
+            prove.await.err().map(|failure| format!("{node}: {}", failure.error))
+        });
+        let failures: Vec<_> = failures.buffered(32).collect().await;
+        let (outcome, detail) =
+            unless(failures.into_iter().flatten(), count(changed.len(), "node"));
+        checks.extend((!changed.is_empty()).then_some(Check { claim, outcome, detail }));
+    }
+    checks
+}
