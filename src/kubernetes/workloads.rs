@@ -56,6 +56,20 @@ impl Workloads {
         workloads
     }
 
+    /// What an earlier run has stopped or broken is to work again too.
+    pub fn with(mut self, earlier: &Self) -> Self {
+        self.system.extend(earlier.system.clone());
+        self.has_storage |= earlier.has_storage;
+        self.complete.extend(earlier.complete.clone());
+        self.balanced.extend(earlier.balanced.clone());
+        let known = self.dependents.clone();
+        let is_new = |own: &&Dependent| {
+            known.iter().all(|it| (&it.object, &it.owner) != (&own.object, &own.owner))
+        };
+        self.dependents.extend(earlier.dependents.iter().filter(is_new).cloned());
+        self
+    }
+
     /// Applications stop first and start last.
     pub fn is_application(&self, pod: &Pod) -> bool {
         pod.has_claim || !self.has(pod.item.namespace.as_ref())

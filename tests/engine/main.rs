@@ -96,7 +96,7 @@ fn no_step_begins_once_too_many_have_halted() {
 fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
     let mut run = Run::new(Runbook {
         purpose: Purpose::Move,
-        strategy: Default::default(),
+        strategy: None,
         survivor: "cp1".into(),
         lineage: Lineage::default(),
         machines: Default::default(),

@@ -40,7 +40,7 @@ fn yaml_and_json() {
             "# plan\n---\nAddresses:\n\t'<C>': \"<D>\" # six\n\t<A>: <B>\n...",
             "addresses: {<A>: <B>}\n---\naddresses:\n- <C>: <D>\n---",
             "addresses:\n  - <A> -> <B>\n  - <C> -> <D>",
-            "addresses: |\n  <A> <B>\n  <C> <D>\ndhcp: pin",
+            "addresses: |\n  <A> <B>\n  <C> <D>\npatches: {}",
             "addresses:\n  cp1: {new: <B>, old: <A>}\n  cp2: {from: '<C>', to: <D>}",
             "- node: cp1\n  to: <B>\n  from: <A>\n- old_ip: '<C>'\n  new_ip: <D>",
             "```json\n// plan\n{\n  // first\n  \"<A>\": \"<B>\",\n  \"<C>\": \"<D>\"\n}\n```",

@@ -24,7 +24,7 @@ fn holds(title: &str, mut scenario: Scenario) -> Proof {
     // Unlike `eprintln!`, this is not captured.
     std::io::stderr().write_all(line.as_bytes()).unwrap();
     // Only two faults can end in the one second cluster that no tool can prevent.
-    let excused = if scenario.members > 1 && scenario.faults > 1 { 63 } else { 0 };
+    let excused = if scenario.members > 1 && scenario.faults > 1 { 24 } else { 0 };
     assert!(beyond_reach == excused || std::env::var(FAULTS).is_ok(), "{line}");
     proof
 }
@@ -137,4 +137,6 @@ fn rollback_with_the_strategy_of_the_move() {
     let scenario = || Scenario { rolls_back: true, is_routed: true, ..Scenario::new(3, 0) };
     holds("rollback, rolling", with(Strategy::Rolling, false, scenario()));
     holds("rollback, together", with(Strategy::Together, false, scenario()));
+    let apart = Scenario { is_routed: false, ..scenario() };
+    holds("rollback, together, carry", with(Strategy::Together, true, apart));
 }

@@ -74,7 +74,7 @@ pub enum KubernetesStep {
     #[display("replace the temporary ServiceCIDR with the default one")]
     SettleServiceRange,
     /// Nothing is left cordoned or deleted by this run or an earlier one.
-    #[display("uncordon what reip has cordoned")]
+    #[display("uncordon what reip has cordoned, and create the pods that it has saved")]
     Tidy,
     #[display("verify Nodes, endpoints, certificates, tokens, ranges and workloads")]
     Verify,

@@ -137,7 +137,9 @@ impl Context<'_> {
             }
         }
         wanted.mapping = plan::rest_of(&wanted.mapping, &inspection.inventory);
-        search_kubernetes(&mut inspection, &for_objects).await;
+        if !for_objects.pairs().is_empty() {
+            search_kubernetes(&mut inspection, &for_objects).await;
+        }
         given.saved.iter().for_each(|saved| saved.keep_order(&mut inspection.inventory));
         Ok(Input { inspection, wanted, given, options })
     }
@@ -160,7 +162,7 @@ impl Context<'_> {
 }
 
 pub(super) async fn search_kubernetes(inspection: &mut Inspection, mapping: &Mapping) {
-    if inspection.inventory.kubernetes.is_err() || mapping.pairs().is_empty() {
+    if inspection.inventory.kubernetes.is_err() {
         return;
     }
     match (connect_to_kubernetes(inspection).await, &mut inspection.inventory.kubernetes) {

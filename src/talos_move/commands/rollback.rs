@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use super::Context;
+use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
 use crate::engine::Run;
+use crate::mapping::Mapping;
 use crate::model::{Outcome, refuse};
 use crate::state::Store;
 use crate::talos_move::plan::recovery::back;
@@ -28,7 +30,11 @@ impl Context<'_> {
                 "the ranges are on their way back already, which the configs no longer show. Run `reip resume`"
             );
         }
-        let inspection = self.inspect_for_recovery(Some(&state), None).await?;
+        let mut inspection = self.inspect_for_recovery(Some(&state), None).await?;
+        // Nodes and Services will be recreated, and may have come to own more since.
+        if moves_ranges(moved) {
+            search_kubernetes(&mut inspection, &Mapping::default()).await;
+        }
         let inventory = &inspection.inventory;
         self.up_to_date(&state, inventory.mark.as_ref())?;
         let (origin, conflicts) =
@@ -60,10 +66,14 @@ impl Context<'_> {
 }
 
 fn is_moving_ranges_back(run: &Run<Runbook>) -> bool {
-    let desired = run.plan.kubernetes.as_ref();
-    run.plan.purpose == Purpose::Rollback
-        && !run.is_finished()
-        && desired.is_some_and(|desired| desired.pods.change() || desired.services.change())
+    run.plan.purpose == Purpose::Rollback && !run.is_finished() && moves_ranges(run)
+}
+
+fn moves_ranges(run: &Run<Runbook>) -> bool {
+    run.plan
+        .kubernetes
+        .as_ref()
+        .is_some_and(|desired| desired.pods.change() || desired.services.change())
 }
 
 pub fn awaits_carry(run: &Run<Runbook>) -> bool {

@@ -9,9 +9,7 @@ use crate::engine::Phase;
 use crate::kubernetes::steps::KubernetesStep;
 use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::Inventory;
-use crate::talos_move::runbook::{
-    ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Strategy, Volume,
-};
+use crate::talos_move::runbook::{ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Volume};
 
 #[derive(Debug, Default)]
 pub(super) struct Draft {
@@ -121,7 +119,7 @@ impl Draft {
         }
         let runbook = Runbook {
             purpose,
-            strategy: Strategy::default(),
+            strategy: None,
             survivor: survivor.name().clone(),
             lineage: Lineage {
                 cluster: inventory.etcd_id,

@@ -122,6 +122,7 @@ impl Plan<'_> {
             before().filter(|own| own.flannel_arguments.len() == after.flannel_arguments.len());
         let arguments =
             arguments.flat_map(|own| own.flannel_arguments.iter().zip(&after.flannel_arguments));
+        let now = inventory.kubernetes.as_ref().map(Workloads::of).unwrap_or_default();
         Some(DesiredState {
             endpoint,
             former_endpoints,
@@ -131,11 +132,7 @@ impl Plan<'_> {
                 && !pods.change()
                 && !services.change(),
             edits,
-            // What an earlier run has stopped is to run again too.
-            workloads: match (earlier.first(), &inventory.kubernetes) {
-                (Some(first), _) => first.workloads.clone(),
-                (None, kubernetes) => kubernetes.as_ref().map(Workloads::of).unwrap_or_default(),
-            },
+            workloads: earlier.iter().fold(now, |all, own| all.with(&own.workloads)),
             pods,
             services,
             arguments: arguments

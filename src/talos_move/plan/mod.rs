@@ -43,6 +43,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Options {
     pub strategy: Strategy,
     /// The machines must be moved by hand.

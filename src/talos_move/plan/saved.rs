@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Finding, Options, Plan, Request};
 use crate::engine::Job;
@@ -95,22 +96,18 @@ impl Saved {
                 .collect(),
             steps: book.iter().flat_map(|book| book.steps().map(|step| step.title(book))).collect(),
         };
-        Self { reip_plan: FORMAT, digest: content.digest(), source: None, content }
+        Self { reip_plan: FORMAT, digest: digest(json!(content)), source: None, content }
     }
 
     /// `None` if the text is no plan at all.
     pub fn parse(text: &str) -> Option<Result<Self, SavedError>> {
         let read = || {
-            let whole: serde_json::Value = serde_json::from_str(text)?;
+            let whole: Value = serde_json::from_str(text)?;
             if whole["reip_plan"] != FORMAT {
                 return Err(SavedError::Newer);
             }
-            let saved: Self = serde_json::from_value(whole)?;
-            if saved.digest == saved.content.digest() {
-                Ok(saved)
-            } else {
-                Err(SavedError::Edited(saved.digest))
-            }
+            let (actual, saved) = (digest(whole["content"].clone()), Self::deserialize(whole)?);
+            if saved.digest == actual { Ok(saved) } else { Err(SavedError::Edited(saved.digest)) }
         };
         (text.trim_start().starts_with('{') && text.contains("\"reip_plan\"")).then(read)
     }
@@ -191,8 +188,8 @@ impl Saved {
     }
 }
 
-impl Content {
-    fn digest(&self) -> String {
-        Digest::of(serde_json::json!(self).to_string()).short()
-    }
+/// Of the content as the file has it, so that neither a formatter nor a later reip changes it.
+fn digest(mut content: Value) -> String {
+    content.sort_all_objects();
+    Digest::of(content.to_string()).short()
 }

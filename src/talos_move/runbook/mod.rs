@@ -27,8 +27,9 @@ use crate::model::{MemberId, NodeName, Observation, View};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runbook {
     pub purpose: Purpose,
-    #[serde(default)]
-    pub strategy: Strategy,
+    /// For a rollback to take too. A state file of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
     /// The member that never leaves. Its member list is the one that counts.
     pub survivor: NodeName,
     /// What proves that etcd is the same cluster afterwards. Empty where it is rebuilt.

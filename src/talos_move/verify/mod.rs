@@ -19,9 +19,8 @@ pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
 /// The checks of the machines and of etcd.
 pub async fn nodes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
     let book = store.state().run.plan.clone();
-    let (evidence, of_servers) =
-        tokio::join!(evidence::gather(store, &book, fleet), servers::checks(store, &book, fleet));
-    [checks::all(&book, &evidence), of_servers].concat()
+    let evidence = evidence::gather(store, &book, fleet).await;
+    [checks::all(&book, &evidence), servers::checks(store, &book, fleet).await].concat()
 }
 
 pub async fn kubernetes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {

@@ -19,7 +19,7 @@ fn every_node_uses(lab: &Lab, resolver: &str, clock: &str) {
 }
 
 #[test]
-fn dead_servers_stop_at_the_canary_and_working_ones_reach_every_node_without_a_reboot() {
+fn dead_servers_stop_at_the_first_node_and_working_ones_reach_every_node_without_a_reboot() {
     in_lab("dns", |lab| {
         every_pod_runs();
         let (witness, boots, web) = (Witness::new(lab), boot_ids(lab), all("pods -l app=web"));

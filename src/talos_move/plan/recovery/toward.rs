@@ -23,7 +23,7 @@ pub fn back<'a>(
     chosen: Option<Strategy>,
 ) -> Plan<'a> {
     let with = |strategy| toward(inventory, origin, consent, Options { strategy, ..options });
-    let strategy = chosen.unwrap_or(origin.book.strategy);
+    let strategy = chosen.or(origin.book.strategy).unwrap_or_default();
     let is_voter = |node: &Node| node.live.etcd.is_serving();
     let is_whole = inventory.control_planes().all(is_voter)
         && inventory.members().map(<[_]>::len) == Some(inventory.control_planes().count());

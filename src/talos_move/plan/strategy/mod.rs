@@ -34,7 +34,7 @@ pub(super) fn work(
 ) -> Result<Work, Box<Finding>> {
     let (draft, survivor) = draft(inventory, targets, options)?;
     let mut work = draft.finish(purpose, inventory, targets, survivor)?;
-    work.runbook.strategy = options.strategy;
+    work.runbook.strategy = Some(options.strategy);
     Ok(work)
 }
 
