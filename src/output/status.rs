@@ -125,7 +125,7 @@ impl StatusReport {
             (true, []) => "etcd has quorum.".into(),
             (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
             (false, []) if self.is_carried => {
-                "The machines are off or on their way, as planned. etcd's data is on their disks."
+                "The machines are off or on their way, as planned. etcd's data is on the disks of those that are still its members."
                     .into()
             }
             (false, []) if self.silent.is_empty() => {

@@ -157,7 +157,7 @@ fn together_goes_on_without_the_member_that_gave_the_snapshot() {
         lab.world(&["power", "off", lost]);
 
         // Those of the three nodes that are left, and the VIP.
-        unattended(lab, &["resume", "--fenced", lost]).success().says("4 addresses given up");
+        unattended(lab, &["resume", "--fenced", lost]).success().says("4 old addresses removed");
         let members = lab.members("192.168.10.100");
         assert_eq!(members.len(), 2);
         assert!(

@@ -266,7 +266,7 @@ fn last_pod_waits(stopped: Option<Cause>) {
             other => panic!("{other:?}"),
         }
     };
-    assert_eq!(verdict(&["a", "b"]), "noting which pods there are");
+    assert_eq!(verdict(&["a", "b"]), "listing the pods that are to be replaced");
     assert_eq!(verdict(&["a", "b"]), "evicting Pod a");
     assert!(verdict(&["b"]).ends_with("before Pod b is stopped"));
 }

@@ -20,7 +20,7 @@ fn what_reip_settles_by_looking_again() {
     let rehearsal = rehearse("three-nodes", &faults, &[])
         .passes(faults.len())
         .shows("downloading a snapshot from cp1: ")
-        .shows("applying a config that keeps its services on their address to cp1: ")
+        .shows("applying a config that pins etcd and the kubelet to their address to cp1: ")
         .shows("making cp2 leave etcd: ")
         .shows("rebooting cp1: ")
         .shows("2379");
@@ -78,8 +78,9 @@ fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
 
         lab.reip(&patient).success();
         let log = lab.log();
-        let first_boot = log[before..].split("cp3: booting").nth(1).unwrap();
-        assert!(!first_boot.contains("etcd starts as cp3"), "{first_boot}");
+        let (_, boot) = log[before..].split_once("cp3: booting").unwrap();
+        let (with_old_data, _) = boot.split_once("cp3: moved /host/var/lib/etcd/member").unwrap();
+        assert!(!with_old_data.contains("etcd starts as cp3"), "{with_old_data}");
         lab.assert_voters(&NEW);
         assert!(!lab.audit().split);
     });

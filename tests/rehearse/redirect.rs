@@ -68,7 +68,7 @@ fn the_site_lacks_the_subnet_that_the_machines_were_given() {
 #[test]
 fn a_move_of_leased_nodes_that_is_half_done() {
     in_lab(with_true_network("dhcp", "old").path(), |lab| {
-        let hold = lab.hold(&["after", "--call", "reboot", "--node", "cp3"]);
+        let hold = lab.hold(&["before", "--call", "reboot", "--node", "cp1"]);
         let mut reip = lab.spawn_reip(&["apply", &lab.mapping, "--yes"]);
         hold.wait_on(&mut reip).unwrap();
         reip.kill();

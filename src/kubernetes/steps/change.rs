@@ -18,7 +18,7 @@ pub enum Change {
     IssueToken,
     /// Only the journal learns of this: pods created after `newest` need no restart.
     #[serde(alias = "census")]
-    #[display("noting which pods there are")]
+    #[display("listing the pods that are to be replaced")]
     NotePods {
         newest: Timestamp,
         /// How many pods each controller has that work, where that is to be kept up.

@@ -11,7 +11,7 @@ pub enum KubernetesObstacle {
     Budget { pod: Item, refusal: String },
     #[error("{object} to be deleted")]
     Deleting { object: Item },
-    #[error("the other pods of its controller to be ready, before {pod} is stopped")]
+    #[error("the other replicas to be ready before {pod} is stopped")]
     Replacement { pod: Item },
     #[error("{pod}, which mounts a volume, to stop")]
     Writing { pod: Item },
@@ -23,7 +23,7 @@ pub enum KubernetesObstacle {
     Unbalanced { service: Item },
     #[error("{node} to be Ready")]
     NotReady { node: Item },
-    #[error("the CNI to announce {node} at an address that it has")]
+    #[error("the CNI to list {node} at its new address")]
     Misannounced { node: Item },
     #[error("the API server and the controller manager of {node} to run with the new ranges")]
     OldFlags { node: NodeName },

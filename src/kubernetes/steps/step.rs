@@ -47,7 +47,7 @@ pub enum KubernetesStep {
     #[display("restore the webhooks, uncordon the Nodes, and start the applications")]
     StartApplications,
     /// The CNI announces each node at an address that it has.
-    #[display("restart the CNI agent where it announces an old address")]
+    #[display("restart the CNI's pod on each Node that it still lists at an old address")]
     Announce,
     /// No pod on these nodes has a copy of their old resolvers.
     #[display("recreate the pods that copied the old resolvers, a few at a time")]

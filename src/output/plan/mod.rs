@@ -46,7 +46,7 @@ pub struct PlanReport<'a> {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, Display)]
 #[display(
-    "About {}, if a reboot takes {:#} (--boot-time). Your own turns and waiting for pods come on top.",
+    "About {}, with {:#} for any reboot (--boot-time). Waiting for pods, or for you, comes on top.",
     count(seconds.div_ceil(60), "minute"),
     SignedDuration::from_secs(*boot_seconds as i64)
 )]

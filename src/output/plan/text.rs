@@ -111,8 +111,9 @@ impl PlanReport<'_> {
             heading(f, format_args!("Config of {}", first.name))?;
             if !others.is_empty() {
                 let others = list(others.iter().map(|(node, _)| node.name));
-                let text = format!("The same goes for {others}, apart from a node's own address.");
-                paragraph(f, PLAIN, "-", &text)?;
+                let text =
+                    format!("The same changes are made on {others}, each with its own addresses.");
+                paragraph(f, PLAIN, "", &text)?;
             }
             for pin in first.pins {
                 paragraph(
@@ -214,14 +215,21 @@ impl PlanReport<'_> {
         }
         let better =
             self.strategies.iter().find(|own| own.recommended && own.strategy != self.strategy);
-        let Some(better) = better.map(|choice| choice.strategy) else { return Ok(()) };
+        let Some(better) = better else { return Ok(()) };
+        let copies = |outlook: &Option<Outlook>| outlook.as_ref().map(|own| own.fewest_copies);
+        let gain = match copies(&better.outlook) {
+            Some(theirs) if Some(theirs) > copies(&self.outlook) => {
+                format!("keeps etcd's data on at least {theirs} members")
+            }
+            Some(_) | None => "has a shorter outage".into(),
+        };
         let why = match self.strategy {
             Strategy::ScaleDown => "it is the default, and works on any network",
             Strategy::Rolling | Strategy::Together => "--strategy names it",
         };
         let text = format!(
-            "This plan uses {} because {why}. On this cluster, `--strategy {better}` keeps the data on more members or has a shorter outage.",
-            self.strategy
+            "This plan uses {} because {why}. On this cluster, `--strategy {}` {gain}.",
+            self.strategy, better.strategy
         );
         paragraph(f, PLAIN, "-", &text)
     }

@@ -117,7 +117,11 @@ pub(super) async fn any_resolver(client: &Client, wanted: &[IpAddr]) -> Result<S
     }
     let servers = list(servers);
     if !error.is_empty() && !error.contains(NO_SUCH_NAME) {
-        return Err(Failure::transient(anyhow!("no answer from {servers} ({error})")));
+        // The rest of Talos's error is about NTP, which only carries the lookup.
+        let cause = error.rsplit(": ").next().unwrap_or(&error);
+        return Err(Failure::transient(anyhow!(
+            "no answer from {servers} to a test lookup ({cause})"
+        )));
     }
     Ok(servers)
 }

@@ -99,16 +99,16 @@ impl Outlook {
         let cost = match (self.reboots, self.fewest_copies) {
             (0, _) => "It needs no reboot.".into(),
             (reboots, 1) => format!(
-                "From the end it costs as much as the move: {}, and etcd on one member.",
+                "After the last step it costs as much as the move: {}, and etcd on one member.",
                 count(reboots, "reboot")
             ),
             (reboots, members) => format!(
-                "From the end it costs as much as the move: {}, and etcd never on fewer than {members} members. If a \
+                "After the last step it costs as much as the move: {}, and etcd never on fewer than {members} members. If a \
                  member is down by then, it must shrink etcd, and says so first.",
                 count(reboots, "reboot")
             ),
         };
-        format!("`reip rollback` works at any point. {cost}{limit}")
+        format!("`reip rollback` works at any step, if the nodes answer. {cost}{limit}")
     }
 }
 

@@ -61,7 +61,7 @@ pub enum Action {
     #[display("undoing {change} on {node}")]
     Undo { node: NodeName, change: Temporary },
     /// Lets Talos write a staged config to its disk, which it does after it has replied.
-    #[display("letting {node} write its staged config to disk")]
+    #[display("waiting a moment, until {node} has the staged config on its disk")]
     AwaitDisk { node: NodeName, boot: BootId },
     #[display("removing member {member}")]
     Remove { member: MemberId, through: NodeName },

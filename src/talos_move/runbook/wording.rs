@@ -111,12 +111,15 @@ impl ConfigStage {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Original => ("original", "the config from before this run"),
-            Self::FirewallOpen => {
-                ("firewall open", "a config that admits the new addresses and keeps the hostname")
-            }
+            Self::FirewallOpen => (
+                "firewall open",
+                "the old config (hostname fixed, any firewall open to the new addresses)",
+            ),
             Self::NotInit => ("not init", "a config that cannot start a second cluster"),
             Self::EtcdStopped => ("etcd stopped", "a config that keeps etcd stopped"),
-            Self::Pinned => ("address pinned", "a config that keeps its services on their address"),
+            Self::Pinned => {
+                ("address pinned", "a config that pins etcd and the kubelet to their address")
+            }
             Self::BothAddresses => ("both addresses", "a config with both addresses"),
             Self::NewPeerUrl => ("etcd on new address", "a config with etcd on the new address"),
             Self::NewRanges => ("new ranges", "a config with the new ranges"),

@@ -14,7 +14,7 @@ pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
         ("etcd is the same cluster", case.lineage()),
         ("all members are voters with only their new URLs", case.membership()),
         ("every control plane lists the same members", case.agreement()),
-        ("every member serves a linearizable read", case.reads()),
+        ("every member answers with current data", case.reads()),
         ("all members hold the same data", case.hashes()),
         (
             if book.purpose == Purpose::Restore {
@@ -150,7 +150,12 @@ impl Case<'_> {
         let is_direct = readings.len() >= self.control_planes().count();
         unless(
             failing,
-            if is_direct { "read by reip" } else { "read by Talos; port 2379 is closed" }.into(),
+            if is_direct {
+                "asked on port 2379"
+            } else {
+                "asked through Talos; port 2379 is closed"
+            }
+            .into(),
         )
     }
 
@@ -184,7 +189,7 @@ impl Case<'_> {
             format!("{} lost, such as {}", count(loss.lost, "key"), list(&loss.lost_examples))
         });
         let mut proof = format!(
-            "{} unchanged, {} changed and {} deleted since",
+            "since the first snapshot, {} are unchanged, and the cluster has itself changed {} and deleted {}",
             oldest.unchanged, oldest.changed, oldest.deleted
         );
         if oldest.compacted_away > 0 {
@@ -213,7 +218,7 @@ impl Case<'_> {
         let unseen: BTreeSet<_> =
             fenced.flat_map(|(_, machine)| &machine.before).map(|net| net.addr()).collect();
         let given_up = moved.keys().filter(|address| !unseen.contains(*address)).count();
-        unless(left, format!("{} given up", count(given_up, "address")))
+        unless(left, format!("{} removed", count(given_up, "old address")))
     }
 
     fn configs(&self) -> Judgement {

@@ -128,7 +128,7 @@ impl Finding {
                 blocker(advice!("Make room, or choose another place with --state."))
             }
             Self::WorkersUncertain { .. } => warning(advice!(
-                "Give any other worker an address pair in the mapping, or name it with -n."
+                "Give any other worker an address pair in the mapping, or add its address to -n (--nodes)."
             )),
             Self::NoDirectEtcd => {
                 note(advice!("Nothing: the move and the check of every key work without it."))
@@ -139,7 +139,7 @@ impl Finding {
             )),
             Self::KubernetesDown { .. } => warning(advice!(
                 "The nodes and etcd do not need it. Once it answers, on port 6443 of a control plane or \
-                 at its endpoint, run this command again: it then updates kube-proxy and the CNI if they need it."
+                 at its endpoint, run `reip apply` again after the move: it then only updates kube-proxy and the CNI."
             )),
             Self::ForeignNodes { .. } => {
                 warning(advice!("Give their kubelets the new endpoint, and move them, yourself."))
