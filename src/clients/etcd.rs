@@ -70,6 +70,10 @@ impl Member {
         within(CALL_DEADLINE, self.0.member_promote(learner.0)).await.map(drop)
     }
 
+    pub async fn remove(&mut self, member: MemberId) -> anyhow::Result<()> {
+        within(CALL_DEADLINE, self.0.member_remove(member.0)).await.map(drop)
+    }
+
     pub async fn set_peer_urls(
         &mut self,
         member: MemberId,

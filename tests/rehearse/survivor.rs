@@ -18,6 +18,14 @@ fn and_when_it_dies_in_its_last_reboot() {
 }
 
 #[test]
+fn a_dead_member_that_was_the_cluster_endpoint_is_replaced_in_any_strategy() {
+    let faults = ["death, node: cp1, when: before, call: apply, to: w1"];
+    let rehearsal = rehearse("three-nodes", &faults, &["--strategy=together", "--", IMPATIENT]);
+    let verdict = &rehearsal.passes(1).verdict;
+    assert!(verdict.took_only_resume(false) && verdict.voters.len() == 2);
+}
+
+#[test]
 fn a_worker_that_loses_its_staged_config_is_given_it_again_before_it_is_carried() {
     let faults = ["power-cut, when: after, call: apply, to: w1, lasts: 1"];
     let rehearsal = rehearse("carry", &faults, &[]).passes(1);

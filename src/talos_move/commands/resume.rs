@@ -52,6 +52,8 @@ impl Context<'_> {
         if take_over
             || *step == Step::PlanTheRest
             || book.must_be_planned_anew(&consent.fenced, has_snapshot)
+            || (ends_on_a_lost_endpoint(store, book, &consent)
+                && self.has_quorum_without(book, &consent).await)
         {
             return self.plan_anew(store, consent).await;
         }
@@ -67,6 +69,14 @@ impl Context<'_> {
         };
         store.update(adopt).map_err(Stop::refused)?;
         self.execute(store, claim).await
+    }
+
+    /// A new plan needs that, and every other node. Until then the run's own steps lead there.
+    async fn has_quorum_without(&self, book: &Runbook, consent: &Consent) -> bool {
+        let view = Fleet::new(&self.talosconfig.credentials, book).look_at_all().await;
+        let others = view.iter().filter(|(node, _)| !consent.fenced.contains(*node));
+        let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
+        others.is_some_and(|all| all.iter().any(|live| live.etcd.is_serving()))
     }
 
     /// Plans the rest from what the nodes show, for a run whose own steps no longer fit.
@@ -177,6 +187,17 @@ impl Context<'_> {
         }
         Ok(consent)
     }
+}
+
+/// A worker that boots with such a config gets no certificate, and is out of reach for good.
+fn ends_on_a_lost_endpoint(store: &Store<Runbook>, book: &Runbook, consent: &Consent) -> bool {
+    let (lost, others): (Vec<_>, Vec<_>) =
+        book.machines.iter().partition(|(node, _)| consent.fenced.contains(*node));
+    let is_lost = |address| lost.iter().any(|(_, machine)| machine.addresses().contains(&address));
+    let configs = others.iter().filter_map(|(node, machine)| {
+        store.config(node, *machine.configs.get(&ConfigStage::Final)?).ok()
+    });
+    configs.filter_map(|config| config.settings().endpoint_address()).any(is_lost)
 }
 
 /// Finds a half-copied folder now, rather than with etcd down to one member.

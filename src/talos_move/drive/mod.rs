@@ -133,7 +133,12 @@ impl Driver<Runbook> for TalosDriver<'_> {
             }
             Action::AwaitDisk { node, boot } => self.await_disk(node, boot).await?,
             Action::Remove { member, through } => {
-                client(through).await?.remove_member(*member).await?
+                let through = client(through).await?;
+                // Talos asks at the cluster endpoint, which may be the very member that is lost.
+                match etcd::Member::connect(&through).await {
+                    Ok(mut etcd) => etcd.remove(*member).await.map_err(Failure::transient)?,
+                    Err(_closed) => through.remove_member(*member).await?,
+                }
             }
             Action::Promote { member, through } => {
                 let promote = async {

@@ -197,7 +197,8 @@ impl engine::Obstacle for Obstacle {
             )),
             Self::Unremovable { member } => other(advice!(
                 "Talos looks for etcd at the cluster endpoint, which may have been that node. Make it lead to a \
-                 member, or run `etcdctl member remove {member}`; then run {}. If neither can be done, \
+                 member, or open port 2379 to this computer, so that reip can remove member {member} itself; \
+                 then run {}. If neither can be done, \
                  {} gives the nodes another endpoint, and goes back to the snapshot.",
                 RESUME,
                 RESTORE
