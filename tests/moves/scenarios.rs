@@ -27,7 +27,7 @@ fn three_nodes_move_once_and_tell_no_secret() {
 
         said += &unattended(lab, &[&lab.mapping, "-vv"]).success().to_string();
         witness.confirms_the_move();
-        said += &lab.reip(&["verify"]).success().says("3 unchanged").to_string();
+        said += &lab.reip(&["verify"]).success().says("3 are unchanged").to_string();
         said += &lab.reip(&["status", "--json"]).success().says("\"finished\": true").to_string();
         let moved = lab.config("192.168.10.2");
         for flag in ["service-account-issuer", "api-audiences"] {

@@ -95,7 +95,7 @@ fn flannel_is_restarted_on_a_node_that_somebody_has_moved_live() {
         eventually("its kubelet has followed", || shows("/status/addresses/0/address") == new);
         assert_eq!(announced(), old);
 
-        unattended(lab, &["rescue"]).success().says("restart the CNI agent");
+        unattended(lab, &["rescue"]).success().says("restart the CNI's pod");
         assert_eq!(announced(), new);
         assert!(!calls(lab).iter().any(|call| call.contains("Reboot")));
 
