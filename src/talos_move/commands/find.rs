@@ -49,8 +49,12 @@ impl Context<'_> {
     pub(super) fn unsearched(&self) -> Option<String> {
         let own = Subnet::of_this_computer();
         let is_new = own.iter().any(|subnet| !self.seeds.subnets.contains(subnet));
-        let named = self.seeds.nodes.iter().filter(|_| self.seeds.nodes != self.talosconfig.nodes);
-        let places = own.iter().map(Subnet::to_string).chain(named.map(Target::to_string));
+        let places = own.iter().map(Subnet::to_string).chain(self.named().map(Target::to_string));
         is_new.then(|| Vec::from_iter(places).join(","))
+    }
+
+    /// The nodes given with -n, unlike those of the talosconfig.
+    pub(super) fn named(&self) -> impl Iterator<Item = &Target> {
+        self.seeds.nodes.iter().filter(|_| self.seeds.nodes != self.talosconfig.nodes)
     }
 }

@@ -75,6 +75,7 @@ impl Context<'_> {
             recovery::end_of_unfinished(store.zip(state.as_ref()), inventory)?;
         let (known, data_from) =
             (self.known_nodes(inventory, &copies, state.as_ref()), data_from.map(restored));
+        let named = Vec::from_iter(self.named().filter_map(|node| node.host.address()));
         let no_patches = BTreeMap::new();
         let mut plan = rescue(Rescue {
             inventory,
@@ -82,6 +83,7 @@ impl Context<'_> {
             mapping,
             patches: wanted.map_or(&no_patches, |wanted| &wanted.patches),
             known: &known,
+            named: &named,
             consent: &consent,
             rebuild,
             data_from: data_from.as_ref(),

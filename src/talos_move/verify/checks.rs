@@ -205,9 +205,13 @@ impl Case<'_> {
         let moved = &self.book.moved;
         let reused: BTreeSet<_> = moved.values().collect();
         let left = self.nodes().flat_map(|(node, machine, live)| {
+            // After leases were reshuffled, a node's own address may be a member's old one.
+            let is_own = |address| machine.after.iter().any(|net| net.addr() == address);
             let is_old = |address| {
                 machine.retired().contains(address)
-                    || (moved.contains_key(address) && !reused.contains(address))
+                    || (moved.contains_key(address)
+                        && !reused.contains(address)
+                        && !is_own(*address))
             };
             let held: Vec<_> = live.addresses.iter().filter(|address| is_old(*address)).collect();
             (!held.is_empty()).then(|| format!("{node} has {}", list(held)))

@@ -218,6 +218,7 @@ impl Inspection {
             mapping: None,
             patches: &patches,
             known: &known,
+            named: &[],
             consent: &consent,
             rebuild: false,
             data_from: None,

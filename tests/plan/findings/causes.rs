@@ -1,6 +1,9 @@
 //! What a rescue says of clusters whose network has changed, and a plan of nodes that have moved.
 
+use std::net::IpAddr;
+
 use reip::engine::Consent;
+use reip::talos_move::inventory::Origin;
 use reip::talos_move::plan::recovery::{self, Rescue};
 use reip::talos_move::plan::{Finding, Request, plan, rest_of};
 
@@ -50,6 +53,33 @@ pub fn unreached() -> Case {
 
 pub fn endpoint_gone() -> Case {
     [None, Some("192.168.1.99: 192.168.1.101")].map(|mapping| rescue(&with_old_endpoint(), mapping))
+}
+
+pub fn gateway_gone() -> Case {
+    let site = site().edited("", "gateway: 192.168.1.1", "gateway: 192.168.7.1");
+    [None, Some("192.168.7.1: 192.168.1.1")].map(|mapping| rescue(&site, mapping))
+}
+
+#[test]
+fn a_silent_address_that_a_member_had_may_have_been_leased_to_another_node() {
+    let moved = || without_quorum(site().after("192.168.1.102: 192.168.1.152"));
+    let is_reported = |site: Site, named: &[IpAddr], mapping: Option<&str>| {
+        let (known, consent) = (&["192.168.1.102".into()].into(), Consent::default());
+        let mapping = mapping.map(|lines| site.request(lines).mapping);
+        let plan = |copies| {
+            let rescue = Rescue { known, named, mapping, ..request(&site, &copies, &consent) };
+            recovery::rescue(rescue).findings
+        };
+        plan(copies(&site)).iter().any(|finding| matches!(finding, Finding::Unreached { .. }))
+    };
+    let (leased, named) =
+        (|| moved().seen("", |node| node.addresses[0].origin = Origin::Dhcp), [old(102)]);
+    assert!(is_reported(leased(), &named, None));
+    assert!(is_reported(moved(), &named, Some("192.168.1.112: 192.168.1.102")));
+
+    assert!(!is_reported(leased(), &[], None), "the talosconfig has old addresses");
+    assert!(!is_reported(leased(), &named, Some("192.168.1.102: 192.168.1.152")));
+    assert!(!is_reported(moved(), &named, None));
 }
 
 pub fn still_to_move() -> Case {

@@ -149,6 +149,7 @@ cases! {
     NameTaken => causes::name_taken,
     Unreached => causes::unreached,
     EndpointGone => causes::endpoint_gone,
+    GatewayGone => causes::gateway_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
     ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal

@@ -64,6 +64,7 @@ pub fn request<'a>(
         mapping: None,
         patches: &NO_PATCHES,
         known: &NOBODY,
+        named: &[],
         consent,
         rebuild: false,
         data_from: None,

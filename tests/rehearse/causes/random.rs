@@ -108,7 +108,10 @@ nodes:
         for (old, new) in Self::old().zip(&self.addresses).filter(|(old, new)| old != new) {
             let mut config = lab.config(old).replace(&format!("{old}/24"), &format!("{new}/24"));
             if new.starts_with("192.168.10.") {
-                config = config.replace("192.168.1.1\n", "192.168.10.254\n");
+                for end in ["\n", " #"] {
+                    config = config
+                        .replace(&format!("192.168.1.1{end}"), &format!("192.168.10.254{end}"));
+                }
             }
             fs::write("by-hand.yaml", config).unwrap();
             lab.talosctl_at(old, &["apply-config", "--mode=staged", "-f", "by-hand.yaml"])
@@ -167,4 +170,10 @@ fn seed_1() {
 #[test]
 fn seed_2() {
     is_rescued_by_following_the_advice(2);
+}
+
+/// The worker has the old address of a member.
+#[test]
+fn seed_11() {
+    is_rescued_by_following_the_advice(11);
 }

@@ -354,6 +354,10 @@ impl Finding {
                      rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`."
                 ))
             }
+            Self::GatewayGone { gateway, .. } => warning(advice!(
+                "Write a mapping with `{gateway}: NEW-ADDRESS`, and run `reip rescue MAPPING`. If the nodes do \
+                 not need it, write `{gateway}: keep`."
+            )),
             Self::StillToMove { .. } => warning(advice!("Run `reip apply MAPPING`.")),
             Self::NotOriginal { .. } => blocker(advice!(
                 "Keep the original addresses on the left side, and change only the right side."

@@ -284,6 +284,8 @@ pub enum Finding {
     Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr> },
     #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
     EndpointGone { endpoint: IpAddr, control_planes: Vec<IpAddr>, nodes: Vec<NodeName> },
+    #[error("the gateway {gateway} is outside every subnet of {}, so no route through it works", few(.nodes))]
+    GatewayGone { gateway: IpAddr, nodes: Vec<NodeName> },
     #[error("the mapping also moves {}, which a cluster that has quorum does more safely with a planned move", few(.nodes))]
     StillToMove { nodes: Vec<NodeName> },
     #[error(
@@ -366,7 +368,10 @@ impl Finding {
     pub fn is_left_open(&self) -> bool {
         matches!(
             self,
-            Self::Unreached { .. } | Self::EndpointGone { .. } | Self::StillToMove { .. }
+            Self::Unreached { .. }
+                | Self::EndpointGone { .. }
+                | Self::GatewayGone { .. }
+                | Self::StillToMove { .. }
         )
     }
 

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::shared;
 use crate::config::{Link, Role};
 use crate::mapping::{Mapping, New, Value};
+use crate::model::NodeName;
 use crate::talos_move::inventory::Origin;
 use crate::talos_move::plan::{Finding, Pin, Request, Target};
 
@@ -178,26 +179,38 @@ fn is_on(link: &Link, address: IpAddr) -> bool {
     link.addresses.iter().copied().chain(direct).any(|net| net.contains(&address))
 }
 
-/// Gateways and VIPs that are outside their link, and were not before.
-fn off_link_of(target: &Target<'_>) -> Vec<(IpAddr, Role)> {
-    let strays = |links: &[Link], all: &[IpNet]| {
-        let mut strays = Vec::new();
-        for link in links {
-            let gateways =
-                link.routes.iter().filter_map(|route| Some((route.gateway?, Role::Gateway)));
-            for (address, role) in gateways.chain(link.vips.iter().map(|vip| (*vip, Role::Vip))) {
-                // The config does not know a leased address, nor which link an alias names.
-                let elsewhere = (link.dhcp || link.addresses.is_empty())
-                    && all.iter().any(|net| net.contains(&address));
-                let link_local =
-                    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-                if !is_on(link, address) && !elsewhere && !link_local {
-                    strays.push((address, role));
-                }
+/// Gateways and VIPs that are outside their link. `all` are the node's addresses.
+fn strays(links: &[Link], all: &[IpNet]) -> Vec<(IpAddr, Role)> {
+    let mut strays = Vec::new();
+    for link in links {
+        let gateways = link.routes.iter().filter_map(|route| Some((route.gateway?, Role::Gateway)));
+        for (address, role) in gateways.chain(link.vips.iter().map(|vip| (*vip, Role::Vip))) {
+            // The config does not know a leased address, nor which link an alias names.
+            let elsewhere = (link.dhcp || link.addresses.is_empty())
+                && all.iter().any(|net| net.contains(&address));
+            let link_local =
+                matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+            if !is_on(link, address) && !elsewhere && !link_local {
+                strays.push((address, role));
             }
         }
-        strays
-    };
+    }
+    strays
+}
+
+/// The gateways that nodes cannot reach now, and that their new configs still name.
+pub(in crate::talos_move::plan) fn stale_gateways(
+    targets: &[Target<'_>],
+) -> BTreeMap<IpAddr, Vec<NodeName>> {
+    shared(targets, |target| {
+        let (new, all) = (off_link_of(target), strays(&target.after().links, &target.addresses));
+        let old = all.into_iter().filter(move |stray| !new.contains(stray));
+        old.filter_map(|(address, role)| (role == Role::Gateway).then_some(address))
+    })
+}
+
+/// The strays that the new config adds.
+fn off_link_of(target: &Target<'_>) -> Vec<(IpAddr, Role)> {
     let old: Vec<_> = target.node.addresses.iter().map(|own| own.net).collect();
     let before = strays(&target.before().links, &old);
     let mut after = strays(&target.after().links, &target.addresses);

@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 use super::{Finding, Request, Target};
 use crate::model::NodeName;
 
+pub(super) use links::stale_gateways;
+
 /// What can be said without the new configs.
 pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();

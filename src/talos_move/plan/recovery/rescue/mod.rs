@@ -10,6 +10,7 @@ mod reunite;
 mod wanted;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use diagnosis::Diagnosis;
 pub use diagnosis::{Symptom, restore_names};
@@ -35,6 +36,8 @@ pub struct Rescue<'a> {
     pub patches: &'a BTreeMap<String, String>,
     /// The names and addresses of nodes that there should be.
     pub known: &'a BTreeSet<NodeName>,
+    /// The addresses that the operator has given with -n.
+    pub named: &'a [IpAddr],
     pub consent: &'a Consent,
     /// Do not try the old addresses.
     pub rebuild: bool,

@@ -9,7 +9,7 @@ use super::{Rescue, Symptom};
 use crate::config::{ConfigError, rewrite};
 use crate::mapping::{Mapping, Value};
 use crate::model::NodeName;
-use crate::talos_move::inventory::Node;
+use crate::talos_move::inventory::{Node, Origin};
 use crate::talos_move::plan::recovery::repoint;
 use crate::talos_move::plan::survivor::Endpoint;
 use crate::talos_move::plan::{Finding, Options, Pin, Request, Target, preflight, uses};
@@ -96,6 +96,11 @@ impl<'a> Wanted<'a> {
         wanted.check_names();
         wanted.check_clocks(request);
         wanted.check_endpoint(request, given);
+        let stale = preflight::stale_gateways(&wanted.targets).into_iter();
+        let stale = stale.filter(|(gateway, _)| !given.keeps(*gateway));
+        wanted
+            .findings
+            .extend(stale.map(|(gateway, nodes)| Finding::GatewayGone { gateway, nodes }));
         wanted.account_for_all(request, diagnosis, &arrivals);
         wanted
     }
@@ -165,6 +170,7 @@ impl<'a> Wanted<'a> {
         let Rescue { inventory, known, consent, .. } = *request;
         let is_accounted_for = |name: &NodeName| {
             let address = name.as_str().parse().ok();
+            let vacated = address.filter(|own| !may_have_a_new_holder(request, *own));
             let is_it = |node: &Node| {
                 node.name == *name
                     || address.is_some_and(|own| node.holds(own))
@@ -173,10 +179,10 @@ impl<'a> Wanted<'a> {
             let mut members = diagnosis.members.iter().map(|(member, _)| member);
             consent.fenced.contains(name)
                 || inventory.nodes.iter().any(is_it)
-                || address.is_some_and(|old| arrivals.contains_key(&old))
+                || vacated.is_some_and(|old| arrivals.contains_key(&old))
                 || members.any(|own| {
                     own.name.as_ref() == Some(name)
-                        || address.is_some_and(|old| own.peers.contains(&old))
+                        || vacated.is_some_and(|old| own.peers.contains(&old))
                 })
         };
         let open = known.iter().filter(|name| !is_accounted_for(name)).cloned();
@@ -201,6 +207,15 @@ impl<'a> Wanted<'a> {
             });
         }
     }
+}
+
+/// Whether the operator may mean another node by an address that a member once had.
+fn may_have_a_new_holder(request: &Rescue<'_>, address: IpAddr) -> bool {
+    let pairs = || request.mapping.into_iter().flat_map(Mapping::address_pairs);
+    let mut held = request.inventory.nodes.iter().flat_map(|node| &node.addresses);
+    let may_be_leased = pairs().all(|(old, _)| old != address)
+        && held.any(|own| own.origin == Origin::Dhcp && own.net.contains(&address));
+    request.named.contains(&address) && (may_be_leased || pairs().any(|(_, new)| new == address))
 }
 
 /// A pair for a whole subnet only guesses at a node's address, so it cannot be wrong.
