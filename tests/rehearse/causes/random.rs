@@ -147,6 +147,12 @@ fn is_rescued_by_following_the_advice(seed: u64) {
             }
             let advice = next(&output);
             println!("Next: {advice}");
+            if breakage
+                .router
+                .is_some_and(|(dead, _)| advice.contains(&format!("also answers at {dead} ")))
+            {
+                lab.world(&["repair"]);
+            }
             if advice.starts_with("Bring it back") {
                 lab.world(&["power", "on", "w1"]);
                 eventually("the worker answers", || {
@@ -176,4 +182,10 @@ fn seed_2() {
 #[test]
 fn seed_11() {
     is_rescued_by_following_the_advice(11);
+}
+
+/// The worker boots after the rescue, with a dead gateway and a dead endpoint.
+#[test]
+fn seed_39() {
+    is_rescued_by_following_the_advice(39);
 }

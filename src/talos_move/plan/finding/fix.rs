@@ -331,10 +331,15 @@ impl Finding {
             Self::NameTaken { address, .. } => blocker(advice!(
                 "Write a mapping with `OLD-ADDRESS: {address}` for that node, and run `reip rescue MAPPING`, which gives it its old name back."
             )),
-            Self::Unreached { nodes, old_endpoint } => {
+            Self::Unreached { nodes, old_endpoint, old_gateway } => {
+                let router = old_gateway.map_or(String::new(), |gateway| format!(
+                    " With discovery on, it finds one if your router also answers at {gateway} until the worker is repaired."
+                ));
+                // The worker checks the control plane's certificate against the address that it dials.
                 let certificate = old_endpoint.map_or(String::new(), |endpoint| format!(
-                    " A worker that has rebooted answers only after a control plane has given it a certificate, which it \
-                     asks for at {endpoint}, port 50001. Let your router forward that to a control plane, or install the worker again."
+                    " A worker that has rebooted answers only after a control plane has given it a certificate.{router} \
+                     Without discovery, it asks for one only at {endpoint}: add that to machine.certSANs of a control plane \
+                     and forward port 50001 there, or install the worker again."
                 ));
                 warning(advice!(
                     "Bring it back, and run {}. If it has another address or name now, add `OLD-ADDRESS: NEW-ADDRESS` \

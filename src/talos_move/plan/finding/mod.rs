@@ -281,7 +281,7 @@ pub enum Finding {
     )]
     NameTaken { address: IpAddr, other: IpAddr },
     #[error("{} did not answer, and reip cannot repair a node that it does not reach", few(.nodes))]
-    Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr> },
+    Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr>, old_gateway: Option<IpAddr> },
     #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
     EndpointGone { endpoint: IpAddr, control_planes: Vec<IpAddr>, nodes: Vec<NodeName> },
     #[error("the gateway {gateway} is outside every subnet of {}, so no route through it works", few(.nodes))]

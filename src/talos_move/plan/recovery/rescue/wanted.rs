@@ -195,8 +195,15 @@ impl<'a> Wanted<'a> {
         let repointed =
             self.targets.iter().find(|own| own.before().endpoint != own.after().endpoint);
         let old_endpoint = repointed.and_then(|target| target.before().endpoint_address());
+        let old_gateway = repointed.and_then(|target| {
+            let (mut old, new) = (
+                target.node.config.default_gateways().into_iter(),
+                target.config.default_gateways(),
+            );
+            old.find(|gateway| !new.contains(gateway))
+        });
         if !nodes.is_empty() {
-            self.findings.push(Finding::Unreached { nodes, old_endpoint });
+            self.findings.push(Finding::Unreached { nodes, old_endpoint, old_gateway });
         } else if self.targets.iter().any(|own| own.config != own.node.config)
             && !inventory.discovery
             && inventory.kubernetes.is_err()
