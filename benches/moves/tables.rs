@@ -166,19 +166,29 @@ pub fn large() -> Result<()> {
 /// All four nodes get other leases, so that every address in the talosconfig is dead.
 pub fn search() -> Result<()> {
     let [scenario, mapping] = DHCP;
-    let prelude = format!(
-        r#"for lease in cp1:57 cp2:23 cp3:140 w1:88; do "$REIP" lab lease "${{lease%:*}}" "192.168.10.${{lease#*:}}/24"; done
-        "$REIP" lab power off cp1 cp2 cp3 w1; "$REIP" lab power on cp1 cp2 cp3 w1
-        for node in 192.168.10.{{57,23,140,88}}; do
-            timeout 60 sh -c "until talosctl -e $node -n $node version; do sleep 1; done"
-        done
-        "$METER" {METER} prelude.json "$REIP" rescue -n 192.168.10.0/24 --dry-run >plan
-        for node in 192.168.10.{{57,23,140,88}}; do grep -qF "$node/24" plan; done
-        "$REIP" rescue -n 192.168.10.0/24 --yes"#
-    );
     let scenario = format!("{scenario}discovery: true\n");
-    let trials = contest(3, &[()], |()| trial(&scenario, mapping, &prelude, "true"))?.concat();
-    let seconds = median(&trials, |trial| trial.prelude_seconds);
-    println!("\nFinding four nodes in a /24 and planning their rescue: {seconds:.1} s");
+    let until = [
+        (
+            "Finding four nodes in a /24",
+            "certificate: 192.168.10.23, 192.168.10.57, 192.168.10.88, 192.168.10.140",
+        ),
+        ("That, reading them and planning their rescue", "What to expect"),
+    ];
+    let results = contest(3, &until, |(_, line)| {
+        let prelude = format!(
+            r#"set -o pipefail
+            for lease in cp1:57 cp2:23 cp3:140 w1:88; do "$REIP" lab lease "${{lease%:*}}" "192.168.10.${{lease#*:}}/24"; done
+            "$REIP" lab power off cp1 cp2 cp3 w1; "$REIP" lab power on cp1 cp2 cp3 w1
+            for node in 192.168.10.{{57,23,140,88}}; do
+                timeout 60 sh -c "until talosctl -e $node -n $node version; do sleep 1; done"
+            done
+            "$REIP" rescue -n 192.168.10.0/24 --yes 2>&1 | {{ "$METER" {METER} prelude.json grep -qF '{line}'; cat; }}"#
+        );
+        trial(&scenario, mapping, &prelude, "true")
+    })?;
+    println!();
+    for ((work, _), trials) in until.iter().zip(&results) {
+        println!("{work}: {:.1} s", median(trials, |trial| trial.prelude_seconds));
+    }
     Ok(())
 }

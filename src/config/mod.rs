@@ -50,6 +50,7 @@ pub use crate::model::yaml::YamlError;
 use crate::model::yaml::{Node, Path, Yaml};
 
 /// A node's whole config, or a fragment of one such as a patch. It is cheap to clone.
+// The text holds the cluster's private keys, so `Debug` leaves it out.
 #[derive(Clone, derive_more::Debug)]
 #[debug("MachineConfig {{ bytes: {}, .. }}", self.text().len())]
 pub struct MachineConfig {
@@ -125,7 +126,6 @@ impl PartialEq for MachineConfig {
 
 impl Eq for MachineConfig {}
 
-/// The text holds the cluster's private keys.
 fn is_talos(root: &Node) -> bool {
     let is_json_patch = root.is_list() && root.items().iter().all(|op| op.field("op").is_some());
     let keys = ["kind", "machine", "cluster", "debug", "persist"];
@@ -145,9 +145,8 @@ fn identity(root: &Node) -> (&str, &str) {
 impl Yaml {
     /// The documents of a kind, leaving out those that a patch deletes.
     fn all(&self, kind: &str) -> impl DoubleEndedIterator<Item = (Path, &Node)> {
-        self.documents().filter(move |(_, root)| {
-            root.is_map() && identity(root).0 == kind && root.field("$patch").is_none()
-        })
+        let documents = self.of_kind(Some(kind).filter(|kind| *kind != V1ALPHA1));
+        documents.filter(|(_, root)| root.is_map() && root.field("$patch").is_none())
     }
 
     /// The last document of a kind: a patch may restate one after deleting from it.

@@ -26,13 +26,13 @@ pub enum ReadError {
 #[derive(derive_more::Debug)]
 pub struct TextFile {
     path: PathBuf,
+    /// It may hold secrets.
     #[debug(skip)]
     text: String,
     /// Talos also reads UTF-16, which is what PowerShell's `>` writes.
     encoding: &'static Encoding,
 }
 
-/// The text may hold secrets.
 /// Reads a file to one byte past the size limit. Returns those bytes and a reader for the rest.
 pub(super) fn start_of(path: &Path) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut source: Box<dyn Read> = match path == Path::new(STDIN) {

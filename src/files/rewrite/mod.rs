@@ -29,6 +29,7 @@ pub enum Output {
     Nothing,
 }
 
+/// The texts may hold secrets.
 #[derive(derive_more::Debug)]
 #[debug("Changes {{ files: {}, .. }}", replacements.len())]
 pub struct Changes {
@@ -37,7 +38,6 @@ pub struct Changes {
     replacements: Vec<Replacement>,
 }
 
-/// The texts may hold secrets.
 impl Changes {
     pub fn write(&mut self) -> Result<(), ReplaceError> {
         replace_all(&self.replacements)?;

@@ -8,6 +8,7 @@ mod path;
 mod render;
 mod splice;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use error::{Position, YamlError};
@@ -21,6 +22,8 @@ pub use splice::Splice;
 pub struct Yaml {
     text: Arc<str>,
     documents: Vec<Node>,
+    /// The numbers of the documents that have each `kind`, or none.
+    kinds: Arc<HashMap<Option<String>, Vec<usize>>>,
     aliases: Vec<Node>,
 }
 
@@ -32,6 +35,15 @@ impl Yaml {
     /// Each document with its path.
     pub fn documents(&self) -> impl DoubleEndedIterator<Item = (Path, &Node)> {
         self.documents.iter().enumerate().map(|(index, root)| (Path::document(index), root))
+    }
+
+    /// Likewise, those whose field `kind` has that value.
+    pub fn of_kind(
+        &self,
+        kind: Option<&str>,
+    ) -> impl DoubleEndedIterator<Item = (Path, &Node)> + use<'_> {
+        let indices = self.kinds.get(&kind.map(String::from)).into_iter().flatten();
+        indices.filter_map(|&index| Some((Path::document(index), self.documents.get(index)?)))
     }
 
     /// The value at `path`, or null if there is none.

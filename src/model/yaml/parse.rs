@@ -42,8 +42,11 @@ impl Yaml {
             checks_keys,
         };
         let documents = builder.documents()?;
-        let aliases = builder.aliases;
-        Ok(Self { text: text.into(), documents, aliases })
+        let (aliases, mut kinds) = (builder.aliases, HashMap::<_, Vec<_>>::new());
+        for (index, root) in documents.iter().enumerate() {
+            kinds.entry(root.at("kind").parsed()).or_default().push(index);
+        }
+        Ok(Self { text: text.into(), documents, kinds: kinds.into(), aliases })
     }
 }
 

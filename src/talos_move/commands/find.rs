@@ -3,9 +3,9 @@
 use super::Context;
 use crate::clients::talos::Target;
 use crate::mapping::Mapping;
-use crate::model::text::count;
+use crate::model::text::{count, list};
 use crate::model::{Advice, RESCUE, Stop, advice};
-use crate::talos_move::inspect::{InspectError, Inspection, Seeds, Subnet, inspect};
+use crate::talos_move::inspect::{InspectError, Inspection, Seeds, Subnet, inspect, recognised};
 
 impl Context<'_> {
     /// Whatever answers in a subnet counts only if the cluster's CA has signed its certificate.
@@ -18,9 +18,11 @@ impl Context<'_> {
         for subnet in &seeds.subnets {
             let what = format!("Searching {subnet}");
             let open = subnet.search(|done, of| self.console.searching(&what, done, of)).await;
+            let ours = recognised(&self.talosconfig.credentials, &open).await;
             self.console.say(&format!(
-                "In {subnet}, Talos's port is open at {}.",
-                count(open.len(), "address")
+                "In {subnet}, Talos's port is open at {}. Nodes with this cluster's certificate: {}.",
+                count(open.len(), "address"),
+                if ours.is_empty() { "none".into() } else { list(ours) },
             ));
             seeds.endpoints.extend(open.into_iter().map(Target::from));
         }

@@ -92,6 +92,18 @@ async fn first_open(
     Err(first_error.unwrap_or(talos::Error::Unreachable("it has no address".into())))
 }
 
+/// Those of the addresses at which a node of this cluster answers. Reading it can take much longer.
+pub async fn recognised(
+    credentials: &Credentials,
+    addresses: &BTreeSet<IpAddr>,
+) -> BTreeSet<IpAddr> {
+    let is_ours = async |address: IpAddr| {
+        Session::open(credentials, &address.into()).await.is_ok().then_some(address)
+    };
+    let opened = futures::stream::iter(addresses.clone()).map(is_ours).buffer_unordered(AT_ONCE);
+    opened.filter_map(std::future::ready).collect().await
+}
+
 /// Those of the addresses at which some host lives, even one that refuses the connection.
 pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     let is_there = async |address| {

@@ -12,7 +12,7 @@ mod subnet;
 
 pub use api_servers::connect_to_kubernetes;
 pub use copies::{Copies, Download, DownloadError, Source};
-pub use dial::answering;
+pub use dial::{answering, recognised};
 pub use discover::{InspectError, Inspection, Seeds, inspect};
 pub use fleet::Fleet;
 pub use session::{Configs, Session};

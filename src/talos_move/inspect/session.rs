@@ -23,6 +23,7 @@ pub struct Session {
 }
 
 /// A node's configs as text, without what reip has changed in them for a moment.
+/// The text holds the cluster's private keys.
 #[derive(derive_more::Debug)]
 #[debug("Configs {{ .. }}")]
 pub struct Configs {
@@ -34,7 +35,6 @@ pub struct Configs {
     pub changed_since_boot: bool,
 }
 
-/// The text holds the cluster's private keys.
 impl Session {
     pub async fn open(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
         Self::over(Client::connect(credentials, target).await?).await

@@ -65,7 +65,9 @@ fn nodes_are_found_in_a_subnet_and_get_their_names_back() {
         // The worker has booted with no control plane at its endpoint, so it has no API.
         let rescued = lab.reip(&[&search[..], &["--yes"]].concat()).exits(3);
         assert!(next(&rescued).contains("asks for one only at 192.168.1.101"), "{rescued}");
-        rescued.says("done for all nodes but 192.168.10.88");
+        let found = "open at 4 addresses. Nodes with this cluster's certificate: \
+                     192.168.10.23, 192.168.10.57, 192.168.10.140.";
+        rescued.says(found).says("done for all nodes but 192.168.10.88");
         assert_rescued(lab, &new[..3], &new[3..]);
         assert_eq!(names(lab, new[0]), OLD_NAMES);
         assert_eq!(hostname(lab, new[1]), OLD_NAMES[1]);
