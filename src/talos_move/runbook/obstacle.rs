@@ -59,6 +59,8 @@ pub enum Obstacle {
     UnknownVoter { member: MemberId },
     #[error("Talos does not manage to remove member {member}, whose node is switched off")]
     Unremovable { member: MemberId },
+    #[error("etcd cannot list {node} at {address}, because it still lists member {member} there")]
+    ListedForAnother { node: NodeName, address: IpAddr, member: MemberId },
     #[error("{node} is not a member of etcd, and its old etcd data could not be set aside")]
     Stranded { node: NodeName },
     #[error("{node} runs an etcd cluster of its own, beside the real one on {real}")]
@@ -202,6 +204,11 @@ impl engine::Obstacle for Obstacle {
                  {} gives the nodes another endpoint, and goes back to the snapshot.",
                 RESUME,
                 RESTORE
+            )),
+            Self::ListedForAnother { .. } => other(advice!(
+                "Talos cannot correct this by itself. Open port 2379 of the control planes to this \
+                 computer, so that reip can, and then run {}.",
+                RESUME
             )),
             Self::Stranded { node } => other(advice!(
                 "Nothing was erased, and etcd stays stopped on {node}. If it lacks an image, let it reach a registry \

@@ -6,6 +6,7 @@ use reip::engine::Consent;
 use reip::talos_move::inventory::Origin;
 use reip::talos_move::plan::recovery::{self, Rescue};
 use reip::talos_move::plan::{Finding, Request, plan, rest_of};
+use reip::talos_move::runbook::Step;
 
 use super::Case;
 use super::recovery::{copies, readdressed, request, without_quorum};
@@ -84,4 +85,18 @@ fn a_silent_address_that_a_member_had_may_have_been_leased_to_another_node() {
 
 pub fn still_to_move() -> Case {
     [Some(MOVE), None].map(|mapping| rescue(&site(), mapping))
+}
+
+#[test]
+fn a_member_gives_up_its_place_in_the_list_before_the_one_that_has_its_old_address() {
+    let (listed, consent) = (site().inventory.members().unwrap().to_vec(), Consent::default());
+    for (leases, order) in [
+        ("192.168.1.102: 192.168.1.152\n192.168.1.103: 192.168.1.102", ["cp2", "cp3"]),
+        ("192.168.1.103: 192.168.1.153\n192.168.1.102: 192.168.1.103", ["cp3", "cp2"]),
+    ] {
+        let site =
+            site().after(leases).seen("cp", |node| node.live.etcd.members = Some(listed.clone()));
+        let plan = Ready(recovery::rescue(request(&site, &copies(&site), &consent)).work.unwrap());
+        assert_eq!(plan.nodes(|step| matches!(step, Step::Register { .. })), order);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod random;
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use crate::rescue::assert_whole;
@@ -88,6 +89,22 @@ fn leases_that_were_reshuffled() {
         assert_rescued(lab, &new[..3], &new[3..]);
         assert_eq!(names(lab, new[0]), OLD_NAMES);
         assert_eq!(hostname(lab, new[3]), "talos-192-168-1-111");
+    });
+}
+
+/// Both still reach cp1, so etcd has quorum, but it refuses either one's new address.
+#[test]
+fn two_members_that_swapped_leases_stay_members() {
+    in_lab(variant("dhcp", "keys: 100\ndiscovery: true").path(), |lab| {
+        let ids = || BTreeSet::from_iter(lab.members(OLD[0]).into_iter().map(|member| member.id));
+        let (before, new) = (ids(), [OLD[0], OLD[2], OLD[1], "192.168.1.111"]);
+        lease(lab, &new);
+        lab.power_cycle(&new);
+        eventually("etcd has quorum", || lab.log().matches("cp1: ready").count() == 2);
+        lab.reip(&["rescue", "--yes"]).success();
+        assert_rescued(lab, &new[..3], &new[3..]);
+        assert_eq!(ids(), before);
+        assert_eq!(Vec::from_iter(new[..3].iter().map(|node| hostname(lab, node))), OLD_NAMES);
     });
 }
 

@@ -1,5 +1,7 @@
 //! Goals that repair or rebuild etcd.
 
+use std::net::IpAddr;
+
 use super::{Goal, Situation, act, blocked};
 use crate::model::{MemberId, NodeName, Service};
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
@@ -56,6 +58,7 @@ impl Situation<'_> {
         let Some(member) = self.member(node)?.filter(|member| member.peers != *peers) else {
             return Ok(());
         };
+        self.is_listed_for_no_other(node, member.id)?;
         let direct = Action::SetPeers {
             member: member.id,
             peers: peers.clone(),
@@ -72,5 +75,36 @@ impl Situation<'_> {
             return act(reboot);
         }
         self.registered(node)
+    }
+
+    /// etcd lists no two members at one address. Another that it lists at this node's cannot be
+    /// dialled there, so it loses nothing by a loopback address until its own turn comes.
+    fn is_listed_for_no_other(&self, node: &NodeName, own: MemberId) -> Goal {
+        let (members, held) = (self.members()?, &self.up(node)?.addresses);
+        let listed_at = |address: &IpAddr| members.iter().find(|it| it.peers.contains(address));
+        let clash = self
+            .machine(node)?
+            .peers
+            .iter()
+            .filter(|peer| held.contains(peer))
+            .find_map(|peer| Some((*peer, listed_at(peer).filter(|other| other.id != own)?)));
+        let Some((address, other)) = clash else { return Ok(()) };
+        let mut spares = (2..=u8::MAX).map(|host| IpAddr::from([127, 0, 0, host]));
+        let spare = spares.find(|spare| listed_at(spare).is_none());
+        let make_room = Action::SetPeers {
+            member: other.id,
+            peers: other
+                .peers
+                .iter()
+                .copied()
+                .filter(|peer| *peer != address)
+                .chain(spare)
+                .collect(),
+            through: self.book.survivor.clone(),
+        };
+        if self.memory.recently_sent(&make_room) < 2 {
+            return act(make_room);
+        }
+        blocked(Obstacle::ListedForAnother { node: node.clone(), address, member: other.id })
     }
 }

@@ -223,18 +223,20 @@ pub(super) fn lacks_kubelet_address(node: &Node, config: &MachineConfig) -> bool
 }
 
 /// Calls each node by its old name, where its hostname followed its address: that of its etcd member,
-/// or else the one that the mapping implies. Returns those names by the current ones. A rescue then
-/// makes them the hostnames again.
+/// or else the one that its old address implies. Returns those names by the current ones. A rescue
+/// then makes them the hostnames again.
 pub fn restore_names(
     inventory: &mut Inventory,
     copies: &mut BTreeMap<NodeName, EtcdCopy>,
     mapping: Option<&Mapping>,
     data_from: Option<&NodeName>,
 ) -> BTreeMap<NodeName, NodeName> {
-    let members = Diagnosis::of(inventory, copies, mapping, data_from).map(|own| own.members);
-    let listed =
-        members.into_iter().flatten().filter_map(|(member, node)| Some((node?, member.name?)));
-    let pairs = mapping.into_iter().flat_map(Mapping::address_pairs);
+    let diagnosis = Diagnosis::of(inventory, copies, mapping, data_from).ok();
+    let members = diagnosis.iter().flat_map(|own| own.members.clone());
+    let listed = members.filter_map(|(member, node)| Some((node?, member.name?)));
+    // A member with quorum has told etcd its new name already, but perhaps not its new address.
+    let moved = diagnosis.iter().flat_map(Diagnosis::moved);
+    let pairs = moved.chain(mapping.into_iter().flat_map(Mapping::address_pairs));
     let implied = pairs.filter_map(|(old, new)| {
         let node = inventory.holder(new).filter(|node| node.hostname.origin == Origin::Default)?;
         (node.name == named_after(new)).then(|| (node, named_after(old)))

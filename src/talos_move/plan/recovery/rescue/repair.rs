@@ -1,8 +1,9 @@
 //! Rescue for a cluster that still has quorum: one repair for each symptom.
 
 use super::Symptom;
-use super::diagnosis::Diagnosis;
+use super::diagnosis::{Diagnosis, actual_peers};
 use crate::model::{Member, NodeName};
+use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::Target;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::strategy::common;
@@ -20,7 +21,6 @@ pub(super) fn draft(
         let mut take = |node: &NodeName| well.extract_if(.., |target| target.name() == node).next();
         match symptom.clone() {
             Symptom::DeadLearner { member } => listing.push(Step::Evict { member }),
-            Symptom::Readdressed { node, .. } => listing.push(Step::Register { node }),
             Symptom::Stalled { node } => returning.extend(take(&node).into_iter().flat_map(reboot)),
             Symptom::StuckLearner { node } => {
                 take(&node);
@@ -33,6 +33,7 @@ pub(super) fn draft(
             // The new configs, or the steps below, see to these.
             Symptom::KubernetesLags
             | Symptom::NoQuorum
+            | Symptom::Readdressed { .. }
             | Symptom::Holds { .. }
             | Symptom::OtherCluster { .. }
             | Symptom::Behind { .. }
@@ -45,6 +46,7 @@ pub(super) fn draft(
             | Symptom::NoWayBack { .. } => {}
         }
     }
+    listing.extend(registrations(diagnosis));
     listing.extend(diagnosis.absent().map(|(_, member)| Step::Evict { member: member.id }));
     let (by_reboot, live): (Vec<_>, Vec<_>) =
         well.into_iter().partition(|target| target.needs_reboot);
@@ -65,6 +67,21 @@ pub(super) fn draft(
     draft.phase("Restart the members that etcd lists wrongly", stale.flatten());
     draft.phase("Add the members back to etcd", joins);
     draft.phase("Reboot the members that need it", updates(&by_reboot));
+}
+
+/// etcd lists no two members at one address, so one goes before whichever has its old address.
+fn registrations(diagnosis: &Diagnosis<'_>) -> Vec<Step> {
+    let (mut left, mut steps) = (Vec::from_iter(diagnosis.readdressed()), Vec::new());
+    while !left.is_empty() {
+        let is_free = |node: &Node| {
+            let mut others = left.iter().filter(|(_, other)| other.id != node.id);
+            others.all(|(member, _)| member.peers.is_disjoint(&actual_peers(node)))
+        };
+        // In a swap none is free, and the step makes room itself.
+        let next = left.iter().position(|(_, node)| is_free(node)).unwrap_or(0);
+        steps.push(Step::Register { node: left.remove(next).1.name.clone() });
+    }
+    steps
 }
 
 /// A member's name and client URLs change only when its etcd starts.
