@@ -57,13 +57,11 @@ fn a_saved_plan_runs_from_another_folder_and_is_refused_after_any_change() {
             .says("the flags that it was made with");
         assert!(calls(lab).iter().all(|call| !call.contains("Reboot")));
 
-        // Another leader is no change.
-        lab.talosctl(&[
-            "-n",
-            "192.168.1.101,192.168.1.102,192.168.1.103",
-            "etcd",
-            "forfeit-leadership",
-        ]);
+        // Another leader is no change. Calls that overlap can wait for ever for an heir that has
+        // handed over again.
+        for member in ["192.168.1.101", "192.168.1.102", CP3] {
+            lab.talosctl_at(member, &["etcd", "forfeit-leadership"]);
+        }
         fs::create_dir("elsewhere").unwrap();
         fs::rename("plan.json", "elsewhere/plan.json").unwrap();
         let elsewhere = |words: &str| run(reip().current_dir("elsewhere").args(words.split(' ')));
