@@ -119,9 +119,8 @@ impl Context<'_> {
         let (record, given) = (wanted.record(), wanted.clone());
         let previous = finished_state(self.state_file, &record)?;
         let mut inspection = self.inspect(&self.seeds, Some(&wanted.mapping)).await?;
-        // Kubernetes also knows of workers, so the whole look is repeated.
-        if !options.without_kubernetes && self.kubernetes_comes_back(&inspection).await {
-            inspection = self.inspect(&self.seeds, Some(&wanted.mapping)).await?;
+        if !options.without_kubernetes {
+            self.wait_for_kubernetes(&mut inspection, &wanted.mapping).await?;
         }
         inspection.inventory.occupied.extend(answering(options.spare.into_iter().collect()).await);
         inspection.inventory.free_bytes = state::free_bytes(self.state_file);
@@ -145,19 +144,26 @@ impl Context<'_> {
     }
 
     /// An API server restarts after most changes to a config, which on a busy node takes a minute.
-    async fn kubernetes_comes_back(&self, inspection: &Inspection) -> bool {
-        let inventory = &inspection.inventory;
-        let Err(NoKubernetes::Silent(error)) = &inventory.kubernetes else { return false };
-        if inventory.members().is_none() {
-            return false;
-        }
-        self.console.say(&format!("Waiting up to two minutes for Kubernetes ({error})."));
-        let ask = async {
-            while connect_to_kubernetes(inspection).await.is_err() {
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
+    /// It takes connections before it serves every path, so only a whole look shows that it is back.
+    async fn wait_for_kubernetes(
+        &self,
+        inspection: &mut Inspection,
+        mapping: &Mapping,
+    ) -> Result<(), Stop> {
+        let silence = |Inspection { inventory, .. }: &Inspection| {
+            let Err(NoKubernetes::Silent(error)) = &inventory.kubernetes else { return None };
+            inventory.members().map(|_| error.to_string())
         };
-        tokio::time::timeout(Duration::from_secs(120), ask).await.is_ok()
+        let Some(error) = silence(inspection) else { return Ok(()) };
+        self.console.say(&format!("Waiting up to two minutes for Kubernetes ({error})."));
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(120);
+        while silence(inspection).is_some() && tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if connect_to_kubernetes(inspection).await.is_ok() {
+                *inspection = self.inspect(&self.seeds, Some(mapping)).await?;
+            }
+        }
+        Ok(())
     }
 }
 
