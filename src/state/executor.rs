@@ -94,13 +94,15 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
                     continue;
                 }
                 Next::Done => {
-                    self.record(number, Event::Done)?;
+                    self.record(number, Event::Done).await?;
                     (self.report)(Progress::Done { step: number });
                     return Ok(());
                 }
                 Next::Halt(halt) => {
                     (self.report)(Progress::Halted { step: number, reason: halt.to_string() });
-                    halt.event().map_or(Ok(()), |event| self.record(number, event))?;
+                    if let Some(event) = halt.event() {
+                        self.record(number, event).await?;
+                    }
                     return Err(halt);
                 }
             };
@@ -120,23 +122,23 @@ impl<J: Job, D: Driver<J>> Executor<'_, J, D> {
         step: usize,
         action: &J::Action,
     ) -> Result<Result<(), Failure>, Halted<J>> {
-        self.record(step, Event::Intent { action: action.clone() })?;
+        self.record(step, Event::Intent { action: action.clone() }).await?;
         (self.report)(Progress::Acting { step, action: action.to_string() });
         let outcome = match action.weight() {
             Weight::Reading => self.interruptible(self.driver.perform(action)).await?,
             Weight::Changing | Weight::Grave => self.driver.perform(action).await,
         };
         if let Err(Failure { error, .. }) = &outcome {
-            self.record(step, Event::Failed { error: error.clone() })?;
+            self.record(step, Event::Failed { error: error.clone() }).await?;
         } else {
-            self.record(step, Event::Acknowledged)?;
+            self.record(step, Event::Acknowledged).await?;
             (self.report)(Progress::Acted { step, action: action.to_string() });
         }
         Ok(outcome)
     }
 
-    fn record(&self, step: usize, event: Event<J::Action>) -> Result<(), Halted<J>> {
-        self.store.record(step, event).map_err(|error| Halt::Unrecorded(error.to_string()))
+    async fn record(&self, step: usize, event: Event<J::Action>) -> Result<(), Halted<J>> {
+        self.store.record(step, event).await.map_err(|error| Halt::Unrecorded(error.to_string()))
     }
 
     async fn interruptible<T>(&self, work: impl Future<Output = T>) -> Result<T, Halted<J>> {

@@ -1,6 +1,6 @@
 //! Reading, locking and saving a state file and its folder.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -64,6 +64,8 @@ pub struct Store<J: Job> {
     path: PathBuf,
     folder_name: PathBuf,
     state: RefCell<State<J>>,
+    /// The journal has entries that the file lacks.
+    is_ahead: Cell<bool>,
     _lock: File,
 }
 
@@ -105,7 +107,7 @@ impl<J: Job> Store<J> {
             Err(StoreError::Absent(_)) => {}
             Err(error) => return Err(error),
         }
-        let store = Self { path: path.to_owned(), folder_name, state: state.into(), _lock: lock };
+        let store = Self::new(path, folder_name, state, lock);
         store.keep_configs(configs)?;
         store.update(|_| {})?;
         Ok(store)
@@ -115,8 +117,17 @@ impl<J: Job> Store<J> {
         let folder_name = read::<J>(path)?.folder;
         let lock = lock(path, &path.with_file_name(&folder_name))?;
         // Another reip may have written between the first read and the lock.
-        let state = read(path)?.state.into();
-        Ok(Self { path: path.to_owned(), folder_name, state, _lock: lock })
+        Ok(Self::new(path, folder_name, read(path)?.state, lock))
+    }
+
+    fn new(path: &Path, folder_name: PathBuf, state: State<J>, lock: File) -> Self {
+        Self {
+            path: path.to_owned(),
+            folder_name,
+            state: state.into(),
+            is_ahead: false.into(),
+            _lock: lock,
+        }
     }
 
     pub fn state(&self) -> Ref<'_, State<J>> {
@@ -137,11 +148,18 @@ impl<J: Job> Store<J> {
             state: &*self.state(),
         };
         let text = seal(&envelope).map_err(|error| at(&self.path)(error.into()))?;
-        disk::replace(&self.path, text.as_bytes()).map_err(at(&self.path))
+        disk::replace(&self.path, text.as_bytes()).map_err(at(&self.path))?;
+        self.is_ahead.set(false);
+        Ok(())
     }
 
-    pub fn record(&self, step: usize, event: Event<J::Action>) -> Result<(), StoreError> {
-        self.update(|state| state.run.journal.push(Entry { at: Timestamp::now(), step, event }))
+    /// Adds to the journal, and returns once that is on disk. The file grows with the cluster, so
+    /// steps that run side by side share one write.
+    pub async fn record(&self, step: usize, event: Event<J::Action>) -> Result<(), StoreError> {
+        self.state.borrow_mut().run.journal.push(Entry { at: Timestamp::now(), step, event });
+        self.is_ahead.set(true);
+        tokio::task::yield_now().await;
+        if self.is_ahead.get() { self.update(|_| {}) } else { Ok(()) }
     }
 
     pub fn keep_configs<'a>(

@@ -4,15 +4,33 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures::future::{join_all, try_join_all};
 use reip::engine::{
-    Cause, Entry, Event, Failure, Halt, Memory, Next, Phase, Reconciler, Run, Schedule, Verdict,
+    Cause, Consent, Entry, Event, Failure, Halt, Memory, Next, Phase, Reconciler, Run, Schedule,
+    Verdict,
 };
+use reip::model::{Cluster, Digest};
+use reip::state::{MappingRecord, State, Store, peek};
 use reip::talos_move::runbook::{Action, Lineage, Obstacle, Purpose, Runbook};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn engine() -> Reconciler<Action, Obstacle> {
     Reconciler::new(Memory::default(), TIMEOUT)
+}
+
+fn empty_runbook() -> Runbook {
+    Runbook {
+        purpose: Purpose::Move,
+        strategy: None,
+        survivor: "cp1".into(),
+        lineage: Lineage::default(),
+        machines: Default::default(),
+        moved: Default::default(),
+        kubernetes: None,
+        unreached: Vec::new(),
+        phases: Vec::new(),
+    }
 }
 
 fn reboot(node: &str) -> Action {
@@ -94,17 +112,7 @@ fn no_step_begins_once_too_many_have_halted() {
 
 #[test]
 fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
-    let mut run = Run::new(Runbook {
-        purpose: Purpose::Move,
-        strategy: None,
-        survivor: "cp1".into(),
-        lineage: Lineage::default(),
-        machines: Default::default(),
-        moved: Default::default(),
-        kubernetes: None,
-        unreached: Vec::new(),
-        phases: Vec::new(),
-    });
+    let mut run = Run::new(empty_runbook());
     let stop = Event::HandedOver { reason: "w2 is silent".into(), cause: Some(Cause::Other) };
     let entry = |(step, event)| Entry { at: jiff::Timestamp::UNIX_EPOCH, step, event };
     run.journal = [(1, stop), (2, Event::Done)].map(entry).into();
@@ -113,4 +121,24 @@ fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
 
     run.journal.push(entry((1, Event::Done)));
     assert_eq!(run.handed_over(), None);
+}
+
+#[tokio::test]
+async fn steps_side_by_side_share_a_write_and_none_goes_on_before_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("reip-state.json");
+    let cluster = Cluster { id: "id".into(), name: "lab".into() };
+    let mapping = MappingRecord { sha256: Digest::of(""), pairs: Vec::new() };
+    let state = State::new(cluster, mapping, Consent::default(), empty_runbook());
+    let store = Store::create(&path, state, []).unwrap();
+    let record = async |step| {
+        store.record(step, Event::Done).await?;
+        peek::<Runbook>(&path).map(|(state, _)| state.run.journal.len())
+    };
+    assert_eq!(try_join_all((1..=20).map(record)).await.unwrap(), [20; 20]);
+
+    // A step must not take another's failed write for its own good one.
+    std::fs::remove_dir_all(folder.path()).unwrap();
+    let outcomes = join_all((21..=23).map(|step| store.record(step, Event::Done))).await;
+    assert!(outcomes.iter().all(Result::is_err));
 }
