@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use rayon::prelude::*;
+
 use super::{Finding, Target, Work};
 use crate::config::{ConfigError, MachineConfig};
 use crate::engine::Phase;
@@ -103,15 +105,23 @@ impl Draft {
                 needed.entry(node).or_default().extend(step.configs());
             }
         }
-        let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
-        for target in targets {
-            let mut machine = machine(target, self.spares.get(target.name()).copied());
-            let named = needed.remove(target.name()).unwrap_or_default();
-            for stage in named.into_iter().chain([ConfigStage::Original, ConfigStage::Final]) {
+        let render = |target: &Target<'_>| {
+            let named = needed.get(target.name()).into_iter().flatten().copied();
+            let stages = named.chain([ConfigStage::Original, ConfigStage::Final]);
+            let config = |stage| {
                 let provided = self.provided.get(&(target.name().clone(), stage)).cloned();
-                let config = provided
-                    .map_or_else(|| target.stage(stage), Ok)
-                    .map_err(|error| Finding::unwritable(target.node, &error))?;
+                Ok((stage, provided.map_or_else(|| target.stage(stage), Ok)?))
+            };
+            stages.map(config).collect::<Result<Vec<_>, ConfigError>>()
+        };
+        let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
+        for (target, rendered) in
+            targets.iter().zip(targets.par_iter().map(render).collect::<Vec<_>>())
+        {
+            let mut machine = machine(target, self.spares.get(target.name()).copied());
+            for (stage, config) in
+                rendered.map_err(|error| Finding::unwritable(target.node, &error))?
+            {
                 machine.configs.insert(stage, Digest::of(config.text()));
                 configs.insert((target.name().clone(), stage), config);
             }

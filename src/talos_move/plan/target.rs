@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::stages::{Widening, without_leases};
@@ -113,8 +114,11 @@ impl<'a> Target<'a> {
         });
         let sure = nodes.iter().flat_map(sure_to_move).collect::<BTreeSet<_>>();
         let (mut targets, mut misfits) = (Vec::new(), BTreeMap::new());
-        for node in nodes {
-            match Self::of(node, request, patches.get(&node.name).copied(), etcd_moves) {
+        let rewrite =
+            |node: &'a Node| Self::of(node, request, patches.get(&node.name).copied(), etcd_moves);
+        for (node, rewritten) in nodes.iter().zip(nodes.par_iter().map(rewrite).collect::<Vec<_>>())
+        {
+            match rewritten {
                 Ok((mut target, own)) => {
                     misfits.extend(own.into_iter().map(|misfit| (misfit.value, misfit.line)));
                     for change in &mut target.changes {

@@ -56,9 +56,9 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
     let mut claimed: BTreeMap<IpAddr, (IpAddr, &Use<'_>)> = BTreeMap::new();
     for (&address, used) in &uses.hosts {
         let Some(target) = moved(address) else { continue };
-        let holder =
-            request.inventory.holder(target).filter(|_| request.mapping.has_arrived(address));
-        if let Some(node) = holder {
+        if request.mapping.has_arrived(address)
+            && let Some(node) = request.inventory.holder(target)
+        {
             findings.push(Finding::Arrived { node: node.name.clone(), old: address, new: target });
             continue;
         }

@@ -300,7 +300,12 @@ impl<'t, 'a> Workers<'t, 'a> {
         let rebooting = self.all().filter(|target| target.needs_reboot);
         let steps = rebooting
             .map(|target| Step::Stage { node: target.name().clone(), config: ConfigStage::Moved });
-        draft.phase_at_once("Stage the workers' new configs", MANY, steps);
+        // Each step is mostly a wait for the disk, and as many as may reboot at once can wait at once.
+        draft.phase_at_once(
+            "Stage the workers' new configs",
+            MANY.max(self.options.parallel),
+            steps,
+        );
     }
 
     /// One goes first, so that a mistake costs one worker.
