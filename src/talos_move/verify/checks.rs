@@ -9,10 +9,20 @@ use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook};
 
 pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
     let case = Case { book, evidence };
-    let judged = [
+    // A change of DNS servers or of ranges has neither old addresses nor new ones.
+    let moves =
+        !book.moved.is_empty() || book.machines.values().any(|own| !own.retired().is_empty());
+    let mut judged = vec![
         ("every node answers as itself", case.presence()),
         ("etcd is the same cluster", case.lineage()),
-        ("all members are voters with only their new URLs", case.membership()),
+        (
+            if moves {
+                "all members are voters with only their new URLs"
+            } else {
+                "all members are voters"
+            },
+            case.membership(),
+        ),
         ("every control plane lists the same members", case.agreement()),
         ("every member answers with current data", case.reads()),
         ("all members hold the same data", case.hashes()),
@@ -24,9 +34,9 @@ pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
             },
             case.keys(),
         ),
-        ("no old address is left on a node", case.addresses()),
-        ("every node runs its final config and will boot with it", case.configs()),
     ];
+    judged.extend(moves.then(|| ("no old address is left on a node", case.addresses())));
+    judged.push(("every node runs its final config and will boot with it", case.configs()));
     judged.into_iter().map(|(claim, (outcome, detail))| Check { claim, outcome, detail }).collect()
 }
 

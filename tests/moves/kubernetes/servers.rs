@@ -53,5 +53,11 @@ fn dead_servers_stop_at_the_first_node_and_working_ones_reach_every_node_without
         }
         assert_eq!(uids(&all("pods -l app=web")), uids(&web), "these ask CoreDNS, and stay");
         verifies_everything(lab);
+        let verified =
+            lab.reip(&["verify"]).says("every node uses the new DNS servers").to_string();
+        assert!(
+            !verified.contains("old addresses removed") && !verified.contains("new URLs"),
+            "{verified}"
+        );
     });
 }
