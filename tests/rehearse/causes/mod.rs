@@ -109,6 +109,26 @@ fn two_members_that_swapped_leases_stay_members() {
 }
 
 #[test]
+fn swapped_members_are_left_whole_until_port_2379_is_open() {
+    in_lab(variant("dhcp", "keys: 100\ndiscovery: true").path(), |lab| {
+        let ids = || BTreeSet::from_iter(lab.members(OLD[0]).into_iter().map(|member| member.id));
+        let (before, new) = (ids(), [OLD[0], OLD[2], OLD[1], "192.168.1.111"]);
+        lease(lab, &new);
+        lab.power_cycle(&new);
+        eventually("etcd has quorum", || lab.log().matches("cp1: ready").count() == 2);
+        lab.world(&["fault", "etcd-port-closed"]);
+        let stopped = lab.reip(&["rescue", "--yes"]).exits(1).says("it still lists member");
+        assert!(next(&stopped).contains("Open port 2379"), "{stopped}");
+
+        lab.world(&["repair"]);
+        assert_eq!(ids(), before);
+        lab.reip(&["resume", "--yes"]).success();
+        assert_rescued(lab, &new[..3], &new[3..]);
+        assert_eq!(ids(), before);
+    });
+}
+
+#[test]
 fn a_dead_router_is_named_and_no_rebuild_is_begun() {
     let scenario = variant("three-nodes", "keys: 100\noutside: {servers: [192.168.1.254]}");
     in_lab(scenario.path(), |lab| {
