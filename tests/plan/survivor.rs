@@ -49,6 +49,19 @@ fn a_name_or_a_load_balancer_is_pointed_at_the_survivor_before_it_moves() {
 }
 
 #[test]
+fn control_planes_take_turns_at_booting_what_could_not_be_tried() {
+    let is_early = |step: &Step| matches!(step, Step::StartReboot { .. });
+    let at_once = |site: Site| site.ready(MOVE).nodes(is_early).join(" ");
+    let patch = "machine: {network: {interfaces: [{interface: eth0, mtu: 9000}]}}";
+    assert_eq!(at_once(site()), "cp2 cp3 w1");
+    assert_eq!(at_once(site().patching("cp3", patch)), "");
+    assert_eq!(at_once(site().with_vip()), "cp2 cp1 cp3");
+    for node in ["cp2", "cp3"] {
+        assert_eq!(at_once(site().with_vip().patching(node, patch)), "");
+    }
+}
+
+#[test]
 fn the_survivor_reboots_last_only_where_the_others_can_join_it_before() {
     let reboots = |site: Site, mapping: &str| site.ready(mapping).nodes(Step::reboots).join(" ");
     assert_eq!(reboots(site(), MOVE), "cp2 cp3 w1 cp1");

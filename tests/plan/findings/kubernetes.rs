@@ -149,23 +149,40 @@ fn every_leftover_is_listed_and_storage_comes_first() {
     assert_eq!(listed, ["PersistentVolume", "Endpoints", "Pod", "ConfigMap", "Secret"]);
 }
 
+/// One pod on each of the nodes, under a budget that lets `allowed` of them stop.
+fn with_budget(site: Site, nodes: [&str; 3], allowed: u8) -> Site {
+    let budget = json!({"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": {"selector": {}}, "status": {"disruptionsAllowed": allowed}});
+    let pod = |node| {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let owners = json!([{"controller": true, "uid": "db"}]);
+        objects::pod(&Object(
+            json!({"metadata": {"ownerReferences": owners}, "spec": {"nodeName": node}, "status": status}),
+        ))
+    };
+    site.running(|it| {
+        it.budgets.extend(objects::budget(&Object(budget)));
+        it.pods.extend(nodes.into_iter().filter_map(pod));
+    })
+}
+
+fn at_once(site: &Site) -> String {
+    site.ready(MOVE).nodes(|step| matches!(step, Step::StartReboot { .. })).join(" ")
+}
+
 pub fn one_by_one() -> Case {
     [1, 2].map(|allowed| {
-        let budget = json!({"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": {"selector": {}}, "status": {"disruptionsAllowed": allowed}});
-        let pod = |node| {
-            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-            let owners = json!([{"controller": true, "uid": "db"}]);
-            objects::pod(&Object(json!({"metadata": {"ownerReferences": owners}, "spec": {"nodeName": node}, "status": status})))
-        };
-        let site = site().running(|it| {
-            it.budgets.extend(objects::budget(&Object(budget)));
-            it.pods.extend(["cp2", "cp3", "w1"].into_iter().filter_map(pod));
-        });
+        let site = with_budget(site(), ["cp2", "cp3", "w1"], allowed);
         // The worker would be one pod too many.
-        let together = site.ready(MOVE).nodes(|step| matches!(step, Step::StartReboot { .. })).join(" ");
-        assert_eq!(together, if allowed == 2 { "cp2 cp3" } else { "" });
+        assert_eq!(at_once(&site), if allowed == 2 { "cp2 cp3" } else { "" });
         site.findings(MOVE)
     })
+}
+
+#[test]
+fn the_pods_of_a_survivor_that_reboots_first_count_toward_a_budget() {
+    let site = with_budget(site().with_vip(), ["cp1", "cp2", "cp3"], 2);
+    assert_eq!(at_once(&site), "");
+    assert!(site.findings(MOVE).iter().any(|own| matches!(own, Finding::OneByOne { .. })));
 }
 
 pub fn unscanned() -> Case {

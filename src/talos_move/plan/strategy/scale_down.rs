@@ -13,7 +13,7 @@ use super::turns::Turns;
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::survivor::Roles;
-use crate::talos_move::plan::{Finding, Options, Target};
+use crate::talos_move::plan::{Finding, Options, Pin, Target};
 use crate::talos_move::runbook::{ConfigStage, Step};
 
 pub(super) fn draft<'t, 'a>(
@@ -73,9 +73,12 @@ pub(super) fn draft<'t, 'a>(
         draft.phase("Your turn", common::operator(all, survivor, None));
     }
 
-    // Nodes that trade addresses must take turns, and a carried one has booted already.
-    let is_free =
-        |target: &&Target<'_>| !options.carry && !turns.involves(target) && target.is_untouched;
+    // Nodes that trade addresses must take turns, and a carried one has booted already. A patch or
+    // another link has not been tried, and a mistake in it is to cost one control plane at most.
+    let is_free = |target: &&Target<'_>| {
+        let is_tried = target.stays_on_its_link() && !target.pins.contains(&Pin::Patch);
+        !options.carry && !turns.involves(target) && target.is_untouched && is_tried
+    };
     let mut together = if leaving.iter().all(is_free) { leaving.clone() } else { Vec::new() };
     let required = together.len();
     if !survivor_moves {
@@ -97,17 +100,13 @@ pub(super) fn draft<'t, 'a>(
         together.extend(first_worker.filter(|worker| required > 0 && worker.needs_reboot));
         begin_reboots(&mut draft, inventory, &together, required, survivor);
     } else {
-        // If the new network could not be tried, a mistake must not take all control planes away at once.
-        let are_proven = leaving.iter().chain([survivor]).all(|own| own.stays_on_its_link());
-        let with_survivor = required > 0 && are_proven && is_free(survivor);
-        together.extend(with_survivor.then_some(*survivor));
+        // The survivor's pods are down then in any case, so the others go with it or take turns.
+        let together =
+            if is_free(survivor) { [together, vec![*survivor]].concat() } else { Vec::new() };
         let room = turns.clear_the_way_for(survivor, &mut draft)?;
         draft.phase("Free the address", room);
-        let (before, after) =
-            if with_survivor { (&together[..], &[][..]) } else { (&[][..], &together[..]) };
-        begin_reboots(&mut draft, inventory, before, required, survivor);
+        begin_reboots(&mut draft, inventory, &together, together.len(), survivor);
         draft.phase("Move etcd", [Step::RebootAlone { node: node() }, Step::Gate]);
-        begin_reboots(&mut draft, inventory, after, required, survivor);
     }
 
     common::follow_the_api(&mut draft);
