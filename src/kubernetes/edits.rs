@@ -39,13 +39,14 @@ pub enum Manager {
 
 impl Edit {
     /// A field whose new value is in doubt stays, and so is listed with the other old addresses.
+    /// So does a URL with a password: plans and state files hold an edit's values in full.
     pub fn of(resource: &Resource, object: &Object, matcher: &Matcher<'_>) -> Option<Self> {
         let id = object.id();
         let places = products::places(resource.group(), &resource.kind, &id.name);
         let (turn, mut fields, mut readers) = (places.first()?.turn, BTreeMap::new(), Vec::new());
         each_text(&mut object.clone(), |field, old| {
             let Some(place) = places.iter().find(|place| place.has(field)) else { return };
-            if let Some(new) = moved(old, matcher).filter(|new| new != old) {
+            if let Some(new) = moved(old, matcher).filter(|new| new != old && !old.contains('@')) {
                 fields.insert(field.to_owned(), vec![old.clone(), new]);
                 readers.extend(place.readers.iter().map(|labels| labels.to_string()));
             }

@@ -53,7 +53,10 @@ const PLACES: &[Place] = &[
         group: "apps",
         kinds: &["DaemonSet"],
         name: "cilium",
-        fields: &["spec.template.spec.initContainers[config].*"],
+        fields: &[
+            "spec.template.spec.initContainers[config].command[*",
+            "spec.template.spec.initContainers[config].args[*",
+        ],
         ..ANY
     },
     Place {

@@ -46,6 +46,14 @@ fn the_fields_of_each_product_move_and_move_back() {
             "cilium-config",
             json!({"ipv4-native-routing-cidr": "MOVES.0/24", "k8s-api-server-urls": "https://MOVES.101:6443", "a": "STAYS.9"}),
         ),
+        config(
+            "cilium-config",
+            json!({"ipv4-native-routing-cidr": "MOVES.0/24", "k8s-api-server": "https://me:hunter2@STAYS.101"}),
+        ),
+        json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "cilium"}, "spec": {"template": {"spec": {"initContainers": [{
+            "name": "config", "command": ["build-config", "--k8s-api-server-urls=https://MOVES.101:6443"],
+            "env": [{"name": "WEBHOOK", "value": "http://STAYS.5/?token=hunter2"}],
+        }]}}}}),
         config("kubernetes-services-endpoint", json!({"KUBERNETES_SERVICE_HOST": "MOVES.100"})),
         config(
             "kubevip",
