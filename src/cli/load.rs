@@ -72,10 +72,26 @@ fn folder_of(file: &Path) -> &Path {
 
 /// The way from the folder of `plan` to `mapping`, so that the two can be copied or committed together.
 pub fn seen_from(plan: &Path, mapping: &Path) -> Option<PathBuf> {
-    let from = Path::new(".").join(folder_of(plan)).canonicalize().ok()?;
-    let to = mapping.canonicalize().ok().filter(|own| own.is_file())?;
+    // A mapping that is a link stays one, since its patches lie beside the link.
+    let real_folder = |file| Path::new(".").join(folder_of(file)).canonicalize().ok();
+    let (from, name) = (real_folder(plan)?, mapping.file_name().filter(|_| mapping.is_file())?);
+    let to = real_folder(mapping)?.join(name);
     let mut ways = from.ancestors().enumerate();
     ways.find_map(|(up, shared)| {
         Some(PathBuf::from("../".repeat(up)).join(to.strip_prefix(shared).ok()?))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_plan_names_the_link_and_not_what_it_leads_to() {
+        let (site, shared) =
+            (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let link = site.path().join("mapping.yaml");
+        std::os::unix::fs::symlink(&shared, &link).unwrap();
+        assert_eq!(seen_from(&site.path().join("plan.json"), &link), Some("mapping.yaml".into()));
+    }
 }
