@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use rayon::prelude::*;
+
 use crate::config::Firewall;
 use crate::config::Protocol::{self, Tcp, Udp};
 use crate::model::{ETCD_CLIENT_PORT, ETCD_PEER_PORT, TALOS_PORT, TRUSTD_PORT};
@@ -41,8 +43,8 @@ pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mu
     let is_guarded = |target: &&Target<'_>| {
         !target.before().firewall.is_open() || !target.after().firewall.is_open()
     };
-    for target in targets.iter().filter(is_guarded) {
-        let stages = Stages::of(target);
+    let guarded = targets.par_iter().filter(is_guarded).map(|target| (target, Stages::of(target)));
+    for (target, stages) in guarded.collect::<Vec<_>>() {
         let operator = shuts_out_operator(request, target, &stages);
         // One example is enough, and a second in case the first is the node itself.
         let examples: &Vec<_> = examples.entry(stages).or_insert_with_key(|stages| {
