@@ -119,6 +119,10 @@ impl MachineConfig {
         })
     }
 
+    pub fn with_conformance_label(&self, value: &str) -> Edited {
+        self.edited(|yaml| Setting::CONFORMANCE_LABEL.write(yaml, &Node::string(value)))
+    }
+
     /// Adds a comment, which changes the config's digest but none of its settings.
     pub fn with_comment(&self, comment: &str) -> Edited {
         let end = if self.text().ends_with('\n') { "" } else { "\n" };

@@ -101,6 +101,8 @@ impl Setting {
         setting("KubeletConfig", "config.clusterDNS", "machine.kubelet.extraConfig.clusterDNS");
     pub const KUBELET_SUBNETS: Self =
         setting("KubeNodeConfig", "nodeIP.validSubnets", "machine.kubelet.nodeIP.validSubnets");
+    pub const CONFORMANCE_LABEL: Self =
+        setting("KubeNodeConfig", "labels.conformance", "machine.nodeLabels.conformance");
     const KUBELET_FLAGS: Self = setting("KubeletConfig", "extraArgs", "machine.kubelet.extraArgs");
     const KUBESPAN: Self = setting("KubeSpanConfig", "enabled", "machine.network.kubespan.enabled");
     const KUBESPAN_ENDPOINTS: Self = setting(

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use backon::{ConstantBuilder, Retryable};
 use tokio::time::{Instant, sleep};
 
 use crate::clients::talos::{ApplyMode, Client, Credentials, Error};
@@ -12,12 +13,13 @@ use crate::config::MachineConfig;
 use crate::model::{
     Digest, Live, Member, MemberId, NodeId, NodeName, Release, Service, Stage, Url,
 };
-use crate::talos_move::inspect::{Download, Session, Source};
+use crate::talos_move::inspect::{Download, DownloadError, Session, Source};
 use crate::talos_move::inventory::{self, Inventory};
-use crate::talos_move::plan::with_etcd_stopped;
+use crate::talos_move::plan::{with_etcd_stopped, with_static_address};
 use crate::talos_move::runbook::Volume;
 
 const POLL: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -25,6 +27,13 @@ pub struct Patience {
     pub timeout: Duration,
     /// For something that should not.
     pub watch: Duration,
+}
+
+impl Patience {
+    pub(super) fn retries(self) -> ConstantBuilder {
+        let times = self.timeout.div_duration_f64(RETRY) as usize;
+        ConstantBuilder::new().with_delay(RETRY).with_max_times(times)
+    }
 }
 
 #[derive(Debug)]
@@ -71,7 +80,7 @@ impl Cluster {
             anyhow::Ok(Node {
                 name: node.name.clone(),
                 address: node.address,
-                config: node.config.moved_to_endpoint(&endpoint)?,
+                config: with_static_address(node)?.moved_to_endpoint(&endpoint)?,
                 patience,
                 id: node.id.clone(),
                 credentials: credentials.clone(),
@@ -119,6 +128,17 @@ impl Cluster {
         self.first.until(&what, |live| live.etcd.members?.iter().any(is_listed).then_some(())).await
     }
 
+    /// The call may reach the very member that it removes, which then stops before it replies. And
+    /// etcd lets a member go only once the others have been connected for five seconds.
+    pub(super) async fn remove(&self, member: MemberId) -> Result<()> {
+        let attempt = async || {
+            let reply = self.first.client().await?.remove_member(member).await;
+            let is_listed = self.members().await?.iter().any(|own| own.id == member);
+            if is_listed { Ok(reply?) } else { anyhow::Ok(()) }
+        };
+        attempt.retry(self.first.patience.retries()).await
+    }
+
     /// Brings back three healthy members with their usual configs, by wiping whichever is not one.
     pub(super) async fn heal(&self) -> Result<()> {
         self.first.settle().await?;
@@ -129,7 +149,7 @@ impl Cluster {
                 node.settle().await?;
             } else {
                 if let Some(member) = member {
-                    self.first.client().await?.remove_member(member.id).await?;
+                    self.remove(member.id).await?;
                 }
                 node.wipe(&node.config).await?;
             }
@@ -235,7 +255,13 @@ impl Node {
     }
 
     pub async fn download(&self, source: Source) -> Result<Download> {
-        let file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
-        Ok(Download::fetch(&self.client().await?, source, file).await?)
+        let client = self.client().await?;
+        let fetch =
+            async || Download::fetch(&client, source, tempfile::NamedTempFile::new()?).await;
+        // etcd may write to its file while that is being read.
+        let is_torn = |error: &DownloadError| {
+            source == Source::RawFile && matches!(error, DownloadError::Damaged(_))
+        };
+        Ok(fetch.retry(ConstantBuilder::new().with_max_times(4)).when(is_torn).await?)
     }
 }

@@ -28,13 +28,9 @@ fn has(live: &Live, config: &MachineConfig) -> Has {
     Has { in_force: live.running == digest, saved: live.saved == Some(digest) }
 }
 
-fn labelled(config: &MachineConfig, label: &str) -> Result<MachineConfig> {
-    Ok(config.patched(&format!("machine: {{nodeLabels: {{conformance: {label}}}}}"))?)
-}
-
 pub async fn modes(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let node = &cluster.third;
-    let config = |label| labelled(&node.config, label);
+    let config = |label| node.config.with_conformance_label(label);
     let mut expect = async |fact, config: &MachineConfig, in_force, saved| {
         let now = has(&node.up().await?, config);
         seen.note(fact, now == Has { in_force, saved }, now);
@@ -96,7 +92,11 @@ pub async fn addresses(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     seen.require(AdvertisedSubnetsDecide, cluster.has_peers(node, own).await)?;
     node.later().await?;
     let now = node.client().await?.etcd_listeners().await?;
-    seen.note(ListenersNeedReboot, now == listeners, now);
+    if listeners.iter().any(IpAddr::is_unspecified) {
+        seen.note(ListenersNeedReboot, now == listeners, now);
+    } else {
+        seen.skip(ListenersNeedReboot, "etcd was not seen to listen everywhere before");
+    }
 
     node.apply(&node.held()?, ApplyMode::Live).await?;
     let (serves, member) = (node.later().await?.etcd.is_serving(), cluster.member(node).await?);
@@ -110,7 +110,8 @@ pub async fn addresses(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
 
 pub async fn reboot(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let node = &cluster.third;
-    let (staged, member) = (labelled(&node.config, "rebooted")?, cluster.voter(node).await?);
+    let (staged, member) =
+        (node.config.with_conformance_label("rebooted")?, cluster.voter(node).await?);
     node.client().await?.write_meta(META_KEY, "conformance".into()).await?;
 
     let now = has(&seen.require(RebootTakesStagedConfig, node.reboot(&staged).await)?, &staged);

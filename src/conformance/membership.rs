@@ -1,11 +1,12 @@
 //! Experiments in which one member goes and comes back.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backon::Retryable;
 
 use super::Fact::*;
 use super::cluster::Node;
 use super::{Cluster, Seen};
-use crate::clients::talos::{ApplyMode, ETCD_FOLDER};
+use crate::clients::talos::{ApplyMode, ETCD_FOLDER, kind};
 use crate::model::Service;
 use crate::talos_move::drive::set_aside::move_data;
 
@@ -30,7 +31,10 @@ pub async fn leave(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
 
     let boot = seen.require(NoAddressHoldsEtcd, node.hold().await)?.boot;
     let etcd = node.later().await?.etcd;
-    seen.note(NoAddressHoldsEtcd, etcd.service == Service::Waiting && !etcd.has_data, etcd);
+    // On a slow node, etcd also waits for other things.
+    let spec = node.client().await?.get(kind::ETCD_SPEC, "etcd").await?;
+    let is_held = spec.is_none() && etcd.service == Service::Waiting && !etcd.has_data;
+    seen.note(NoAddressHoldsEtcd, is_held, (etcd, spec));
 
     node.apply(&node.config, ApplyMode::Live).await?;
     let new = seen.require(ApplyMakesItJoin, cluster.voter(node).await)?;
@@ -54,15 +58,16 @@ pub async fn removal(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let node = &cluster.third;
     let member = cluster.voter(node).await?;
     node.client().await?.forfeit_leadership().await?;
-    // etcd lets a member go only once the others have been connected for five seconds.
-    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
-    cluster.first.client().await?.remove_member(member).await?;
+    cluster.remove(member).await?;
     let etcd = node.later().await?.etcd;
     seen.note(RemovalKeepsData, etcd.has_data && !etcd.is_serving(), etcd);
 
     let boot = node.hold().await?.boot;
     let (session, folder) = (node.session().await?, format!("{ETCD_FOLDER}-conformance"));
-    let objection = move_data(&session, &boot, &folder, node.patience.timeout)
+    // containerd may still be starting.
+    let objection = (|| move_data(&session, &boot, &folder, node.patience.timeout))
+        .retry(node.patience.retries())
+        .when(|failure| failure.is_transient)
         .await
         .map_err(|failure| anyhow!(failure.error))?;
     let is_there = !session.client.entries(&folder).await?.is_empty();

@@ -8,7 +8,7 @@ use super::Fact::*;
 use super::looking::says;
 use super::membership::make_leave;
 use super::{Cluster, Seen};
-use crate::clients::talos::ApplyMode;
+use crate::clients::talos::{ApplyMode, Error};
 use crate::model::Service;
 use crate::state::snapshot::compare;
 use crate::talos_move::inspect::{Download, Source};
@@ -23,11 +23,18 @@ pub async fn without_quorum(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
 
     let client = node.client().await?;
     let members = client.etcd_members(ANSWER.min(node.patience.watch)).await;
-    seen.note(MemberListNeedsQuorum, members.is_err(), members);
     let answers = (
         client.etcd_status(ANSWER).await.map(drop),
         node.download(Source::Snapshot).await.map(drop),
     );
+    // A failure shows nothing unless the node answers other calls.
+    let is_etcds = |error: &Error| {
+        answers.0.is_ok() && matches!(error, Error::Timeout { .. } | Error::Status { .. })
+    };
+    match members {
+        Err(error) if !is_etcds(&error) => seen.skip(MemberListNeedsQuorum, error),
+        members => seen.note(MemberListNeedsQuorum, members.is_err(), members),
+    }
     seen.note(SnapshotNeedsNoQuorum, answers.0.is_ok() && answers.1.is_ok(), answers);
 
     if !cluster.release.can_force_new_cluster() {

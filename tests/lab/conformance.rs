@@ -33,6 +33,21 @@ fn every_fact_holds() {
     });
 }
 
+/// As `talosctl cluster create qemu` makes them.
+#[test]
+fn facts_can_be_tried_on_nodes_with_leases_and_the_documents_of_1_14() {
+    let settings = "talos: v1.14.0
+config: {all: [{apiVersion: v1alpha1, kind: KubeNodeConfig, labels: {zone: a}}]}";
+    in_lab(variant("dhcp", settings).path(), |lab| {
+        let facts =
+            ["lowest-address-is-advertised", "no-match-keeps-url", "reboot-takes-staged-config"];
+        assert_eq!(
+            results(lab, &["--fact", &facts.join(",")], 0),
+            facts.map(|fact| (fact.into(), "holds".into()))
+        );
+    });
+}
+
 #[test]
 fn a_lab_that_is_unlike_talos_is_found_out() {
     let quirks =

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use finding::{Finding, Unfit, Unsuited};
 pub use outlook::{Choice, Outage, Outlook, USUAL_BOOT, boots, duration};
 pub use saved::{Saved, SavedError};
-pub use stages::with_etcd_stopped;
+pub use stages::{with_etcd_stopped, with_static_address};
 pub use target::{Pin, Target};
 pub use uses::{Use, Uses, rest_of};
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use ipnet::IpNet;
 
 use super::Target;
+use super::target::name_follows_address;
 use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
 use crate::kubernetes::desired::Renumbering;
 use crate::kubernetes::facts::KubeService;
@@ -146,6 +147,12 @@ impl Target<'_> {
 
 pub fn with_etcd_stopped(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
     config.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
+}
+
+/// The node's config, but with nothing that depends on a lease for the address at which it answers.
+pub fn with_static_address(node: &Node) -> Result<MachineConfig, ConfigError> {
+    let config = without_leases(node, &node.config, |net| net.addr() == node.address)?;
+    if name_follows_address(node) { config.with_hostname(&node.hostname.value) } else { Ok(config) }
 }
 
 /// One whose gateway is off the link would take a route of its own, and is left out.
