@@ -1,6 +1,6 @@
 //! Reading, locking and saving a state file and its folder.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Ref, RefCell};
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -64,8 +64,8 @@ pub struct Store<J: Job> {
     path: PathBuf,
     folder_name: PathBuf,
     state: RefCell<State<J>>,
-    /// The journal has entries that the file lacks.
-    is_ahead: Cell<bool>,
+    /// Entries of the journal that wait for the next write.
+    unwritten: RefCell<Vec<Entry<J::Action>>>,
     _lock: File,
 }
 
@@ -125,11 +125,13 @@ impl<J: Job> Store<J> {
             path: path.to_owned(),
             folder_name,
             state: state.into(),
-            is_ahead: false.into(),
+            unwritten: RefCell::default(),
             _lock: lock,
         }
     }
 
+    /// Only what has reached the disk. The cluster's mark is made from this, and a mark that is
+    /// ahead of the file would make `resume` refuse the file.
     pub fn state(&self) -> Ref<'_, State<J>> {
         self.state.borrow()
     }
@@ -138,28 +140,30 @@ impl<J: Job> Store<J> {
         self.path.with_file_name(&self.folder_name)
     }
 
-    /// Changes the state, and returns once that is on disk.
+    /// Changes the state, and returns once that is on disk. If the write fails, nothing has changed.
     pub fn update(&self, change: impl FnOnce(&mut State<J>)) -> Result<(), StoreError> {
-        change(&mut self.state.borrow_mut());
+        let mut state = self.state().clone();
+        state.run.journal.extend_from_slice(&self.unwritten.borrow());
+        change(&mut state);
         let envelope = Envelope {
             version: VERSION,
             kind: J::KIND.into(),
             folder: self.folder_name.clone(),
-            state: &*self.state(),
+            state: &state,
         };
         let text = seal(&envelope).map_err(|error| at(&self.path)(error.into()))?;
         disk::replace(&self.path, text.as_bytes()).map_err(at(&self.path))?;
-        self.is_ahead.set(false);
+        self.state.replace(state);
+        self.unwritten.borrow_mut().clear();
         Ok(())
     }
 
     /// Adds to the journal, and returns once that is on disk. The file grows with the cluster, so
     /// steps that run side by side share one write.
     pub async fn record(&self, step: usize, event: Event<J::Action>) -> Result<(), StoreError> {
-        self.state.borrow_mut().run.journal.push(Entry { at: Timestamp::now(), step, event });
-        self.is_ahead.set(true);
+        self.unwritten.borrow_mut().push(Entry { at: Timestamp::now(), step, event });
         tokio::task::yield_now().await;
-        if self.is_ahead.get() { self.update(|_| {}) } else { Ok(()) }
+        if self.unwritten.borrow().is_empty() { Ok(()) } else { self.update(|_| {}) }
     }
 
     pub fn keep_configs<'a>(

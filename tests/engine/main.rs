@@ -1,6 +1,7 @@
 //! The engine's bounds, with a clock that the test holds. `tests/model` checks it against a cluster.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -31,6 +32,13 @@ fn empty_runbook() -> Runbook {
         unreached: Vec::new(),
         phases: Vec::new(),
     }
+}
+
+fn empty_store(path: &Path) -> Store<Runbook> {
+    let cluster = Cluster { id: "id".into(), name: "lab".into() };
+    let mapping = MappingRecord { sha256: Digest::of(""), pairs: Vec::new() };
+    let state = State::new(cluster, mapping, Consent::default(), empty_runbook());
+    Store::create(path, state, []).unwrap()
 }
 
 fn reboot(node: &str) -> Action {
@@ -127,10 +135,7 @@ fn a_step_keeps_its_reason_and_cause_when_another_ends_after_it() {
 async fn steps_side_by_side_share_a_write_and_none_goes_on_before_it() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("reip-state.json");
-    let cluster = Cluster { id: "id".into(), name: "lab".into() };
-    let mapping = MappingRecord { sha256: Digest::of(""), pairs: Vec::new() };
-    let state = State::new(cluster, mapping, Consent::default(), empty_runbook());
-    let store = Store::create(&path, state, []).unwrap();
+    let store = empty_store(&path);
     let record = async |step| {
         store.record(step, Event::Done).await?;
         peek::<Runbook>(&path).map(|(state, _)| state.run.journal.len())
@@ -141,4 +146,21 @@ async fn steps_side_by_side_share_a_write_and_none_goes_on_before_it() {
     std::fs::remove_dir_all(folder.path()).unwrap();
     let outcomes = join_all((21..=23).map(|step| store.record(step, Event::Done))).await;
     assert!(outcomes.iter().all(Result::is_err));
+}
+
+#[tokio::test]
+async fn the_state_is_never_ahead_of_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = empty_store(&folder.path().join("reip-state.json"));
+    let mut waiting = Box::pin(store.record(1, Event::Done));
+    assert!(futures::poll!(&mut waiting).is_pending());
+    assert_eq!(store.state().position().steps_done, 0);
+    waiting.await.unwrap();
+    let on_disk = store.state().position();
+    assert_eq!(on_disk.steps_done, 1);
+
+    std::fs::remove_dir_all(folder.path()).unwrap();
+    store.record(2, Event::Done).await.unwrap_err();
+    store.update(|state| state.take_over(empty_runbook())).unwrap_err();
+    assert_eq!(store.state().position(), on_disk);
 }

@@ -57,6 +57,13 @@ fn what_the_operator_must_repair() {
         .shows("of waiting for cp3 to find etcd");
 }
 
+/// The write that fails is the one that ends the step.
+#[test]
+fn the_disk_may_fill_while_a_node_boots() {
+    let faults = ["disk-full, when: after, call: reboot, to: cp1, delay: 0.5"];
+    rehearse("three-nodes", &faults, &[]).passes(1).shows("Make room beside the state file");
+}
+
 #[test]
 fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
     in_lab("three-nodes", |lab| {
