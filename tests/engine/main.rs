@@ -1,5 +1,7 @@
 //! The engine's bounds, with a clock that the test holds. `tests/model` checks it against a cluster.
 
+#![allow(clippy::unwrap_used)]
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
