@@ -6,7 +6,7 @@ use crate::etcd::{Etcd, open};
 
 /// Unchanged, changed, deleted, compacted away, and the lost keys.
 fn verdict(before: &[u8], after: &[u8]) -> ([u64; 4], Vec<String>) {
-    let Comparison { unchanged, changed, deleted, compacted_away, lost, mut lost_examples } =
+    let Comparison { unchanged, changed, deleted, compacted_away, lost, mut lost_examples, .. } =
         compare(&open(before), &open(after)).unwrap();
     assert_eq!(lost, lost_examples.len() as u64);
     lost_examples.sort();
@@ -67,7 +67,8 @@ async fn going_back_to_an_older_snapshot_is_a_loss_even_once_revisions_catch_up(
         [&lost[..], &["other".into()]].concat()
     );
     restored.compact(latest).await;
-    assert_eq!(verdict(&before, &restored.snapshot().await), ([1, 0, 0, 1], lost[1..].to_vec()));
+    let still_seen = ["changed", "deleted", "other"].map(String::from).to_vec();
+    assert_eq!(verdict(&before, &restored.snapshot().await), ([1, 0, 0, 1], still_seen));
 }
 
 #[tokio::test]
@@ -104,6 +105,7 @@ async fn any_two_moments_of_one_cluster_show_no_loss() {
             let counted =
                 result.unchanged + result.changed + result.deleted + result.compacted_away;
             assert_eq!((result.lost, counted), (0, before.key_count()), "{result:?}");
+            assert!(result.is_unbroken || after.compacted() > before.revision());
             let backwards = compare(after, before).unwrap();
             assert_eq!(backwards.lost > 0, before.revision() < after.revision(), "{backwards:?}");
         }

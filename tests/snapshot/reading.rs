@@ -45,7 +45,7 @@ async fn agrees_with_etcd_through_compaction_and_defragmentation() {
     etcd.client.defragment().await.unwrap();
     let last = assert_agrees(&mut etcd).await;
 
-    let raw = open(&etcd.kill());
+    let raw = open(&etcd.kill().database());
     assert!(!raw.is_hashed());
     assert_eq!((raw.revision(), raw.key_count()), (last.revision(), 120));
 }

@@ -5,9 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use prost::Message;
-
-use super::compare::side_by_side;
+use super::compare::{compare, side_by_side};
 use super::{Snapshot, SnapshotError};
 
 /// Kubernetes publishes its CA here, unencrypted.
@@ -25,6 +23,15 @@ impl Snapshot {
             }
         })?;
         Ok(!differs && (has_shared || self.is_unwritten() || other.is_unwritten()))
+    }
+
+    /// Whether it is proved that this database has, or has since replaced, all that `other` has.
+    pub fn holds(&self, other: &Self) -> Result<bool, SnapshotError> {
+        if other.is_unwritten() {
+            return Ok(true);
+        }
+        let comparison = compare(other, self)?;
+        Ok(comparison.lost == 0 && comparison.is_unbroken)
     }
 
     pub fn is_unwritten(&self) -> bool {
@@ -54,39 +61,5 @@ impl Snapshot {
             };
         }
         Ok(nodes)
-    }
-}
-
-/// Whose log it is. Each file of etcd's write-ahead log begins with this.
-#[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub struct LogOwner {
-    #[prost(uint64, tag = "1")]
-    pub member: u64,
-    #[prost(uint64, tag = "2")]
-    pub cluster: u64,
-}
-
-#[derive(Message)]
-struct Record {
-    #[prost(int64, tag = "1")]
-    kind: i64,
-    #[prost(bytes = "vec", tag = "3")]
-    data: Vec<u8>,
-}
-
-impl LogOwner {
-    /// From the first bytes of such a file. Each record has its length before it, and is padded to
-    /// eight bytes.
-    pub fn read(mut log: &[u8]) -> Option<Self> {
-        const OWNER: i64 = 1;
-        loop {
-            let (length, rest) = log.split_first_chunk()?;
-            let length = usize::try_from(u64::from_le_bytes(*length) << 8 >> 8).ok()?;
-            let record = Record::decode(rest.get(..length)?).ok()?;
-            if record.kind == OWNER {
-                return Self::decode(record.data.as_slice()).ok();
-            }
-            log = rest.get(length.next_multiple_of(8)..)?;
-        }
     }
 }

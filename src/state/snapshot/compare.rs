@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::continuity::Continuity;
 use super::history::{KeyId, Write};
 use super::{Snapshot, SnapshotError};
 
@@ -24,12 +25,22 @@ pub struct Comparison {
     /// as one whose deletion was lost.
     pub lost: u64,
     pub lost_examples: Vec<String>,
+    /// Whether the later database is proved to have gone on from the earlier one. False after a
+    /// loss, and where compaction has passed the earlier one's revision and left no proof.
+    #[serde(default)]
+    pub is_unbroken: bool,
 }
 
 pub fn compare(before: &Snapshot, after: &Snapshot) -> Result<Comparison, SnapshotError> {
     let mut tracker = Tracker { before, after, statuses: HashMap::new() };
-    side_by_side(before, after, |old, new| tracker.note(old, new))?;
-    tracker.close()
+    let mut continuity = Continuity::default();
+    side_by_side(before, after, |old, new| {
+        tracker.note(old, new);
+        continuity.note(old, new);
+    })?;
+    let is_proved = !tracker.compacted_since() || continuity.is_proved(before, after);
+    let result = tracker.close()?;
+    Ok(Comparison { is_unbroken: is_proved && result.lost == 0, ..result })
 }
 
 /// Visits each revision that either database has, oldest first, with the write that each has there.
@@ -111,7 +122,12 @@ impl Tracker<'_> {
         // Compaction keeps the write that was current at its revision.
         let is_explained = self.compacted_since()
             && (write.revision.main <= compacted || !write.existed_at(compacted));
+        let was_alive = !write.is_deletion && write.existed_at(self.before.revision());
         self.update(write, |status| {
+            // By its own account the key is old enough for the earlier database to have it.
+            if was_alive && status.is_none() {
+                return Some(Status::Lost);
+            }
             Some(match status? {
                 Status::Stale => Status::Lost,
                 Status::Missing if !is_explained => Status::Lost,

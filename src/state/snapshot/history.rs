@@ -23,6 +23,11 @@ impl Revision {
         let valid = parts.filter(|revision| revision.main >= 0 && revision.sub >= 0);
         valid.ok_or(Fault::Damaged("a revision is unreadable"))
     }
+
+    /// The start of the transaction `main`, as etcd stores it.
+    pub fn encode(main: i64) -> Vec<u8> {
+        [&main.to_be_bytes()[..], b"_", &[0; 8]].concat()
+    }
 }
 
 /// `mvccpb.KeyValue`. A deletion fills in only the key.
@@ -66,6 +71,10 @@ impl Write {
 
     pub fn value_of(&self, key: &str) -> Option<&[u8]> {
         (self.stored.key == key).then_some(&self.stored.value)
+    }
+
+    pub fn value_under(&self, prefix: &str) -> Option<&[u8]> {
+        self.stored.key.starts_with(prefix.as_bytes()).then_some(&self.stored.value)
     }
 
     /// Whether the key must have existed at an earlier `revision`, if nothing was written between.

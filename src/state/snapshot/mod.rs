@@ -5,23 +5,31 @@
 
 mod ancestry;
 mod bolt;
+mod bump;
 mod compare;
+mod continuity;
+mod dates;
 mod history;
+mod log;
+mod records;
 mod trailer;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-pub use ancestry::LogOwner;
 pub use compare::{Comparison, compare};
+pub use log::{Log, LogOwner, Tail};
 
 use crate::model::Url;
 use bolt::{Bucket, Database, Entry};
 use history::{History, Revision};
+
+/// Where the bucket `meta` records the last compaction that was begun, and the last that ended.
+const COMPACTION_KEYS: [&[u8]; 2] = [b"scheduledCompactRev", b"finishedCompactRev"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("the etcd database {} {fault}", path.display())]
@@ -42,6 +50,8 @@ pub enum Fault {
     Checksum,
     #[error("is damaged: {0}")]
     Damaged(&'static str),
+    #[error("cannot be copied: {0}")]
+    Copy(io::Error),
 }
 
 /// A member as the database records it. etcd 3.5 goes by its raft log, so this can lag behind.
@@ -74,6 +84,8 @@ struct Summary {
     consistent_index: u64,
     key_count: u64,
     members: Vec<StoredMember>,
+    /// The IDs of former members, as etcd spells them.
+    removed: BTreeSet<Vec<u8>>,
 }
 
 impl Snapshot {
@@ -159,7 +171,7 @@ impl Summary {
 
     fn read_entry(&mut self, bucket: &[u8], Entry { key, value, .. }: &Entry) -> Result<(), Fault> {
         match (bucket, key.as_slice()) {
-            (b"meta", b"scheduledCompactRev" | b"finishedCompactRev") => {
+            (b"meta", key) if COMPACTION_KEYS.contains(&key) => {
                 self.compacted = self.compacted.max(Revision::parse(value)?.main);
             }
             (b"meta", b"consistent_index") => {
@@ -170,6 +182,7 @@ impl Summary {
                 let member = serde_json::from_slice(value);
                 self.members.push(member.map_err(|_| Fault::Damaged("a member is unreadable"))?);
             }
+            (b"members_removed", _) => drop(self.removed.insert(key.clone())),
             _ => {}
         }
         Ok(())

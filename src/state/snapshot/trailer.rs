@@ -1,6 +1,7 @@
 //! The SHA-256 that etcd appends to a snapshot.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
@@ -10,6 +11,27 @@ use super::Fault;
 /// A database is a whole number of these, so what is left over tells whether a checksum follows.
 const SECTOR: u64 = 512;
 const BUFFER: usize = 1 << 20;
+
+/// Passes a database on, and ends it with its checksum.
+pub struct Writer<W> {
+    into: W,
+    hash: Context,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(into: W) -> Self {
+        Self { into, hash: Context::new(&SHA256) }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hash.update(bytes);
+        self.into.write_all(bytes)
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.into.write_all(self.hash.finish().as_ref())
+    }
+}
 
 /// Checks the checksum, and says whether there was one.
 pub fn verify(file: &File, size: u64) -> Result<bool, Fault> {

@@ -8,6 +8,9 @@ use super::{Fault, field, page};
 
 const MAGIC: u32 = 0xED0C_DAED;
 const VERSION: u32 = 2;
+const META_PAGE: u16 = 4;
+/// Has bbolt take every page that no tree uses as free, which is how etcd runs it on Linux.
+const NO_FREE_LIST: u64 = u64::MAX;
 /// The length of the fields that the checksum covers and follows.
 const FIELDS: usize = 56;
 
@@ -34,6 +37,22 @@ impl Meta {
         newest.ok_or(Fault::NotADatabase)
     }
 
+    /// Both pages. They describe the same trees, so it does not matter which one bbolt takes.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for id in 0..2 {
+            let shorts = [MAGIC, VERSION, self.page_size as u32, 0].map(u32::to_le_bytes);
+            let transaction = self.transaction & !1 | id;
+            let longs = [self.root, 0, NO_FREE_LIST, self.pages, transaction].map(u64::to_le_bytes);
+            let fields = [shorts.as_flattened(), longs.as_flattened()].concat();
+            bytes.extend(page::header(id, META_PAGE, 0, 0));
+            bytes.extend(&fields);
+            bytes.extend(fnv1a(&fields).to_le_bytes());
+            bytes.resize(((id + 1) * self.page_size) as usize, 0);
+        }
+        bytes
+    }
+
     fn read(file: &File, page: u64) -> Result<Option<Self>, Fault> {
         let mut bytes = [0; FIELDS + 8];
         match file.read_exact_at(&mut bytes, page + page::HEADER as u64) {
@@ -49,7 +68,7 @@ impl Meta {
             transaction: long(48)?,
         };
         let valid = (short(0)?, short(4)?) == (MAGIC, VERSION)
-            && long(FIELDS)? == fnv1a(field(&bytes, 0)?)
+            && long(FIELDS)? == fnv1a(&field::<FIELDS>(&bytes, 0)?)
             && page_sizes().any(|size| size == meta.page_size);
         Ok(valid.then_some(meta))
     }
@@ -60,7 +79,7 @@ fn page_sizes() -> impl Iterator<Item = u64> {
     (10..=16).map(|power| 1 << power)
 }
 
-fn fnv1a(bytes: [u8; FIELDS]) -> u64 {
+fn fnv1a(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, step)
+    bytes.iter().copied().fold(0xcbf2_9ce4_8422_2325, step)
 }

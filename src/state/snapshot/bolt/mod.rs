@@ -1,5 +1,6 @@
-//! A read-only reader of bbolt, the B+tree file in which etcd keeps its data.
+//! Reads and copies bbolt, the B+tree file in which etcd keeps its data. It never changes one.
 
+mod copy;
 mod cursor;
 mod meta;
 mod page;

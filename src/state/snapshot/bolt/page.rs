@@ -104,3 +104,27 @@ impl Page {
         Ok(bytes)
     }
 }
+
+pub fn header(id: u64, kind: u16, count: u16, overflow: u32) -> Vec<u8> {
+    [&id.to_le_bytes()[..], &kind.to_le_bytes(), &count.to_le_bytes(), &overflow.to_le_bytes()]
+        .concat()
+}
+
+/// A leaf that starts at page `id` and fills whole pages. The entries must be in order.
+pub fn leaf(id: u64, entries: &[Entry], page_size: u64) -> Result<Vec<u8>, Fault> {
+    let too_large = |_| Fault::Damaged("a bucket is far larger than etcd makes it");
+    let count = u16::try_from(entries.len()).map_err(too_large)?;
+    let (mut table, mut data) = (Vec::new(), Vec::new());
+    for Entry { key, value, is_bucket } in entries {
+        let position = entries.len() * ELEMENT as usize - table.len() + data.len();
+        for number in [usize::from(*is_bucket), position, key.len(), value.len()] {
+            table.extend(u32::try_from(number).map_err(too_large)?.to_le_bytes());
+        }
+        data.extend(key.iter().chain(value));
+    }
+    let pages = (HEADER + table.len() + data.len()).div_ceil(page_size as usize);
+    let overflow = u32::try_from(pages - 1).map_err(too_large)?;
+    let mut bytes = [header(id, LEAF, count, overflow), table, data].concat();
+    bytes.resize(pages * page_size as usize, 0);
+    Ok(bytes)
+}
