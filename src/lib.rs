@@ -11,6 +11,8 @@ pub mod mapping;
 
 pub mod config;
 
+pub mod guard;
+
 pub mod engine;
 
 pub mod clients;

@@ -54,8 +54,8 @@ pub fn run(Args { destroy, facts, timeout, watch, common }: Args) -> Outcome {
             );
         }
         let patience = Patience { timeout, watch };
-        let cluster = Cluster::of(&inventory, &context.talosconfig.credentials, patience)
-            .map_err(Stop::refused)?;
+        let cluster =
+            Cluster::of(&inventory, &context.computer, patience).map_err(Stop::refused)?;
         let wanted = if facts.is_empty() { Fact::value_variants() } else { &facts };
         let show = |row: &Row| match common.json {
             true => screen::say(&row.to_string()),

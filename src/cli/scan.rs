@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::flags::Common;
 use super::terminal::screen::say;
 use super::{Outcome, Status, Stop, load, print, runtime};
+use crate::clients::Computer;
 use crate::clients::kube;
 use crate::files::{self, Event, Request};
 use crate::kubernetes::scan;
@@ -103,7 +104,8 @@ async fn connect(common: &Common) -> Result<kube::Client, Stop> {
     let through_talos = async {
         let talosconfig = common.talosconfig().map_err(|stop| stop.cause)?;
         let inspection =
-            inspect(&talosconfig.credentials, &common.seeds(&talosconfig), None).await?;
+            inspect(&Computer::this(&talosconfig.credentials), &common.seeds(&talosconfig), None)
+                .await?;
         anyhow::Ok(connect_to_kubernetes(&inspection).await?)
     };
     let context = "with no PATH and no --kubeconfig, the cluster is reached through Talos";

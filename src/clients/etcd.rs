@@ -10,6 +10,7 @@ use anyhow::Context;
 use etcd_client::{Certificate, ConnectOptions, GetOptions, Identity, TlsOptions};
 
 use super::talos::{self, kind};
+use crate::guard::{Permit, call};
 use crate::model::{ETCD_CLIENT_PORT, MemberId};
 
 /// A firewall that drops the connection costs this much. A busy node's kernel answers at once.
@@ -40,7 +41,7 @@ impl Member {
     /// Fails quickly if the port is closed to this computer.
     pub async fn connect(node: &talos::Client) -> anyhow::Result<Self> {
         let address = SocketAddr::new(node.address, ETCD_CLIENT_PORT);
-        tokio::time::timeout(DIAL_DEADLINE, tokio::net::TcpStream::connect(address))
+        tokio::time::timeout(DIAL_DEADLINE, node.computer.knock(address))
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
             .with_context(|| format!("{address} is closed to this computer"))?;
@@ -70,8 +71,8 @@ impl Member {
         within(CALL_DEADLINE, self.0.member_promote(learner.0)).await.map(drop)
     }
 
-    pub async fn remove(&mut self, member: MemberId) -> anyhow::Result<()> {
-        within(CALL_DEADLINE, self.0.member_remove(member.0)).await.map(drop)
+    pub async fn remove(&mut self, member: Permit<call::Remove>) -> anyhow::Result<()> {
+        within(CALL_DEADLINE, self.0.member_remove(member.0.0)).await.map(drop)
     }
 
     pub async fn set_peer_urls(

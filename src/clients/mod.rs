@@ -1,5 +1,8 @@
 //! Thin clients. Every call has a deadline, and each client sorts its errors in one place.
 
+mod computer;
 pub mod etcd;
 pub mod kube;
 pub mod talos;
+
+pub use computer::{Computer, System};

@@ -1,9 +1,22 @@
 //! The settings that only a recovery or a check of the new network reads or changes.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use super::{ConfigError, MachineConfig};
 use crate::model::Url;
 
+/// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
+const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
+
 impl MachineConfig {
+    pub fn with_etcd_stopped(&self) -> Result<Self, ConfigError> {
+        self.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
+    }
+
+    pub fn keeps_etcd_stopped(&self) -> bool {
+        self.settings.etcd_advertised.entry_for(NOWHERE) == Some(NOWHERE.into())
+    }
+
     /// Whether etcd and the kubelet wait for ever for an NTP server.
     pub fn waits_for_time(&self) -> bool {
         let (old, new) =

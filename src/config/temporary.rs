@@ -11,6 +11,7 @@ use super::{ConfigError, MachineConfig};
 use crate::model::Temporary;
 use crate::model::yaml::{Node, Path};
 
+const POD: &str = "reip-set-aside";
 const NOTE: &str = "\n# reip has changed this config for a moment: ";
 
 /// The original is the first `head` and the last `tail` bytes, with `was` between them.
@@ -81,8 +82,7 @@ impl MachineConfig {
             ("containers", Node::list([container])),
             ("volumes", Node::list([Node::map([("name", text("lib")), ("hostPath", folder)])])),
         ]);
-        let name =
-            Node::map([("name", text("reip-set-aside")), ("namespace", text("kube-system"))]);
+        let name = Node::map([("name", text(POD)), ("namespace", text("kube-system"))]);
         let pod = Node::map([
             ("apiVersion", text("v1")),
             ("kind", text("Pod")),
@@ -94,6 +94,11 @@ impl MachineConfig {
             yaml.push(&pods, &pod)
         })?;
         self.temporarily(&changed, Temporary::Pod)
+    }
+
+    pub fn sets_data_aside(&self) -> bool {
+        let pods = self.yaml.v1alpha1().at("machine.pods").items();
+        pods.iter().any(|pod| pod.at("metadata.name").text() == Some(POD))
     }
 
     /// With those default gateways of `moved` that it can reach, and with its DNS servers or only

@@ -8,14 +8,17 @@ use anyhow::{Result, bail, ensure};
 use backon::{ConstantBuilder, Retryable};
 use tokio::time::{Instant, sleep};
 
-use crate::clients::talos::{ApplyMode, Client, Credentials, Error};
+use super::unguarded;
+use crate::clients::Computer;
+use crate::clients::talos::{ApplyMode, Client, Error};
 use crate::config::MachineConfig;
+use crate::guard::call;
 use crate::model::{
     Digest, Live, Member, MemberId, NodeId, NodeName, Release, Service, Stage, Url,
 };
 use crate::talos_move::inspect::{Download, DownloadError, Session, Source};
 use crate::talos_move::inventory::{self, Inventory};
-use crate::talos_move::plan::{with_etcd_stopped, with_static_address};
+use crate::talos_move::plan::with_static_address;
 use crate::talos_move::runbook::Volume;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -53,15 +56,11 @@ pub(super) struct Node {
     pub config: MachineConfig,
     pub patience: Patience,
     id: NodeId,
-    credentials: Credentials,
+    computer: Computer,
 }
 
 impl Cluster {
-    pub fn of(
-        inventory: &Inventory,
-        credentials: &Credentials,
-        patience: Patience,
-    ) -> Result<Self> {
+    pub fn of(inventory: &Inventory, computer: &Computer, patience: Patience) -> Result<Self> {
         let mut all = Vec::from_iter(inventory.control_planes());
         all.sort_by_key(|node| node.config.settings().endpoint_address() != Some(node.address));
         let [first, second, third] = all[..] else {
@@ -83,7 +82,7 @@ impl Cluster {
                 config: with_static_address(node)?.moved_to_endpoint(&endpoint)?,
                 patience,
                 id: node.id.clone(),
-                credentials: credentials.clone(),
+                computer: computer.clone(),
             })
         };
         Ok(Self {
@@ -132,7 +131,8 @@ impl Cluster {
     /// etcd lets a member go only once the others have been connected for five seconds.
     pub(super) async fn remove(&self, member: MemberId) -> Result<()> {
         let attempt = async || {
-            let reply = self.first.client().await?.remove_member(member).await;
+            let reply =
+                self.first.client().await?.remove_member(unguarded(call::Remove(member))).await;
             let is_listed = self.members().await?.iter().any(|own| own.id == member);
             if is_listed { Ok(reply?) } else { anyhow::Ok(()) }
         };
@@ -163,7 +163,7 @@ impl Cluster {
 impl Node {
     /// A new connection each time, since the node may have rebooted.
     pub async fn session(&self) -> Result<Session> {
-        let session = Session::open(&self.credentials, &self.address.into()).await?;
+        let session = Session::open(&self.computer, &self.address.into()).await?;
         ensure!(session.id == self.id, "another machine answers at {}", self.address);
         Ok(session)
     }
@@ -210,7 +210,7 @@ impl Node {
     }
 
     pub async fn apply(&self, config: &MachineConfig, mode: ApplyMode) -> Result<()> {
-        Ok(self.client().await?.apply(config, mode).await?)
+        Ok(self.client().await?.apply(unguarded(call::Apply(config.clone())), mode).await?)
     }
 
     async fn settle(&self) -> Result<()> {
@@ -223,7 +223,10 @@ impl Node {
     }
 
     pub async fn reboot(&self, config: &MachineConfig) -> Result<Live> {
-        self.restart(config, async |client| client.reboot().await).await
+        self.restart(config, async |client| {
+            client.reboot(unguarded(call::Reboot(config.clone()))).await
+        })
+        .await
     }
 
     /// Boots with nothing for etcd to advertise.
@@ -232,12 +235,15 @@ impl Node {
     }
 
     pub fn held(&self) -> Result<MachineConfig> {
-        Ok(with_etcd_stopped(self.config.clone())?)
+        Ok(self.config.with_etcd_stopped()?)
     }
 
     pub async fn wipe(&self, config: &MachineConfig) -> Result<Live> {
         let volume = if config.settings().etcd_volume { Volume::Etcd } else { Volume::Ephemeral };
-        self.restart(config, async |client| client.wipe(volume.label()).await).await
+        self.restart(config, async |client| {
+            client.wipe(unguarded(call::Wipe), volume.label()).await
+        })
+        .await
     }
 
     async fn restart(

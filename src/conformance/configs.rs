@@ -8,9 +8,11 @@ use tokio::time::sleep;
 
 use super::Fact::*;
 use super::looking::says;
+use super::unguarded;
 use super::{Cluster, Seen};
 use crate::clients::talos::{ApplyMode, kind};
 use crate::config::MachineConfig;
+use crate::guard::call;
 use crate::model::{Digest, Live, Version};
 
 /// Private, and lower than the addresses of nearly any cluster.
@@ -52,10 +54,10 @@ pub async fn modes(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
         (DryRunCancelsUndo, "cancelled", true, false),
     ] {
         let (tried, client) = (config(label)?, node.client().await?);
-        client.apply(&node.config, ApplyMode::Live).await?;
-        client.apply(&tried, ApplyMode::Try(length)).await?;
+        client.apply(unguarded(call::Apply(node.config.clone())), ApplyMode::Live).await?;
+        client.apply(unguarded(call::Apply(tried.clone())), ApplyMode::Try(length)).await?;
         if fact == ApplyConfirmsTry {
-            client.apply(&tried, ApplyMode::Live).await?;
+            client.apply(unguarded(call::Apply(tried.clone())), ApplyMode::Live).await?;
         } else if fact == DryRunCancelsUndo {
             client.dry_run(&node.config).await?;
         } else if has(&node.up().await?, &tried) != (Has { in_force: true, saved: false }) {
@@ -68,7 +70,11 @@ pub async fn modes(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
 
     if cluster.release.line < Version::v1(14) {
         let with_env = node.config.patched("machine: {env: {CONFORMANCE: set}}")?;
-        let reply = node.client().await?.apply(&with_env, ApplyMode::Live).await;
+        let reply = node
+            .client()
+            .await?
+            .apply(unguarded(call::Apply(with_env.clone())), ApplyMode::Live)
+            .await;
         seen.note(EnvNeedsReboot, says(&reply, "can't be applied in immediate mode"), reply);
     } else {
         seen.skip(EnvNeedsReboot, "this is Talos 1.14 or later");

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 
 use super::Fact::*;
+use super::unguarded;
 use super::{Cluster, Seen};
 use crate::clients::etcd;
 use crate::clients::talos::{self, Error, kind};
+use crate::guard::call;
 use crate::model::MemberId;
 use crate::talos_move::inspect::Source;
 
@@ -60,10 +62,14 @@ pub async fn refusals(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
         (EtcdCannotBeRestarted, client.restart_service("etcd").await, "doesn't support"),
         (
             BootstrapNeedsEmptyFolder,
-            client.bootstrap_empty().await,
+            client.bootstrap_empty(unguarded(call::Restore)).await,
             "etcd data directory is not empty",
         ),
-        (UnknownMemberIsNotFound, client.remove_member(MemberId(1)).await, "member not found"),
+        (
+            UnknownMemberIsNotFound,
+            client.remove_member(unguarded(call::Remove(MemberId(1)))).await,
+            "member not found",
+        ),
     ] {
         seen.note(fact, says(&reply, words), reply);
     }

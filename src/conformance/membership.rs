@@ -5,8 +5,10 @@ use backon::Retryable;
 
 use super::Fact::*;
 use super::cluster::Node;
+use super::unguarded;
 use super::{Cluster, Seen};
 use crate::clients::talos::{ApplyMode, ETCD_FOLDER, kind};
+use crate::guard::call;
 use crate::model::Service;
 use crate::talos_move::drive::set_aside::move_data;
 
@@ -14,7 +16,7 @@ use crate::talos_move::drive::set_aside::move_data;
 pub(super) async fn make_leave(node: &Node) -> Result<()> {
     let client = node.client().await?;
     client.forfeit_leadership().await?;
-    Ok(client.leave_etcd().await?)
+    Ok(client.leave_etcd(unguarded(call::Leave)).await?)
 }
 
 pub async fn leave(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
@@ -65,11 +67,12 @@ pub async fn removal(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let boot = node.hold().await?.boot;
     let (session, folder) = (node.session().await?, format!("{ETCD_FOLDER}-conformance"));
     // containerd may still be starting.
-    let objection = (|| move_data(&session, &boot, &folder, node.patience.timeout))
-        .retry(node.patience.retries())
-        .when(|failure| failure.is_transient)
-        .await
-        .map_err(|failure| anyhow!(failure.error))?;
+    let objection =
+        (|| move_data(&session, &super::Unguarded, &boot, &folder, node.patience.timeout))
+            .retry(node.patience.retries())
+            .when(|failure| failure.is_transient)
+            .await
+            .map_err(|failure| anyhow!(failure.error))?;
     let is_there = !session.client.entries(&folder).await?.is_empty();
     seen.note(ContainerMovesData, objection.is_none() && is_there, objection);
 
@@ -89,7 +92,7 @@ pub async fn second_cluster(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let node = &cluster.third;
     make_leave(node).await?;
     let founded = async {
-        node.client().await?.bootstrap_empty().await?;
+        node.client().await?.bootstrap_empty(unguarded(call::Restore)).await?;
         node.until("serve", |live| live.etcd.members).await
     };
     let own = seen.require(BootstrapStartsSecondCluster, founded.await)?;

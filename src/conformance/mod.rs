@@ -18,7 +18,23 @@ use serde::Serialize;
 pub use self::cluster::{Cluster, Patience};
 use self::facts::Experiment;
 pub use self::facts::Fact;
+use crate::engine::Failure;
+use crate::guard::{Call, Permit};
 use crate::model::{Release, count};
+use crate::talos_move::drive::Permits;
+
+#[expect(clippy::disallowed_methods, reason = "the operator has given up this cluster")]
+fn unguarded<C>(call: C) -> Permit<C> {
+    Permit::unguarded(call)
+}
+
+struct Unguarded;
+
+impl Permits for Unguarded {
+    async fn permit<C: Call>(&self, call: C) -> Result<Permit<C>, Failure> {
+        Ok(unguarded(call))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "result", content = "detail", rename_all = "kebab-case")]

@@ -7,8 +7,10 @@ use anyhow::{Result, ensure};
 use super::Fact::*;
 use super::looking::says;
 use super::membership::make_leave;
+use super::unguarded;
 use super::{Cluster, Seen};
 use crate::clients::talos::{ApplyMode, Error};
+use crate::guard::call;
 use crate::model::Service;
 use crate::state::snapshot::compare;
 use crate::talos_move::inspect::{Download, Source};
@@ -61,7 +63,7 @@ pub async fn restore(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
         make_leave(other).await?;
     }
     let before = node.download(Source::Snapshot).await?;
-    let reply = node.client().await?.leave_etcd().await;
+    let reply = node.client().await?.leave_etcd(unguarded(call::Leave)).await;
     seen.note(LastMemberCannotLeave, says(&reply, "not enough started members"), reply);
 
     node.wipe(&node.config).await?;
@@ -70,7 +72,7 @@ pub async fn restore(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     let restored = async {
         let client = node.client().await?;
         client.upload_snapshot(before.file.reopen()?).await?;
-        client.bootstrap_from_upload(true).await?;
+        client.bootstrap_from_upload(unguarded(call::Restore)).await?;
         let members = cluster.members().await?;
         ensure!(members.len() == 1, "the members are {members:?}");
         has_the_keys(cluster, &before).await

@@ -12,11 +12,14 @@ pub struct Failure {
     /// Whether to look again and perhaps retry.
     pub is_transient: bool,
     pub advice: Advice,
+    /// Set if nothing has failed, and it is the operator's turn.
+    pub question: Option<Cause>,
 }
 
 impl Failure {
     pub fn fatal(error: impl Into<anyhow::Error>) -> Self {
-        Self { error: format!("{:#}", error.into()), is_transient: false, advice: fix_or_go_back() }
+        let error = format!("{:#}", error.into());
+        Self { error, is_transient: false, advice: fix_or_go_back(), question: None }
     }
 
     pub fn transient(error: impl Into<anyhow::Error>) -> Self {
@@ -40,7 +43,7 @@ pub enum Halt<A: Display, O: Display> {
     Blocked(O),
     #[error("gave up after {}s of waiting for {obstacle}", .after.as_secs())]
     TimedOut { obstacle: O, after: Duration },
-    #[error("{action} failed: {}", .failure.error)]
+    #[error("{action} {}: {}", if .failure.question.is_some() { "has to wait" } else { "failed" }, .failure.error)]
     Failed { action: A, failure: Failure },
     #[error("{0} keeps having no effect")]
     NoEffect(A),
@@ -66,16 +69,29 @@ impl<A: Display, O: Obstacle> Halt<A, O> {
         }
     }
 
+    pub fn cause(&self) -> Cause {
+        let question =
+            if let Self::Failed { failure, .. } = self { failure.question } else { None };
+        question.or(self.obstacle().map(|obstacle| obstacle.explain().0)).unwrap_or(Cause::Other)
+    }
+
+    pub fn is_operators_turn(&self) -> bool {
+        matches!(
+            self,
+            Self::Asked(_) | Self::Failed { failure: Failure { question: Some(_), .. }, .. }
+        )
+    }
+
     /// What the journal keeps of it. An interrupt leaves the step as a kill would.
     pub fn event(&self) -> Option<Event<A>> {
-        let cause = Some(self.obstacle().map_or(Cause::Other, |obstacle| obstacle.explain().0));
+        let cause = Some(self.cause());
         let is_about_the_step = !matches!(self, Self::Interrupted | Self::Unrecorded(_));
         is_about_the_step.then(|| Event::HandedOver { reason: self.to_string(), cause })
     }
 
     /// Whether reip could not go on, rather than was told to stop or has a question.
     pub fn has_given_up(&self) -> bool {
-        !matches!(self, Self::Asked(_) | Self::Interrupted | Self::Unrecorded(_))
+        !self.is_operators_turn() && !matches!(self, Self::Interrupted | Self::Unrecorded(_))
     }
 
     pub fn advice(&self) -> Advice {

@@ -4,14 +4,13 @@
 //! tried, it gives a [`Verdict`]. The executor carries that out and asks again, so a first run
 //! and a resumed one are the same loop.
 
-use std::collections::BTreeSet;
 use std::fmt::{Debug, Display};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Advice, NodeName};
+use crate::model::Advice;
 
 pub trait Job: Clone + Debug + Serialize + DeserializeOwned {
     /// Names this sort of job in a state file.
@@ -75,8 +74,9 @@ pub enum Cause {
     Join,
     /// A learner did not become a voter.
     Learner,
-    /// A node that had left was found serving a cluster of its own.
-    SecondCluster,
+    /// Going on would lose writes. Format 2 knew only those of a second cluster.
+    #[serde(alias = "second-cluster")]
+    Loss,
     /// The replacement of an evicted pod did not become ready.
     Replacement,
     /// A kubelet, the CNI or an API server did not report back.
@@ -169,13 +169,4 @@ impl<A: PartialEq> Memory<A> {
             .filter(|attempt| attempt.acknowledged && attempt.action == *action)
             .count()
     }
-}
-
-/// What the operator has allowed beyond `--yes`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Consent {
-    /// `/var` may be erased on a node whose etcd data could not be set aside.
-    pub wipe: bool,
-    /// Machines that are switched off for good.
-    pub fenced: BTreeSet<NodeName>,
 }

@@ -77,6 +77,14 @@ impl<J: Job> Run<J> {
         Some(Vec::from_iter(reasons).join("; ")).filter(|reasons| !reasons.is_empty())
     }
 
+    /// Whether a step has stopped for this cause, and not gone on since.
+    pub fn has_stopped_for(&self, cause: Cause) -> bool {
+        let (done, steps) = (self.done(), 1..=self.plan.steps().count());
+        steps
+            .filter(|step| !done.contains(step))
+            .any(|step| self.memory(step).stopped == Some(cause))
+    }
+
     /// What a new invocation knows about a step.
     pub fn memory(&self, step: usize) -> Memory<J::Action> {
         let own = self.journal.iter().filter(|entry| entry.step == step);

@@ -12,7 +12,7 @@ mod reconciler;
 mod schedule;
 
 pub use halt::{Failure, Halt};
-pub use job::{Action, Attempt, Cause, Consent, Job, Memory, Obstacle, Phase, Verdict, Weight};
+pub use job::{Action, Attempt, Cause, Job, Memory, Obstacle, Phase, Verdict, Weight};
 pub use journal::{Entry, Event, Run};
 pub use progress::Progress;
 pub use reconciler::{Next, Reconciler, Wait};

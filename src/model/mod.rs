@@ -3,6 +3,7 @@
 mod advice;
 pub mod check;
 mod ids;
+mod loss;
 mod mark;
 pub mod net;
 pub mod object;
@@ -16,6 +17,7 @@ pub(crate) use advice::advice;
 pub use advice::{Advice, Command, RESCUE, RESTORE, RESUME, ROLLBACK, Verb};
 pub use check::{Check, Judgement, Severity};
 pub use ids::{BootId, Cluster, ClusterId, Digest, MemberId, NodeId, NodeName, Release, Version};
+pub use loss::{Consent, Loss};
 pub use mark::{Activity, Mark, Position};
 pub use net::{Host, NetError, Url};
 pub use object::{Id, Object};

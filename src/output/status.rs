@@ -13,7 +13,7 @@ use super::table::table;
 use crate::engine::{Event, Job};
 use crate::model::{Cluster, Etcd, Mark, NodeName, Observation, Service, View, count, list};
 use crate::state::{SetAside, State};
-use crate::talos_move::runbook::{Action, ConfigStage, Machine, Purpose, Runbook};
+use crate::talos_move::runbook::{Action, ConfigStage, Machine, Purpose, Runbook, Step, clusters};
 
 #[derive(Debug, Serialize)]
 pub struct StatusReport {
@@ -28,6 +28,11 @@ pub struct StatusReport {
     nodes: Vec<NodeRow>,
     /// Whether some member serves with quorum.
     quorum: bool,
+    /// The nodes that serve with quorum, cluster by cluster.
+    clusters: Vec<Vec<NodeName>>,
+    /// The control planes that may hold data which the serving cluster lacks.
+    #[serde(skip)]
+    outsiders: Vec<NodeName>,
     /// The nodes that are known to hold etcd's data.
     copies: Vec<NodeName>,
     /// The control planes that did not answer.
@@ -59,7 +64,7 @@ struct NodeRow {
 #[derive(Debug, Serialize)]
 struct SnapshotRow {
     file: PathBuf,
-    taken: Timestamp,
+    taken: Option<Timestamp>,
     keys: u64,
 }
 
@@ -69,12 +74,19 @@ impl StatusReport {
         let etcds = || {
             view.iter().filter_map(|(node, observation)| Some((node, &observation.live()?.etcd)))
         };
+        let clusters = clusters(view);
         let listed = etcds().find_map(|(_, etcd)| etcd.members.as_ref());
         let is_member = |node: &NodeName| {
-            listed.is_none_or(|members| {
-                members.iter().any(|member| member.name.as_ref() == Some(node))
-            })
+            let mut members = listed.into_iter().flatten();
+            let is_serving = clusters.iter().any(|(_, nodes)| nodes.contains(&node));
+            listed.is_none() || is_serving || members.any(|own| own.name.as_ref() == Some(node))
         };
+        let may_have_data = |node: &NodeName| match view.get(node).and_then(Observation::live) {
+            Some(live) => live.etcd.has_data,
+            None => !state.consent.fenced.contains(node) && !has_left(state, node),
+        };
+        let outsiders = book.control_planes().map(|(node, _)| node);
+        let outsiders = outsiders.filter(|node| may_have_data(node) && !is_member(node));
         let row = |(name, machine)| Some(NodeRow::new(name, machine, view.get(name)?, state));
         Self {
             cluster: state.cluster.clone(),
@@ -88,6 +100,11 @@ impl StatusReport {
             stopped_because: run.handed_over(),
             nodes: book.machines.iter().filter_map(row).collect(),
             quorum: listed.is_some(),
+            outsiders: outsiders.cloned().collect(),
+            clusters: clusters
+                .iter()
+                .map(|(_, nodes)| nodes.iter().copied().cloned().collect())
+                .collect(),
             copies: etcds()
                 .filter(|(node, etcd)| etcd.has_data && is_member(node))
                 .map(|(node, _)| node.clone())
@@ -122,7 +139,16 @@ impl StatusReport {
 
     fn data(&self) -> String {
         let mut on_nodes = match (self.quorum, self.copies.as_slice()) {
-            (true, []) => "etcd has quorum.".into(),
+            _ if self.clusters.len() > 1 => format!(
+                "Not safe: different etcd clusters serve on {}, and each takes writes of its own. `reip rescue --dry-run` \
+                 shows what each holds.",
+                Vec::from_iter(self.clusters.iter().map(|nodes| format!("[{}]", list(nodes)))).join(" and ")
+            ),
+            (true, copies) if !self.outsiders.is_empty() => format!(
+                "etcd has quorum, with the data on {}. Not checked: what data lies outside that cluster, on {}.",
+                list(copies),
+                list(&self.outsiders)
+            ),
             (true, copies) => format!("Safe: etcd has quorum, with the data on {}.", list(copies)),
             (false, []) if self.is_carried => {
                 "The machines are off or on their way, as planned. etcd's data is on the disks of those that are still its members."
@@ -144,8 +170,9 @@ impl StatusReport {
         }
         match &self.snapshot {
             Some(SnapshotRow { file, taken, keys }) => {
+                let age = taken.map_or("unknown age".into(), |taken| format!("{taken:.0}"));
                 format!(
-                    "{on_nodes} The snapshot of {taken:.0} ({}) is {}.",
+                    "{on_nodes} The snapshot of {age} ({}) is {}.",
                     count(*keys, "key"),
                     file.display()
                 )
@@ -205,6 +232,13 @@ impl NodeRow {
     }
 }
 
+/// It was last seen without data, and with its etcd kept stopped.
+fn has_left(state: &State<Runbook>, node: &NodeName) -> bool {
+    let done = state.run.done();
+    let mut steps = (1..).zip(state.run.plan.steps()).filter(|(number, _)| done.contains(number));
+    steps.any(|(_, step)| matches!(step, Step::Leave { node: own } | Step::Empty { node: own } if own == node))
+}
+
 fn describe(etcd: &Etcd) -> &'static str {
     match etcd.service {
         _ if etcd.members.is_some() && etcd.is_leader() => "leader",
@@ -247,7 +281,16 @@ impl fmt::Display for StatusReport {
         writeln!(f)?;
         table(f, ["NODE", "ADDRESS", "CONFIG", "NEXT BOOT", "STATE"], self.nodes.iter().map(row))?;
         writeln!(f, "\n{BOLD}Data:{BOLD:#} {}", self.data())?;
-        self.set_aside.iter().try_for_each(|old| writeln!(f, "{old}"))?;
+        for old in &self.set_aside {
+            // Until the cluster is whole again, that folder may be the best copy.
+            let is_whole = self.finished && self.clusters.len() == 1 && self.outsiders.is_empty();
+            match old.how_to_delete().filter(|_| is_whole) {
+                Some(command) => {
+                    writeln!(f, "{old}. The cluster has all of it. To delete it: {command}")?
+                }
+                None => writeln!(f, "{old}. It may have writes that the cluster lacks.")?,
+            }
+        }
         let Some(mark) = &self.overtaken_by else { return Ok(()) };
         writeln!(f, "This state file is out of date: {mark}.")
     }

@@ -16,8 +16,8 @@ pub(crate) use executor::Executor;
 pub use executor::{Driver, Halted};
 pub use store::{Store, StoreError, folder_for, peek, stamp};
 
-use crate::engine::{Consent, Job, Run};
-use crate::model::{Cluster, Digest, Mark, Position};
+use crate::engine::{Job, Run};
+use crate::model::{Cluster, Consent, Digest, Mark, Position};
 
 /// Everything needed to go on, and no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct State<J: Job> {
     pub backups: Vec<Backup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// The steps of the run no longer fit the cluster, so the rest has to be planned again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_new_plan: bool,
     /// The run that began it all, if a rollback or a restore has taken over; and any between.
     pub earlier_runs: Vec<Run<J>>,
     pub run: Run<J>,
@@ -53,6 +56,7 @@ impl<J: Job> State<J> {
             mapping,
             consent,
             turn: None,
+            needs_new_plan: false,
             set_aside: Vec::new(),
             backups: Vec::new(),
             earlier_runs: Vec::new(),
@@ -62,6 +66,7 @@ impl<J: Job> State<J> {
 
     /// Ends the current run, finished or not, and begins another.
     pub fn take_over(&mut self, job: J) {
+        self.needs_new_plan = false;
         self.earlier_runs.push(std::mem::replace(&mut self.run, Run::new(job)));
     }
 

@@ -17,8 +17,8 @@ use crate::config::MachineConfig;
 use crate::engine::{Entry, Event, Job};
 use crate::model::{Digest, NodeName};
 
-/// Format 2 only adds to format 1: steps, actions and optional fields.
-const VERSION: u64 = 2;
+/// Each format only adds to the one before: steps, actions and optional fields.
+const VERSION: u64 = 3;
 const SIZE_LIMIT: u64 = 256 << 20;
 const DRAFT_PREFIX: &str = ".draft-";
 
@@ -136,6 +136,10 @@ impl<J: Job> Store<J> {
         self.state.borrow()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn folder(&self) -> PathBuf {
         self.path.with_file_name(&self.folder_name)
     }
@@ -200,6 +204,12 @@ impl<J: Job> Store<J> {
         self.folder().join(format!("{}.{}.yaml", file_name(node), digest.short()))
     }
 
+    /// The snapshots whose keys the cluster must have, oldest first, as far as they can be read.
+    pub fn baselines(&self) -> impl DoubleEndedIterator<Item = (PathBuf, Snapshot)> + use<J> {
+        let paths = Vec::from_iter(self.state().baselines().map(|it| self.folder().join(&it.file)));
+        paths.into_iter().filter_map(|path| Some((path.clone(), Snapshot::open(&path).ok()?)))
+    }
+
     /// A file in the folder that vanishes unless it is passed to [`Self::keep_snapshot`].
     pub fn draft(&self) -> Result<NamedTempFile, StoreError> {
         let folder = self.folder();
@@ -212,12 +222,13 @@ impl<J: Job> Store<J> {
         draft: NamedTempFile,
         snapshot: &Snapshot,
         node: Option<NodeName>,
-        taken: Timestamp,
+        taken: Option<Timestamp>,
+        now: Timestamp,
     ) -> Result<Backup, StoreError> {
         let source = node.as_ref().map_or("restored".into(), file_name);
         let file = PathBuf::from(format!(
             "etcd-{}-{source}-r{}.snapshot",
-            stamp(taken),
+            stamp(now),
             snapshot.revision()
         ));
         let path = self.folder().join(&file);
@@ -268,12 +279,14 @@ fn lock(state: &Path, folder: &Path) -> Result<File, StoreError> {
 
 /// The checksum covers the JSON's meaning, so that changed line ends or indentation do no harm.
 fn seal(envelope: &impl Serialize) -> serde_json::Result<String> {
-    let mut value = serde_json::to_value(envelope)?;
-    let checksum = serde_json::to_value(Digest::of(value.to_string()))?;
-    if let Value::Object(fields) = &mut value {
-        fields.insert("checksum".into(), checksum);
+    #[derive(Serialize)]
+    struct Sealed<E> {
+        #[serde(flatten)]
+        envelope: E,
+        checksum: Digest,
     }
-    Ok(serde_json::to_string_pretty(&value)? + "\n")
+    let checksum = Digest::of(serde_json::to_vec(envelope)?);
+    Ok(serde_json::to_string_pretty(&Sealed { envelope, checksum })? + "\n")
 }
 
 fn read<J: Job>(path: &Path) -> Result<Envelope<State<J>>, StoreError> {

@@ -189,7 +189,7 @@ async fn serving(client_url: &str) -> Option<Client> {
 /// The copy that is uploaded for a restore.
 pub fn bumped(bytes: &[u8]) -> Vec<u8> {
     let mut copy = saved(b"what was in the file before");
-    open(bytes).copy_with_bumped_revision(copy.as_file_mut()).unwrap();
+    open(bytes).copy_with_bumped_revision(0, copy.as_file_mut()).unwrap();
     fs::read(copy.path()).unwrap()
 }
 

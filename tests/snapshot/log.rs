@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use etcd_client::{Txn, TxnOp};
 use prost::encoding::{bytes, encode_varint};
-use reip::state::snapshot::{Log, LogOwner, Tail};
+use reip::state::snapshot::{Log, Tail};
 
 use crate::etcd::{Disk, Etcd, open};
 
@@ -54,6 +54,19 @@ async fn nothing_is_counted_where_forcing_drops_no_write() {
 
     let tail = tail(&disk, applied(&disk));
     assert_eq!((tail.last_write, tail.writes, tail.adds_voter), (0, 0, false));
+    assert!(has(&mut disk.force_new_cluster().await, "last").await);
+}
+
+#[tokio::test]
+async fn a_write_that_the_database_has_outlasts_forcing_though_its_commit_is_not_noted() {
+    let mut etcd = Etcd::start().await;
+    let second = etcd.grow().await;
+    etcd.put("last", "value").await;
+    etcd.snapshot().await;
+    let [disk, _] = [etcd.kill(), second.kill()];
+
+    let tail = tail(&disk, applied(&disk));
+    assert_eq!((tail.committed + 1, tail.writes), (applied(&disk), 0));
     assert!(has(&mut disk.force_new_cluster().await, "last").await);
 }
 
@@ -174,7 +187,6 @@ fn a_torn_last_record_ends_the_log_and_damage_before_it_is_refused() {
     bytes[1024..1536].fill(0);
     bytes.resize(8192, 0);
     assert_eq!(pending(&bytes, 1), Some((1, 2)));
-    assert!(LogOwner::read(&bytes[..64]) == Some(LogOwner { member: 7, cluster: 9 }));
     assert_eq!(pending(&[0; 4096], 0), None);
 
     let mut refused = 0;

@@ -19,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use self::screen::SCREEN;
 use super::flags::{Common, Limits};
 use super::runtime;
-use crate::engine::{Action, Consent, Halt, Obstacle, Progress};
-use crate::model::{Cluster, NodeName, Outcome, Status, Stop, View, refuse};
+use crate::clients::Computer;
+use crate::engine::{Action, Halt, Obstacle, Progress};
+use crate::model::{Cluster, Consent, NodeName, Outcome, Status, Stop, View, refuse};
 use crate::output::{BAD, BOLD, DIM, PlanReport, StatusReport, progress_line};
 use crate::state::{Halted, Store};
 use crate::talos_move::commands::{Console, Context};
@@ -63,11 +64,13 @@ impl<'a> Terminal<'a> {
         let consent = |limits: &Limits| Consent {
             wipe: limits.allow_wipe,
             fenced: limits.fenced.iter().cloned().collect(),
+            ..Consent::default()
         };
         Ok(Context {
             console: self,
             state_file: &self.common.state,
             seeds: self.common.seeds(&talosconfig),
+            computer: Computer::this(&talosconfig.credentials),
             talosconfig,
             kubeconfigs: self.common.kubeconfigs(),
             consent: limits.map(consent).unwrap_or_default(),
@@ -112,7 +115,7 @@ impl<'a> Terminal<'a> {
             }
             return Ok(ExitCode::SUCCESS);
         };
-        let is_asked = matches!(halt, Halt::Asked(_));
+        let is_asked = halt.is_operators_turn();
         let (exit, heading) =
             if is_asked { (Status::Waiting, "Your turn") } else { (Status::Failed, "Stopped") };
         let mut advice = halt.advice();

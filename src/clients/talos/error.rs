@@ -86,7 +86,7 @@ impl Error {
 
     /// Talos may report a missing file as `Unknown`. While it goes down, the same words mean that
     /// its own socket is gone.
-    pub(super) fn is_not_found(&self) -> bool {
+    pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Status { code, message, .. }
             if *code == Code::NotFound
                 || (message.contains("no such file or directory") && !message.contains("dial unix")))

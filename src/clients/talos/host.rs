@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
 
 use super::client::READ_DEADLINE;
 use super::error::printable;
 use super::machine::{CHANGE_DEADLINE, unary};
 use super::{Client, Error};
+use crate::guard::{Permit, call};
 use crate::model::Url;
 use crate::proto::machine::container_reply::Event;
 use crate::proto::machine::debug_service_client::DebugServiceClient;
@@ -17,15 +17,9 @@ use crate::proto::machine::{self as pb, ImageNamespace, Nothing, container_reque
 
 pub const ETCD_FOLDER: &str = "/var/lib/etcd";
 
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub name: String,
-    pub modified: Option<Timestamp>,
-}
-
 impl Client {
     /// What lies directly in a folder. Nothing, if there is no such folder.
-    pub async fn entries(&self, folder: &str) -> Result<Vec<Entry>, Error> {
+    pub async fn entries(&self, folder: &str) -> Result<Vec<String>, Error> {
         let request = pb::ListRequest { root: folder.into() };
         let all = async { self.machine().list(request).await?.into_inner().try_collect().await };
         let files: Vec<pb::FileInfo> = match self.call("List", READ_DEADLINE, all).await {
@@ -33,9 +27,7 @@ impl Client {
             listed => listed?,
         };
         let entry = |file: pb::FileInfo| match file.error.is_empty() {
-            true => {
-                Ok(Entry { name: file.name, modified: Timestamp::from_second(file.modified).ok() })
-            }
+            true => Ok(file.name),
             false => Err(Error::Garbled { call: "List" }),
         };
         files
@@ -48,12 +40,6 @@ impl Client {
     /// As Talos judges it, when it decides whether to join.
     pub async fn has_etcd_data(&self) -> Result<bool, Error> {
         Ok(!self.entries(ETCD_FOLDER).await?.is_empty())
-    }
-
-    /// Up to a kilobyte from the start of a file.
-    pub async fn head_of(&self, path: &str) -> Result<Vec<u8>, Error> {
-        let first = async { self.open(path).await?.message().await };
-        Ok(self.call("Read", READ_DEADLINE, first).await?.unwrap_or_default().bytes)
     }
 
     /// Where the running etcd listens for its peers. Empty if none runs.
@@ -92,6 +78,7 @@ impl Client {
     /// printed if it fails. Needs Talos 1.13.
     pub async fn run_container(
         &self,
+        _: Permit<call::SetAside>,
         image: &str,
         args: &[String],
     ) -> Result<Option<String>, Error> {

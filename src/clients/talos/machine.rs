@@ -11,6 +11,7 @@ use super::client::{MESSAGE_LIMIT, READ_DEADLINE, Route};
 use super::error::printable;
 use super::{Client, Error};
 use crate::config::MachineConfig;
+use crate::guard::{Permit, call};
 use crate::model::{Alarm, BootId, Host, Member, MemberId, RaftStatus, Release, Service, Url};
 use crate::proto::common::Data;
 use crate::proto::machine::machine_service_client::MachineServiceClient;
@@ -164,24 +165,24 @@ impl Client {
         unary!(self.apply_configuration(request), "ApplyConfiguration", CHANGE_DEADLINE).map(drop)
     }
 
-    pub async fn apply(&self, config: &MachineConfig, mode: ApplyMode) -> Result<(), Error> {
-        let request = apply_request(config, mode);
+    pub async fn apply(&self, config: Permit<call::Apply>, mode: ApplyMode) -> Result<(), Error> {
+        let request = apply_request(&config.0, mode);
         unary!(self.apply_configuration(request), "ApplyConfiguration", CHANGE_DEADLINE).map(drop)
     }
 
-    pub async fn reboot(&self) -> Result<(), Error> {
+    pub async fn reboot(&self, _: Permit<call::Reboot>) -> Result<(), Error> {
         let request = pb::RebootRequest { mode: pb::reboot_request::Mode::Default.into() };
         unary!(self.reboot(request), "Reboot", CHANGE_DEADLINE).map(drop)
     }
 
     /// Stops services in order, but skips the drain: Kubernetes may be gone already.
-    pub async fn shut_down(&self) -> Result<(), Error> {
+    pub async fn shut_down(&self, _: Permit<call::Reboot>) -> Result<(), Error> {
         unary!(self.shutdown(pb::ShutdownRequest { force: true }), "Shutdown", CHANGE_DEADLINE)
             .map(drop)
     }
 
     /// Erases one volume and reboots. Every field is spelt out: their zero values erase the disk.
-    pub async fn wipe(&self, label: &str) -> Result<(), Error> {
+    pub async fn wipe(&self, _: Permit<call::Wipe>, label: &str) -> Result<(), Error> {
         let request = pb::ResetRequest {
             graceful: false,
             reboot: true,
@@ -202,12 +203,12 @@ impl Client {
             .map(drop)
     }
 
-    pub async fn leave_etcd(&self) -> Result<(), Error> {
+    pub async fn leave_etcd(&self, _: Permit<call::Leave>) -> Result<(), Error> {
         unary!(self.etcd_leave_cluster(Nothing {}), "EtcdLeaveCluster", LEAVE_DEADLINE).map(drop)
     }
 
-    pub async fn remove_member(&self, member: MemberId) -> Result<(), Error> {
-        let request = pb::RemoveMemberRequest { member_id: member.0 };
+    pub async fn remove_member(&self, member: Permit<call::Remove>) -> Result<(), Error> {
+        let request = pb::RemoveMemberRequest { member_id: member.0.0 };
         unary!(self.etcd_remove_member_by_id(request), "EtcdRemoveMemberByID", CHANGE_DEADLINE)
             .map(drop)
     }
@@ -225,13 +226,13 @@ impl Client {
     }
 
     /// Starts an empty cluster. Only the conformance suite wants that.
-    pub async fn bootstrap_empty(&self) -> Result<(), Error> {
+    pub async fn bootstrap_empty(&self, _: Permit<call::Restore>) -> Result<(), Error> {
         let request = pb::BootstrapRequest { recover_etcd: false, skip_hash_check: false };
         unary!(self.bootstrap(request), "Bootstrap", CHANGE_DEADLINE).map(drop)
     }
 
-    pub async fn bootstrap_from_upload(&self, has_hash: bool) -> Result<(), Error> {
-        let request = pb::BootstrapRequest { recover_etcd: true, skip_hash_check: !has_hash };
+    pub async fn bootstrap_from_upload(&self, _: Permit<call::Restore>) -> Result<(), Error> {
+        let request = pb::BootstrapRequest { recover_etcd: true, skip_hash_check: false };
         unary!(self.bootstrap(request), "Bootstrap", CHANGE_DEADLINE).map(drop)
     }
 
@@ -240,13 +241,23 @@ impl Client {
         let stream = self
             .call("EtcdSnapshot", CHANGE_DEADLINE, self.machine().etcd_snapshot(Nothing {}))
             .await?;
-        self.drain("EtcdSnapshot", stream.into_inner(), into).await
+        self.drain("EtcdSnapshot", stream.into_inner(), into, |_| false).await
     }
 
     /// The database file as it lies on disk, for an etcd that does not answer.
     pub async fn download_database(&self, into: &mut impl Write) -> Result<(), Error> {
-        let stream = self.call("Read", READ_DEADLINE, self.open(ETCD_DATABASE)).await?;
-        self.drain("Read", stream, into).await
+        self.read_until(ETCD_DATABASE, into, |_| false).await
+    }
+
+    /// Reads a file piece by piece, until it ends or the caller has enough.
+    pub async fn read_until<W: Write>(
+        &self,
+        path: &str,
+        into: &mut W,
+        has_enough: impl Fn(&W) -> bool,
+    ) -> Result<(), Error> {
+        let stream = self.call("Read", READ_DEADLINE, self.open(path)).await?;
+        self.drain("Read", stream, into, has_enough).await
     }
 
     pub(super) async fn open(&self, path: &str) -> tonic::Result<Streaming<Data>> {
@@ -282,15 +293,19 @@ impl Client {
     }
 
     /// The deadline is for each piece, since no limit suits every database size.
-    async fn drain(
+    async fn drain<W: Write>(
         &self,
         call: &'static str,
         mut stream: Streaming<Data>,
-        into: &mut impl Write,
+        into: &mut W,
+        has_enough: impl Fn(&W) -> bool,
     ) -> Result<(), Error> {
         while let Some(piece) = self.call(call, CHANGE_DEADLINE, stream.message()).await? {
             into.write_all(&piece.bytes)
                 .map_err(|error| Error::LocalFile(format!("cannot write the snapshot: {error}")))?;
+            if has_enough(into) {
+                break;
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A thin client for the Talos machine API.
 
 mod client;
+mod connection;
 mod error;
 mod host;
 mod machine;
@@ -9,6 +10,7 @@ mod talosconfig;
 mod tls;
 
 pub use client::Client;
+pub use connection::{Channel, Connection};
 pub use error::Error;
 pub use host::ETCD_FOLDER;
 pub use machine::{ApplyMode, Build, EtcdService, TRY_TIMEOUT};

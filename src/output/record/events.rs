@@ -166,6 +166,6 @@ pub struct SeenNode {
 #[derive(Debug, Deserialize)]
 pub struct Snapshot {
     pub file: PathBuf,
-    pub taken: Timestamp,
+    pub taken: Option<Timestamp>,
     pub keys: u64,
 }

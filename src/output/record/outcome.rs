@@ -99,7 +99,8 @@ impl Record {
             &self.status
             && rehearsal.is_none()
         {
-            let text = format!("{}, of {taken:.0}, with {}", file.display(), count(*keys, "key"));
+            let age = taken.map_or("unknown age".into(), |taken| format!("{taken:.0}"));
+            let text = format!("{}, of {age}, with {}", file.display(), count(*keys, "key"));
             fact("Snapshot", text.into());
         }
         let facts = (!facts.is_empty()).then_some(Block::Facts(facts));

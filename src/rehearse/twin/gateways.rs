@@ -2,6 +2,7 @@
 //! it takes the real network, or the operator's own word, to tell.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::ConnectionRefused;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use anyhow::{Result, bail, ensure};
 use futures::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourState};
+use tokio::net::TcpStream;
 
 use super::machine::Moving;
-use crate::model::list;
-use crate::talos_move::inspect::answering;
+use crate::model::{TALOS_PORT, list};
 
 /// Linux takes up to eight seconds to find that a neighbour it once knew is gone.
 const LOOKS: usize = 60;
+const KNOCK: Duration = Duration::from_millis(750);
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Each with the subnet that it is to serve.
@@ -86,7 +88,8 @@ impl Gateways {
 
 /// On this computer's own link, even a host that drops every packet must answer ARP.
 async fn look(address: IpAddr) -> Sighting {
-    if !answering([address].into()).await.is_empty() {
+    let knock = tokio::time::timeout(KNOCK, TcpStream::connect((address, TALOS_PORT))).await;
+    if knock.is_ok_and(|reply| reply.err().is_none_or(|error| error.kind() == ConnectionRefused)) {
         return Sighting::Present;
     }
     for _ in 0..LOOKS {

@@ -14,15 +14,20 @@ const BUMP: i64 = 1_000_000_000;
 
 impl Snapshot {
     /// Replaces what `into` holds by a snapshot with a checksum and the same keys, whose revision
-    /// is a billion higher and has everything before it marked as compacted.
-    pub fn copy_with_bumped_revision(&self, into: &mut File) -> Result<(), SnapshotError> {
-        self.write_bumped(into).map_err(|fault| SnapshotError { path: self.path.clone(), fault })
+    /// is a billion past its own and past `seen`, with everything before it marked as compacted.
+    pub fn copy_with_bumped_revision(
+        &self,
+        seen: i64,
+        into: &mut File,
+    ) -> Result<(), SnapshotError> {
+        self.write_bumped(seen, into)
+            .map_err(|fault| SnapshotError { path: self.path.clone(), fault })
     }
 
     /// etcd never starts below its last finished compaction. As that one counts as finished, the
     /// old writes stay until the next, and prove until then which snapshot was restored.
-    fn write_bumped(&self, into: &mut File) -> Result<(), Fault> {
-        let revision = self.revision().checked_add(BUMP);
+    fn write_bumped(&self, seen: i64, into: &mut File) -> Result<(), Fault> {
+        let revision = self.revision().max(seen).checked_add(BUMP);
         let value = Revision::encode(revision.ok_or(Fault::Damaged("its revision is too high"))?);
         let entry =
             |key: &[u8]| Entry { key: key.to_vec(), value: value.clone(), is_bucket: false };

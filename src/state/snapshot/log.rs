@@ -19,24 +19,15 @@ const SNAPSHOT: i64 = 5;
 
 /// Whose log it is. Each file of etcd's write-ahead log begins with this.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub struct LogOwner {
+struct LogOwner {
     #[prost(uint64, tag = "1")]
-    pub member: u64,
+    member: u64,
     #[prost(uint64, tag = "2")]
-    pub cluster: u64,
+    cluster: u64,
 }
 
-impl LogOwner {
-    /// From the first bytes of such a file.
-    pub fn read(head: &[u8]) -> Option<Self> {
-        let mut log = Log::default();
-        log.feed(head);
-        log.owner
-    }
-}
-
-/// The end of a log. The fields after `committed` are about the pending entries: those that are
-/// not both noted as committed and applied to the database.
+/// The end of a log. A write is pending until the database has it. A change of the members is
+/// pending until it is noted as committed too, since etcd goes by its log when it starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tail {
     pub member: u64,
@@ -88,10 +79,10 @@ impl Log {
         // Without an entry of its own, the file cannot say how far the previous one went.
         let guess = committed.saturating_add(self.follows_a_file.into());
         let last = self.last_index.unwrap_or(guess).max(committed);
-        let (writes, last_write) = (last - settled, last);
+        let (writes, last_write) = (last.saturating_sub(applied), last);
         let mut tail = Tail { member, cluster, committed, last_write, writes, ..Tail::default() };
         for (index, effect) in self.others.iter().rev().take_while(|(index, _)| *index > settled) {
-            tail.writes -= 1;
+            tail.writes -= u64::from(*index > applied);
             tail.last_write -= u64::from(*index == tail.last_write);
             tail.adds_voter |= *effect == Effect::AddsVoter;
             if let Effect::Removes(member) = effect {

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 pub use compare::{Comparison, compare};
-pub use log::{Log, LogOwner, Tail};
+pub use log::{Log, Tail};
 
 use crate::model::Url;
 use bolt::{Bucket, Database, Entry};

@@ -122,7 +122,10 @@ impl Context<'_> {
         if !options.without_kubernetes {
             self.wait_for_kubernetes(&mut inspection, &wanted.mapping).await?;
         }
-        inspection.inventory.occupied.extend(answering(options.spare.into_iter().collect()).await);
+        inspection
+            .inventory
+            .occupied
+            .extend(answering(&self.computer, options.spare.into_iter().collect()).await);
         inspection.inventory.free_bytes = state::free_bytes(self.state_file);
         let mut for_objects = plan::rest_of(&wanted.mapping, &inspection.inventory);
         if let Some(previous) = previous {

@@ -17,8 +17,10 @@ impl Context<'_> {
         let mut seeds = seeds.clone();
         for subnet in &seeds.subnets {
             let what = format!("Searching {subnet}");
-            let open = subnet.search(|done, of| self.console.searching(&what, done, of)).await;
-            let ours = recognised(&self.talosconfig.credentials, &open).await;
+            let open = subnet
+                .search(&self.computer, |done, of| self.console.searching(&what, done, of))
+                .await;
+            let ours = recognised(&self.computer, &open).await;
             self.console.say(&format!(
                 "In {subnet}, Talos's port is open at {}. Nodes with this cluster's certificate: {}.",
                 count(open.len(), "address"),
@@ -26,7 +28,7 @@ impl Context<'_> {
             ));
             seeds.endpoints.extend(open.into_iter().map(Target::from));
         }
-        inspect(&self.talosconfig.credentials, &seeds, mapping).await.map_err(|error| match error {
+        inspect(&self.computer, &seeds, mapping).await.map_err(|error| match error {
             InspectError::NobodyHome(_) => Stop::refused(error).advising(self.where_to_look()),
             InspectError::NoSeeds | InspectError::TwoClusters(..) => Stop::refused(error),
         })
@@ -49,7 +51,7 @@ impl Context<'_> {
     /// This computer's networks as a value for `-n`, unless all have been searched. It keeps the nodes that
     /// the operator has named.
     pub(super) fn unsearched(&self) -> Option<String> {
-        let own = Subnet::of_this_computer();
+        let own = Subnet::of(&self.computer);
         let is_new = own.iter().any(|subnet| !self.seeds.subnets.contains(subnet));
         let places = own.iter().map(Subnet::to_string).chain(self.named().map(Target::to_string));
         is_new.then(|| Vec::from_iter(places).join(","))

@@ -1,8 +1,9 @@
 //! What each command does with a cluster: what it looks at, when it refuses, and what it runs.
 
 mod apply;
+mod before;
 mod find;
-mod guard;
+mod losses;
 mod recovery;
 mod rescue;
 mod restore;
@@ -26,9 +27,10 @@ pub use status::Standing;
 use super::inspect::Seeds;
 use super::plan::Plan;
 use super::runbook::Runbook;
+use crate::clients::Computer;
 use crate::clients::talos::Talosconfig;
-use crate::engine::{Consent, Progress};
-use crate::model::{Cluster, Outcome, Stop, View};
+use crate::engine::Progress;
+use crate::model::{Cluster, Consent, Outcome, Stop, View};
 use crate::state::{Halted, Store};
 
 /// The person or program that runs reip.
@@ -60,6 +62,7 @@ pub struct Context<'a> {
     pub console: &'a dyn Console,
     pub state_file: &'a Path,
     pub talosconfig: Talosconfig,
+    pub computer: Computer,
     /// The operator's, which follow the cluster.
     pub kubeconfigs: Vec<PathBuf>,
     pub seeds: Seeds,

@@ -1,22 +1,23 @@
 //! What `rollback`, `restore` and `rescue` share: looking at a cluster in any state, and taking
 //! over a state file that may or may not exist.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::anyhow;
+use jiff::Timestamp;
 
 use super::{Context, Ending, rollback};
 use crate::clients::talos::Target;
-use crate::engine::Consent;
 use crate::mapping::Mapping;
-use crate::model::text::list;
-use crate::model::{Cluster, Digest, NodeName, Stop, advice};
-use crate::state::{self, MappingRecord, State, Store, StoreError};
-use crate::talos_move::inspect::{Copies, Download, DownloadError, Inspection};
+use crate::model::{Cluster, Command, Consent, Digest, NodeName, Stop, advice};
+use crate::state::snapshot::Snapshot;
+use crate::state::{Backup, MappingRecord, State, Store, StoreError};
+use crate::talos_move::inspect::{Download, Inspection, holds};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::recovery::Destination;
 use crate::talos_move::plan::{Finding, Plan, Work};
-use crate::talos_move::runbook::{ConfigStage, Runbook};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 pub fn open_if_present(path: &Path) -> Result<Option<Store<Runbook>>, Stop> {
     match Store::open(path) {
@@ -57,28 +58,6 @@ impl Context<'_> {
         Ok(inspection)
     }
 
-    pub(super) async fn copies(&self, inspection: &Inspection) -> Result<Copies, Stop> {
-        let holders = inspection.inventory.control_planes().filter(|node| node.live.etcd.has_data);
-        self.console
-            .say(&format!("Copying etcd's data from {}", list(holders.map(|node| &node.name))));
-        Ok(Copies::take(inspection, state::scratch(self.state_file).map_err(Stop::refused)?).await)
-    }
-
-    /// For a new run. A node stays fenced for as long as it is silent. Permission to wipe was given for
-    /// one run only.
-    pub(super) fn consent_after(
-        &self,
-        state: Option<&State<Runbook>>,
-        inventory: &Inventory,
-    ) -> Consent {
-        let earlier = state.iter().flat_map(|state| &state.consent.fenced);
-        let silent =
-            earlier.filter(|fenced| inventory.nodes.iter().all(|node| node.name != **fenced));
-        let mut consent = self.consent.clone();
-        consent.fenced.extend(silent.cloned());
-        consent
-    }
-
     pub(super) async fn take_over(
         &self,
         takeover: Takeover,
@@ -94,7 +73,7 @@ impl Context<'_> {
             Some(store) => store,
             None => &Store::create(self.state_file, state, []).map_err(Stop::refused)?,
         };
-        takeover.record(store, claim.turn()).map_err(Stop::refused)?;
+        takeover.record(store, claim.turn(), self.computer.now()).map_err(Stop::refused)?;
         self.execute(store, claim).await
     }
 }
@@ -133,24 +112,22 @@ pub fn end_of_unfinished<'a>(
     Ok((Some(destination), conflicts))
 }
 
-pub fn unsaved(copies: &Copies, is_vital: bool) -> impl Iterator<Item = Finding> {
-    let finding = move |(node, error): &(NodeName, DownloadError)| Finding::Unsaved {
-        node: node.clone(),
-        error: error.to_string(),
-        is_vital,
-    };
-    copies.failed.iter().map(finding)
-}
-
 /// The work of a plan that nothing blocks. A missing fence is the operator's turn, not a refusal.
-pub fn approved(plan: &Plan<'_>) -> Result<Work, Stop> {
-    if plan.findings.iter().any(|finding| matches!(finding, Finding::Unfenced { .. })) {
+/// `again` is the command that has made the plan.
+pub fn approved(plan: &Plan<'_>, again: Command, consent: &Consent) -> Result<Work, Stop> {
+    if plan.unfenced().next().is_some() {
         let cause = anyhow!(
             "every node that does not answer must be named with --fenced; nothing was changed"
         );
-        return Err(Stop::waiting(cause));
+        let again = again.fencing(&consent.fenced);
+        return Err(Stop::waiting(cause).advising(advice!(
+            "Bring them back and run {}. If they are lost, switch them off and run {}.",
+            again.clone(),
+            again.clone().fencing(plan.unfenced())
+        )));
     }
-    Stop::if_blocked(plan.blockers())?;
+    let blocker = plan.findings.first().map(Finding::fix).unwrap_or_default();
+    Stop::if_blocked(plan.blockers()).map_err(|stop| stop.advising(blocker))?;
     plan.work.clone().ok_or_else(|| Stop::refused(anyhow!("there is nothing to do")))
 }
 
@@ -161,13 +138,22 @@ pub struct Takeover {
     pub consent: Consent,
     /// Copies of etcd's data. The last is the history that the cluster will have.
     pub data: Vec<(Option<NodeName>, Download)>,
+    /// The operator has chosen that history over any other.
+    pub is_chosen: bool,
     /// Of a new destination.
     pub mapping: Option<MappingRecord>,
 }
 
 impl Takeover {
     pub fn new(work: Work, consent: Consent) -> Self {
-        Self { work, consent, data: Vec::new(), mapping: None }
+        Self { work, consent, data: Vec::new(), is_chosen: false, mapping: None }
+    }
+
+    /// Ends an unfinished run that has nothing left to do, so that it is not resumed, nor stays
+    /// marked on the cluster.
+    pub fn idle(purpose: Purpose, book: &Runbook, consent: Consent) -> Self {
+        let runbook = Runbook { purpose, phases: Vec::new(), ..book.clone() };
+        Self::new(Work { runbook, configs: BTreeMap::new(), notes: Vec::new() }, consent)
     }
 
     fn blank_state(&self, cluster: &Cluster) -> State<Runbook> {
@@ -177,18 +163,28 @@ impl Takeover {
     }
 
     /// Its configs and data are on disk before the state names it.
-    fn record(self, store: &Store<Runbook>, turn: u64) -> Result<(), StoreError> {
+    fn record(self, store: &Store<Runbook>, turn: u64, now: Timestamp) -> Result<(), StoreError> {
         store.keep_configs(self.work.configs())?;
-        let keep = |(node, copy): (_, Download)| {
-            store.keep_snapshot(copy.file, &copy.snapshot, node, copy.taken)
+        // Verification compares with every copy that the operator has not given up.
+        let kept = self.data.last().map(|(_, copy)| &copy.snapshot);
+        let is_held = |copy: &Snapshot| kept.is_some_and(|kept| holds(kept, copy));
+        let earlier = store.baselines().filter(|(_, copy)| is_held(copy));
+        let earlier = Vec::from_iter(earlier.map(|(path, _)| path));
+        let given_up = self.data.iter().map(|(_, copy)| self.is_chosen && !is_held(&copy.snapshot));
+        let given_up = Vec::from_iter(given_up);
+        let keep = |((node, copy), superseded): ((_, Download), _)| {
+            let backup = store.keep_snapshot(copy.file, &copy.snapshot, node, copy.taken, now)?;
+            Ok(Backup { superseded, ..backup })
         };
-        let backups = self.data.into_iter().map(keep).collect::<Result<Vec<_>, _>>()?;
+        let backups = self.data.into_iter().zip(given_up).map(keep);
+        let (backups, folder) = (backups.collect::<Result<Vec<_>, _>>()?, store.folder());
         store.update(|state| {
-            if !backups.is_empty() {
-                state.backups.extend(backups);
-                state.backups.iter_mut().rev().skip(1).for_each(|backup| backup.superseded = true);
+            for backup in state.backups.iter_mut().filter(|_| !backups.is_empty()) {
+                backup.superseded = !earlier.contains(&folder.join(&backup.file));
             }
-            (state.consent, state.turn) = (self.consent, Some(turn));
+            state.backups.extend(backups);
+            state.set_aside.iter_mut().for_each(|old| old.is_held &= !self.is_chosen);
+            (state.consent, state.turn) = (Consent { is_fresh: true, ..self.consent }, Some(turn));
             self.mapping.into_iter().for_each(|mapping| state.mapping = mapping);
             state.take_over(self.work.runbook);
         })

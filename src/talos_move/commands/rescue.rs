@@ -7,10 +7,11 @@ use anyhow::anyhow;
 
 use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
-use super::{Context, Wanted};
+use super::{Context, Wanted, losses};
+use crate::engine::Run;
 use crate::mapping::Mapping;
 use crate::model::check::Severity;
-use crate::model::{Advice, NodeName, Outcome, RESCUE, Stop, advice};
+use crate::model::{Advice, Consent, NodeName, Outcome, RESCUE, RESUME, ROLLBACK, Stop, advice};
 use crate::state::{State, Store};
 use crate::talos_move::inspect::{Copies, answering};
 use crate::talos_move::inventory::Inventory;
@@ -45,18 +46,17 @@ impl Context<'_> {
         let mut copies = self.copies(&inspection).await?;
 
         let inventory = &mut inspection.inventory;
-        let renamed = restore_names(inventory, &mut copies.summaries, mapping, data_from);
+        let mut summaries = copies.summaries();
+        let renamed = restore_names(inventory, &mut summaries, mapping, data_from);
         let restored = |node: &NodeName| renamed.get(node).unwrap_or(node).clone();
-        let listed = copies
-            .summaries
-            .values()
-            .flat_map(|copy| &copy.members)
-            .flat_map(|own| own.peers.clone());
+        copies.rename(restored);
+        let listed =
+            summaries.values().flat_map(|copy| &copy.members).flat_map(|own| own.peers.clone());
         let endpoints =
             inventory.nodes.iter().filter_map(|node| node.config.settings().endpoint_address());
         let vacated =
             listed.chain(endpoints).filter(|address| inventory.holder(*address).is_none());
-        inventory.occupied = answering(vacated.collect()).await;
+        inventory.occupied = answering(&self.computer, vacated.collect()).await;
 
         // Objects follow nodes that have moved. A swap would swap them back with every rescue.
         let nodes = &inspection.inventory.nodes;
@@ -70,7 +70,7 @@ impl Context<'_> {
         }
 
         let inventory = &inspection.inventory;
-        let consent = self.consent_after(state.as_ref(), inventory);
+        let consent = &self.consent;
         let (unfinished, conflicts) =
             recovery::end_of_unfinished(store.zip(state.as_ref()), inventory)?;
         let (known, data_from) =
@@ -79,12 +79,12 @@ impl Context<'_> {
         let no_patches = BTreeMap::new();
         let mut plan = rescue(Rescue {
             inventory,
-            copies: &copies.summaries,
+            copies: &summaries,
             mapping,
             patches: wanted.map_or(&no_patches, |wanted| &wanted.patches),
             known: &known,
             named: &named,
-            consent: &consent,
+            consent,
             rebuild,
             data_from: data_from.as_ref(),
             unfinished: unfinished.as_ref(),
@@ -92,28 +92,36 @@ impl Context<'_> {
         if plan.purpose == Purpose::Restore {
             plan.add(conflicts);
         }
-        // With quorum the data is safe elsewhere, and --rebuild is the way past a damaged member.
-        plan.add(recovery::unsaved(&copies, inventory.members().is_none() && !rebuild));
+        let is_chosen = data_from.is_some();
+        let losses =
+            losses::of_a_rescue(&mut plan, (inventory, &copies), store, consent, is_chosen);
         self.console.show(&inventory.cluster, &plan)?;
         let next = |stop: Stop| stop.advising(self.next(&plan, &options));
         let open = plan.findings.iter().find(|finding| finding.is_left_open());
         let left_open = || open.map(|finding| next(Stop::waiting(anyhow!("{finding}."))));
         if plan.work.is_none() && plan.blockers() == 0 {
-            let healthy = || {
-                self.console.nothing_to_do("etcd is healthy, and lists every member where it is")
-            };
-            return left_open().map_or_else(healthy, Err);
+            let unfinished =
+                state.as_ref().map(|state| &state.run).filter(|run| !run.is_finished());
+            if let Some(stop) = left_open().or_else(|| unfinished.and_then(still_moving)) {
+                return Err(stop);
+            }
+            let exit =
+                self.console.nothing_to_do("etcd is healthy, and lists every member where it is");
+            let Some(run) = unfinished.filter(|_| !dry_run) else { return exit };
+            let takeover = Takeover::idle(Purpose::Rescue, &run.plan, consent.clone());
+            return Ok(self.take_over(takeover, store, inventory).await?.exit);
         }
         if dry_run {
             return Stop::if_blocked(plan.blockers()).map(|()| ExitCode::SUCCESS).map_err(next);
         }
-        let work = recovery::approved(&plan).map_err(next)?;
+        let work = recovery::approved(&plan, RESCUE, consent).map_err(next)?;
         self.confirm(&format!("Rescue cluster {}?", inventory.cluster.name), &inspection).await?;
 
-        let by_node = std::mem::take(&mut copies.by_node).into_iter();
-        let mut data = Vec::from_iter(by_node.map(|(node, copy)| (Some(restored(&node)), copy)));
-        data.sort_by_key(|(node, _)| *node == plan.data_from);
-        let takeover = Takeover { data, ..Takeover::new(work, consent.clone()) };
+        let (mut data, _folder) = copies.into_downloads();
+        data.sort_by_key(|(node, _)| Some(node) == plan.data_from.as_ref());
+        let data = data.into_iter().map(|(node, copy)| (Some(node), copy)).collect();
+        let consent = Consent { losses, ..consent.clone() };
+        let takeover = Takeover { data, is_chosen, ..Takeover::new(work, consent) };
         let exit = self.take_over(takeover, store, inventory).await?.exit;
         left_open().filter(|_| exit == ExitCode::SUCCESS).map_or(Ok(exit), Err)
     }
@@ -125,7 +133,8 @@ impl Context<'_> {
         copies: &Copies,
         state: Option<&State<Runbook>>,
     ) -> BTreeSet<NodeName> {
-        let newest = copies.by_node.values().max_by_key(|copy| copy.snapshot.revision());
+        let newest =
+            copies.downloads().map(|(_, copy)| copy).max_by_key(|copy| copy.snapshot.revision());
         let stored = newest
             .filter(|_| inventory.kubernetes.is_err())
             .and_then(|copy| copy.snapshot.kubernetes_nodes().ok());
@@ -156,9 +165,7 @@ impl Context<'_> {
 
     /// What to do about the first thing that stands in the way, as a command that works as it stands.
     fn next(&self, plan: &Plan<'_>, options: &RescueOptions<'_>) -> Advice {
-        let absent = Vec::from_iter(plan.findings.iter().filter_map(|finding| {
-            if let Finding::Unfenced { node, .. } = finding { Some(node) } else { None }
-        }));
+        let absent = Vec::from_iter(plan.unfenced());
         let matters = |own: &&Finding| own.severity() == Severity::Blocker || own.is_left_open();
         let mut next = match (absent.is_empty(), self.unsearched()) {
             (true, _) => plan.findings.iter().find(matters).map(Finding::fix).unwrap_or_default(),
@@ -177,8 +184,25 @@ impl Context<'_> {
             next.text = next.text.replace("`reip rescue MAPPING", "`reip rescue");
         }
         let file = options.file.map(String::from);
-        next.rescuing_with(&Vec::from_iter(
-            file.into_iter().chain(options.connection.iter().cloned()),
-        ))
+        // A choice of data is made again each time, where the advice is about that choice.
+        let chosen = options.data_from.filter(|_| !next.text.contains("--data-from"));
+        let chosen = chosen.into_iter().flat_map(|node| ["--data-from".into(), node.to_string()]);
+        let rebuild =
+            (options.rebuild && !next.text.contains("--rebuild")).then(|| "--rebuild".into());
+        let is_off = |node: &&NodeName| {
+            !plan.findings.contains(&Finding::FencedButUp { node: (*node).clone() })
+        };
+        let fenced = self.consent.fenced.iter().filter(is_off);
+        let fenced = fenced.flat_map(|node| ["--fenced".into(), node.to_string()]);
+        let given = file.into_iter().chain(options.connection.iter().cloned());
+        next.rescuing_with(&Vec::from_iter(given.chain(chosen).chain(rebuild).chain(fenced)))
     }
+}
+
+/// A healthy etcd does not mean that a move is done.
+fn still_moving(run: &Run<Runbook>) -> Option<Stop> {
+    let cause = anyhow!("etcd is healthy, but the {} is not finished.", run.plan.purpose);
+    let next = advice!("Finish it with {}, or go back with {}.", RESUME, ROLLBACK);
+    matches!(run.plan.purpose, Purpose::Move | Purpose::Rollback)
+        .then(|| Stop::waiting(cause).advising(next))
 }

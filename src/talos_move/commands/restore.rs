@@ -11,8 +11,12 @@ use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
 use super::recovery::{self, Takeover};
-use super::{Context, Ending};
-use crate::model::{Member, NodeName, Outcome, Status, Stop, refuse};
+use super::{Context, Ending, losses};
+use crate::guard::Keeper;
+use crate::model::{
+    Command, Consent, Loss, Member, NodeName, Outcome, RESCUE, RESTORE, Status, Stop, advice,
+    refuse,
+};
 use crate::state::snapshot::{Snapshot, SnapshotError};
 use crate::state::{self, Store};
 use crate::talos_move::inspect::{Copies, Download};
@@ -29,6 +33,16 @@ pub enum Occasion<'a> {
     },
     /// A move has given up, and nobody is there to ask.
     Fallback,
+}
+
+impl Occasion<'_> {
+    fn command(self) -> Command {
+        let Self::Asked { snapshot: Some(file), from_another_cluster } = self else {
+            return RESTORE;
+        };
+        let command = RESTORE.with("--snapshot").with(file.display());
+        if from_another_cluster { command.with("--from-another-cluster") } else { command }
+    }
 }
 
 impl Context<'_> {
@@ -55,7 +69,9 @@ impl Context<'_> {
         let source = match (occasion, newest) {
             (Occasion::Asked { snapshot: Some(path), .. }, _) => load(path, None, scratch.path()),
             (_, Some((store, backup))) => {
-                load(&store.folder().join(&backup.file), Some(backup.taken), scratch.path())
+                // An earlier release gave a snapshot from a file the age of that file.
+                let taken = backup.taken.filter(|_| backup.node.is_some());
+                load(&store.folder().join(&backup.file), taken, scratch.path())
             }
             (_, None) => Err(anyhow!(
                 "{} names no snapshot: pass --snapshot FILE",
@@ -74,8 +90,14 @@ impl Context<'_> {
                 "not restoring: etcd has quorum or is only slow, so a restore could only lose writes"
             );
         }
-        let mut copies = self.copies(&inspection).await?;
-        let consent = self.consent_after(state.as_ref(), inventory);
+        let (copies, consent) = (self.copies(&inspection).await?, self.consent.clone());
+        let losses = losses::without(inventory, &copies, Keeper::Snapshot, Some(&source.snapshot));
+        let mut on_nodes = losses.iter().filter(|loss| !matches!(loss, Loss::Unseen { .. }));
+        if let Some(loss) = on_nodes.next().filter(|_| is_unattended) {
+            let next =
+                advice!("Run {}, which keeps the newest data.", RESCUE.fencing(&consent.fenced));
+            return Err(Stop::refused(anyhow!("not restoring: {loss}")).advising(next));
+        }
         let (destination, conflicts) =
             recovery::end_of_unfinished(store.zip(state.as_ref()), inventory)?;
         let mut plan = restore(
@@ -86,18 +108,26 @@ impl Context<'_> {
         );
         plan.add([Finding::Loses {
             taken: source.taken,
-            minutes_old: Timestamp::now().duration_since(source.taken).as_mins(),
+            minutes_old: source
+                .taken
+                .map(|taken| self.computer.now().duration_since(taken).as_mins()),
             keys: source.snapshot.key_count(),
             revision: source.snapshot.revision(),
-            newest: copies.by_node.values().map(|copy| copy.snapshot.revision()).max(),
+            newest: copies.downloads().map(|(_, copy)| copy.snapshot.revision()).max(),
         }]);
-        plan.add(recovery::unsaved(&copies, false).chain(conflicts));
+        losses::show(&mut plan, &losses, &consent, |_| true);
+        let unsaved = copies.failures().map(|(node, error)| Finding::Unsaved {
+            node: node.clone(),
+            error: error.to_string(),
+            is_vital: !error.is_damage(),
+        });
+        plan.add(unsaved.chain(conflicts));
         if let Occasion::Asked { snapshot: Some(_), from_another_cluster: is_accepted } = occasion {
             let doubt = doubt(&source, inventory, &copies).map_err(Stop::refused)?;
             plan.add(doubt.map(|why| Finding::ForeignSnapshot { why, is_accepted }));
         }
         self.console.show(&inventory.cluster, &plan)?;
-        let work = recovery::approved(&plan)?;
+        let work = recovery::approved(&plan, occasion.command(), &consent)?;
         if !is_unattended {
             let question = format!(
                 "Replace the etcd data of cluster {} by the snapshot?",
@@ -110,11 +140,12 @@ impl Context<'_> {
             )));
         }
 
-        let found =
-            std::mem::take(&mut copies.by_node).into_iter().map(|(node, copy)| (Some(node), copy));
+        let (found, _folder) = copies.into_downloads();
+        let found = found.into_iter().map(|(node, copy)| (Some(node), copy));
         let takeover = Takeover {
             data: found.chain([(None, source)]).collect(),
-            ..Takeover::new(work, consent)
+            is_chosen: true,
+            ..Takeover::new(work, Consent { losses, ..consent })
         };
         Ok(self.take_over(takeover, store, inventory).await?.exit)
     }
@@ -134,8 +165,11 @@ fn doubt(
     {
         return Ok((!has_it).then_some("its Kubernetes has another certificate authority"));
     }
-    let mut written =
-        copies.by_node.values().filter(|copy| !copy.snapshot.is_unwritten()).peekable();
+    let mut written = copies
+        .downloads()
+        .map(|(_, copy)| copy)
+        .filter(|copy| !copy.snapshot.is_unwritten())
+        .peekable();
     if written.peek().is_some() && !source.snapshot.is_unwritten() {
         let agreements = written.map(|copy| copy.snapshot.agrees_with(&source.snapshot));
         let agrees = agreements.collect::<Result<Vec<_>, _>>()?.contains(&true);
@@ -162,10 +196,8 @@ fn load(path: &Path, taken: Option<Timestamp>, scratch: &Path) -> anyhow::Result
     let snapshot = Snapshot::open(file.path()).map_err(|error| {
         anyhow!("the snapshot {} {}. Nothing was changed", path.display(), error.fault)
     })?;
-    let taken = match taken {
-        Some(taken) => taken,
-        None => original.metadata()?.modified()?.try_into()?,
-    };
+    // The file's own time is only that of its last copy.
+    let taken = snapshot.written_at()?.or(taken);
     Ok(Download { file, snapshot, taken })
 }
 
@@ -177,7 +209,7 @@ fn old_members(
 ) -> BTreeMap<NodeName, BTreeSet<IpAddr>> {
     let live = inventory.nodes.iter().filter_map(|node| node.live.etcd.members.clone());
     let mut members: Vec<_> =
-        live.chain(copies.by_node.values().map(Download::members)).flatten().collect();
+        live.chain(copies.downloads().map(|(_, copy)| copy.members())).flatten().collect();
     if members.is_empty() {
         members = source.members();
     }

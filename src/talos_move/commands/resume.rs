@@ -3,18 +3,21 @@
 use anyhow::anyhow;
 
 use super::recovery::{self, Takeover};
-use super::{Context, Ending, Wanted, rollback};
-use crate::engine::Consent;
+use super::run::lift_fences;
+use super::{Context, Ending, Wanted, losses, rollback};
+use crate::engine::{Cause, Job};
 use crate::mapping::Mapping;
 use crate::model::text::list;
-use crate::model::{Activity, Mark, RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{
+    Activity, Consent, Mark, NodeName, Observation, RESCUE, RESUME, Stop, advice, refuse,
+};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
-use crate::talos_move::inspect::{Fleet, answering};
+use crate::talos_move::inspect::{Fleet, answering, returned};
 use crate::talos_move::plan::recovery::{Destination, Redirect, onward, toward};
 use crate::talos_move::plan::{Finding, Options, Request};
-use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
+use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook, Step, clusters};
 
 impl Context<'_> {
     /// With a mapping, the move gets a new destination.
@@ -34,12 +37,13 @@ impl Context<'_> {
                     "{run} is finished. To move it again, run `reip apply` with a mapping from its current addresses"
                 );
             }
+            self.still_works(&state).await?;
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
         };
         check_folder(store).map_err(Stop::refused)?;
-        let marks = Marks::new(&self.talosconfig.credentials, book);
-        let (consent, mark) = tokio::join!(self.consent_within(&state), marks.newest());
-        let (consent, mark) = (consent?, mark.as_ref());
+        let marks = Marks::new(&self.computer, book);
+        let (consent, mark) = tokio::join!(self.consent_within(store), marks.newest());
+        let (mut consent, mark) = (consent?, mark.as_ref());
         let is_lost_copy = |mark: &Mark| {
             take_over && mark.begun == state.begun() && mark.activity != Activity::Finished
         };
@@ -49,13 +53,32 @@ impl Context<'_> {
         if let Some(wanted) = wanted.filter(|wanted| wanted.record() != state.mapping) {
             return self.redirect(store, consent, wanted).await;
         }
+        let is_move = matches!(book.purpose, Purpose::Move | Purpose::Rollback);
+        let needs_new_plan = store.state().needs_new_plan;
+        if needs_new_plan && !is_move {
+            let cause =
+                anyhow!("a node that {run} has left out is on again, so nothing was changed");
+            return Err(losses::plan_again(Stop::refused(cause), book.purpose));
+        }
         if take_over
+            || needs_new_plan
             || *step == Step::PlanTheRest
             || book.must_be_planned_anew(&consent.fenced, has_snapshot)
             || (ends_on_a_lost_endpoint(store, book, &consent)
                 && self.has_quorum_without(book, &consent).await)
         {
             return self.plan_anew(store, consent).await;
+        }
+        if !is_move {
+            losses::still_as_planned(
+                &state,
+                &Fleet::new(&self.computer, book).look_at_all().await,
+            )?;
+        } else if state.run.has_stopped_for(Cause::Loss) {
+            consent = self.offer_losses(store, consent).await?;
+        }
+        if !book.steps().skip(number - 1).any(|step| *step == Step::Verify) {
+            self.still_works(&state).await?;
         }
         self.console
             .confirm(&format!("Resume {run} at step {number}, \"{}\"?", step.title(book)))?;
@@ -73,7 +96,7 @@ impl Context<'_> {
 
     /// A new plan needs that, and every other node. Until then the run's own steps lead there.
     async fn has_quorum_without(&self, book: &Runbook, consent: &Consent) -> bool {
-        let view = Fleet::new(&self.talosconfig.credentials, book).look_at_all().await;
+        let view = Fleet::new(&self.computer, book).look_at_all().await;
         let others = view.iter().filter(|(node, _)| !consent.fenced.contains(*node));
         let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
         others.is_some_and(|all| all.iter().any(|live| live.etcd.is_serving()))
@@ -81,7 +104,7 @@ impl Context<'_> {
 
     /// Plans the rest from what the nodes show, for a run whose own steps no longer fit.
     async fn plan_anew(&self, store: &Store<Runbook>, consent: Consent) -> Result<Ending, Stop> {
-        let state = store.state().clone();
+        let (state, consent) = (store.state().clone(), Consent { losses: Vec::new(), ..consent });
         let inspection = self.inspect_for_recovery(Some(&state), None).await?;
         let inventory = &inspection.inventory;
         let (end, conflicts) =
@@ -94,7 +117,7 @@ impl Context<'_> {
         let mut plan = toward(inventory, &end, &consent, options);
         plan.add(conflicts);
         self.console.show(&state.cluster, &plan)?;
-        let work = recovery::approved(&plan)?;
+        let work = recovery::approved(&plan, RESUME, &consent)?;
         self.confirm(&format!("Finish the {} this way?", plan.purpose), &inspection).await?;
         self.take_over(Takeover::new(work, consent), Some(store), inventory).await
     }
@@ -122,7 +145,7 @@ impl Context<'_> {
         let mut inspection = self.inspect_for_recovery(Some(&state), Some(mapping)).await?;
         let ends = first.plan.machines.values().map(|machine| mapping.after(machine.from));
         let free = ends.filter(|end| inspection.inventory.holder(*end).is_none()).collect();
-        inspection.inventory.occupied = answering(free).await;
+        inspection.inventory.occupied = answering(&self.computer, free).await;
         let inventory = &inspection.inventory;
         let end = |book, stage| recovery::destination(store, (&state, book), stage, inventory);
         let (origin, conflicts) = end(&first.plan, ConfigStage::Original)?;
@@ -144,7 +167,7 @@ impl Context<'_> {
         let mut plan = onward(Request { inventory, mapping, patches, options }, &end, &consent);
         plan.add(conflicts);
         self.console.show(&state.cluster, &plan)?;
-        let work = recovery::approved(&plan)?;
+        let work = recovery::approved(&plan, RESUME, &consent)?;
         self.confirm(
             &format!("Take cluster {} to these addresses instead?", state.cluster.name),
             &inspection,
@@ -156,7 +179,7 @@ impl Context<'_> {
 
     /// Without a mark, as after a run of an earlier release, the configs must show it.
     async fn not_moved_by_others(&self, state: &State<Runbook>, next: usize) -> Result<(), Stop> {
-        let view = Fleet::new(&self.talosconfig.credentials, &state.run.plan).look_at_all().await;
+        let view = Fleet::new(&self.computer, &state.run.plan).look_at_all().await;
         match state.run.plan.moved_ahead(next, &view)[..] {
             [] => Ok(()),
             ref nodes => refuse!(
@@ -168,23 +191,50 @@ impl Context<'_> {
         }
     }
 
-    /// A fenced node has been passed over, so it cannot simply come back in.
-    async fn consent_within(&self, state: &State<Runbook>) -> Result<Consent, Stop> {
+    /// The run was verified by an earlier process, and anything may have happened since.
+    async fn still_works(&self, state: &State<Runbook>) -> Result<(), Stop> {
         let book = &state.run.plan;
-        if let Some(node) =
-            self.consent.fenced.iter().find(|node| !book.machines.contains_key(node))
+        let (fleet, marks) = (Fleet::new(&self.computer, book), Marks::new(&self.computer, book));
+        let (view, mark) = tokio::join!(fleet.look_at_all(), marks.newest());
+        self.up_to_date(state, mark.as_ref())?;
+        let serving = clusters(&view).into_iter().map(|(_, nodes)| nodes).max_by_key(Vec::len);
+        let is_amiss = |(node, machine): &(&NodeName, &Machine)| match view
+            .get(*node)
+            .and_then(Observation::live)
         {
-            refuse!("--fenced {node}: the nodes are {}", list(book.machines.keys()));
+            None => !state.consent.fenced.contains(*node),
+            Some(_) => machine.is_control_plane() && !serving.iter().any(|all| all.contains(node)),
+        };
+        let amiss = Vec::from_iter(book.machines.iter().filter(is_amiss).map(|(node, _)| node));
+        if amiss.is_empty() {
+            return Ok(());
         }
-        let (fleet, mut consent) =
-            (Fleet::new(&self.talosconfig.credentials, book), self.consent.clone());
-        consent.wipe |= state.consent.wipe;
-        consent.fenced.extend(state.consent.fenced.clone());
-        for node in consent.fenced.clone() {
-            if fleet.look(&node).await.live().is_some() {
-                refuse!("{}. Switch it off first", Finding::FencedButUp { node });
-            }
+        let cause = anyhow!(
+            "the {} was verified, but the cluster does not work on {} now",
+            book.purpose,
+            list(amiss)
+        );
+        Err(losses::plan_again(Stop::failed(cause), Purpose::Rescue))
+    }
+
+    /// The fences of this run, and those given now.
+    async fn consent_within(&self, store: &Store<Runbook>) -> Result<Consent, Stop> {
+        let State { consent: earlier, run, .. } = store.state().clone();
+        let is_known = |node: &&NodeName| {
+            run.plan.machines.contains_key(*node) || earlier.fenced.contains(*node)
+        };
+        if let Some(node) = self.consent.fenced.iter().find(|node| !is_known(node)) {
+            refuse!("--fenced {node}: the nodes are {}", list(run.plan.machines.keys()));
         }
+        let mut consent = Consent { wipe: earlier.wipe || self.consent.wipe, ..earlier };
+        consent.fenced.extend(self.consent.fenced.clone());
+        let back = returned(&Fleet::new(&self.computer, &run.plan), &consent).await;
+        lift_fences(store, &back).map_err(Stop::refused)?;
+        if let Some(node) = back.intersection(&self.consent.fenced).next().cloned() {
+            let finding = Finding::FencedButUp { node };
+            return Err(Stop::refused(finding.clone()).advising(finding.fix()));
+        }
+        back.iter().for_each(|node| consent.lift_fence(node));
         Ok(consent)
     }
 }

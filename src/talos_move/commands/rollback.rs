@@ -1,6 +1,5 @@
 //! Taking a move back.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use super::Context;
@@ -8,10 +7,10 @@ use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
 use crate::engine::Run;
 use crate::mapping::Mapping;
-use crate::model::{Outcome, refuse};
+use crate::model::{Outcome, ROLLBACK, refuse};
 use crate::state::Store;
 use crate::talos_move::plan::recovery::back;
-use crate::talos_move::plan::{Options, Strategy, Work};
+use crate::talos_move::plan::{Options, Strategy};
 use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 impl Context<'_> {
@@ -39,28 +38,24 @@ impl Context<'_> {
         self.up_to_date(&state, inventory.mark.as_ref())?;
         let (origin, conflicts) =
             recovery::destination(store, (&state, &moved.plan), ConfigStage::Original, inventory)?;
-        let consent = self.consent_after(Some(&state), inventory);
+        let consent = self.consent.clone();
         let (carry, spare) = (options.carry || was_carried(moved), origin.spare());
         let options = Options { carry, spare, ..options };
         let mut plan = back(inventory, &origin, &consent, options, strategy);
         plan.add(conflicts);
         self.console.show(&state.cluster, &plan)?;
-        let work = if plan.work.is_none() && plan.blockers() == 0 {
+        let takeover = if plan.work.is_none() && plan.blockers() == 0 {
             self.console.nothing_to_do("the nodes have their original configs")?;
             if state.run.is_finished() {
                 return Ok(ExitCode::SUCCESS);
             }
-            // The unfinished run must not be resumed after this, nor stay marked on the cluster.
-            let runbook =
-                Runbook { purpose: Purpose::Rollback, phases: Vec::new(), ..moved.plan.clone() };
-            Work { runbook, configs: BTreeMap::new(), notes: Vec::new() }
+            Takeover::idle(Purpose::Rollback, &moved.plan, consent)
         } else {
-            let work = recovery::approved(&plan)?;
+            let work = recovery::approved(&plan, ROLLBACK, &consent)?;
             self.confirm(&format!("Roll cluster {} back?", state.cluster.name), &inspection)
                 .await?;
-            work
+            Takeover::new(work, consent)
         };
-        let takeover = Takeover::new(work, consent);
         Ok(self.take_over(takeover, Some(store), inventory).await?.exit)
     }
 }

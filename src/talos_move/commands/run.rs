@@ -1,12 +1,14 @@
 //! Running what a state file holds.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use super::Context;
 use crate::engine::Halt;
-use crate::model::{Activity, Stop};
-use crate::state::{Executor, Store};
+use crate::model::{Activity, NodeName, Stop};
+use crate::state::{Executor, Store, StoreError};
 use crate::talos_move::drive::{Claim, TalosDriver};
+use crate::talos_move::inspect::returned;
 use crate::talos_move::runbook::Runbook;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,18 +33,27 @@ impl Context<'_> {
         self.console.begin(&store.folder());
         let (interrupt, timeout) = (self.console.interrupt()?, self.timeout);
         let report = &|progress| self.console.progress(progress);
-        let mut driver = TalosDriver::new(store, &self.talosconfig, &claim, timeout, report);
+        let mut driver =
+            TalosDriver::new(store, &self.talosconfig, &self.computer, &claim, timeout, report);
         driver.kubeconfigs = self.kubeconfigs.clone();
         let executor = Executor { store, driver: &driver, report, interrupt, timeout };
         let mut outcome = tokio::select! {
+            biased;
             outcome = executor.run() => outcome,
             never = claim.watch() => never,
         };
 
         let activity = if outcome.is_ok() { Activity::Finished } else { Activity::Stopped };
         let position = store.state().position();
-        let (view, ()) =
-            tokio::join!(driver.fleet.look_at_all(), claim.release(position, activity));
+        let consent = store.state().consent.clone();
+        let (view, back, ()) = tokio::join!(
+            driver.fleet.look_at_all(),
+            returned(&driver.fleet, &consent),
+            claim.release(position, activity)
+        );
+        if let Err(error) = lift_fences(store, &back) {
+            outcome = outcome.and(Err(Halt::Unrecorded(error.to_string())));
+        }
         if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
             obstacle.reconsider(&view);
         }
@@ -50,4 +61,18 @@ impl Context<'_> {
             outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();
         Ok(Ending { exit: self.console.end(outcome, store, &view)?, has_given_up })
     }
+}
+
+/// A fence ends when the machine is seen again. The run has passed over that machine's steps.
+pub(super) fn lift_fences(
+    store: &Store<Runbook>,
+    back: &BTreeSet<NodeName>,
+) -> Result<(), StoreError> {
+    if back.is_disjoint(&store.state().consent.fenced) {
+        return Ok(());
+    }
+    store.update(|state| {
+        back.iter().for_each(|node| state.consent.lift_fence(node));
+        state.needs_new_plan = true;
+    })
 }

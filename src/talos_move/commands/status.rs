@@ -18,8 +18,8 @@ pub struct Standing {
 
 impl Context<'_> {
     pub async fn status(&self, state: &State<Runbook>) -> Result<Standing, Stop> {
-        let (credentials, book) = (&self.talosconfig.credentials, &state.run.plan);
-        let (fleet, marks) = (Fleet::new(credentials, book), Marks::new(credentials, book));
+        let (computer, book) = (&self.computer, &state.run.plan);
+        let (fleet, marks) = (Fleet::new(computer, book), Marks::new(computer, book));
         let (bound, view, mark) =
             tokio::join!(self.bind(state), fleet.look_at_all(), marks.newest());
         bound?;
@@ -31,6 +31,6 @@ impl Context<'_> {
     pub async fn verify(&self, store: &Store<Runbook>) -> Result<Vec<Check>, Stop> {
         let state = store.state().clone();
         self.bind(&state).await?;
-        Ok(verify::run(store, &Fleet::new(&self.talosconfig.credentials, &state.run.plan)).await)
+        Ok(verify::run(store, &Fleet::new(&self.computer, &state.run.plan)).await)
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps a cluster to one run at a time, by a mark on its control planes.
 //!
 //! No clock decides. A reip that finds a run marked as running asks it through the mark; a live one
-//! answers within seconds. One that was only asleep sees the newer mark before its next change.
+//! answers within seconds. One that was only asleep reads the mark again before each call that changes
+//! something.
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -9,10 +10,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_ok};
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use tokio::time::sleep;
 
-use crate::clients::talos::{Client, Credentials, Error};
+use crate::clients::Computer;
+use crate::clients::talos::{Client, Error};
 use crate::model::{Activity, Mark, NodeId, Position};
 use crate::talos_move::inspect::{Session, mark};
 use crate::talos_move::runbook::Runbook;
@@ -20,13 +22,15 @@ use crate::talos_move::runbook::Runbook;
 /// How often a run looks whether it has been asked.
 const WATCH: Duration = Duration::from_secs(2);
 const LOOKS_FOR_AN_ANSWER: usize = 8;
+/// Shorter than another reip waits for an answer, so none can have taken over since a mark was read.
+const LEASE: SignedDuration = SignedDuration::from_secs(6);
 /// Longer than it takes another reip from reading the marks to writing its own.
 const RACE: Duration = Duration::from_millis(300);
 
 /// The control planes, wherever they are.
 #[derive(Debug)]
 pub struct Marks {
-    credentials: Credentials,
+    computer: Computer,
     nodes: Vec<(NodeId, Vec<IpAddr>)>,
 }
 
@@ -36,8 +40,6 @@ pub struct Claim {
     own: RefCell<Mark>,
     /// The mark of whoever has taken the cluster since.
     rival: RefCell<Option<Mark>>,
-    /// Some control plane answered, and the operator uses all three keys on each that did.
-    pub has_no_room: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,13 +53,29 @@ pub enum Refusal {
          command again to see where the cluster stands now"
     )]
     Overtaken(Box<Mark>),
+    #[error(
+        "reip cannot mark the cluster as in use, so nothing would keep a second run out: {0}. Nothing was changed"
+    )]
+    Unmarked(Unmarked),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unmarked {
+    #[error(
+        "the META keys 0x0c to 0x0e are all in use. Free one on a control plane with `talosctl meta delete`"
+    )]
+    NoRoom,
+    #[error(transparent)]
+    Talos(#[from] Error),
+    #[error("no control plane shows in time that this run still has the cluster")]
+    Silent,
 }
 
 impl Marks {
-    pub fn new(credentials: &Credentials, book: &Runbook) -> Self {
+    pub fn new(computer: &Computer, book: &Runbook) -> Self {
         let nodes =
             book.control_planes().map(|(_, own)| (own.id.clone(), Vec::from_iter(own.addresses())));
-        Self { credentials: credentials.clone(), nodes: nodes.collect() }
+        Self { computer: computer.clone(), nodes: nodes.collect() }
     }
 
     pub async fn newest(&self) -> Option<Mark> {
@@ -74,7 +92,7 @@ impl Marks {
 
     async fn dial(&self, (id, addresses): &(NodeId, Vec<IpAddr>)) -> Option<Client> {
         let at = async |address: IpAddr| {
-            let session = Session::open(&self.credentials, &address.into()).await.map_err(drop)?;
+            let session = Session::open(&self.computer, &address.into()).await.map_err(drop)?;
             (session.id == *id).then_some(session.client).ok_or(())
         };
         Some(select_ok(addresses.iter().map(|address| at(*address).boxed_local())).await.ok()?.0)
@@ -86,10 +104,9 @@ async fn newest(clients: &[Client]) -> Option<Mark> {
     Mark::newest(slots.into_iter().flatten().filter_map(|slot| slot.mark))
 }
 
-/// Says for each node that answered whether it had room.
-async fn post(clients: &[Client], mark: &Mark) -> Vec<bool> {
-    let write = async |client| mark::read(client).await?.write(client, mark).await;
-    join_all(clients.iter().map(write)).await.into_iter().flatten().collect()
+async fn post(client: &Client, mark: &Mark) -> Result<(), Unmarked> {
+    let has_room = mark::read(client).await?.write(client, mark).await?;
+    has_room.then_some(()).ok_or(Unmarked::NoRoom)
 }
 
 impl Claim {
@@ -118,7 +135,9 @@ impl Claim {
             own.turn = own.turn.max(found.turn);
         }
         own.turn = own.turn.saturating_add(1);
-        let room = post(&clients, &own).await;
+        // With every machine off there is nowhere to put it yet, and the first change waits for that.
+        let posts = join_all(clients.iter().map(|client| post(client, &own))).await;
+        posts.into_iter().reduce(Result::or).unwrap_or(Ok(())).map_err(Refusal::Unmarked)?;
         sleep(RACE).await;
         if let Some(winner) = newest(&clients)
             .await
@@ -126,8 +145,7 @@ impl Claim {
         {
             return Err(Refusal::Alive(winner.into()));
         }
-        let has_no_room = !room.is_empty() && !room.contains(&true);
-        Ok(Self { marks, own: own.into(), rival: None.into(), has_no_room })
+        Ok(Self { marks, own: own.into(), rival: None.into() })
     }
 
     pub fn turn(&self) -> u64 {
@@ -138,10 +156,26 @@ impl Claim {
         self.rival.borrow().clone()
     }
 
-    /// Before each change. A node that does not answer shows nothing, and the change will fail too.
-    pub async fn renew(&self, client: &Client, position: Position) {
+    /// Before each change. It succeeds only if some control plane has shown a moment ago that it has
+    /// this run's mark. Those of `clients` are all asked, and any other only if none of them has.
+    pub async fn confirm(&self, clients: &[Client], position: Position) -> Result<(), Unmarked> {
         self.own.borrow_mut().position = position;
-        let _ = self.keep(client, |found, own| found.position != own.position).await;
+        let renew = async |client: &Client| {
+            let began = self.marks.computer.now();
+            self.keep(client, |found, own| found.position != own.position).await.map(|()| began)
+        };
+        let mut outcome = Err(Unmarked::Silent);
+        for client in clients {
+            outcome = renew(client).await;
+        }
+        if outcome.is_err() && !self.marks.nodes.is_empty() {
+            let renew_on =
+                async |node| renew(&self.marks.dial(node).await.ok_or(Unmarked::Silent)?).await;
+            let any = select_ok(self.marks.nodes.iter().map(|node| renew_on(node).boxed_local()));
+            outcome = any.await.map(|(began, _)| began);
+        }
+        let age = outcome.map(|began| self.marks.computer.now().duration_since(began))?;
+        (age.abs() < LEASE).then_some(()).ok_or(Unmarked::Silent)
     }
 
     /// Runs beside the steps, and never ends.
@@ -171,15 +205,19 @@ impl Claim {
     }
 
     /// Writes only where it must, since each write rewrites the whole partition.
-    async fn keep(&self, client: &Client, is_due: fn(&Mark, &Mark) -> bool) -> Result<(), Error> {
+    async fn keep(
+        &self,
+        client: &Client,
+        is_due: fn(&Mark, &Mark) -> bool,
+    ) -> Result<(), Unmarked> {
         let slot = mark::read(client).await?;
-        let own = Mark { updated: Timestamp::now(), ..self.own.borrow().clone() };
+        let own = Mark { updated: self.marks.computer.now(), ..self.own.borrow().clone() };
         match &slot.mark {
             Some(found) if found.overtakes(&own) => drop(self.rival.replace(Some(found.clone()))),
             Some(found)
                 if found.holder == own.holder && !found.is_asked && !is_due(found, &own) => {}
             _ if self.rival().is_some() => {}
-            _ => drop(slot.write(client, &own).await?),
+            _ => return slot.write(client, &own).await?.then_some(()).ok_or(Unmarked::NoRoom),
         }
         Ok(())
     }
@@ -189,9 +227,8 @@ impl Claim {
 async fn ask(clients: &[Client], mark: &Mark) -> Result<(), Refusal> {
     let mut asked = Vec::new();
     for client in clients {
-        let room =
-            post(std::slice::from_ref(client), &Mark { is_asked: true, ..mark.clone() }).await;
-        asked.extend(room.contains(&true).then_some(client));
+        let question = post(client, &Mark { is_asked: true, ..mark.clone() }).await;
+        asked.extend(question.is_ok().then_some(client));
     }
     for _ in 0..LOOKS_FOR_AN_ANSWER {
         sleep(WATCH / 2).await;

@@ -12,6 +12,7 @@ use futures::future::join_all;
 use super::TalosDriver;
 use crate::clients::talos::{self, ApplyMode, Client, kind};
 use crate::engine::Failure;
+use crate::guard::call;
 use crate::model::{Member, NodeName, RESCUE, RESUME, advice};
 use crate::talos_move::runbook::ConfigStage;
 
@@ -26,7 +27,7 @@ impl TalosDriver<'_> {
                 Failure::transient(anyhow!("none of the node's endpoints leads to etcd ({error})"))
             })?;
         same_cluster(&members, &found, format_args!("the endpoints of {node}"))?;
-        Ok(client.leave_etcd().await?)
+        Ok(client.leave_etcd(self.permit(node, call::Leave).await?).await?)
     }
 
     /// The joiner's list begins anew at its boot, with its cluster endpoint and what discovery knows.
@@ -39,7 +40,7 @@ impl TalosDriver<'_> {
         let mut addresses = endpoints(&survivor, is_shared).await?;
         addresses.extend(endpoint);
         self.only_this_cluster_at(addresses).await?;
-        Ok(client.reboot().await?)
+        Ok(client.reboot(self.permit_reboot(node).await?).await?)
     }
 
     pub(super) async fn apply_to_join(&self, node: &NodeName) -> Result<(), Failure> {

@@ -4,12 +4,12 @@
 mod claim;
 mod endpoints;
 mod kubernetes;
+mod permits;
 pub(super) mod probes;
 pub mod set_aside;
 mod talosconfig;
 mod trial;
 
-use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,20 +18,20 @@ use anyhow::anyhow;
 use backon::{ConstantBuilder, Retryable};
 
 pub use self::claim::{Claim, Marks};
+pub use self::permits::Permits;
 use super::inspect::{Download, DownloadError, Fleet, Source};
 use super::runbook::{Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Situation, Step};
 use super::verify;
-use crate::clients::etcd;
 use crate::clients::talos::{ApplyMode, Client, TRY_TIMEOUT, Talosconfig, kind};
+use crate::clients::{Computer, etcd};
 use crate::config::MachineConfig;
-use crate::engine::{
-    Action as _, Consent, Failure, Memory, Obstacle as _, Progress, Verdict, Weight,
-};
+use crate::engine::{Action as _, Failure, Memory, Obstacle as _, Progress, Verdict, Weight};
+use crate::guard::call;
 use crate::kubernetes::steps::Readings;
 use crate::model::check::Outcome;
 use crate::model::{
-    BootId, Check, ETCD_PEER_PORT, NodeName, RESCUE, RESUME, ROLLBACK, Temporary, View, advice,
-    count, list,
+    BootId, Check, Consent, ETCD_PEER_PORT, NodeName, RESCUE, RESUME, ROLLBACK, Temporary, View,
+    advice, count, list,
 };
 use crate::state::snapshot::Snapshot;
 use crate::state::{Driver, Store};
@@ -47,6 +47,7 @@ const REACH_DISK: Duration = Duration::from_secs(2);
 pub struct TalosDriver<'a> {
     store: &'a Store<Runbook>,
     talosconfig: &'a Talosconfig,
+    computer: &'a Computer,
     /// The operator's, which follow the cluster.
     pub kubeconfigs: Vec<PathBuf>,
     claim: &'a Claim,
@@ -89,7 +90,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
 
     async fn perform(&self, action: &Action) -> Result<(), Failure> {
         if action.weight() != Weight::Reading {
-            self.keep_claim().await?;
+            self.confirm_claim(None).await?;
         }
         let client = async |node| self.fleet.client(node).await;
         match action {
@@ -117,27 +118,22 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::SetAside { node, boot } => self.set_aside(node, boot).await?,
             Action::Force { node } => {
                 let forcing = self.next_config(node).await?.forcing_new_cluster();
-                client(node)
-                    .await?
-                    .apply(&forcing.map_err(Failure::fatal)?, ApplyMode::Staged)
-                    .await?;
+                self.send(node, forcing.map_err(Failure::fatal)?, ApplyMode::Staged).await?;
             }
             Action::Undo { node, change: Temporary::ForceNewCluster } => {
-                client(node)
-                    .await?
-                    .apply(&self.next_config(node).await?, ApplyMode::Staged)
-                    .await?;
+                self.send(node, self.next_config(node).await?, ApplyMode::Staged).await?;
             }
             Action::Undo { node, change: Temporary::NetworkCheck { .. } | Temporary::Pod } => {
                 self.undo_try(node).await?
             }
             Action::AwaitDisk { node, boot } => self.await_disk(node, boot).await?,
             Action::Remove { member, through } => {
-                let through = client(through).await?;
+                let (client, permit) =
+                    (client(through).await?, self.permit(through, call::Remove(*member)));
                 // Talos asks at the cluster endpoint, which may be the very member that is lost.
-                match etcd::Member::connect(&through).await {
-                    Ok(mut etcd) => etcd.remove(*member).await.map_err(Failure::transient)?,
-                    Err(_closed) => through.remove_member(*member).await?,
+                match etcd::Member::connect(&client).await {
+                    Ok(mut etcd) => etcd.remove(permit.await?).await.map_err(Failure::transient)?,
+                    Err(_closed) => client.remove_member(permit.await?).await?,
                 }
             }
             Action::Promote { member, through } => {
@@ -146,10 +142,15 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 };
                 promote.await.map_err(Failure::transient)?;
             }
-            Action::Reboot { node } => client(node).await?.reboot().await?,
-            Action::ShutDown { node } => client(node).await?.shut_down().await?,
+            Action::Reboot { node } => {
+                client(node).await?.reboot(self.permit_reboot(node).await?).await?
+            }
+            Action::ShutDown { node } => {
+                client(node).await?.shut_down(self.permit_reboot(node).await?).await?
+            }
             Action::Wipe { node } => {
-                client(node).await?.wipe(self.machine(node)?.etcd_volume.label()).await?
+                let volume = self.machine(node)?.etcd_volume.label();
+                client(node).await?.wipe(self.permit(node, call::Wipe).await?, volume).await?
             }
             Action::SetPeers { member, peers, through } => {
                 let urls = peers
@@ -162,14 +163,12 @@ impl Driver<Runbook> for TalosDriver<'_> {
                 etcd.set_peer_urls(*member, urls).await.map_err(Failure::transient)?;
             }
             Action::Reach { from, node, at } => self.reach(&client(from).await?, node, *at).await?,
-            Action::Upload { node } => {
-                let file = File::open(self.restored_snapshot()?).map_err(Failure::fatal)?;
-                client(node).await?.upload_snapshot(file).await?;
-            }
+            Action::Upload { node } => self.upload(node).await?,
             Action::Bootstrap { node } => {
-                let snapshot =
-                    Snapshot::open(&self.restored_snapshot()?).map_err(Failure::fatal)?;
-                client(node).await?.bootstrap_from_upload(snapshot.is_hashed()).await?;
+                client(node)
+                    .await?
+                    .bootstrap_from_upload(self.permit(node, call::Restore).await?)
+                    .await?
             }
             Action::RestartKubelet { node } => {
                 client(node).await?.restart_service("kubelet").await?
@@ -191,15 +190,17 @@ impl<'a> TalosDriver<'a> {
     pub fn new(
         store: &'a Store<Runbook>,
         talosconfig: &'a Talosconfig,
+        computer: &'a Computer,
         claim: &'a Claim,
         timeout: Duration,
         report: &'a dyn Fn(Progress),
     ) -> Self {
         let (book, consent) = (store.state().run.plan.clone(), store.state().consent.clone());
-        let fleet = Fleet::new(&talosconfig.credentials, &book);
+        let fleet = Fleet::new(computer, &book);
         Self {
             store,
             talosconfig,
+            computer,
             kubeconfigs: Vec::new(),
             claim,
             timeout,
@@ -210,14 +211,22 @@ impl<'a> TalosDriver<'a> {
         }
     }
 
-    async fn keep_claim(&self) -> Result<(), Failure> {
-        let position = self.store.state().position();
-        if let Ok(survivor) = self.fleet.client(&self.book.survivor).await {
-            self.claim.renew(&survivor, position).await;
+    /// Makes sure that this run still has the cluster, by the mark on the node that is about to change.
+    async fn confirm_claim(&self, changed: Option<&NodeName>) -> Result<(), Failure> {
+        let (position, survivor) = (self.store.state().position(), &self.book.survivor);
+        let is_member = |node: &&NodeName| self.machine(node).is_ok_and(Machine::is_control_plane);
+        // The survivor's mark is the one that outlasts the others.
+        let mut clients = Vec::new();
+        for node in
+            [survivor].into_iter().chain(changed.filter(is_member).filter(|it| *it != survivor))
+        {
+            clients.extend(self.fleet.client(node).await.ok());
         }
-        let Some(rival) = self.claim.rival() else { return Ok(()) };
-        let obstacle = Obstacle::TakenOver(rival.into());
-        Err(Failure::fatal(obstacle.clone()).advising(obstacle.advice()))
+        let outcome = self.claim.confirm(&clients, position).await;
+        match self.claim.rival() {
+            Some(rival) => Err(Obstacle::TakenOver(rival.into()).into()),
+            None => outcome.map_err(Failure::transient),
+        }
     }
 
     /// The config of the node's next boot, without what reip has changed in it for a moment.
@@ -255,7 +264,29 @@ impl<'a> TalosDriver<'a> {
         stage: ConfigStage,
         mode: ApplyMode,
     ) -> Result<(), Failure> {
-        Ok(self.fleet.client(node).await?.apply(&self.config(node, stage)?, mode).await?)
+        self.send(node, self.config(node, stage)?, mode).await
+    }
+
+    async fn send(
+        &self,
+        node: &NodeName,
+        config: MachineConfig,
+        mode: ApplyMode,
+    ) -> Result<(), Failure> {
+        self.send_config((node, &self.fleet.client(node).await?), config, mode).await
+    }
+
+    /// The cluster starts far past any revision that reip has seen, so whatever was watching it is told
+    /// that its revision is gone, and lists everything again.
+    async fn upload(&self, node: &NodeName) -> Result<(), Failure> {
+        let seen = self.store.state().backups.iter().map(|backup| backup.revision).max();
+        let snapshot = Snapshot::open(&self.restored_snapshot()?).map_err(Failure::fatal)?;
+        let mut copy = self.store.draft().map_err(Failure::fatal)?;
+        let bumped =
+            snapshot.copy_with_bumped_revision(seen.unwrap_or_default(), copy.as_file_mut());
+        bumped.map_err(Failure::fatal)?;
+        let file = copy.reopen().map_err(Failure::fatal)?;
+        Ok(self.fleet.client(node).await?.upload_snapshot(file).await?)
     }
 
     async fn snapshot(&self, node: &NodeName) -> Result<(), Failure> {
@@ -271,7 +302,13 @@ impl<'a> TalosDriver<'a> {
             )?;
         let backup = self
             .store
-            .keep_snapshot(copy.file, &copy.snapshot, Some(node.clone()), copy.taken)
+            .keep_snapshot(
+                copy.file,
+                &copy.snapshot,
+                Some(node.clone()),
+                copy.taken,
+                self.computer.now(),
+            )
             .map_err(Failure::fatal)?;
         let path = self.store.folder().join(&backup.file);
         let text = format!("{} holds {}", path.display(), count(backup.keys, "key"));
@@ -303,7 +340,7 @@ impl<'a> TalosDriver<'a> {
         if !machine.is(session.live(false).await?.running, &[stage]) {
             return Err(Failure::transient(anyhow!("the try has ended")));
         }
-        Ok(session.client.apply(&config, ApplyMode::Live).await?)
+        self.send_config((node, &session.client), config, ApplyMode::Live).await
     }
 
     /// Talos has no ping, but a control plane forwards calls, which proves a path there and back.

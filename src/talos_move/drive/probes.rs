@@ -37,6 +37,7 @@ pub(super) async fn gateway(client: &Client, gateway: IpAddr) -> Result<(), Fail
             Ok::<_, talos::Error>(false)
         };
         tokio::select! {
+            biased;
             true = send => true,
             found = find => found?,
         }

@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::permits::{OnNode, Permits};
 use super::{TalosDriver, parse};
-use crate::clients::talos::{ApplyMode, ETCD_FOLDER, TRY_TIMEOUT, kind};
+use crate::clients::talos::{ApplyMode, ETCD_FOLDER, TRY_TIMEOUT};
 use crate::engine::{Failure, Progress};
+use crate::guard::call;
 use crate::model::{BootId, NodeName, Version};
 use crate::proto::machine::ImageNamespace;
 use crate::state::{SetAside, stamp};
@@ -35,17 +36,20 @@ impl TalosDriver<'_> {
     /// Succeeds once it has tried all that it can. The next look shows whether the data is gone.
     pub(super) async fn set_aside(&self, node: &NodeName, boot: &BootId) -> Result<(), Failure> {
         let session = self.fleet.session(node).await?;
-        if session.client.get(kind::ETCD_SPEC, "etcd").await?.is_some() {
-            return Err(Failure::fatal(anyhow!(
-                "its etcd could start, so its data was not touched"
-            )));
-        }
         self.forget_attempts(node, &session).await?;
-        let folder = format!("{ETCD_FOLDER}-set-aside-{}", stamp(Timestamp::now()));
-        let record = SetAside { node: node.clone(), folder };
+        let folder = format!("{ETCD_FOLDER}-set-aside-{}", stamp(self.computer.now()));
+        // The guard lets nothing else be set aside.
+        let is_held = self.consent.losses.iter().all(|loss| loss.node() != node);
+        let record = SetAside { node: node.clone(), folder, is_held };
         // Written first, so that no kill leaves data in a place that nobody knows of.
         self.store.update(|state| state.set_aside.push(record.clone())).map_err(Failure::fatal)?;
-        let text = match move_data(&session, boot, &record.folder, self.timeout).await? {
+        let moved =
+            move_data(&session, &OnNode(self, node), boot, &record.folder, self.timeout).await;
+        if moved.is_err() {
+            // A node that does not answer keeps its record until the next attempt.
+            let _ = self.forget_attempts(node, &session).await;
+        }
+        let text = match moved? {
             None => record.to_string(),
             Some(why) => {
                 self.forget_attempts(node, &session).await?;
@@ -73,6 +77,7 @@ impl TalosDriver<'_> {
 /// Says why, if the data is still there.
 pub async fn move_data(
     session: &Session,
+    guard: &impl Permits,
     boot: &BootId,
     folder: &str,
     timeout: Duration,
@@ -84,7 +89,7 @@ pub async fn move_data(
     )?;
     let (kubelet, mut why) = (with_a_shell(&system), String::new());
     if let Some(image) = kubelet.filter(|_| session.build.release.line >= Version::v1(13)) {
-        match client.run_container(image, command).await {
+        match client.run_container(guard.permit(call::SetAside).await?, image, command).await {
             Ok(output) => {
                 why = format!("a debug container says {:?}; ", output.unwrap_or_default())
             }
@@ -103,7 +108,10 @@ pub async fn move_data(
     let patience = timeout.clamp(PATIENCE[0], PATIENCE[1]);
     let with_pod = config.running_pod(image, command).map_err(Failure::fatal)?;
     // Only tried and never saved, so that no later boot has the pod.
-    match client.apply(&with_pod, ApplyMode::Try(patience + TRY_TIMEOUT)).await {
+    match client
+        .apply(guard.permit(call::Apply(with_pod)).await?, ApplyMode::Try(patience + TRY_TIMEOUT))
+        .await
+    {
         Err(error) if !error.is_transient() => return Ok(Some(format!("{why}{error}"))),
         applied => applied?,
     }
@@ -112,7 +120,7 @@ pub async fn move_data(
     while has_data().await? && Instant::now() < end {
         sleep(Duration::from_millis(250)).await;
     }
-    client.apply(&config, ApplyMode::Live).await?;
+    client.apply(guard.permit(call::Apply(config)).await?, ApplyMode::Live).await?;
     Ok(has_data().await?.then(|| {
             format!(
                 "{why}a pod with the image {image} did not manage it in {}s. The image may be out of reach, or \

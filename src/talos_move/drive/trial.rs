@@ -17,7 +17,7 @@ impl TalosDriver<'_> {
         let session = self.fleet.session(node).await?;
         let trial = parse(session.configs().await?.running)?
             .trying_network_of(&self.config(node, ConfigStage::Final)?, resolver);
-        session.client.apply(&trial.map_err(Failure::fatal)?, ApplyMode::Try(TRY_TIMEOUT)).await?;
+        self.send(node, trial.map_err(Failure::fatal)?, ApplyMode::Try(TRY_TIMEOUT)).await?;
         tokio::time::sleep(TAKE_EFFECT).await;
         Ok(())
     }
@@ -66,7 +66,7 @@ impl TalosDriver<'_> {
         let session = self.fleet.session(node).await?;
         let configs = session.configs().await?;
         if configs.temporary.is_some() {
-            session.client.apply(&parse(configs.running)?, ApplyMode::Live).await?;
+            self.send(node, parse(configs.running)?, ApplyMode::Live).await?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Inspection, Session};
 use crate::clients::kube::{self, Error};
-use crate::clients::talos;
+use crate::clients::{Computer, talos};
 use crate::kubernetes::read::{Access, answering, any_of};
 use crate::model::NodeId;
 use crate::talos_move::inventory::Node;
@@ -21,19 +21,19 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct ApiServers {
-    talos: talos::Credentials,
+    computer: Computer,
     control_planes: Vec<(NodeId, IpAddr)>,
     port: u16,
     last: Mutex<Option<Access>>,
 }
 
 impl ApiServers {
-    pub fn new(talos: &talos::Credentials, book: &Runbook) -> Self {
+    pub fn new(computer: &Computer, book: &Runbook) -> Self {
         let control_planes = book.control_planes().flat_map(|(_, machine)| {
             machine.addresses().into_iter().map(|address| (machine.id.clone(), address))
         });
         Self {
-            talos: talos.clone(),
+            computer: computer.clone(),
             control_planes: control_planes.collect(),
             port: book.kubernetes.as_ref().map_or(kube::PORT, |desired| desired.port),
             last: Mutex::default(),
@@ -58,7 +58,7 @@ impl ApiServers {
     /// Needs only Talos.
     pub async fn credentials(&self) -> Result<kube::Credentials, Error> {
         let ask = async |(id, address): &(NodeId, IpAddr)| {
-            let session = Session::open(&self.talos, &(*address).into()).await;
+            let session = Session::open(&self.computer, &(*address).into()).await;
             match session.map_err(|error| Error::Unreachable(error.to_string()))? {
                 session if session.id == *id => credentials(&session.client).await,
                 _ => Err(Error::Unreachable(format!("another node has {address}"))),

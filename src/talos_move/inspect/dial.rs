@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -11,40 +11,44 @@ use tokio::sync::Semaphore;
 
 use super::Session;
 use super::node::NodeError;
-use crate::clients::talos::{self, Client, Credentials, Target};
+use crate::clients::Computer;
+use crate::clients::talos::{self, Client, Target};
 use crate::model::TALOS_PORT;
 use crate::talos_move::inventory::Node;
 
 /// More handshakes than this at once begin to miss their deadline on a busy computer.
 pub(super) const AT_ONCE: usize = 24;
+pub(super) const READS_AT_ONCE: usize = 8;
 const KNOCKS_AT_ONCE: usize = 100;
 /// For addresses that should be vacant, where silence is the expected answer.
 const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
 
 /// Reads a node through the first of its addresses that answers.
 pub(super) async fn visit(
-    credentials: &Credentials,
+    computer: &Computer,
+    turns: &Semaphore,
     targets: &[Target],
 ) -> Result<(Node, Session), NodeError> {
-    let session = first_open(credentials, targets.iter().cloned()).await?;
-    let node = read(&session).await?;
+    let session = first_open(computer, targets.iter().cloned()).await?;
+    let node = read(&session, turns).await?;
     if node.holds(node.address) {
         return Ok((node, session));
     }
     // That was a VIP or a load balancer, neither of which stays with one node through a move.
     let own = node.peers.iter().copied().chain(node.addresses.iter().map(|own| own.net.addr()));
-    let session = first_open(credentials, own.map(Target::from)).await?;
-    Ok((read(&session).await?, session))
+    let session = first_open(computer, own.map(Target::from)).await?;
+    Ok((read(&session, turns).await?, session))
 }
 
 /// Reads a worker whose port is closed to this computer, through a control plane.
 pub(super) async fn visit_through(
     control_plane: &Client,
+    turns: &Semaphore,
     addresses: impl Iterator<Item = IpAddr>,
 ) -> Option<(Node, Session)> {
     for address in addresses {
         if let Ok(session) = Session::over(control_plane.forwarding_to(address)).await {
-            let node = read(&session)
+            let node = read(&session, turns)
                 .await
                 .ok()
                 .filter(|node| !node.is_control_plane() && node.holds(address))?;
@@ -56,9 +60,8 @@ pub(super) async fn visit_through(
 
 /// Reading a node takes some twenty calls. Many nodes at once would make them miss their deadline
 /// on a slow link, and a plan should not be refused for one slow answer.
-async fn read(session: &Session) -> Result<Node, NodeError> {
-    static TURNS: Semaphore = Semaphore::const_new(8);
-    let _turn = TURNS.acquire().await;
+async fn read(session: &Session, turns: &Semaphore) -> Result<Node, NodeError> {
+    let _turn = turns.acquire().await;
     let is_slow =
         |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
     let look = || (|| session.node()).retry(ConstantBuilder::new().with_max_times(2)).when(is_slow);
@@ -77,12 +80,12 @@ async fn read(session: &Session) -> Result<Node, NodeError> {
 }
 
 async fn first_open(
-    credentials: &Credentials,
+    computer: &Computer,
     targets: impl Iterator<Item = Target>,
 ) -> Result<Session, talos::Error> {
     let mut first_error = None;
     for target in targets {
-        let open = || Session::open(credentials, &target);
+        let open = || Session::open(computer, &target);
         let is_slow = |error: &talos::Error| matches!(error, talos::Error::Timeout { .. });
         match open.retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await {
             Ok(session) => return Ok(session),
@@ -93,21 +96,18 @@ async fn first_open(
 }
 
 /// Those of the addresses at which a node of this cluster answers. Reading it can take much longer.
-pub async fn recognised(
-    credentials: &Credentials,
-    addresses: &BTreeSet<IpAddr>,
-) -> BTreeSet<IpAddr> {
+pub async fn recognised(computer: &Computer, addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     let is_ours = async |address: IpAddr| {
-        Session::open(credentials, &address.into()).await.is_ok().then_some(address)
+        Session::open(computer, &address.into()).await.is_ok().then_some(address)
     };
     let opened = futures::stream::iter(addresses.clone()).map(is_ours).buffer_unordered(AT_ONCE);
     opened.filter_map(std::future::ready).collect().await
 }
 
 /// Those of the addresses at which some host lives, even one that refuses the connection.
-pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+pub async fn answering(computer: &Computer, addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     let is_there = async |address| {
-        let error = knock(address, KNOCK_DEADLINE).await.err();
+        let error = knock(computer, address, KNOCK_DEADLINE).await.err();
         error.is_none_or(|error| error.kind() == ErrorKind::ConnectionRefused).then_some(address)
     };
     let knocks = futures::stream::iter(addresses).map(is_there).buffer_unordered(KNOCKS_AT_ONCE);
@@ -115,16 +115,10 @@ pub async fn answering(addresses: BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
 }
 
 /// Connects to Talos's port, and hangs up.
-pub(super) async fn knock(address: IpAddr, deadline: Duration) -> std::io::Result<()> {
-    let connect = tokio::net::TcpStream::connect((address, TALOS_PORT));
-    tokio::time::timeout(deadline, connect).await?.map(drop)
-}
-
-/// Asks the routing table; connecting a UDP socket sends nothing.
-pub(super) fn source_for(address: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr =
-        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect((address, TALOS_PORT)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
+pub(super) async fn knock(
+    computer: &Computer,
+    address: IpAddr,
+    deadline: Duration,
+) -> std::io::Result<()> {
+    tokio::time::timeout(deadline, computer.knock((address, TALOS_PORT).into())).await?
 }

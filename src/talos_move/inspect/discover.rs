@@ -6,12 +6,14 @@ use std::net::IpAddr;
 
 use futures::StreamExt;
 use futures::future::join_all;
+use tokio::sync::Semaphore;
 
-use super::dial::{AT_ONCE, answering, source_for, visit, visit_through};
+use super::dial::{AT_ONCE, READS_AT_ONCE, answering, visit, visit_through};
 use super::node::{NodeError, ips};
-use super::{Session, Subnet, mark};
+use super::{Holder, Session, Subnet, mark};
+use crate::clients::Computer;
 use crate::clients::etcd;
-use crate::clients::talos::{Credentials, Error, Target, kind};
+use crate::clients::talos::{Error, Target, kind};
 use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
 use crate::kubernetes::read::Reader;
 use crate::mapping::{Mapping, Value};
@@ -33,6 +35,15 @@ pub struct Seeds {
 pub struct Inspection {
     pub inventory: Inventory,
     pub sessions: BTreeMap<NodeId, Session>,
+}
+
+impl Inspection {
+    pub fn holders(&self) -> impl Iterator<Item = Holder> {
+        self.inventory.control_planes().filter_map(|node| {
+            let client = self.sessions.get(&node.id)?.client.clone();
+            Some(Holder { node: node.name.clone(), client, live: node.live.clone() })
+        })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +87,8 @@ impl Lead {
 }
 
 struct Search<'a> {
-    credentials: &'a Credentials,
+    computer: &'a Computer,
+    turns: Semaphore,
     found: Vec<(Node, Session)>,
     failed: Vec<(Lead, String)>,
     /// Those that gave no sign of life, as behind a firewall.
@@ -87,12 +99,13 @@ struct Search<'a> {
 }
 
 pub async fn inspect(
-    credentials: &Credentials,
+    computer: &Computer,
     seeds: &Seeds,
     mapping: Option<&Mapping>,
 ) -> Result<Inspection, InspectError> {
     let mut search = Search {
-        credentials,
+        computer,
+        turns: Semaphore::new(READS_AT_ONCE),
         found: Vec::new(),
         failed: Vec::new(),
         silent: Vec::new(),
@@ -121,9 +134,11 @@ pub async fn inspect(
         search.ask_kubernetes().await;
         let held = search.found.iter().flat_map(|(node, _)| &node.live.addresses);
         let targets = held.filter_map(|address| Some(mapping?.address(*address)?.to));
-        answering(targets.filter(|target| !named_targets.contains(target)).collect()).await
+        answering(computer, targets.filter(|target| !named_targets.contains(target)).collect())
+            .await
     };
-    let (mut occupied, also_occupied) = tokio::join!(explore, answering(named_targets.clone()));
+    let (mut occupied, also_occupied) =
+        tokio::join!(explore, answering(computer, named_targets.clone()));
     occupied.extend(also_occupied);
     // A node that answers on the new side has moved already; anything else there is in the way.
     let known = search.found.len();
@@ -150,10 +165,10 @@ impl Search<'_> {
                 None => !lead.addresses().any(|address| self.knows(address)),
             });
             leads.retain(|lead| self.followed.insert(lead.clone()));
-            let credentials = self.credentials;
+            let (computer, turns) = (self.computer, &self.turns);
             let visits = futures::stream::iter(std::mem::take(&mut leads));
             let visits = visits
-                .map(|lead| async { (visit(credentials, &lead.targets).await, lead) })
+                .map(|lead| async { (visit(computer, turns, &lead.targets).await, lead) })
                 .buffered(AT_ONCE);
             for (outcome, lead) in visits.collect::<Vec<_>>().await {
                 match outcome {
@@ -189,7 +204,11 @@ impl Search<'_> {
         let silent = std::mem::take(&mut self.silent);
         let retry = async |(lead, error): (Lead, String)| {
             let unknown = lead.addresses().filter(|address| !self.knows(*address));
-            (async { visit_through(through.as_ref()?, unknown).await }.await, lead, error)
+            (
+                async { visit_through(through.as_ref()?, &self.turns, unknown).await }.await,
+                lead,
+                error,
+            )
         };
         let outcomes: Vec<_> =
             futures::stream::iter(silent).map(retry).buffered(AT_ONCE).collect().await;
@@ -336,7 +355,7 @@ impl Search<'_> {
             occupied,
             operator: now
                 .chain(then)
-                .filter_map(|address| Some((address, source_for(address)?)))
+                .filter_map(|address| Some((address, self.computer.source_for(address)?)))
                 .collect(),
             etcd_id,
             free_bytes: None,

@@ -11,7 +11,8 @@ use tokio::task::JoinHandle;
 
 use super::Session;
 use super::api_servers::ApiServers;
-use crate::clients::talos::{Client, Credentials, Error};
+use crate::clients::Computer;
+use crate::clients::talos::{Client, Error};
 use crate::model::{Live, NodeId, NodeName, Observation, View};
 use crate::talos_move::runbook::{Machine, Runbook};
 
@@ -20,7 +21,7 @@ const AT_ONCE: usize = 32;
 
 #[derive(Debug)]
 pub struct Fleet {
-    credentials: Credentials,
+    computer: Computer,
     /// A machine of the plan is no stranger at another's address: they may be trading places.
     known: Vec<NodeId>,
     posts: BTreeMap<NodeName, Mutex<Post>>,
@@ -51,7 +52,7 @@ struct Line {
 }
 
 impl Fleet {
-    pub fn new(credentials: &Credentials, book: &Runbook) -> Self {
+    pub fn new(computer: &Computer, book: &Runbook) -> Self {
         let line = |address| Line { address, dialling: None, open: None, has_stranger: false };
         let posts = book.machines.iter().map(|(name, machine)| {
             let post = Post {
@@ -66,11 +67,11 @@ impl Fleet {
         });
         let known = book.machines.values().map(|machine| machine.id.clone()).collect();
         Self {
-            credentials: credentials.clone(),
+            computer: computer.clone(),
             known,
             posts: posts.collect(),
             control_planes: book.control_planes().map(|(name, _)| name.clone()).collect(),
-            kubernetes: ApiServers::new(credentials, book),
+            kubernetes: ApiServers::new(computer, book),
         }
     }
 
@@ -107,8 +108,14 @@ impl Fleet {
         if machine.forwarded {
             self.forwarded(&machine.id, &[address]).await
         } else {
-            Session::open(&self.credentials, &address.into()).await
+            Session::open(&self.computer, &address.into()).await
         }
+    }
+
+    /// Whether a node of this cluster that is not in the plan answers there.
+    pub(super) async fn is_unplanned_at(&self, address: IpAddr) -> bool {
+        let session = Session::open(&self.computer, &address.into()).await;
+        session.is_ok_and(|session| !self.known.contains(&session.id))
     }
 
     /// During a move the control planes are on different networks, so all are tried.
@@ -214,9 +221,9 @@ impl Line {
     }
 
     async fn dial(&mut self, fleet: &Fleet, id: &NodeId) -> Result<Session, Error> {
-        let (credentials, target) = (fleet.credentials.clone(), self.address.into());
+        let (computer, target) = (fleet.computer.clone(), self.address.into());
         let task = self.dialling.get_or_insert_with(|| {
-            tokio::spawn(async move { Session::open(&credentials, &target).await })
+            tokio::spawn(async move { Session::open(&computer, &target).await })
         });
         let outcome = task.await.unwrap_or(Err(Error::Broken { call: "the handshake" }));
         self.dialling = None;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::clients::talos::{self, Build, Client, Credentials, Error, Target, kind};
+use crate::clients::Computer;
+use crate::clients::talos::{self, Build, Client, Error, Target, kind};
 use crate::config;
 use crate::model::{Cluster, Digest, Etcd, Live, NodeId, Service, Stage, Temporary, Version};
 use crate::proto::resources::machine_status;
@@ -29,6 +30,8 @@ pub struct Session {
 pub struct Configs {
     pub running: Vec<u8>,
     pub saved: Option<Vec<u8>>,
+    /// Exactly what it will boot with, such a change included.
+    pub next_boot: Vec<u8>,
     pub temporary: Option<Temporary>,
     pub will_force: bool,
     /// The running config is no longer the one that the node booted with.
@@ -36,8 +39,8 @@ pub struct Configs {
 }
 
 impl Session {
-    pub async fn open(credentials: &Credentials, target: &Target) -> Result<Self, Error> {
-        Self::over(Client::connect(credentials, target).await?).await
+    pub async fn open(computer: &Computer, target: &Target) -> Result<Self, Error> {
+        Self::over(Client::connect(computer, target).await?).await
     }
 
     pub async fn over(client: Client) -> Result<Self, Error> {
@@ -111,15 +114,17 @@ impl Session {
             saved = Some(self.client.config_on_disk().await?);
         }
         let running = running.ok_or(Error::Garbled { call: "MachineConfigs" })?;
+        let next_boot = saved.as_ref().unwrap_or(&running.spec.text).clone();
         let (changed_since_boot, saved) =
             (running.version > 1, saved.map(config::without_temporary_change));
         let (running, temporary) = config::without_temporary_change(running.spec.text);
-        let next_boot = saved.as_ref().map_or(temporary, |(_, temporary)| *temporary);
+        let next_change = saved.as_ref().map_or(temporary, |(_, temporary)| *temporary);
         Ok(Configs {
             running,
             saved: saved.map(|(text, _)| text),
             temporary,
-            will_force: next_boot == Some(Temporary::ForceNewCluster),
+            next_boot,
+            will_force: next_change == Some(Temporary::ForceNewCluster),
             changed_since_boot,
         })
     }

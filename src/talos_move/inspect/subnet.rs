@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use ipnet::IpNet;
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
 
 use super::dial::knock;
+use crate::clients::Computer;
 
 /// 4,096 addresses, which is a /20.
 const MOST_HOST_BITS: u8 = 12;
@@ -65,11 +64,15 @@ impl fmt::Display for Subnet {
 
 impl Subnet {
     /// The addresses at which Talos's port is open. Nothing is sent to them.
-    pub async fn search(self, progress: impl Fn(usize, usize)) -> BTreeSet<IpAddr> {
+    pub async fn search(
+        self,
+        computer: &Computer,
+        progress: impl Fn(usize, usize),
+    ) -> BTreeSet<IpAddr> {
         let (start, all) = (tokio::time::Instant::now(), self.0.hosts().count());
         let try_one = async |(address, index): (IpAddr, u32)| {
             tokio::time::sleep_until(start + PAUSE * index).await;
-            knock(address, DEADLINE).await.is_ok().then_some(address)
+            knock(computer, address, DEADLINE).await.is_ok().then_some(address)
         };
         progress(0, all);
         let at_once = DEADLINE.div_duration_f32(PAUSE) as usize;
@@ -79,14 +82,8 @@ impl Subnet {
         counted.filter_map(|(_, open)| std::future::ready(open)).collect().await
     }
 
-    /// The IPv4 networks that this computer is on, as far as they are small enough.
-    pub fn of_this_computer() -> BTreeSet<Self> {
-        let v4 =
-            |address: Option<SockaddrStorage>| Some(IpAddr::V4(address?.as_sockaddr_in()?.ip()));
-        let links = nix::ifaddrs::getifaddrs().into_iter().flatten();
-        let links = links.filter(|link| link.flags.contains(InterfaceFlags::IFF_BROADCAST));
-        let nets =
-            links.filter_map(|link| IpNet::with_netmask(v4(link.address)?, v4(link.netmask)?).ok());
-        nets.filter_map(|net| net.trunc().try_into().ok()).collect()
+    /// The networks that the computer is on, as far as they are small enough.
+    pub fn of(computer: &Computer) -> BTreeSet<Self> {
+        computer.networks().iter().filter_map(|net| net.trunc().try_into().ok()).collect()
     }
 }

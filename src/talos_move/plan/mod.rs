@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use finding::{Finding, Unfit, Unsuited};
 pub use outlook::{Choice, Outage, Outlook, USUAL_BOOT, boots, duration};
 pub use saved::{Saved, SavedError};
-pub use stages::{with_etcd_stopped, with_static_address};
+pub use stages::with_static_address;
 pub use target::{Pin, Target};
 pub use uses::{Use, Uses, rest_of};
 
@@ -152,6 +152,14 @@ impl Plan<'_> {
 
     pub fn blockers(&self) -> usize {
         self.findings.iter().filter(|finding| finding.severity() == Severity::Blocker).count()
+    }
+
+    /// The nodes that the operator has yet to declare switched off.
+    pub fn unfenced(&self) -> impl Iterator<Item = &NodeName> {
+        self.findings.iter().filter_map(|finding| match finding {
+            Finding::Unfenced { node, .. } => Some(node),
+            _ => None,
+        })
     }
 
     pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {

@@ -1,7 +1,7 @@
 //! The configs that a node passes through between its original and its final one.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
@@ -14,9 +14,6 @@ use crate::kubernetes::facts::KubeService;
 use crate::mapping::Mapping;
 use crate::talos_move::inventory::{Address, Node, Origin, Route};
 use crate::talos_move::runbook::ConfigStage;
-
-/// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
-const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
 
 const USUAL_METRIC: u32 = 1024;
 const USUAL_MTU: u32 = 1500;
@@ -70,7 +67,7 @@ impl Target<'_> {
                 self.widening.widen(&self.widening.opened, [&self.base, &self.config])
             }
             ConfigStage::NotInit => self.stage(ConfigStage::FirewallOpen)?.as_control_plane(),
-            ConfigStage::EtcdStopped => with_etcd_stopped(self.stage(ConfigStage::FirewallOpen)?),
+            ConfigStage::EtcdStopped => self.stage(ConfigStage::FirewallOpen)?.with_etcd_stopped(),
             ConfigStage::Pinned => {
                 let mut config = self.stage(ConfigStage::FirewallOpen)?;
                 if !old_peers.is_empty() {
@@ -122,7 +119,7 @@ impl Target<'_> {
                     .as_ref()
                     .map_or(Ok(config.clone()), |endpoint| config.moved_to_endpoint(endpoint))
             }
-            ConfigStage::MovedEtcdStopped => with_etcd_stopped(self.stage(ConfigStage::Moved)?),
+            ConfigStage::MovedEtcdStopped => self.stage(ConfigStage::Moved)?.with_etcd_stopped(),
             ConfigStage::Final => Ok(self.config.clone()),
         }
     }
@@ -136,17 +133,13 @@ impl Target<'_> {
             .map_err(|_| ConfigError::NoSuchAddress(address))?;
         // A rule for its old address must stay, for the node that takes it over.
         let config = rewrite(&config, &pair)?.config.with_firewall_of(&config)?;
-        if self.node.is_control_plane() { with_etcd_stopped(config) } else { Ok(config) }
+        if self.node.is_control_plane() { config.with_etcd_stopped() } else { Ok(config) }
     }
 
     /// A member whose etcd addresses stay.
     pub(super) fn is_member_in_place(&self) -> bool {
         self.is_member && self.peers() == self.node.peers
     }
-}
-
-pub fn with_etcd_stopped(config: MachineConfig) -> Result<MachineConfig, ConfigError> {
-    config.as_control_plane()?.with_etcd_advertising(&[NOWHERE], &[])
 }
 
 /// The node's config, but with nothing that depends on a lease for the address at which it answers.

@@ -2,6 +2,7 @@
 
 mod action;
 mod goals;
+mod health;
 mod machine;
 mod obstacle;
 mod step;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use action::Action;
 pub use goals::{Decision, Situation};
+pub use health::clusters;
 pub use machine::{ConfigStage, Machine, Volume};
 pub use obstacle::Obstacle;
 pub use step::{Servers, Step, Task};

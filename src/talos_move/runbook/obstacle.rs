@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::{ConfigStage, Servers, Task};
-use crate::engine::{self, Cause};
+use crate::engine::{self, Cause, Failure};
 use crate::kubernetes::steps::KubernetesObstacle;
 use crate::model::{
     Advice, Etcd, Mark, MemberId, NodeName, Observation, RESCUE, RESTORE, RESUME, ROLLBACK, View,
@@ -63,8 +63,6 @@ pub enum Obstacle {
     ListedForAnother { node: NodeName, address: IpAddr, member: MemberId },
     #[error("{node} is not a member of etcd, and its old etcd data could not be set aside")]
     Stranded { node: NodeName },
-    #[error("{node} runs an etcd cluster of its own, beside the real one on {real}")]
-    SecondCluster { node: NodeName, real: NodeName },
     #[error("{node} serves another etcd cluster than the one that is being moved")]
     OtherCluster { node: NodeName },
     #[error(
@@ -105,11 +103,17 @@ impl Obstacle {
     }
 }
 
+impl From<Obstacle> for Failure {
+    fn from(obstacle: Obstacle) -> Self {
+        let advice = engine::Obstacle::advice(&obstacle);
+        Self::fatal(obstacle).advising(advice)
+    }
+}
+
 impl engine::Obstacle for Obstacle {
     fn explain(&self) -> (Cause, Advice) {
-        let [task, join, learner, second_cluster, other] =
-            [Cause::Task, Cause::Join, Cause::Learner, Cause::SecondCluster, Cause::Other]
-                .map(|cause| move |advice: Advice| (cause, advice));
+        let [task, join, learner, other] = [Cause::Task, Cause::Join, Cause::Learner, Cause::Other]
+            .map(|cause| move |advice: Advice| (cause, advice));
         match self {
             Self::Silent { node, is_survivor, how_to_reach, .. } => {
                 let without_it = if *is_survivor { RESTORE } else { RESUME }.fencing([node]);
@@ -217,11 +221,6 @@ impl engine::Obstacle for Obstacle {
                 RESUME,
                 RESUME.with("--allow-wipe")
             )),
-            Self::SecondCluster { node, .. } => second_cluster(advice!(
-                "Whatever was written to it is missing from the real cluster. Run {}, which stops it, \
-                 sets its data aside on {node}, and lets {node} join the real one.",
-                RESUME
-            )),
             Self::OtherCluster { .. } => other(advice!(
                 "reip will not choose between them. Run {} to see what \
                  each node holds, and then {}.",
@@ -237,7 +236,11 @@ impl engine::Obstacle for Obstacle {
                 "This run changes nothing more. Run `reip status` on the computer where the other one runs."
             )),
             Self::SurvivorFenced { node } => other(advice!("Run {}.", RESTORE.fencing([node]))),
-            Self::FencedButUp { node } => other(advice!("Switch {node} off, then run {}.", RESUME)),
+            Self::FencedButUp { node } => other(advice!(
+                "Run {}, which plans the rest with {node}. To go on without it, switch it off and run {}.",
+                RESUME,
+                RESUME.fencing([node])
+            )),
             Self::RecoveryFailed { node, .. } => other(advice!(
                 "Read `talosctl dmesg` on {node}. Then run {} again, if need be with another --snapshot.",
                 RESTORE

@@ -29,12 +29,18 @@ pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
         (
             if book.purpose == Purpose::Restore {
                 "no key of the snapshot is lost"
+            } else if !evidence.consent.losses.is_empty() {
+                "no key is lost but those that you agreed to lose"
             } else {
                 "no key is lost"
             },
             case.keys(),
         ),
     ];
+    let has_fences = !evidence.consent.fenced.is_empty();
+    judged.extend(
+        has_fences.then(|| ("no node that was declared switched off answers", case.fences())),
+    );
     judged.extend(moves.then(|| ("no old address is left on a node", case.addresses())));
     judged.push(("every node runs its final config and will boot with it", case.configs()));
     judged.into_iter().map(|(claim, (outcome, detail))| Check { claim, outcome, detail }).collect()
@@ -70,6 +76,11 @@ impl Case<'_> {
                 }
             });
         unless(absent, count(self.evidence.view.len(), "node"))
+    }
+
+    fn fences(&self) -> Judgement {
+        let back = self.evidence.returned.iter().map(|node| format!("{node} answers"));
+        unless(back, list(&self.evidence.consent.fenced))
     }
 
     /// A member keeps its ID only within one cluster, so that proves it too.
@@ -203,12 +214,15 @@ impl Case<'_> {
             oldest.unchanged, oldest.changed, oldest.deleted
         );
         if oldest.compacted_away > 0 {
-            proof += &format!(
-                "; {} gone where compaction hides whether they were deleted",
-                oldest.compacted_away
-            );
+            proof += &format!(", and {} more before its last compaction", oldest.compacted_away);
         }
-        unless(losses, proof)
+        match unless(losses, proof) {
+            (Outcome::Passed, _) if comparisons.iter().any(|own| !own.is_unbroken) => (
+                Outcome::Unproven,
+                "etcd has compacted its history, and nothing shows that this went on unbroken from the snapshots".into(),
+            ),
+            judgement => judgement,
+        }
     }
 
     fn addresses(&self) -> Judgement {

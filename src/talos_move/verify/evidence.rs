@@ -1,32 +1,36 @@
 //! What verification reads from the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
 
 use crate::clients::etcd::{self, Hash, Reading};
-use crate::model::{Live, NodeName, View};
+use crate::model::{Consent, Live, NodeName, View};
 use crate::state::Store;
 use crate::state::snapshot::{self, Comparison, Snapshot};
-use crate::talos_move::inspect::{Download, Fleet, Source};
+use crate::talos_move::inspect::{Download, Fleet, Source, holds, returned};
 use crate::talos_move::runbook::Runbook;
 
 #[derive(Debug)]
 pub(super) struct Evidence {
     /// Without the fenced machines.
     pub view: View,
+    pub consent: Consent,
+    /// The fenced machines that answer.
+    pub returned: BTreeSet<NodeName>,
     /// A linearizable read through each member whose port is open to this computer.
     pub readings: BTreeMap<NodeName, Result<Reading, String>>,
     /// Their hashes of all data up to one revision.
     pub hashes: BTreeMap<NodeName, Hash>,
-    /// A snapshot of now against each that this run took or restored, oldest first.
+    /// A snapshot of now against every copy that the operator has not given up, oldest first.
     pub comparisons: Result<Vec<Comparison>, String>,
 }
 
 pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Evidence {
-    let mut view = fleet.look_at_all().await;
-    view.retain(|node, _| !store.state().consent.fenced.contains(node));
+    let consent = store.state().consent.clone();
+    let (mut view, returned) = tokio::join!(fleet.look_at_all(), returned(fleet, &consent));
+    view.retain(|node, _| !consent.fenced.contains(node));
     // One slow answer must not fail the run.
     let is_whole =
         |live: &Live| !live.etcd.runs() || (live.etcd.is_serving() && live.etcd.status.is_some());
@@ -56,6 +60,8 @@ pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet
     let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(store, book, fleet));
     Evidence {
         view,
+        consent,
+        returned,
         readings,
         hashes: hashes.into_iter().flatten().collect(),
         comparisons: comparisons.map_err(|error| format!("{error:#}")),
@@ -72,5 +78,14 @@ async fn compare(
     let now = Download::fetch(&client, Source::Snapshot, store.draft()?).await?;
     let paths: Vec<_> =
         store.state().baselines().map(|backup| store.folder().join(&backup.file)).collect();
-    paths.iter().map(|path| Ok(snapshot::compare(&Snapshot::open(path)?, &now.snapshot)?)).collect()
+    // A compaction can hide the way from an old snapshot to now, while a later snapshot shows it.
+    let (mut comparisons, mut proved) = (Vec::new(), Vec::new());
+    for path in paths.iter().rev() {
+        let before = Snapshot::open(path)?;
+        let mut comparison = snapshot::compare(&before, &now.snapshot)?;
+        comparison.is_unbroken |= proved.iter().any(|later| holds(later, &before));
+        proved.extend(comparison.is_unbroken.then_some(before));
+        comparisons.insert(0, comparison);
+    }
+    Ok(comparisons)
 }

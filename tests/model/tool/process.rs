@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use reip::engine::{
-    self, Action as _, Attempt, Cause, Event, Failure, Halt, Job, Memory, Next, Reconciler,
-    Schedule, Weight,
+    Action as _, Attempt, Cause, Event, Failure, Halt, Job, Memory, Next, Reconciler, Schedule,
+    Weight,
 };
+use reip::model;
 use reip::talos_move::runbook::{Action, Obstacle};
 
 use super::{Book, Judgement, Order};
@@ -74,9 +75,9 @@ pub enum Input {
 }
 
 impl Consent {
-    pub fn real(self) -> engine::Consent {
+    pub fn real(self) -> model::Consent {
         let fenced = (0..8).filter(|node| self.fenced >> node & 1 == 1).map(name_of);
-        engine::Consent { wipe: self.wipe, fenced: fenced.collect() }
+        model::Consent { wipe: self.wipe, fenced: fenced.collect(), ..Default::default() }
     }
 }
 

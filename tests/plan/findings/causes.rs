@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use reip::engine::Consent;
+use reip::model::Consent;
 use reip::talos_move::inventory::Origin;
 use reip::talos_move::plan::recovery::{self, Rescue};
 use reip::talos_move::plan::{Finding, Request, plan, rest_of};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reip::engine::{Consent, Job};
-use reip::model::{Member, MemberId, NodeName, Service};
+use reip::engine::Job;
+use reip::model::{Consent, Member, MemberId, NodeName, Service};
 use reip::talos_move::inventory::Node;
 use reip::talos_move::plan::recovery::{self, Destination, EtcdCopy, Rescue};
 use reip::talos_move::plan::{Finding, Options};
@@ -16,7 +16,11 @@ static NO_PATCHES: BTreeMap<String, String> = BTreeMap::new();
 static NOBODY: BTreeSet<NodeName> = BTreeSet::new();
 
 fn consent(wipe: bool, fenced: &[&str]) -> Consent {
-    Consent { wipe, fenced: fenced.iter().copied().map(NodeName::from).collect() }
+    Consent {
+        wipe,
+        fenced: fenced.iter().copied().map(NodeName::from).collect(),
+        ..Consent::default()
+    }
 }
 
 fn without_cp3(site: Site) -> Site {

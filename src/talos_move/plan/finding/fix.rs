@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Finding, Unfit};
 use crate::config::Role;
 use crate::kubernetes::facts::Ipam;
-use crate::model::{Advice, RESCUE, RESUME, Severity, advice, list};
+use crate::model::{Advice, Loss, RESCUE, RESTORE, RESUME, Severity, advice, list};
 use crate::talos_move::inventory::Origin;
 
 /// A subnet pair that the mapping lacks.
@@ -273,7 +273,7 @@ impl Finding {
                 blocker(advice!("Switch {node} off, or leave --fenced out."))
             }
             Self::SetsAside { .. } => {
-                note(advice!("Nothing is erased. reip says at the end how to delete that data."))
+                note(advice!("Nothing is erased. reip says at the end where that data is."))
             }
             Self::Split { .. } => blocker(advice!(
                 "reip will not choose between them, and quorum proves nothing. Compare what each holds, \
@@ -307,10 +307,26 @@ impl Finding {
                  for good, run {}.",
                 RESCUE.with("--rebuild")
             )),
-            Self::Loses { .. } => warning(advice!(
-                "If a member with newer data is alive, {} loses less. After the restore, restart \
-                 pods that watch the Kubernetes API, such as operators.",
+            Self::Loses { .. } => {
+                warning(advice!("If a member with newer data is alive, {} loses less.", RESCUE))
+            }
+            Self::Drops { is_chosen: true, .. } | Self::SnapshotHasMore { is_chosen: true, .. } => {
+                warning(advice!("Your yes is for this loss alone. reip stops if it finds more."))
+            }
+            Self::Drops { loss: Loss::Unread { .. }, .. } => blocker(advice!(
+                "Such data counts as the newest. Fix what kept reip from copying it, and run {}. If that \
+                 node's files are damaged, name a node with the real data: `reip rescue --data-from NODE`.",
                 RESCUE
+            )),
+            Self::Drops { .. } => blocker(advice!(
+                "Compare what each node holds, then name one with the real data: `reip rescue --data-from NODE`."
+            )),
+            Self::SnapshotHasMore { node, .. } => blocker(advice!(
+                "If another control plane has those writes, bring it back and run {}. Otherwise go back to the \
+                 snapshot with {}, or give them up with {}.",
+                RESCUE,
+                RESTORE,
+                RESCUE.with("--data-from").with(node)
             )),
             Self::Arrived { .. } => {
                 note(advice!("Nothing, if that is the node that had the old address."))
@@ -374,7 +390,8 @@ impl Finding {
                 "Write a mapping with its old and its new address, and run `reip rescue MAPPING`."
             )),
             Self::Unsaved { is_vital: true, .. } => blocker(advice!(
-                "Run this again. If that member's data is beyond reading, pass --rebuild."
+                "Fix what kept reip from copying it, and run this again. If that node's files are damaged, name \
+                 a node with the real data: `reip rescue --data-from NODE`."
             )),
             Self::Unsaved { .. } => warning(advice!(
                 "It may be newer than what reip has. If it matters, run this again before you agree."

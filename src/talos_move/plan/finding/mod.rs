@@ -15,7 +15,7 @@ use crate::config::{ConfigError, Role};
 use crate::kubernetes::edits::Manager;
 use crate::kubernetes::facts::Ipam;
 use crate::mapping::Value;
-use crate::model::{Host, Id, Mark, MemberId, NodeName, Version, count, list};
+use crate::model::{Host, Id, Loss, Mark, MemberId, NodeName, Version, count, list};
 use crate::talos_move::inventory::{Node, Origin};
 
 /// Displays as its reason.
@@ -257,9 +257,7 @@ pub enum Finding {
     NoDataOn { node: NodeName },
     #[error("nothing shows that the snapshot is of this cluster: {why}")]
     ForeignSnapshot { why: &'static str, is_accepted: bool },
-    #[error(
-        "etcd goes on with the data of {node} alone. A write that it had not yet applied when it lost its quorum is lost"
-    )]
+    #[error("etcd goes on with the data of {node} alone")]
     GoesOnAlone { node: NodeName },
     #[error(
         "the config of {node} has been changed since reip last set it, at {place}, and reip would have to change that too"
@@ -295,11 +293,26 @@ pub enum Finding {
     #[error("no control plane that answers has etcd data")]
     NoData,
     #[error(
-        "the snapshot is from {taken:.0}, {minutes_old} min ago, with {} at revision {revision}. Everything written after it is lost: {}",
+        "the snapshot {}, with {} at revision {revision}. Everything written after it is lost: {}",
+        .taken.zip(*.minutes_old).map_or("is of unknown age".into(), |(taken, old)| format!("is from {taken:.0}, {old} min ago")),
         count(*.keys, "key"),
         .newest.map_or("no node that answers can tell how much".into(), |newest| format!("the nodes that answer are at revision {newest}"))
     )]
-    Loses { taken: Timestamp, minutes_old: i64, keys: u64, revision: i64, newest: Option<i64> },
+    Loses {
+        taken: Option<Timestamp>,
+        minutes_old: Option<i64>,
+        keys: u64,
+        revision: i64,
+        newest: Option<i64>,
+    },
+    #[error("{loss}")]
+    Drops {
+        #[serde(flatten)]
+        loss: Loss,
+        is_chosen: bool,
+    },
+    #[error("the snapshot {file} has writes that {node} lacks")]
+    SnapshotHasMore { file: String, node: NodeName, is_chosen: bool },
     #[error("{node} has etcd data, but no member has its name")]
     Unmatched { node: NodeName },
     #[error("the etcd data of {node} could not be saved: {error}")]

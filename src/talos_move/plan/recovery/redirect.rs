@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Destination, check_fences, toward};
 use crate::config::{ConfigError, MachineConfig, MachineType, rewrite, rewrite_patched};
-use crate::engine::Consent;
 use crate::mapping::Mapping;
 use crate::mapping::search::Matcher;
-use crate::model::{Digest, NodeName};
+use crate::model::{Consent, Digest, NodeName};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::strategy::common::{MANY, each};

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Destination, check_fences, lead_to, repoint, sets_aside, unchanged};
-use crate::engine::Consent;
-use crate::model::{NodeName, Version};
+use crate::model::{Consent, NodeName, Version};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::strategy::common::{self, MANY, Workers, each};

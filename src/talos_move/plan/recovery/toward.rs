@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::{Destination, check_fences, repoint};
-use crate::engine::Consent;
+use crate::model::Consent;
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::{
     Finding, Options, Plan, Strategy, Target, Unsuited, kubernetes, strategy, survivor,

@@ -24,15 +24,19 @@ impl Situation<'_> {
         let is_stuck = survivor.etcd.service == Service::Running
             && !is_only_slow
             && self.memory.waited >= GRACE;
-        if !is_stuck || !self.has_every_write()? {
+        let node = self.book.survivor.clone();
+        // The guard refuses this for a member that only needs time.
+        let force = Action::Force { node: node.clone() };
+        let refusals =
+            self.memory.recently_sent(&force) - self.memory.recently_acknowledged(&force);
+        if !is_stuck || refusals >= 2 || !self.has_every_write()? {
             return Ok(());
         }
-        let node = self.book.survivor.clone();
         if !survivor.release.can_force_new_cluster() {
             return blocked(Obstacle::QuorumLost { node });
         }
         self.others().try_for_each(|other| self.kept_out(other))?;
-        act(Action::Force { node })
+        act(force)
     }
 
     /// Of two members, each has every write that was acknowledged. An etcd that still runs may only

@@ -24,7 +24,7 @@ impl Situation<'_> {
                 self.registered(node)
             }
             Some(_) => self.out_of_etcd(node),
-            None if live.etcd.has_data => self.not_a_member(node),
+            None if live.etcd.has_data => self.cleared(node),
             None if self.is_idle(node)? => self.launched(node),
             None if has_moved => self.asking(node),
             None => self.called_off(node),

@@ -25,7 +25,7 @@ impl Situation<'_> {
             Some(learner) if learner.is_learner => self.promoted(node, learner),
             Some(voter) if self.is_held_back(node, live) => self.remove(voter),
             Some(voter) => self.left(node, live, voter),
-            None if live.etcd.has_data => self.not_a_member(node),
+            None if live.etcd.has_data => self.cleared(node),
             // It is about to join. Letting it finish and leave again is cleaner than cutting in.
             None if !self.is_overdue(Cause::Join) => {
                 wait(Obstacle::Joining { node: node.clone(), note: live.etcd.note.clone() })
@@ -112,22 +112,10 @@ impl Situation<'_> {
         act(Action::Leave { node: node.clone() })
     }
 
-    /// It has data but is no member: its Leave was cut off, or its join failed. Such data may start
-    /// a cluster of its own, so its etcd is kept stopped before anyone is asked.
-    pub(super) fn not_a_member(&self, node: &NodeName) -> Goal {
-        self.stays_out(node)?;
-        if self.up(node)?.etcd.is_serving() && self.memory.stopped != Some(Cause::SecondCluster) {
-            return ask(Obstacle::SecondCluster {
-                node: node.clone(),
-                real: self.book.survivor.clone(),
-            });
-        }
-        self.cleared(node)
-    }
-
-    /// Taking the data from under an etcd that keeps restarting would found a second cluster, so the
-    /// node first boots without one.
-    fn cleared(&self, node: &NodeName) -> Goal {
+    /// For data that is no member's, as after a Leave that was cut off or a join that failed. Taking it
+    /// from under an etcd that keeps restarting would found a second cluster, so the node first boots
+    /// without one.
+    pub(super) fn cleared(&self, node: &NodeName) -> Goal {
         self.held(node)?;
         // The kubelet waits for the time.
         self.has_clock(node)?;

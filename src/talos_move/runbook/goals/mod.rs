@@ -17,9 +17,9 @@ mod trial;
 use std::time::Duration;
 
 use super::{Action, ConfigStage, Machine, Obstacle, Runbook, Step};
-use crate::engine::{Cause, Consent, Memory, Verdict};
+use crate::engine::{Cause, Memory, Verdict};
 use crate::kubernetes::steps::{Query, Readings};
-use crate::model::{NodeName, Observation, View};
+use crate::model::{Consent, NodeName, Observation, View};
 
 /// How long Talos gets to finish, on its own, something that normally takes it seconds.
 const GRACE: Duration = Duration::from_secs(45);

@@ -18,8 +18,9 @@ use crate::talos_move::plan::Finding;
 pub struct EtcdCopy {
     pub cluster: Option<MemberId>,
     pub member: Option<MemberId>,
-    /// When the node's etcd first started with this data.
+    /// When its Kubernetes was created, and when that last wrote. File times show neither.
     pub since: Option<Timestamp>,
+    pub written: Option<Timestamp>,
     /// How far into the raft log the data goes.
     pub index: u64,
     pub revision: i64,
@@ -34,7 +35,11 @@ impl fmt::Display for EtcdCopy {
         write!(f, "{} at revision {}", count(self.keys, "key"), self.revision)?;
         self.cluster.map_or(Ok(()), |cluster| write!(f, ", in cluster {cluster}"))?;
         write!(f, " with members {}", list(self.members.iter().flat_map(|member| &member.name)))?;
-        self.since.map_or(Ok(()), |since| write!(f, ", since {since:.0}"))
+        self.since.map_or(Ok(()), |since| write!(f, ", created at {since:.0}"))?;
+        match self.written {
+            Some(written) => write!(f, ", last written at {written:.0}"),
+            None => write!(f, ", of unknown age"),
+        }
     }
 }
 
@@ -57,7 +62,16 @@ impl<'a> Holdings<'a, '_> {
         if let Some(name) = named {
             let named = self.holders().find(|node| node.name == *name);
             let named = named.ok_or_else(|| Finding::NoDataOn { node: name.clone() })?;
-            candidates.retain(|node| node.id == named.id || self.serves_with(node, named));
+            // One that serves may have been restored on purpose.
+            candidates.retain(|node| match named.live.etcd.is_serving() {
+                true => self.serves_with(node, named),
+                false => self.covers(node, named),
+            });
+            // If its history has since gone two ways, the name does not say which is meant.
+            let mut pairs = candidates.iter().flat_map(|a| candidates.iter().map(move |b| (a, b)));
+            if pairs.any(|(one, other)| self.differ(one, other)) {
+                candidates.clear();
+            }
         } else if candidates.is_empty() {
             return Err(Finding::NoData.into());
         } else {

@@ -18,9 +18,8 @@ pub use holdings::EtcdCopy;
 use wanted::Wanted;
 
 use super::{Destination, check_fences, lead_to, restore, sets_aside};
-use crate::engine::Consent;
 use crate::mapping::Mapping;
-use crate::model::NodeName;
+use crate::model::{Consent, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::strategy::common::{self, MANY, Workers, each};

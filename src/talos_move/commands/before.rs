@@ -3,7 +3,6 @@
 
 use anyhow::anyhow;
 use futures::StreamExt;
-use jiff::Timestamp;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
@@ -26,9 +25,7 @@ impl Context<'_> {
             .map(Target::from);
         let targets = futures::stream::iter(planned.chain(self.seeds.endpoints.clone()));
         let mut answers = targets
-            .map(async |target| {
-                (Session::open(&self.talosconfig.credentials, &target).await, target)
-            })
+            .map(async |target| (Session::open(&self.computer, &target).await, target))
             .buffer_unordered(32);
         let mut objection = Ok(());
         while let Some((answer, target)) = answers.next().await {
@@ -127,7 +124,6 @@ impl Context<'_> {
         book: &Runbook,
         seen: Option<&Mark>,
     ) -> Result<Claim, Stop> {
-        let host = nix::unistd::gethostname().unwrap_or_default();
         let own = Mark {
             begun: state.begun(),
             turn: state.turn.unwrap_or_default(),
@@ -135,25 +131,17 @@ impl Context<'_> {
             position: state.position(),
             activity: Activity::Running,
             purpose: book.purpose.to_string(),
-            computer: host.display().to_string(),
+            computer: self.computer.name(),
             state_file: std::path::absolute(self.state_file)
                 .map_err(Stop::refused)?
                 .display()
                 .to_string(),
-            updated: Timestamp::now(),
+            updated: self.computer.now(),
             is_asked: false,
         };
         // Only a state that is on disk is locked.
         let has_lock = state.turn.is_some();
-        let claim =
-            Claim::take(Marks::new(&self.talosconfig.credentials, book), own, seen, has_lock);
-        let claim = claim.await.map_err(Stop::refused)?;
-        if claim.has_no_room {
-            self.console.say(
-            "The META keys 0x0c to 0x0e are all in use, so this run cannot be marked on the cluster. Make sure that \
-             nobody else runs reip on it.",
-        );
-        }
-        Ok(claim)
+        let claim = Claim::take(Marks::new(&self.computer, book), own, seen, has_lock);
+        claim.await.map_err(Stop::refused)
     }
 }

@@ -1,0 +1,83 @@
+//! The computer that reip runs on: its network, its name and its clock. The simulation puts another
+//! in its place, so a move reaches for none of these in any other way.
+
+use std::fmt::Debug;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+
+use derive_more::Deref;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use ipnet::IpNet;
+use jiff::Timestamp;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+use super::talos::{self, Connection, Credentials, Target};
+use crate::model::TALOS_PORT;
+
+#[derive(Clone, Debug, Deref)]
+pub struct Computer(pub Arc<dyn System>);
+
+pub trait System: Debug + Send + Sync {
+    /// Opens a connection to the Talos API, verified both ways.
+    fn dial<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<Connection, talos::Error>>;
+    /// Connects to a port, and hangs up. The caller sets the deadline.
+    fn knock(&self, at: SocketAddr) -> BoxFuture<'_, io::Result<()>>;
+    /// The address that it would send from, if it has a route.
+    fn source_for(&self, address: IpAddr) -> Option<IpAddr>;
+    /// The IPv4 networks that it is on.
+    fn networks(&self) -> Vec<IpNet>;
+    fn name(&self) -> String;
+    /// Unlike a timer, this goes on while the computer sleeps.
+    fn now(&self) -> Timestamp;
+}
+
+impl Computer {
+    pub fn this(credentials: &Credentials) -> Self {
+        Self(Arc::new(ThisComputer(credentials.clone())))
+    }
+}
+
+#[derive(Debug)]
+struct ThisComputer(Credentials);
+
+impl System for ThisComputer {
+    fn dial<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<Connection, talos::Error>> {
+        Connection::open(&self.0, target).boxed()
+    }
+
+    fn knock(&self, at: SocketAddr) -> BoxFuture<'_, io::Result<()>> {
+        tokio::net::TcpStream::connect(at).map(|socket| socket.map(drop)).boxed()
+    }
+
+    /// Asks the routing table; connecting a UDP socket sends nothing.
+    fn source_for(&self, address: IpAddr) -> Option<IpAddr> {
+        let any: IpAddr = match address {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let socket = UdpSocket::bind((any, 0)).ok()?;
+        socket.connect((address, TALOS_PORT)).ok()?;
+        Some(socket.local_addr().ok()?.ip())
+    }
+
+    fn networks(&self) -> Vec<IpNet> {
+        let v4 =
+            |address: Option<SockaddrStorage>| Some(IpAddr::V4(address?.as_sockaddr_in()?.ip()));
+        let links = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let links = links.filter(|link| link.flags.contains(InterfaceFlags::IFF_BROADCAST));
+        links
+            .filter_map(|link| IpNet::with_netmask(v4(link.address)?, v4(link.netmask)?).ok())
+            .collect()
+    }
+
+    fn name(&self) -> String {
+        nix::unistd::gethostname().unwrap_or_default().display().to_string()
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}

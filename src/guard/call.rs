@@ -1,0 +1,76 @@
+//! The calls that need a permit, and what each puts at risk.
+
+use crate::config::MachineConfig;
+use crate::model::MemberId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Risk {
+    /// The member is removed, and its data deleted.
+    Leave,
+    Remove(MemberId),
+    /// etcd does not start again.
+    Stop,
+    SetAside,
+    Wipe,
+    /// The node drops all other members, and what it has logged but not committed.
+    Force,
+    /// The node starts a cluster from a snapshot.
+    Restore,
+}
+
+pub trait Call: Clone {
+    fn risk(&self) -> Option<Risk>;
+}
+
+macro_rules! always_risky {
+    ($($name:ident),+) => {$(
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl Call for $name {
+            fn risk(&self) -> Option<Risk> {
+                Some(Risk::$name)
+            }
+        }
+    )+};
+}
+
+always_risky!(Leave, SetAside, Wipe, Restore);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Remove(pub MemberId);
+
+/// Sends this config, in any mode.
+#[derive(Clone, Debug)]
+pub struct Apply(pub MachineConfig);
+
+/// Reboots or shuts down a node that will boot with this config.
+#[derive(Clone, Debug)]
+pub struct Reboot(pub MachineConfig);
+
+impl Call for Remove {
+    fn risk(&self) -> Option<Risk> {
+        Some(Risk::Remove(self.0))
+    }
+}
+
+impl Call for Apply {
+    fn risk(&self) -> Option<Risk> {
+        if self.0.sets_data_aside() { Some(Risk::SetAside) } else { of_booting(&self.0) }
+    }
+}
+
+impl Call for Reboot {
+    fn risk(&self) -> Option<Risk> {
+        of_booting(&self.0)
+    }
+}
+
+/// The config itself tells, whatever a plan calls it.
+fn of_booting(config: &MachineConfig) -> Option<Risk> {
+    if config.keeps_etcd_stopped() {
+        Some(Risk::Stop)
+    } else {
+        config.settings().etcd_flags.contains("force-new-cluster").then_some(Risk::Force)
+    }
+}
