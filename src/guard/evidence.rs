@@ -129,20 +129,24 @@ impl Evidence {
     pub fn losses_on(&self, node: &NodeName) -> Vec<Loss> {
         let seen = self.nodes.get(node).filter(|seen| !self.is_with_the_keeper(seen));
         let Some(seen) = seen else { return Vec::new() };
-        let (node, serves) = (|| node.clone(), seen.serves());
+        let (node, member, serves) = (|| node.clone(), seen.member(), seen.serves());
         let data = match &seen.disk {
             Disk::Empty | Disk::Unused => return Vec::new(),
             Disk::Known(data) => data,
             Disk::Unread => {
                 let committed = seen.log.as_ref().map(|log| log.committed);
-                return vec![Loss::Unread { node: node(), committed, serves }];
+                return vec![Loss::Unread { node: node(), member, committed, serves }];
             }
         };
         let Data { keys, revision, .. } = *data;
-        let writes = Loss::Writes { node: node(), member: seen.member(), keys, revision, serves };
+        let writes = Loss::Writes { node: node(), member, keys, revision, serves };
         let log = seen.log.as_ref().filter(|log| !serves && !self.has_applied(log, data));
-        let logged =
-            log.map(|log| Loss::Logged { node: node(), writes: log.writes, last: log.last_write });
+        let logged = log.map(|log| Loss::Logged {
+            node: node(),
+            member,
+            writes: log.writes,
+            last: log.last_write,
+        });
         (serves || !data.is_kept).then_some(writes).into_iter().chain(logged).collect()
     }
 

@@ -74,8 +74,14 @@ fn check(
     let seen = evidence.nodes.get(node).ok_or_else(|| Refusal::Silent(node.clone()))?;
     let is_keeper = matches!(&evidence.keeper, Keeper::Node(keeper) if keeper == node);
     let this = |refusal: fn(NodeName) -> Refusal| Err(refusal(node.clone()));
+    // A control plane that does not answer may be serving, or may come back and serve.
+    let unfenced = evidence.silent.iter().find(|silent| !consent.fenced.contains(*silent));
     let accepted = |mut losses: Vec<Loss>| {
         losses.retain(|loss| !consent.covers(loss));
+        // It may only be rebooting.
+        if let Some(node) = unfenced.filter(|node| losses.iter().any(|loss| loss.node() == *node)) {
+            return Err(Refusal::Silent(node.clone()));
+        }
         if losses.is_empty() { Ok(()) } else { Err(Refusal::Loses(losses)) }
     };
     let others_are = |is_it: fn(&Seen) -> bool, refusal: fn(Vec<NodeName>) -> Refusal| {
@@ -83,8 +89,6 @@ fn check(
         let others = Vec::from_iter(others.map(|(other, _)| other.clone()));
         if others.is_empty() { Ok(()) } else { Err(refusal(others)) }
     };
-    // A control plane that does not answer may be serving, or may come back and serve.
-    let unfenced = evidence.silent.iter().find(|silent| !consent.fenced.contains(*silent));
     let all_accounted_for = || unfenced.map_or(Ok(()), |node| Err(Refusal::Silent(node.clone())));
 
     match risk {

@@ -29,9 +29,9 @@ pub enum Loss {
     /// The node's database has writes that the cluster will lack, or it serves and so can take some.
     Writes { node: NodeName, member: Option<MemberId>, keys: u64, revision: i64, serves: bool },
     /// Its log has writes that it has not applied, up to this raft index.
-    Logged { node: NodeName, writes: u64, last: u64 },
+    Logged { node: NodeName, member: Option<MemberId>, writes: u64, last: u64 },
     /// Its data could not be read. Its log, if that could, is committed up to this raft index.
-    Unread { node: NodeName, committed: Option<u64>, serves: bool },
+    Unread { node: NodeName, member: Option<MemberId>, committed: Option<u64>, serves: bool },
     /// A member that does not answer at these addresses.
     Unseen { node: NodeName, member: MemberId, peers: BTreeSet<IpAddr> },
 }
@@ -49,19 +49,27 @@ impl Loss {
         matches!(self, Self::Writes { serves: true, .. } | Self::Unread { serves: true, .. })
     }
 
+    fn member(&self) -> Option<MemberId> {
+        match self {
+            Self::Writes { member, .. }
+            | Self::Unread { member, .. }
+            | Self::Logged { member, .. } => *member,
+            Self::Unseen { member, .. } => Some(*member),
+        }
+    }
+
     /// Whether it is `shown`, or less than that.
     fn is_within(&self, shown: &Self) -> bool {
         match (self, shown) {
-            _ if self.node() != shown.node() || (self.serves() && !shown.serves()) => false,
-            (
-                Self::Writes { member, revision, .. },
-                Self::Writes { member: same, revision: most, .. },
-            ) => member == same && revision <= most,
+            _ if self.serves() && !shown.serves() => false,
+            (Self::Writes { revision, .. }, Self::Writes { revision: most, .. }) => {
+                revision <= most
+            }
             (Self::Logged { last, .. }, Self::Logged { last: most, .. }) => last <= most,
             (Self::Unread { committed, serves, .. }, Self::Unread { committed: most, .. }) => {
                 committed == most && !serves
             }
-            (Self::Unseen { member, .. }, Self::Unseen { member: same, .. }) => member == same,
+            (Self::Unseen { .. }, Self::Unseen { .. }) => true,
             _ => false,
         }
     }
@@ -69,12 +77,15 @@ impl Loss {
 
 impl Consent {
     pub fn covers(&self, loss: &Loss) -> bool {
-        if let Loss::Unseen { node, .. } = loss {
-            return self.fenced.contains(node) && self.losses.iter().any(|it| loss.is_within(it));
+        let is_same =
+            |shown: &&Loss| (shown.node(), shown.member()) == (loss.node(), loss.member());
+        let mut shown = self.losses.iter().filter(is_same);
+        match loss {
+            Loss::Unseen { node, .. } => {
+                self.fenced.contains(node) && shown.any(|shown| loss.is_within(shown))
+            }
+            _ => shown.any(|shown| loss.is_within(shown) || (self.is_fresh && shown.serves())),
         }
-        let is_ongoing = |shown: &Loss| self.is_fresh && shown.serves();
-        let mut shown = self.losses.iter().filter(|shown| shown.node() == loss.node());
-        shown.any(|shown| loss.is_within(shown) || is_ongoing(shown))
     }
 
     /// The machine has been seen again.

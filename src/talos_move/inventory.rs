@@ -65,6 +65,8 @@ pub struct Node {
     pub live: Live,
     /// A config was tried since boot and none was saved, so a try may still be pending.
     pub may_be_trying: bool,
+    /// The config of its next boot keeps etcd stopped, as reip does for a while.
+    pub will_stop_etcd: bool,
     /// Its own addresses, without VIPs and those of pods.
     pub addresses: Vec<Address>,
     /// Routes that do not come from its config.
@@ -88,6 +90,11 @@ pub struct Node {
 impl Node {
     pub fn is_control_plane(&self) -> bool {
         self.config.settings().machine_type != Some(MachineType::Worker)
+    }
+
+    /// Whether a run of reip has left a setting on it that is meant only for a moment.
+    pub fn has_temporary_setting(&self) -> bool {
+        self.will_stop_etcd || self.live.will_force || self.live.temporary.is_some()
     }
 
     /// Without the domain. It differs from the name where a rescue has given the node its old one.

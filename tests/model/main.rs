@@ -1,13 +1,10 @@
-//! A model check of the real planner and step logic. See docs/contributing/model-check.md.
+//! Talos and etcd in memory (`world`), and two ways to try reip against them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod check;
+mod exhaustive;
 mod harm;
 mod intern;
-mod safe;
 mod scenario;
-mod system;
-mod tool;
-mod unsafe_plans;
+mod simulation;
 mod world;

@@ -7,7 +7,7 @@ use reip::mapping::Mapping;
 use reip::talos_move::plan::{Options, Work};
 use reip::talos_move::runbook::{Action, Obstacle};
 
-use crate::world::{Addresses, Config, Machine, World};
+use crate::world::{Addresses, Cluster, Config, Machine, Member, World};
 
 pub type Verdict = reip::engine::Verdict<Action, Obstacle>;
 
@@ -136,15 +136,19 @@ machine:
             let machine = Machine::new(Config::of(&self.original(node)));
             let moved =
                 || Config::of(&rewrite(&self.original(node), &self.mapping()).unwrap().config);
-            if self.has_moved_already {
-                Machine { member: machine.member, ..Machine::new(moved()) }
-            } else {
-                machine
-            }
+            if self.has_moved_already { Machine::new(moved()) } else { machine }
         };
+        let mut cluster = Cluster { leader: Some(1 % self.members), ..Cluster::default() };
+        for node in 0..self.members {
+            let peers = Addresses::of([self.old_address(node)]);
+            cluster.members[node] =
+                Some(Member { is_learner: false, has_started: true, peers, clients: peers });
+        }
         let world = World {
             machines: self.nodes().map(machine).collect(),
-            leader: Some(1 % self.members),
+            clusters: vec![cluster],
+            keeps_one_cluster: true,
+            side: None,
             is_routed: self.is_routed,
             in_reach: if self.options.carry { Addresses::OLD } else { Addresses::ALL },
             awaits_carry: self.options.carry,

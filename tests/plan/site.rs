@@ -128,6 +128,7 @@ pub fn node(name: &str, config: &str, lease: Option<IpNet>) -> Node {
         },
         config,
         may_be_trying: false,
+        will_stop_etcd: false,
         is_forwarded: false,
         addresses,
         other_routes: lease.map(|_| gateway).into_iter().collect(),

@@ -1,5 +1,7 @@
 //! Going on with the run in a state file.
 
+use std::collections::BTreeSet;
+
 use anyhow::anyhow;
 
 use super::recovery::{self, Takeover};
@@ -8,16 +10,15 @@ use super::{Context, Ending, Wanted, losses, rollback};
 use crate::engine::{Cause, Job};
 use crate::mapping::Mapping;
 use crate::model::text::list;
-use crate::model::{
-    Activity, Consent, Mark, NodeName, Observation, RESCUE, RESUME, Stop, advice, refuse,
-};
+use crate::model::{Activity, Consent, Mark, NodeName, RESCUE, RESUME, Stop, advice, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
 use crate::talos_move::inspect::{Fleet, answering, returned};
+use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::recovery::{Destination, Redirect, onward, toward};
 use crate::talos_move::plan::{Finding, Options, Request};
-use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook, Step, clusters};
+use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
 
 impl Context<'_> {
     /// With a mapping, the move gets a new destination.
@@ -193,19 +194,21 @@ impl Context<'_> {
 
     /// The run was verified by an earlier process, and anything may have happened since.
     async fn still_works(&self, state: &State<Runbook>) -> Result<(), Stop> {
-        let book = &state.run.plan;
-        let (fleet, marks) = (Fleet::new(&self.computer, book), Marks::new(&self.computer, book));
-        let (view, mark) = tokio::join!(fleet.look_at_all(), marks.newest());
-        self.up_to_date(state, mark.as_ref())?;
-        let serving = clusters(&view).into_iter().map(|(_, nodes)| nodes).max_by_key(Vec::len);
-        let is_amiss = |(node, machine): &(&NodeName, &Machine)| match view
-            .get(*node)
-            .and_then(Observation::live)
-        {
-            None => !state.consent.fenced.contains(*node),
-            Some(_) => machine.is_control_plane() && !serving.iter().any(|all| all.contains(node)),
+        let (book, fenced) = (&state.run.plan, &state.consent.fenced);
+        let inventory = self.inspect_for_recovery(Some(state), None).await?.inventory;
+        self.up_to_date(state, inventory.mark.as_ref())?;
+        let is_amiss = |node: &&Node| {
+            let members = node.live.etcd.members.as_deref();
+            let is_out = members.is_none() || members != inventory.members();
+            node.has_temporary_setting() || (node.is_control_plane() && is_out)
         };
-        let amiss = Vec::from_iter(book.machines.iter().filter(is_amiss).map(|(node, _)| node));
+        let is_silent = |node: &&NodeName| {
+            !fenced.contains(*node) && inventory.nodes.iter().all(|own| own.name != **node)
+        };
+        let members = inventory.members().into_iter().flatten().filter_map(|own| own.name.as_ref());
+        let silent = book.machines.keys().chain(members).filter(is_silent);
+        let amiss = inventory.nodes.iter().filter(is_amiss).map(|node| &node.name);
+        let amiss = BTreeSet::from_iter(amiss.chain(silent).chain(&book.unreached));
         if amiss.is_empty() {
             return Ok(());
         }

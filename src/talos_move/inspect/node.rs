@@ -63,6 +63,9 @@ impl Session {
         if live.stage == Stage::GoingDown {
             return Err(NodeError::GoingDown);
         }
+        let staged = str::from_utf8(&configs.next_boot).ok().filter(|_| live.is_pending());
+        let staged = staged.and_then(|text| MachineConfig::parse(text).ok());
+        let will_stop_etcd = staged.as_ref().unwrap_or(&config).keeps_etcd_stopped();
         let full_name = [hostname.hostname.as_str(), &hostname.domain]
             .join(".")
             .trim_end_matches('.')
@@ -79,6 +82,7 @@ impl Session {
             config,
             live,
             may_be_trying: configs.changed_since_boot && configs.saved.is_none(),
+            will_stop_etcd,
             addresses,
             other_routes,
             resolvers: Sourced {

@@ -41,22 +41,23 @@ impl World {
         if machine.power != Power::Up {
             return false;
         }
+        let found = self.cluster_at_endpoint(node);
         match call {
             Call::Snapshot => self.process(node).is_some_and(|process| process.had_quorum),
             Call::Apply(config) | Call::Try(config) => config.is_init == machine.running.is_init,
             Call::Confirm(config, via) => {
                 machine.running == config && self.reached(node).meets(via)
             }
-            Call::Forfeit => self.finds_etcd(node),
+            Call::Forfeit => found.is_some(),
             Call::Leave | Call::HalfLeave => {
-                self.serves(node) && self.finds_etcd(node) && self.may_remove(node)
+                self.serves(node) && found.is_some_and(|cluster| self.may_remove(cluster, node))
             }
-            Call::Remove(member) => self.finds_etcd(node) && self.may_remove(member),
+            Call::Remove(member) => found.is_some_and(|cluster| self.may_remove(cluster, member)),
             Call::Promote(member) => {
                 self.is_etcd_port_open
                     && self.serves(node)
                     && self.follows(member)
-                    && !self.machines[member].is_voter()
+                    && !self.is_voter(member)
             }
             Call::Reach(other, at) => {
                 (self.horizon(node) & self.machines[other].addresses()).meets(at)
@@ -70,6 +71,7 @@ impl World {
     }
 
     pub fn obey(&mut self, node: usize, call: Call) {
+        let (found, own) = (self.cluster_at_endpoint(node), self.cluster_of(node));
         let machine = &mut self.machines[node];
         match call {
             Call::Ping | Call::Snapshot | Call::Reach(..) | Call::SetPeers => {}
@@ -84,17 +86,20 @@ impl World {
             Call::Try(config) => {
                 machine.reverts_to = Some(std::mem::replace(&mut machine.running, config));
             }
-            Call::Forfeit if self.leader == Some(node) => {
-                let heir = self.nodes().find(|other| *other != node && self.can_lead(*other));
-                self.leader = heir.or(self.leader);
+            Call::Forfeit => {
+                let own = own.filter(|_| self.leader_of(node) == Some(node));
+                let Some(own) = own else { return };
+                let heir = self.nodes().find(|other| *other != node && self.can_lead(own, *other));
+                self.clusters[own].leader = heir.or(Some(node));
             }
-            Call::Forfeit => {}
+            // Talos deletes the data also if the endpoint has led to a cluster without this member.
             Call::Leave => {
-                self.expel(node);
+                self.obey(node, Call::HalfLeave);
                 (self.machines[node].disk, self.machines[node].etcd) = (Disk::Empty, Etcd::Ended);
             }
-            Call::HalfLeave => self.expel(node),
-            Call::Remove(member) => self.expel(member),
+            Call::HalfLeave if found != own => {}
+            Call::HalfLeave => self.expel(found.unwrap(), node),
+            Call::Remove(member) => self.expel(found.unwrap(), member),
             Call::Promote(member) => self.promote(member),
             Call::Reboot => {
                 // At worst it cuts into etcd's first start.

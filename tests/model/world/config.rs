@@ -27,9 +27,13 @@ pub struct Config {
 
 impl Config {
     pub fn of(source: &MachineConfig) -> Ref<Self> {
+        Self::parse(source.text())
+    }
+
+    pub fn parse(text: &str) -> Ref<Self> {
         static KNOWN: Mutex<BTreeMap<Digest, Ref<Config>>> = Mutex::new(BTreeMap::new());
-        let digest = Digest::of(source.text());
-        *KNOWN.lock().unwrap().entry(digest).or_insert_with(|| Ref::new(Self::read(source)))
+        let read = || Ref::new(Self::read(&MachineConfig::parse(text).unwrap()));
+        *KNOWN.lock().unwrap().entry(Digest::of(text)).or_insert_with(read)
     }
 
     /// For a machine that will never boot again, so that it does not matter what it had.

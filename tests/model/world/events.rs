@@ -45,28 +45,35 @@ impl World {
 
     fn etcd_event(&self, node: usize) -> Option<Event> {
         let machine = &self.machines[node];
-        match (machine.etcd, machine.member) {
-            (Etcd::Asking, Some(member)) => {
-                (member.has_started && self.finds_etcd(node)).then_some(Event::RemovesNamesake)
+        match machine.etcd {
+            Etcd::Asking => {
+                let cluster = self.cluster_at_endpoint(node)?;
+                let members = self.clusters[cluster].members;
+                if let Some(namesake) = members[node] {
+                    return namesake.has_started.then_some(Event::RemovesNamesake);
+                }
+                let has_room = members
+                    .iter()
+                    .flatten()
+                    .all(|own| !own.is_learner && !own.peers.meets(machine.spec));
+                let is_whole = self.voters(cluster).all(|voter| self.follows_in(cluster, voter));
+                (has_room && is_whole).then_some(Event::IsAdmitted)
             }
-            (Etcd::Asking, None) => {
-                let mut members = self.machines.iter().filter_map(|machine| machine.member);
-                let has_room =
-                    members.all(|member| !member.is_learner && !member.peers.meets(machine.spec));
-                let is_whole = self.voters().all(|voter| self.follows(voter));
-                (has_room && is_whole && self.finds_etcd(node)).then_some(Event::IsAdmitted)
-            }
-            (Etcd::Admitted { flags_are_stale, .. }, _) => {
-                if !flags_are_stale && self.voters().any(|voter| self.dials(node, voter)) {
+            Etcd::Admitted { cluster, flags_are_stale, .. } => {
+                let answers = |voter| {
+                    self.cluster_of(voter) == Some(cluster.into()) && self.dials(node, voter)
+                };
+                if !flags_are_stale && self.voters(cluster.into()).any(answers) {
                     return Some(Event::StartsAsLearner);
                 }
                 (machine.disk == Disk::Empty).then_some(Event::FailsToStart)
             }
-            (Etcd::Running(process), Some(member)) if self.follows(node) => match member.is_learner
-            {
-                true => (process.promotes_itself && self.finds_etcd(node))
-                    .then_some(Event::PromotesItself),
-                false => (member.peers != machine.spec).then_some(Event::UpdatesPeerUrl),
+            Etcd::Running(process) if self.follows(node) => match self.member(node)? {
+                Member { is_learner: true, .. } => {
+                    let finds_it = self.cluster_at_endpoint(node) == self.cluster_of(node);
+                    (process.promotes_itself && finds_it).then_some(Event::PromotesItself)
+                }
+                Member { peers, .. } => (peers != machine.spec).then_some(Event::UpdatesPeerUrl),
             },
             _ => None,
         }
@@ -90,7 +97,7 @@ impl World {
         let machine = &self.machines[node];
         let is_free = self.stranger.is_empty()
             && self.machines.iter().all(|machine| !machine.addresses().meets(new_address));
-        let is_outside = machine.etcd == Etcd::Asking && machine.member.is_none();
+        let is_outside = machine.etcd == Etcd::Asking && self.member(node).is_none();
         let faults = [
             (Event::LosesPower, machine.power != Power::Cut),
             (Event::Dies, true),
@@ -105,6 +112,7 @@ impl World {
         if matches!(event, Event::LosesPower | Event::Dies | Event::FindsAddressTaken(_)) {
             self.jinx_joiners();
         }
+        let found = self.cluster_at_endpoint(node);
         let machine = &mut self.machines[node];
         match event {
             Event::Boots | Event::PowerReturns => machine.power = Power::Up,
@@ -114,15 +122,18 @@ impl World {
                 machine.stop(Power::Booting);
             }
             Event::TryEnds => machine.running = machine.reverts_to.take().unwrap(),
-            Event::RemovesNamesake => self.expel(node),
+            Event::RemovesNamesake => self.expel(found.unwrap(), node),
             Event::IsAdmitted => {
                 let (peers, clients) = (machine.spec, Addresses::NONE);
-                machine.member =
+                self.clusters[found.unwrap()].members[node] =
                     Some(Member { is_learner: true, has_started: false, peers, clients });
-                machine.etcd = Etcd::Admitted { flags_are_stale: false, has_bad_luck: false };
+                let cluster = found.unwrap() as u8;
+                machine.etcd =
+                    Etcd::Admitted { cluster, flags_are_stale: false, has_bad_luck: false };
             }
             Event::StartsAsLearner => {
-                machine.disk = Disk::Member { missed: 1 };
+                let Etcd::Admitted { cluster, .. } = machine.etcd else { unreachable!() };
+                machine.disk = Disk::Member { cluster, missed: 1 };
                 self.run(node);
             }
             Event::FailsToStart => {
@@ -131,7 +142,7 @@ impl World {
             }
             Event::PromotesItself => self.promote(node),
             Event::UpdatesPeerUrl => {
-                machine.member.as_mut().unwrap().peers = machine.spec;
+                self.own_entry(node).peers = self.machines[node].spec;
                 self.outdate_flags();
             }
             Event::GivesUpJoining => machine.etcd = Etcd::Ended,
@@ -156,9 +167,9 @@ impl World {
         for node in self.nodes() {
             if self.machines[node].disk == Disk::Empty
                 && self.etcd_event(node) == Some(Event::StartsAsLearner)
+                && let Etcd::Admitted { has_bad_luck, .. } = &mut self.machines[node].etcd
             {
-                self.machines[node].etcd =
-                    Etcd::Admitted { flags_are_stale: false, has_bad_luck: true };
+                *has_bad_luck = true;
             }
         }
     }

@@ -13,14 +13,18 @@ pub use events::Event;
 pub use network::Addresses;
 pub use showing::{Showing, index_of, member_id, member_index, name_of};
 
-use crate::harm::Harm;
+use crate::harm::{Harm, Start};
 use crate::intern::Ref;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     pub machines: Vec<Machine>,
-    /// `None` without quorum.
-    pub leader: Option<usize>,
+    /// Every etcd cluster that there has been, oldest first.
+    pub clusters: Vec<Cluster>,
+    /// For the model check, whose paths end at a second cluster: a new one takes the place of the old.
+    pub keeps_one_cluster: bool,
+    /// The side of a partition on which reip's computer is, unless it reaches both.
+    pub side: Option<u8>,
     pub is_routed: bool,
     /// The addresses to which reip's computer has a route.
     pub in_reach: Addresses,
@@ -32,6 +36,15 @@ pub struct World {
     /// The operator has agreed to a restore, and so to the loss of the latest writes.
     pub is_given_up: bool,
     pub harm: Option<Harm>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cluster {
+    /// The entry for each machine, whatever that has on its disk now.
+    pub members: [Option<Member>; 5],
+    /// `None` without quorum.
+    pub leader: Option<usize>,
+    pub founded: Option<(usize, Start)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,8 +65,10 @@ pub struct Machine {
     pub is_barred: bool,
     /// A worker has no API in a boot until a control plane at its endpoint has signed its certificate.
     pub lacks_certificate: bool,
-    /// Its entry in etcd's member list.
-    pub member: Option<Member>,
+    /// Machines on different sides of a partition cannot call each other.
+    pub side: u8,
+    /// Its etcd is still reading its data, and takes no part in raft.
+    pub is_slow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,6 +97,7 @@ pub enum Disk {
     /// Clients write whenever there is quorum. `missed` counts the acknowledged writes that this
     /// member lacks, and stops at one.
     Member {
+        cluster: u8,
         missed: u8,
     },
     /// The data of a member that was removed.
@@ -95,6 +111,7 @@ pub enum Etcd {
     Asking,
     /// Added as a learner. Its flags are fixed, and it is started with them again and again.
     Admitted {
+        cluster: u8,
         flags_are_stale: bool,
         /// A node fault came between its admission and its first start.
         has_bad_luck: bool,
@@ -123,10 +140,16 @@ pub struct Member {
     pub clients: Addresses,
 }
 
+impl Disk {
+    /// It has every write that its cluster has acknowledged.
+    pub fn is_current(self) -> bool {
+        matches!(self, Self::Member { missed: 0, .. })
+    }
+}
+
 impl Machine {
     /// A voter or a worker that has just booted.
     pub fn new(config: Ref<Config>) -> Self {
-        let peers = config.advertised;
         Self {
             power: Power::Up,
             running: config,
@@ -134,22 +157,22 @@ impl Machine {
             shows_saved: false,
             reverts_to: None,
             spec: Addresses::NONE,
-            disk: if config.is_worker { Disk::Empty } else { Disk::Member { missed: 0 } },
+            disk: if config.is_worker {
+                Disk::Empty
+            } else {
+                Disk::Member { cluster: 0, missed: 0 }
+            },
             lacks_certificate: false,
             has_upload: false,
             etcd: Etcd::Waiting,
             is_barred: false,
-            member: Some(Member { is_learner: false, has_started: true, peers, clients: peers })
-                .filter(|_| !config.is_worker),
+            side: 0,
+            is_slow: false,
         }
     }
 
     pub fn is_dead(&self) -> bool {
         matches!(self.power, Power::Dead { .. })
-    }
-
-    pub fn is_voter(&self) -> bool {
-        matches!(self.member, Some(Member { is_learner: false, .. }))
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -160,7 +183,7 @@ impl Machine {
     }
 
     /// Ends this boot. Only the disk is left.
-    fn stop(&mut self, power: Power) {
+    pub fn stop(&mut self, power: Power) {
         *self = Self {
             power,
             running: self.saved,
@@ -194,7 +217,7 @@ impl World {
     /// The addresses at which reip finds a node.
     pub fn reached(&self, node: usize) -> Addresses {
         let machine = &self.machines[node];
-        if machine.lacks_certificate {
+        if machine.lacks_certificate || self.side.is_some_and(|side| side != machine.side) {
             Addresses::NONE
         } else {
             (machine.addresses() & self.in_reach) - self.stranger
@@ -213,12 +236,14 @@ impl World {
     }
 
     /// The addresses that a node can call.
-    fn horizon(&self, node: usize) -> Addresses {
-        let own = self.machines[node].addresses();
-        (if self.is_routed { Addresses::ALL } else { own.subnets() }) - self.stranger
+    pub fn horizon(&self, node: usize) -> Addresses {
+        let own = &self.machines[node];
+        let near = if self.is_routed { Addresses::ALL } else { own.addresses().subnets() };
+        let beyond = self.machines.iter().filter(|other| other.side != own.side);
+        beyond.fold(near - self.stranger, |near, other| near - other.addresses())
     }
 
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         let mut held = Addresses::NONE;
         for node in self.nodes() {
             let is_signed = self.machines[node].lacks_certificate && self.finds_trustd(node);

@@ -27,6 +27,11 @@ impl Addresses {
         Self(addresses.into_iter().fold(0, |bits, address| bits | 1 << bit(address)))
     }
 
+    /// Empty for an address that no machine of the model can have.
+    pub fn at(address: IpAddr) -> Self {
+        Self::of(Self::known().filter(|known| *known == address))
+    }
+
     pub fn list(self) -> BTreeSet<IpAddr> {
         let present = Self::known().enumerate().filter(|(bit, _)| self.0 >> bit & 1 == 1);
         present.map(|(_, address)| address).collect()

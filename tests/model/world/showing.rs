@@ -46,6 +46,18 @@ struct Status {
 }
 
 impl World {
+    pub fn service(&self, node: usize) -> Service {
+        let machine = &self.machines[node];
+        match machine.etcd {
+            Etcd::Asking => Service::Preparing,
+            Etcd::Admitted { .. } if machine.disk == Disk::Empty => Service::Preparing,
+            Etcd::Waiting | Etcd::Admitted { .. } | Etcd::Crashing => Service::Waiting,
+            Etcd::Running(_) if self.serves(node) => Service::Healthy,
+            Etcd::Running(_) => Service::Running,
+            Etcd::Ended => Service::Ended,
+        }
+    }
+
     pub fn showing(&self, node: usize) -> Showing {
         let machine = &self.machines[node];
         let has_data = machine.disk != Disk::Empty;
@@ -55,22 +67,16 @@ impl World {
             listens: self.process(node).map(|process| process.listens),
             running: machine.running,
             saved: machine.shows_saved.then_some(machine.saved),
-            service: match machine.etcd {
-                Etcd::Asking => Service::Preparing,
-                Etcd::Admitted { .. } if !has_data => Service::Preparing,
-                Etcd::Waiting | Etcd::Admitted { .. } | Etcd::Crashing => Service::Waiting,
-                Etcd::Running(_) if self.serves(node) => Service::Healthy,
-                Etcd::Running(_) => Service::Running,
-                Etcd::Ended => Service::Ended,
-            },
+            service: self.service(node),
             has_data,
             status: self.process(node).filter(|process| process.had_quorum).map(|_| Status {
-                leads: self.leader == Some(node),
-                is_learner: !machine.is_voter(),
-                is_behind: machine.disk != Disk::Member { missed: 0 },
+                leads: self.leader_of(node) == Some(node),
+                is_learner: !self.is_voter(node),
+                is_behind: !machine.disk.is_current(),
             }),
-            members: (self.serves(node))
-                .then(|| self.machines.iter().map(|machine| machine.member).collect()),
+            members: self
+                .serves(node)
+                .then(|| self.nodes().map(|node| self.member(node)).collect()),
         }
     }
 }

@@ -56,6 +56,8 @@ pub enum Symptom {
         "the kubelet on {node} has no address, because its validSubnets match none of the node's"
     )]
     NoKubeletAddress { node: NodeName },
+    #[error("{node} still has a setting that an unfinished run of reip has given it for a moment")]
+    Temporary { node: NodeName },
     #[error("the config of {} still names {}", list(.nodes), list(.addresses))]
     Outdated { nodes: Vec<NodeName>, addresses: BTreeSet<String> },
     #[error("the old addresses cannot be brought back: {why}")]
@@ -199,11 +201,12 @@ impl<'a> Diagnosis<'a> {
 }
 
 /// What its own services say.
-fn of_the_node(node: &Node) -> [Option<Symptom>; 3] {
+fn of_the_node(node: &Node) -> [Option<Symptom>; 4] {
     let (name, etcd) = (|| node.name.clone(), &node.live.etcd);
     let is_renamed = node.short_hostname() != node.name.as_str();
     let has_not_started = etcd.has_data && !etcd.runs() && node.live.time_synced;
     [
+        node.has_temporary_setting().then(|| Symptom::Temporary { node: name() }),
         is_renamed
             .then(|| Symptom::Renamed { node: name(), hostname: node.hostname.value.clone() }),
         lacks_kubelet_address(node, &node.config)

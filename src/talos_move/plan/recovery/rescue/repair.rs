@@ -42,6 +42,7 @@ pub(super) fn draft(
             | Symptom::NotStarted { .. }
             | Symptom::Renamed { .. }
             | Symptom::NoKubeletAddress { .. }
+            | Symptom::Temporary { .. }
             | Symptom::Outdated { .. }
             | Symptom::NoWayBack { .. } => {}
         }

@@ -6,9 +6,9 @@ use reip::model::Digest;
 use reip::talos_move::plan::Work;
 use reip::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
 
-use crate::check::{Counterexample, check};
+use crate::exhaustive::check::{Counterexample, check};
+use crate::exhaustive::safe::swap;
 use crate::harm::{Harm, Start};
-use crate::safe::swap;
 use crate::scenario::{Scenario, Verdict};
 use crate::world::name_of;
 

@@ -3,9 +3,9 @@
 use reip::talos_move::runbook::{ConfigStage, Purpose};
 
 use super::{Label, Move, State, System};
+use crate::exhaustive::tool::{Input, Order};
 use crate::harm::Harm;
 use crate::intern::Ref;
-use crate::tool::{Input, Order};
 use crate::world::{Addresses, Call, Config, World, name_of};
 
 impl System {
@@ -78,7 +78,7 @@ impl System {
         let living = || world.nodes().filter(|node| !world.machines[*node].is_dead());
         let is_at = |node: usize, address| {
             let (machine, address) = (&world.machines[node], Addresses::of([address]));
-            let is_listed = machine.member.is_some_and(|member| member.peers == address);
+            let is_listed = world.member(node).is_some_and(|member| member.peers == address);
             (machine.running.is_worker || (world.serves(node) && is_listed))
                 && machine.running == machine.saved
                 && machine.addresses() == address

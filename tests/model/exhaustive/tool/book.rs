@@ -106,12 +106,12 @@ impl Book {
         world.nodes().all(|node| {
             let (machine, name) = (&world.machines[node], name_of(node));
             if fenced >> node & 1 == 1 {
-                return machine.member.is_none();
+                return world.member(node).is_none();
             }
             let peers = Addresses::of(self.runbook.machines[&name].peers.iter().copied());
             let last = self.configs[&(name, ConfigStage::Final)];
             let is_listed =
-                machine.member.is_some_and(|own| own.peers == peers && own.clients == peers);
+                world.member(node).is_some_and(|own| own.peers == peers && own.clients == peers);
             (machine.running.is_worker || (world.serves(node) && is_listed))
                 && world.reached(node).meets(self.dialled[node].0)
                 && (machine.running, machine.saved) == (last, last)

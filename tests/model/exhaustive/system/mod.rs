@@ -6,10 +6,10 @@ mod operator;
 
 use std::fmt;
 
+use crate::exhaustive::tool::{Consent, Input, Looks, Order, Planner, Recovery, Reip};
 use crate::harm::Harm;
 use crate::intern::{Interner, Map, Ref};
 use crate::scenario::Scenario;
-use crate::tool::{Consent, Input, Looks, Order, Planner, Recovery, Reip};
 use crate::world::{Addresses, Call, Event, Showing, World, name_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -194,7 +194,7 @@ impl System {
             return state;
         };
         let is_gone = match call {
-            Call::Remove(member) | Call::Promote(member) => world.machines[member].member.is_none(),
+            Call::Remove(member) | Call::Promote(member) => world.member(member).is_none(),
             _ => false,
         };
         let is_void = is_gone || world.reached(node).is_empty();

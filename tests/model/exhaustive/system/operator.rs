@@ -6,8 +6,8 @@ use reip::talos_move::plan::Finding;
 use reip::talos_move::runbook::{Obstacle, Purpose, Task};
 
 use super::{Label, Move, State, System};
+use crate::exhaustive::tool::{Consent, Planned, Recovery, Reip, Stop};
 use crate::harm::Harm;
-use crate::tool::{Consent, Planned, Recovery, Reip, Stop};
 use crate::world::{Addresses, Disk, Etcd, Power, World, index_of};
 
 /// A move and the recoveries that take over from it. Needing more counts as a dead end.
@@ -54,7 +54,7 @@ impl System {
         }
         let world = state.world;
         let is_at_rest = self.prospects(world).is_quiet
-            && world.leader.is_some()
+            && world.clusters[0].leader.is_some()
             && world.nodes().all(|node| !world.reached(node).is_empty());
         let to = self.recover(state, Recovery::Rollback, state.reip.consent);
         let to = to.or_else(|| is_at_rest.then(|| self.harmed(state, Harm::NoWayBack)));

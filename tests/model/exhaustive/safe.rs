@@ -4,7 +4,7 @@ use std::io::Write;
 
 use reip::talos_move::plan::{Options, Strategy};
 
-use crate::check::{Counterexample, Proof, check};
+use crate::exhaustive::check::{Counterexample, Proof, check};
 use crate::scenario::Scenario;
 
 /// Replaces every scenario's number of node faults.

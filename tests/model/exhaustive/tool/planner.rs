@@ -177,10 +177,9 @@ impl Inspection {
             in_reach: world.in_reach,
             awaits_carry: world.awaits_carry,
             data: world
-                .machines
-                .iter()
+                .nodes()
                 .filter(|_| reads_disks)
-                .map(|own| (own.disk, own.member))
+                .map(|node| (world.machines[node].disk, world.member(node)))
                 .collect(),
             nodes: world.nodes().map(node).collect(),
         }
@@ -197,7 +196,9 @@ impl Inspection {
             .enumerate()
             .filter_map(|(node, (_, member))| Some(member.as_ref()?.listed(node)));
         let copy = |(node, (disk, _)): (usize, &(Disk, _))| {
-            let (Some(_), Disk::Member { missed }) = (&self.nodes[node], disk) else { return None };
+            let (Some(_), Disk::Member { missed, .. }) = (&self.nodes[node], disk) else {
+                return None;
+            };
             let (member, members) = (Some(member_id(node)), members.clone().collect());
             Some((
                 name_of(node),
@@ -274,6 +275,7 @@ fn node(index: usize, showing: &Showing, reached: Addresses, spec: Addresses) ->
         },
         live: showing.live(),
         may_be_trying: false,
+        will_stop_etcd: false,
         is_cluster_api: false,
         addresses: config.addresses.list().into_iter().map(address).collect(),
         other_routes: Vec::new(),

@@ -1,9 +1,9 @@
 //! reip takes a look, one node after the other.
 
 use super::{Label, Move, State, System};
+use crate::exhaustive::tool::{Glance, Input, Judgement, Next, Observation};
 use crate::intern::Ref;
 use crate::scenario::Verdict;
-use crate::tool::{Glance, Input, Judgement, Next, Observation};
 
 impl System {
     pub(super) fn look(

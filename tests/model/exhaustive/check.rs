@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
+use crate::exhaustive::system::{Move, State, System};
+use crate::exhaustive::tool::Reip;
 use crate::harm::Harm;
 use crate::intern::{Map, Ref};
 use crate::scenario::Scenario;
-use crate::system::{Move, State, System};
-use crate::tool::Reip;
 use crate::world::{World, name_of};
 
 /// A state without its fault budget.

@@ -1,0 +1,54 @@
+//! Which writes the operator gives up with a yes. That follows from the command line and from what
+//! was shown, and never from what reip has stored as consent.
+
+use reip::model::Loss;
+
+use super::data::Replica;
+use super::process::{Line, Shown};
+use super::site::Site;
+use crate::world::{index_of, name_of};
+
+/// Gives the clusters that were shown to serve. What they take while this process runs is given up too.
+pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<usize> {
+    let Site { ledger, data, .. } = site;
+    let offers = || shown.lines.iter().filter(|own| own.starts_with("If you go on"));
+    let was_offered = |words: &str| offers().any(|own| own.contains(words));
+    let was_shown = |node, is_it: fn(&Loss) -> bool| {
+        shown.losses.iter().any(|loss| is_it(loss) && *loss.node() == name_of(node))
+    };
+    let serves = |node: &usize| {
+        was_shown(*node, Loss::serves) || was_offered(&format!("{} serves", name_of(*node)))
+    };
+    let is_given_up = |node: usize| {
+        let is_unread = was_shown(node, |loss| matches!(loss, Loss::Unread { .. }));
+        line.fenced.contains(&name_of(node))
+            || (is_unread && line.data_from.is_some())
+            || was_offered(&format!("on, {} has", name_of(node)))
+    };
+    let drops_logs = was_offered("its log")
+        || shown.losses.iter().any(|loss| matches!(loss, Loss::Logged { .. }));
+
+    let all =
+        || data.replicas.iter().enumerate().filter_map(|(node, own)| Some((node, own.as_ref()?)));
+    let has =
+        |own: &Replica, write| if drops_logs { own.database.has(write) } else { own.has(write) };
+    ledger.give_up_unless(|write| {
+        let mut kept = all().filter(|(node, _)| !is_given_up(*node));
+        kept.any(|(_, own)| has(own, write)) || all().all(|(_, own)| !own.has(write))
+    });
+    let origin = |node: usize| data.replicas[node].as_ref().map(|own| own.origin);
+    if let Some(real) = line.data_from.as_ref().map(index_of).and_then(origin) {
+        ledger.give_up_unless(|write| data.clusters[real].1.has(write));
+    }
+    ledger.give_up_unless(|_| line.verb != "restore");
+
+    // Only a choice gives up a cluster that has writes, however well the loss was shown.
+    let is_chosen = |cluster: &usize| {
+        let is_offer = offers().next().is_some();
+        line.verb == "restore"
+            || line.data_from.is_some()
+            || is_offer
+            || data.clusters[*cluster].1.writes.is_empty()
+    };
+    (0..5).filter(serves).filter_map(origin).filter(is_chosen).collect()
+}

@@ -1,0 +1,271 @@
+//! One run of reip: its real commands, with a console that says yes and takes notes.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use reip::clients::Computer;
+use reip::clients::talos::Talosconfig;
+use reip::engine::Progress;
+use reip::model::{Cluster, Consent, Loss, NodeName, Outcome, Status, Stop, View};
+use reip::output::{StatusReport, progress_line};
+use reip::state::{self, Halted, Store};
+use reip::talos_move::commands::{
+    Console, Context, Occasion, RescueOptions, Wanted, open_if_present,
+};
+use reip::talos_move::inspect::Seeds;
+use reip::talos_move::plan::{Finding, Options, Plan, USUAL_BOOT};
+use reip::talos_move::runbook::{Runbook, Task};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::consent;
+use super::network::Network;
+use crate::scenario::Scenario;
+
+/// Twice the longest period of grace.
+const TIMEOUT: Duration = Duration::from_secs(90);
+pub const STATE: &str = "reip-state.json";
+
+/// What follows `reip`, as far as the simulation uses it.
+#[derive(Clone, Debug, Parser)]
+#[command(no_binary_name = true)]
+pub struct Line {
+    pub verb: String,
+    mapping: Option<String>,
+    #[arg(long)]
+    pub fenced: Vec<NodeName>,
+    #[arg(long)]
+    pub data_from: Option<NodeName>,
+    #[arg(long)]
+    snapshot: Option<PathBuf>,
+    #[arg(short, value_delimiter = ',')]
+    nodes: Vec<String>,
+    #[arg(long)]
+    fallback: Option<String>,
+    #[arg(long)]
+    pub allow_wipe: bool,
+    #[arg(long)]
+    pub dry_run: bool,
+    #[arg(long)]
+    rebuild: bool,
+    #[arg(long)]
+    take_over: bool,
+    #[arg(long)]
+    from_another_cluster: bool,
+}
+
+/// What the operator has read by the end.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub exit: u8,
+    pub reason: String,
+    pub next: String,
+    pub tasks: Vec<Task>,
+    pub status: String,
+}
+
+/// What the operator has read before a yes.
+#[derive(Debug, Default)]
+pub struct Shown {
+    pub losses: Vec<Loss>,
+    pub lines: Vec<String>,
+}
+
+pub struct Process {
+    pub line: Line,
+    pub folder: PathBuf,
+    pub scenario: Scenario,
+    pub network: Network,
+    pub interrupt: CancellationToken,
+    pub began: Instant,
+    /// The serving clusters that the operator has given up.
+    abandoned: RefCell<Vec<usize>>,
+    pub shown: RefCell<Shown>,
+    report: RefCell<Report>,
+}
+
+impl Process {
+    pub fn new(line: Line, folder: PathBuf, scenario: Scenario, network: Network) -> Self {
+        let (interrupt, abandoned, shown, report) = Default::default();
+        Self {
+            line,
+            folder,
+            scenario,
+            network,
+            interrupt,
+            began: Instant::now(),
+            abandoned,
+            shown,
+            report,
+        }
+    }
+
+    /// What those clusters take from now on is owed again.
+    pub fn end_consent(&self) {
+        let ledger = &mut self.network.site.now().ledger;
+        let (abandoned, taken_by) = (self.abandoned.take(), ledger.writes.clone());
+        ledger.give_up_unless(|write| !abandoned.contains(&taken_by[write as usize]));
+    }
+
+    pub async fn run(&self) -> Report {
+        let outcome = self.command().await;
+        let mut report = self.report.take();
+        match outcome {
+            Ok(exit) => report.exit = (0..4).find(|code| exit == ExitCode::from(*code)).unwrap(),
+            Err(stop) => {
+                report.exit = stop.status as u8;
+                let cause = format!("{:#} ", stop.cause)
+                    .replace(self.folder.parent().unwrap().to_str().unwrap(), "");
+                report.reason.insert_str(0, &cause);
+                report.next = stop.next.map_or(report.next, |next| next.text);
+                report.tasks.clear();
+            }
+        }
+        report
+    }
+
+    async fn command(&self) -> Outcome {
+        let (line, state_file) = (&self.line, &self.folder.join(STATE));
+        let talosconfig = Talosconfig::load(Some(&self.folder.join("talosconfig")), None).unwrap();
+        let (endpoints, nodes) = (talosconfig.endpoints.clone(), talosconfig.nodes.clone());
+        let mut seeds = Seeds { endpoints, nodes, subnets: Vec::new() };
+        if !line.nodes.is_empty() {
+            seeds.nodes.clear();
+            seeds.subnets = line.nodes.iter().map(|subnet| subnet.parse().unwrap()).collect();
+        }
+        let fenced = line.fenced.iter().cloned().collect();
+        let context = Context {
+            console: self,
+            state_file,
+            talosconfig,
+            computer: Computer(Arc::new(self.network.clone())),
+            kubeconfigs: Vec::new(),
+            seeds,
+            consent: Consent { wipe: line.allow_wipe, fenced, ..Consent::default() },
+            timeout: TIMEOUT,
+        };
+        let mapping = || Wanted { mapping: self.scenario.mapping(), ..Wanted::default() };
+        let wanted = line.mapping.as_ref().map(|_| mapping());
+        let open = || Store::open(state_file).map_err(Stop::refused);
+        let (store, ending) = match line.verb.as_str() {
+            "apply" => {
+                let options = Options { take_over: line.take_over, ..self.scenario.options };
+                let Some(run) = context.apply(mapping(), options, USUAL_BOOT).await? else {
+                    return Ok(ExitCode::SUCCESS);
+                };
+                run
+            }
+            "resume" => {
+                let store = open()?;
+                let ending = context.resume(&store, wanted.as_ref(), line.take_over).await?;
+                (store, ending)
+            }
+            "rollback" => return context.rollback(&open()?, Options::default(), None).await,
+            "restore" => {
+                let snapshot = line.snapshot.as_deref();
+                let occasion =
+                    Occasion::Asked { snapshot, from_another_cluster: line.from_another_cluster };
+                return context.restore(occasion, open_if_present(state_file)?.as_ref()).await;
+            }
+            "rescue" => {
+                let searched =
+                    (!line.nodes.is_empty()).then(|| ["-n".into(), line.nodes.join(",")]);
+                let options = RescueOptions {
+                    wanted: wanted.as_ref(),
+                    file: line.mapping.as_deref(),
+                    connection: searched.as_ref().map_or(&[], |words| &words[..]),
+                    data_from: line.data_from.as_ref(),
+                    rebuild: line.rebuild,
+                    dry_run: line.dry_run,
+                };
+                return context.rescue(open_if_present(state_file)?.as_ref(), options).await;
+            }
+            "status" => {
+                let (state, folder) = state::peek(state_file).map_err(Stop::refused)?;
+                let view = context.status(&state).await?.view;
+                self.report.borrow_mut().status =
+                    StatusReport::new(&state, &folder, &view).to_string();
+                return Ok(ExitCode::SUCCESS);
+            }
+            other => panic!("the simulation cannot run `reip {other}`"),
+        };
+        if line.fallback.is_some() {
+            context.fall_back(ending, &store).await
+        } else {
+            Ok(ending.exit)
+        }
+    }
+}
+
+impl Console for Process {
+    fn say(&self, line: &str) {
+        self.shown.borrow_mut().lines.push(line.into());
+    }
+
+    fn searching(&self, _: &str, _: usize, _: usize) {}
+
+    fn show(&self, _: &Cluster, plan: &Plan<'_>) -> Result<(), Stop> {
+        let mut report = self.report.borrow_mut();
+        for finding in &plan.findings {
+            if let Finding::Drops { loss, .. } = finding {
+                self.shown.borrow_mut().losses.push(loss.clone());
+            }
+        }
+        if let Some(blocker) = plan.findings.first().filter(|_| plan.blockers() > 0) {
+            (report.reason, report.next) = (
+                format!("({blocker})").replace(self.folder.to_str().unwrap(), ""),
+                blocker.fix().text,
+            );
+        }
+        Ok(())
+    }
+
+    fn nothing_to_do(&self, _: &str) -> Outcome {
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn confirm(&self, _: &str) -> Result<bool, Stop> {
+        let site = &mut self.network.site.now();
+        self.abandoned.replace(consent::at_the_yes(site, &self.line, &self.shown.borrow()));
+        Ok(true)
+    }
+
+    fn interrupt(&self) -> Result<CancellationToken, Stop> {
+        Ok(self.interrupt.clone())
+    }
+
+    fn begin(&self, _: &Path) {}
+
+    fn progress(&self, progress: Progress) {
+        if super::is_verbose()
+            && !matches!(progress, Progress::Voters { .. })
+            && let Some(line) = progress_line(&progress)
+        {
+            self.network
+                .site
+                .now()
+                .tell(format_args!("      | {}", anstream::adapter::strip_str(&line)));
+        }
+    }
+
+    fn end(
+        &self,
+        outcome: Result<(), Halted<Runbook>>,
+        store: &Store<Runbook>,
+        view: &View,
+    ) -> Outcome {
+        let status = StatusReport::new(&store.state(), &store.folder(), view).to_string();
+        let Err(halt) = outcome else {
+            self.report.replace(Report { status, ..Report::default() });
+            return Ok(ExitCode::SUCCESS);
+        };
+        let tasks = halt.obstacle().map(|obstacle| obstacle.tasks()).unwrap_or_default();
+        let (reason, next) = (halt.to_string(), halt.advice().text);
+        self.report.replace(Report { exit: 0, reason, next, tasks, status });
+        Ok(if halt.is_operators_turn() { Status::Waiting } else { Status::Failed }.into())
+    }
+}
