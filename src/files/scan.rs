@@ -23,7 +23,7 @@ pub enum Event {
 
 /// Returns lines that say what was skipped on purpose, and what could not be judged.
 pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<String> {
-    let Tree { entries, records, mut skipped, unread } = Tree::of(request);
+    let Tree { entries, records, mut skipped, unread, .. } = Tree::of(request);
     let (pins, state_error) = Pins::new(request);
     let records = Records::load(request.roots, &records)?;
     let mut scanner = Scanner {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, thread};
 
+use encoding_rs::UTF_8;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -44,6 +45,11 @@ pub enum SopsError {
         "is encrypted, and `sops set` could not change it; use sops 3.11 or later, or `sops edit`"
     )]
     Unchanged,
+    #[error(
+        "is encrypted, and holds bytes that are not UTF-8 text, which `sops set` would damage; \
+         change it with `sops edit`"
+    )]
+    NotUtf8,
     #[error("is encrypted, and sops could not be run: {0}")]
     Io(#[from] io::Error),
 }
@@ -127,7 +133,12 @@ impl Sops {
     pub fn decrypt(&self, encrypted: &str) -> Result<String, SopsError> {
         let copy = copy_of(encrypted)?;
         let plain = self.run("decrypt", self.format.plain(), &[copy.path().as_os_str()], "")?;
-        Ok(String::from_utf8_lossy(&plain).into_owned())
+        // Whatever is not UTF-8 can be searched, and gets the mark that `set` refuses. sops itself
+        // uses that mark when it writes JSON.
+        Ok(match UTF_8.decode(&plain) {
+            (_, encoding, _) if encoding == UTF_8 => String::from_utf8_lossy(&plain).into_owned(),
+            (text, ..) => format!("{text}{}", char::REPLACEMENT_CHARACTER),
+        })
     }
 
     /// Makes a file that decrypts to `old` decrypt to the values of `new`. Returns the new file and
@@ -169,6 +180,9 @@ impl Sops {
     fn set(&self, encrypted: &str, changes: &[(String, &Value)]) -> Result<String, SopsError> {
         let copy = copy_of(encrypted)?;
         for (place, value) in changes {
+            if !is_text(value) {
+                return Err(SopsError::NotUtf8);
+            }
             let arguments = [
                 "--ignore-mac".as_ref(),
                 "--value-stdin".as_ref(),
@@ -210,6 +224,13 @@ impl Sops {
             _ => Err(SopsError::Unreadable),
         }
     }
+}
+
+/// A value with a NUL is an archive or the like, in which nothing may change its length.
+fn is_text(value: &Value) -> bool {
+    let is_damaged = |text: &str| text.contains([char::REPLACEMENT_CHARACTER, '\0']);
+    !value.as_str().is_some_and(is_damaged)
+        && children("", value).iter().all(|(key, child)| !is_damaged(key) && is_text(child))
 }
 
 fn copy_of(encrypted: &str) -> io::Result<NamedTempFile> {

@@ -12,6 +12,7 @@ use ignore::WalkBuilder;
 
 use super::{Request, Unread, record};
 use crate::model::{count, first_few};
+use crate::state::is_scratch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -44,6 +45,8 @@ pub struct Tree<'a> {
     pub entries: Vec<Entry<'a>>,
     /// The records of earlier rewrites.
     pub records: Vec<PathBuf>,
+    /// The folders in which a killed run may have left drafts.
+    pub with_drafts: BTreeSet<PathBuf>,
     pub skipped: Skipped,
     pub unread: Vec<Unread>,
 }
@@ -66,6 +69,8 @@ impl<'a> Tree<'a> {
             if root.is_dir() {
                 tree.add_folder(root, &own);
             } else if !is_mapping() {
+                let file = root.canonicalize().unwrap_or_default();
+                tree.with_drafts.extend(file.parent().map(Path::to_owned));
                 tree.entries.push(Entry { path: root.clone(), root, source: Source::Named });
             }
         }
@@ -80,8 +85,9 @@ impl<'a> Tree<'a> {
             .filter_map(|path| Some(root.join(path.strip_prefix(&real_root).ok()?)))
             .collect();
         let is_wanted = move |path: &Path| {
-            let name = path.file_name().unwrap_or_default().as_bytes();
-            name != b".git" && !name.starts_with(b"reip-state") && !own.contains(path)
+            let name = path.file_name().unwrap_or_default();
+            let is_own = name.as_bytes().starts_with(b"reip-state") || is_scratch(name);
+            name != ".git" && !is_own && !own.contains(path)
         };
         let filter = is_wanted.clone();
         let walk = WalkBuilder::new(root)
@@ -97,10 +103,12 @@ impl<'a> Tree<'a> {
                     let kind = entry.file_type();
                     ignored.remove(entry.path());
                     if entry.depth() == 0 || kind.is_some_and(|kind| kind.is_dir()) {
-                        let children = fs::read_dir(entry.path()).into_iter().flatten().flatten();
-                        ignored.extend(
-                            children.map(|child| child.path()).filter(|path| is_wanted(path)),
-                        );
+                        for child in fs::read_dir(entry.path()).into_iter().flatten().flatten() {
+                            if is_scratch(&child.file_name()) {
+                                self.with_drafts.insert(entry.path().to_owned());
+                            }
+                            ignored.extend(Some(child.path()).filter(|path| is_wanted(path)));
+                        }
                     }
                     found.push((entry.into_path(), kind));
                 }
@@ -126,6 +134,11 @@ impl<'a> Tree<'a> {
             if path.ends_with(record::FILE) {
                 self.records.push(path);
                 continue;
+            } else if is_file && is_bare_draft(&path) {
+                let cause = "looks like a copy that an interrupted reip left, and may hold keys; \
+                             delete it, and do not commit it";
+                self.unread.push(Unread::new(&path, cause));
+                continue;
             } else if !is_file && !path.is_dir()
                 || kind.is_some_and(|kind| kind.is_symlink()) && path != root
             {
@@ -138,6 +151,17 @@ impl<'a> Tree<'a> {
             });
         }
     }
+}
+
+/// Earlier releases wrote their drafts as `.reip-` and six random characters. Nothing proves that
+/// such a file is not the user's, so it is named and not deleted.
+fn is_bare_draft(path: &Path) -> bool {
+    let random = path.file_name().and_then(|name| name.as_bytes().strip_prefix(b".reip-"));
+    random.is_some_and(|random| {
+        random.len() == 6
+            && random.iter().all(u8::is_ascii_alphanumeric)
+            && !random.iter().all(u8::is_ascii_lowercase)
+    })
 }
 
 /// Sorts as paths do, but faster.

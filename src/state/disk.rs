@@ -1,11 +1,12 @@
 //! Writing files so that a power cut leaves the old content or the new.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
+
+use super::scratch::{IGNORE_EVERYTHING, RULES_FILE, scratch};
 
 /// The directory that holds `path`.
 pub(super) fn parent(path: &Path) -> &Path {
@@ -16,7 +17,8 @@ pub(super) fn parent(path: &Path) -> &Path {
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // Renaming over a link would cut it.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let mut draft = tempfile::Builder::new().prefix(".reip-").tempfile_in(parent(&path))?;
+    let folder = scratch(&path)?;
+    let mut draft = NamedTempFile::new_in(&folder)?;
     draft.write_all(content)?;
     if let Ok(existing) = fs::metadata(&path) {
         draft.as_file().set_permissions(existing.permissions())?;
@@ -37,17 +39,9 @@ pub fn free_bytes(path: &Path) -> Option<u64> {
     u64::try_from(u128::from(stats.blocks_available()) * u128::from(stats.fragment_size())).ok()
 }
 
-/// A private folder beside `path`, so that files can be renamed out of it. It vanishes when dropped.
-pub fn scratch(path: &Path) -> io::Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    let folder =
-        tempfile::Builder::new().prefix(".reip-").permissions(private).tempdir_in(parent(path))?;
-    hide_from_git(folder.path()).map(|()| folder)
-}
-
 /// Makes Git ignore a folder and all that it holds, in whatever repository it lies.
 pub(super) fn hide_from_git(folder: &Path) -> io::Result<()> {
-    let (path, everything) = (folder.join(".gitignore"), b"*\n");
+    let (path, everything) = (folder.join(RULES_FILE), IGNORE_EVERYTHING);
     if fs::read(&path).is_ok_and(|rules| rules == everything) {
         Ok(())
     } else {

@@ -3,6 +3,7 @@
 mod backup;
 mod disk;
 mod executor;
+mod scratch;
 pub mod snapshot;
 mod store;
 pub(crate) mod user_file;
@@ -11,9 +12,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use backup::{Backup, SetAside};
-pub use disk::{free_bytes, replace, scratch};
+pub use disk::{free_bytes, replace};
 pub(crate) use executor::Executor;
 pub use executor::{Driver, Halted};
+pub use scratch::{is_scratch, scratch, sweep};
 pub use store::{Store, StoreError, folder_for, peek, stamp};
 
 use crate::engine::{Consent, Job, Run};

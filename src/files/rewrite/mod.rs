@@ -2,8 +2,9 @@
 
 mod one;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anstyle::Style;
 use anyhow::bail;
@@ -36,10 +37,12 @@ pub struct Changes {
     pub printed: String,
     pub summary: Summary,
     replacements: Vec<Replacement>,
+    with_drafts: BTreeSet<PathBuf>,
 }
 
 impl Changes {
     pub fn write(&mut self) -> Result<(), ReplaceError> {
+        self.with_drafts.iter().for_each(|folder| crate::state::sweep(folder));
         replace_all(&self.replacements)?;
         self.summary.is_written = true;
         Ok(())
@@ -103,7 +106,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
             shown(folder)
         );
     }
-    let Tree { entries, records, skipped, unread } = Tree::of(request);
+    let Tree { entries, records, with_drafts, skipped, unread } = Tree::of(request);
     let mut records = Records::load(request.roots, &records)?;
     let (pins, state_error) = Pins::new(request);
     let rewriter = Rewriter {
@@ -118,7 +121,8 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
 
     let summary =
         Summary::new(skipped, request.first_folder().is_some() || output == Output::Nothing);
-    let mut changes = Changes { printed: String::new(), summary, replacements: Vec::new() };
+    let mut changes =
+        Changes { printed: String::new(), summary, replacements: Vec::new(), with_drafts };
     let (mut errors, mut evidence, mut swapped) = (Vec::new(), Evidence::default(), Vec::new());
     let mut unused_patches = request.mapping.patches().clone();
     let mut has_text = false;

@@ -50,10 +50,8 @@ impl Checkout {
         checkout.write("../map", mapping);
         for (name, text) in files(archive) {
             checkout.write(&name, &text);
-            let only =
-                if text.contains("stringData") { "--encrypted-regex ^stringData$" } else { "" };
             if is_encrypted(&name) {
-                checkout.tool(&format!("sops encrypt -i --age {RECIPIENT} {only} {name}"));
+                checkout.write_encrypted(&name, text.as_bytes());
             }
         }
         checkout.tool("git init -q");
@@ -69,6 +67,13 @@ impl Checkout {
         fs::create_dir_all(self.file("")).unwrap();
         fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
         fs::write(self.file(name), bytes).unwrap();
+    }
+
+    pub fn write_encrypted(&self, name: &str, bytes: &[u8]) {
+        self.write(name, bytes);
+        let is_secret = String::from_utf8_lossy(bytes).contains("stringData");
+        let only = if is_secret { "--encrypted-regex ^stringData$" } else { "" };
+        self.tool(&format!("sops encrypt -i --age {RECIPIENT} {only} {name}"));
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -102,11 +107,18 @@ impl Checkout {
         ran.out
     }
 
-    fn run(&self, program: &Path, arguments: &str) -> Ran {
+    pub fn command(&self, program: &Path, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.file("")).env_clear();
         command.env("HOME", self.home.path()).env("PATH", &self.path).env("SOPS_AGE_KEY", self.key);
-        let output = command.output().expect("git or sops is missing: run `make tools`");
+        command
+    }
+
+    fn run(&self, program: &Path, arguments: &str) -> Ran {
+        let output = self
+            .command(program, arguments)
+            .output()
+            .expect("git or sops is missing: run `make tools`");
         let [out, err] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
         Ran { status: output.status.code().unwrap(), out, err }
     }

@@ -1,6 +1,8 @@
 //! `reip rewrite` and `reip scan` on a whole repository.
 
 mod checkout;
+mod encrypted;
+mod interrupted;
 mod pins;
 
 use checkout::{Checkout, files};
