@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::terminal::screen;
 use crate::mapping::{MAX_BYTES, Mapping};
@@ -18,13 +18,29 @@ pub fn mapping(path: &Path) -> Result<Mapping, Stop> {
 }
 
 /// One byte past the limit is enough to refuse a file.
+fn start_of(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// `None` unless these are the bytes of a saved plan, which an editor may have given a byte order mark.
+pub fn saved_plan(bytes: &[u8]) -> Option<anyhow::Result<Saved>> {
+    let (text, _) = decode(bytes).ok()?;
+    Some(Saved::parse(text.trim_start_matches('\u{feff}'))?.map_err(Into::into))
+}
+
+fn patch(path: &Path) -> anyhow::Result<String> {
+    let bytes = start_of(path)?;
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+    Ok(decode(&bytes)?.0.into_owned())
+}
+
 fn read(path: &Path) -> Result<(Mapping, Option<Saved>), Stop> {
-    let (mut bytes, name) = (Vec::new(), path.display().to_string());
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the mapping {name}"))
-        .map_err(Stop::refused)?;
-    let saved = decode(&bytes).ok().and_then(|(text, _)| Saved::parse(&text)).transpose();
+    let name = path.display().to_string();
+    let bytes = start_of(path).with_context(|| format!("cannot read the mapping {name}"));
+    let bytes = bytes.map_err(Stop::refused)?;
+    let saved = saved_plan(&bytes).transpose();
     let saved = saved.with_context(|| format!("cannot use {name}")).map_err(Stop::refused)?;
     let bytes = saved.as_ref().map_or(&bytes[..], |saved| saved.mapping().as_bytes());
     let mapping = Mapping::parse(&name, bytes).map_err(Stop::refused)?;
@@ -57,8 +73,7 @@ pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
     let folder = folder_of(source.as_deref().unwrap_or(path));
     let read = |(node, path): (&String, &PathBuf)| {
         let path = folder.join(path);
-        let decoded = || anyhow::Ok(decode(&std::fs::read(&path)?)?.0.into_owned());
-        let text = decoded()
+        let text = patch(&path)
             .with_context(|| format!("cannot read the patch for {node}, {}", path.display()))?;
         anyhow::Ok((node.clone(), text))
     };

@@ -105,7 +105,7 @@ async fn only_plan(args: &Args, out: Option<&Path>) -> Outcome {
 
 /// A slip of the hand must not cost the mapping, or any other file.
 fn save(saved: &Saved, out: &Path) -> anyhow::Result<()> {
-    let is_a_plan = || fs::read_to_string(out).is_ok_and(|old| Saved::parse(&old).is_some());
+    let is_a_plan = || fs::read(out).is_ok_and(|old| load::saved_plan(&old).is_some());
     ensure!(!out.exists() || is_a_plan(), "it exists, and is not a plan. Choose another name");
     Ok(state::replace(out, format!("{:#}\n", serde_json::json!(saved)).as_bytes())?)
 }

@@ -36,8 +36,12 @@ impl Folder {
     }
 
     fn rewrite(&self, arguments: &str) -> Ran {
+        self.reip(&format!("rewrite map {arguments}"))
+    }
+
+    fn reip(&self, arguments: &str) -> Ran {
         let mut command = Command::new(env!("CARGO_BIN_EXE_reip"));
-        command.args(["rewrite", "map"]).args(arguments.split(' ')).current_dir(&self.0);
+        command.args(arguments.split(' ')).current_dir(&self.0);
         let output = command.env_clear().output().unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
         Ran { status: output.status.code().unwrap(), out, err }
@@ -113,6 +117,33 @@ fn one_bad_file_leaves_all_as_they_were() {
     assert_eq!((ran.status, folder.read("good").as_str()), (2, good));
     for complaint in ["bad: line ", "absent: cannot be read"] {
         assert!(ran.err.contains(complaint), "{}", ran.err);
+    }
+}
+
+#[test]
+fn a_saved_plan_with_a_byte_order_mark_is_still_a_plan() {
+    let ran = Folder::with(&[("map", "\u{feff}{\"reip_plan\": 99}"), ("a", "")]).rewrite("a");
+    assert!(ran.status == 2 && ran.err.contains("a plan of a newer reip"), "{}", ran.err);
+}
+
+#[test]
+fn a_patch_that_is_too_large_is_refused() {
+    let patch = "#".repeat(reip::mapping::MAX_BYTES + 1);
+    let map = "addresses: {192.168.1.1: 192.168.1.2}\npatches: {cp1: patch}";
+    let ran = Folder::with(&[("map", map), ("patch", &patch)]).reip("plan map --talosconfig none");
+    assert!(ran.status == 2 && ran.err.contains("larger than 16 MiB"), "{}", ran.err);
+}
+
+#[test]
+fn a_new_netmask_that_is_none_is_refused() {
+    for (cell, status) in [("#DIV/0!", 2), ("#N/A", 2), ("ask Sam", 2), ("", 0), ("-", 0)] {
+        let map = format!("Old IP,New IP,New netmask\n10.0.0.1,10.0.1.1,{cell}\n");
+        let ran = Folder::with(&[("map", &map), ("a", "")]).rewrite("a");
+        assert_eq!(
+            (ran.status, ran.err.contains("not a netmask")),
+            (status, status == 2),
+            "{cell}"
+        );
     }
 }
 

@@ -63,6 +63,13 @@ impl Header {
         self.pairs.iter().any(|(old, new)| column == *old || column == *new)
     }
 
+    /// A plain "Netmask" is for this side if the other side has a column of its own.
+    pub fn gives_length(&self, column: &Column, side: Side) -> bool {
+        let sides = || self.columns.iter().filter(|it| it.is_mask).filter_map(|it| it.side);
+        let is_implied = || sides().next().is_some() && sides().all(|other| other != side);
+        column.is_mask && column.side.map_or_else(is_implied, |own| own == side)
+    }
+
     /// The titled columns of one side that have no partner.
     pub fn free(&self, side: Option<Side>) -> impl Iterator<Item = (usize, &Column)> {
         let columns = self.columns.iter().enumerate();

@@ -150,7 +150,9 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
         }
     }
     let masks = header.columns.iter().zip(&cells).filter(|(column, _)| column.is_mask);
-    for (_, cell) in masks.filter(|(_, cell)| !pairs.is_empty() && is_mistyped_mask(cell)) {
+    for (_, cell) in masks.filter(|(it, cell)| {
+        !pairs.is_empty() && is_mistyped_mask(header.gives_length(it, Side::New), cell)
+    }) {
         draft.problems.add(
             &cell.span,
             "this is not a netmask",
@@ -176,16 +178,11 @@ fn titled_row(draft: &mut Draft, header: &Header, mut cells: Vec<Cell>) {
     }
 }
 
-/// Takes the prefix length out of the columns such as "New netmask" that agree on it. A plain
-/// "Netmask" is for this side if the other side has a column of its own.
+/// Takes the prefix length out of the columns such as "New netmask" that agree on it.
 fn take_length(header: &Header, side: Side, cells: &mut [Cell]) -> Option<u8> {
-    let sides =
-        || header.columns.iter().filter(|column| column.is_mask).filter_map(|column| column.side);
-    let is_implied = sides().next().is_some() && sides().all(|other| other != side);
     let mut taken = None;
     for (column, cell) in header.columns.iter().zip(cells) {
-        let is_ours = column.is_mask && column.side.map_or(is_implied, |own| own == side);
-        if let Some(length) = cell.length().filter(|_| is_ours)
+        if let Some(length) = cell.length().filter(|_| header.gives_length(column, side))
             && *taken.get_or_insert(length) == length
         {
             cell.text.clear();
@@ -194,9 +191,13 @@ fn take_length(header: &Header, side: Side, cells: &mut [Cell]) -> Option<u8> {
     taken
 }
 
-fn is_mistyped_mask(cell: &Cell) -> bool {
+/// In a column that gives the new length, only a blank or a dash means that it stays.
+fn is_mistyped_mask(is_new: bool, cell: &Cell) -> bool {
     let is_numeric = cell.text.starts_with(|c: char| c == '/' || c.is_ascii_digit());
-    is_numeric && cell.length().is_none() && (!cell.is_address() || cell.text.starts_with("255."))
+    let is_blank = cell.is_keep() || cell.text.chars().all(|c| "-–—".contains(c));
+    (is_numeric || is_new && !is_blank)
+        && cell.length().is_none()
+        && (!cell.is_address() || cell.text.starts_with("255."))
 }
 
 fn with_length(draft: &mut Draft, cell: &Cell, length: Option<u8>) -> Cell {
