@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::version::is_version;
+
 /// How far back in free text to look for what an address belongs to.
 const LOOK_BACK: usize = 160;
 
@@ -12,10 +14,11 @@ pub fn is_lookalike(text: &str, span: &Range<usize>) -> bool {
     let line = before.rsplit('\n').next().unwrap_or(before);
     let after = text.get(span.end..).unwrap_or_default();
     is_netmask(line)
-        || is_image_tag(line)
         || is_user(line, after)
         || is_issuer(line)
-        || (is_identifier(line) && !is_server(text, span))
+        || (!is_server(text, span)
+            && (is_identifier(line)
+                || text.get(span.clone()).is_some_and(|it| is_version(before, it, after))))
 }
 
 /// The host of a URL, or an address with a port, is one whatever its key is called.
@@ -29,7 +32,7 @@ pub fn is_server(text: &str, span: &Range<usize>) -> bool {
         || (before.ends_with('@') && last_word(before).contains("://"))
 }
 
-fn last_word(line: &str) -> &str {
+pub(super) fn last_word(line: &str) -> &str {
     line.rsplit([' ', '\t', '"', '\'']).next().unwrap_or(line)
 }
 
@@ -42,14 +45,6 @@ fn is_netmask(line: &str) -> bool {
         outside_brackets.map(|part| part.matches(':').count()).sum::<usize>() == 3
             && (unclosed || fields.ends_with(':'))
     })
-}
-
-/// `ghcr.io/org/tool:1.2.3.4`, or `image: tool:1.2.3.4`.
-fn is_image_tag(line: &str) -> bool {
-    let Some(image) = last_word(line).strip_suffix(':') else { return false };
-    let named = image.ends_with(|c: char| c.is_ascii_alphanumeric()) && !image.contains("://");
-    let in_repository = image.contains('/') && !image.starts_with('/') && !image.contains('=');
-    named && (in_repository || line.contains("image"))
 }
 
 /// Part of `scheme://user:password@`.

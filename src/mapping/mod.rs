@@ -11,6 +11,7 @@ mod pair;
 mod read;
 pub mod search;
 pub mod text;
+mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
