@@ -3,6 +3,8 @@
 //! `sops edit` would put plain text into a file, and `sops encrypt` would choose the recipients
 //! anew. `sops set` does neither, and leaves the other values' lines as they are.
 
+mod changes;
+
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,8 +16,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use crate::model::yaml::Yaml;
+use changes::{Change, keeps_the_rest};
+
 pub const VALUE_MARK: &str = "ENC[AES256_GCM,data:";
 const NEXT_DOCUMENT: &str = "\n---\n";
+/// Since sops 3.11, this keeps a value off the command line.
+const FROM_STDIN: &str = "--value-stdin";
 /// What sops exits with when no key opens the file.
 const NO_KEY: i32 = 128;
 
@@ -41,10 +48,15 @@ pub enum SopsError {
     NoKey,
     #[error("is encrypted, and sops cannot read it; `sops decrypt` says why")]
     Unreadable,
-    #[error(
-        "is encrypted, and `sops set` could not change it; use sops 3.11 or later, or `sops edit`"
-    )]
+    #[error("is encrypted, and this sops is too old to change it; install sops 3.11 or later")]
+    TooOld,
+    #[error("is encrypted, and `sops set` cannot make this change; make it with `sops edit`")]
     Unchanged,
+    #[error(
+        "is encrypted, and `sops set` would drop a comment or respell a value beside the address; \
+         change it with `sops edit`"
+    )]
+    Lossy,
     #[error(
         "is encrypted, and holds bytes that are not UTF-8 text, which `sops set` would damage; \
          change it with `sops edit`"
@@ -100,7 +112,11 @@ impl Format {
     fn values(self, plain: &str) -> Result<Vec<Value>, SopsError> {
         let parse = |document: &str| match self {
             Self::Yaml => {
-                let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+                let options = serde_saphyr::options! {
+                    strict_booleans: true,
+                    ignore_binary_tag_for_string: true,
+                    with_snippet: false,
+                };
                 serde_saphyr::from_str_with_options(&format!("{document}\n"), options).ok()
             }
             Self::Binary => Some(json!({"data": document})),
@@ -149,6 +165,7 @@ impl Sops {
         old: &str,
         new: &str,
     ) -> Result<(String, String), SopsError> {
+        let (before, wanted) = (old, new);
         let (old, new) = (self.format.values(old)?, self.format.values(new)?);
         let encrypted = encrypted.replace("\r\n", "\n");
         // `sops set` reaches only the first document, so each is changed as a file of its own.
@@ -156,41 +173,45 @@ impl Sops {
         for (document, (old, new)) in
             self.format.documents(&encrypted).into_iter().zip(old.iter().zip(&new))
         {
-            let mut changes = Vec::new();
-            differences(String::new(), old, new, &mut changes);
+            let changes = Change::between(old, new);
             documents.push(self.set(document, &changes)?.trim_end_matches('\n').to_owned());
         }
         let mut changed = documents.join(NEXT_DOCUMENT) + "\n";
         // The MAC covers all documents, and setting any value renews it.
         if documents.len() > 1 && old != new {
-            changed = self.set(
-                &changed,
-                new.first().and_then(|root| first_text(String::new(), root)).as_slice(),
-            )?;
+            changed = self.set(&changed, new.first().and_then(Change::idle).as_slice())?;
         }
         let plain = self.decrypt(&changed).map_err(|_| SopsError::Unchanged)?;
-        if self.format.values(&plain)? == new {
-            Ok((changed, plain))
-        } else {
+        if !keeps_the_rest(before, wanted, &plain) {
+            Err(SopsError::Lossy)
+        } else if self.format.values(&plain)? != new {
             Err(SopsError::Unchanged)
+        } else {
+            Ok((changed, plain))
         }
     }
 
     /// The MAC does not hold for a single document. `decrypt` checks it before and afterwards.
-    fn set(&self, encrypted: &str, changes: &[(String, &Value)]) -> Result<String, SopsError> {
+    fn set(&self, encrypted: &str, changes: &[Change]) -> Result<String, SopsError> {
+        if !changes.iter().all(Change::is_text) {
+            return Err(SopsError::NotUtf8);
+        }
         let copy = copy_of(encrypted)?;
-        for (place, value) in changes {
-            if !is_text(value) {
-                return Err(SopsError::NotUtf8);
-            }
+        let yaml = (self.format == Format::Yaml).then(|| Yaml::parse(encrypted.to_owned()));
+        let yaml = yaml.and_then(Result::ok);
+        for change in changes {
+            let place = change.place(yaml.as_ref());
             let arguments = [
                 "--ignore-mac".as_ref(),
-                "--value-stdin".as_ref(),
+                FROM_STDIN.as_ref(),
                 copy.path().as_os_str(),
                 place.as_ref(),
             ];
-            self.run("set", self.format, &arguments, &value.to_string())
-                .map_err(|_| SopsError::Unchanged)?;
+            if self.run("set", self.format, &arguments, &change.value.to_string()).is_err() {
+                let help = self.run("set", self.format, &["--help".as_ref()], "");
+                let is_new = help.is_ok_and(|it| String::from_utf8_lossy(&it).contains(FROM_STDIN));
+                return Err(if is_new { SopsError::Unchanged } else { SopsError::TooOld });
+            }
         }
         Ok(fs::read_to_string(copy.path())?)
     }
@@ -226,56 +247,8 @@ impl Sops {
     }
 }
 
-/// A value with a NUL is an archive or the like, in which nothing may change its length.
-fn is_text(value: &Value) -> bool {
-    let is_damaged = |text: &str| text.contains([char::REPLACEMENT_CHARACTER, '\0']);
-    !value.as_str().is_some_and(is_damaged)
-        && children("", value).iter().all(|(key, child)| !is_damaged(key) && is_text(child))
-}
-
 fn copy_of(encrypted: &str) -> io::Result<NamedTempFile> {
     let mut copy = NamedTempFile::new()?;
     copy.write_all(encrypted.as_bytes())?;
     Ok(copy)
-}
-
-/// Each child with its place, as sops writes it: `["nodes"][0]`.
-fn children<'a>(place: &str, value: &'a Value) -> Vec<(String, &'a Value)> {
-    match value {
-        Value::Object(map) => {
-            map.iter().map(|(key, child)| (format!("{place}[\"{key}\"]"), child)).collect()
-        }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .map(|(index, child)| (format!("{place}[{index}]"), child))
-            .collect(),
-        _ => Vec::new(),
-    }
-}
-
-/// The smallest values to set. A map or list that loses an entry is set as a whole.
-fn differences<'a>(
-    place: String,
-    old: &Value,
-    new: &'a Value,
-    changes: &mut Vec<(String, &'a Value)>,
-) {
-    let before: Vec<_> = match (old, new) {
-        _ if old == new => return,
-        (Value::Object(old), Value::Object(new)) if old.keys().all(|key| new.contains_key(key)) => {
-            new.keys().map(|key| old.get(key).unwrap_or(&Value::Null)).collect()
-        }
-        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => old.iter().collect(),
-        _ => return changes.push((place, new)),
-    };
-    for (old, (place, new)) in before.into_iter().zip(children(&place, new)) {
-        differences(place, old, new, changes);
-    }
-}
-
-fn first_text(place: String, value: &Value) -> Option<(String, &Value)> {
-    let in_children =
-        children(&place, value).into_iter().find_map(|(place, child)| first_text(place, child));
-    in_children.or(value.is_string().then_some((place, value)))
 }
