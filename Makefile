@@ -13,11 +13,11 @@ install: demo-tools
 ## Run the tests. Without cargo-nextest, that includes those of test-long and takes much longer.
 test: tools
 	@if command -v cargo-nextest >/dev/null; then cargo nextest run --locked; \
-	else cargo test --locked -- --test-threads=4; fi
+	else scripts/tools tofu && cargo test --locked -- --test-threads=4; fi
 
 ## Run the longer variants, which .config/nextest.toml leaves out of `make test`.
 test-long: tools
-	@scripts/tools cargo-nextest
+	@scripts/tools cargo-nextest tofu
 	cargo nextest run --locked --ignore-default-filter -E 'not default()'
 
 ## Measure the strategies against a talosctl script, and the rest of docs/contributing/benchmarks.md.

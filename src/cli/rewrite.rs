@@ -4,11 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::{Outcome, Stop, load, print};
+use super::{Outcome, Status, Stop, load, print};
 pub use crate::files::TextFile;
 use crate::files::{self, Output, ReplaceError, Request};
 
 /// Print or change machine configs, or a whole repository, for the move; needs no cluster
+///
+/// Exits with 3 while something is left to do by hand.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  \
     reip rewrite mapping.yaml ~/cluster-repo --diff\n  \
@@ -58,5 +60,5 @@ pub fn run(args: Args) -> Outcome {
     print(&changes.printed)?;
     // With stderr gone there is nobody left to tell.
     let _ = anstream::stderr().write_all(changes.summary.to_string().as_bytes());
-    Ok(ExitCode::SUCCESS)
+    Ok(if changes.summary.is_left_to_do() { Status::Waiting.into() } else { ExitCode::SUCCESS })
 }

@@ -6,6 +6,7 @@ use crate::config::Diff;
 use crate::mapping::Value;
 use crate::mapping::lookalike::is_lookalike;
 use crate::mapping::search::{Leftover, Match, Matcher};
+use crate::model::yaml::Splice;
 
 /// One value that was changed.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +20,8 @@ pub struct Moved {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Prose,
+    Binary,
+    Submodule,
     Lookalike,
     NotAlike,
     NoRoom,
@@ -31,6 +34,8 @@ impl Cause {
     pub fn advice(self) -> &'static str {
         match self {
             Self::Prose => "prose and history are not edited",
+            Self::Binary => "binary files are not edited",
+            Self::Submodule => "it is in a submodule, so change it in that repository",
             Self::Lookalike => "it may be a version or a password",
             Self::NotAlike => "write the new addresses here",
             Self::NoRoom => "give it a pair of its own",
@@ -46,37 +51,61 @@ pub struct Edited {
     pub text: String,
     pub moved: Vec<Moved>,
     pub left: Vec<(u64, Leftover, Cause)>,
-    /// Where each of `moved` is, in the old text and in the new.
-    spans: Vec<[Range<usize>; 2]>,
+    /// The line of each change, and where it is in the old text and in the new.
+    spans: Vec<(u64, [Range<usize>; 2])>,
+    /// How much of the old text is dealt with.
+    copied: usize,
 }
 
-pub fn edit(matcher: &Matcher, old: &str) -> Edited {
-    let (mut edited, mut copied) = (Edited::default(), 0);
-    for (line, Match { span, leftover, replacement }) in matcher.in_file(old) {
-        match (leftover.new, replacement) {
-            _ if is_lookalike(old, &span) => edited.left.push((line, leftover, Cause::Lookalike)),
-            (Some(new), Some(replacement)) if copied <= span.start => {
-                edited.text += old.get(copied..span.start).unwrap_or_default();
-                let start = edited.text.len();
-                edited.text += &replacement;
-                copied = span.end;
-                edited.spans.push([span, start..edited.text.len()]);
-                edited.moved.push(Moved { line, old: leftover.old, new });
-            }
-            (None, _) if !leftover.computed => edited.left.push((line, leftover, Cause::NoRoom)),
-            _ => edited.left.push((line, leftover, Cause::NotAlike)),
+/// `setting` is a value that the mapping replaces as a whole, so that no pair applies to it.
+pub fn edit(matcher: &Matcher, old: &str, setting: Option<Splice>) -> Edited {
+    let (mut edited, mut found) = (Edited::default(), matcher.in_file(old));
+    if let Some(Splice { range, text }) = setting {
+        let mut rest =
+            found.split_off(found.partition_point(|(_, it)| it.span.start < range.start));
+        rest.retain(|(_, it)| it.span.start >= range.end);
+        edited.follow(old, std::mem::replace(&mut found, rest));
+        if old.get(range.clone()) != Some(&text) {
+            let line = old.get(..range.start).unwrap_or_default().matches('\n').count() as u64 + 1;
+            edited.replace(old, line, range, &text);
         }
     }
-    edited.text += old.get(copied..).unwrap_or_default();
+    edited.follow(old, found);
+    edited.text += old.get(edited.copied..).unwrap_or_default();
     edited
 }
 
 impl Edited {
+    fn follow(&mut self, old: &str, found: Vec<(u64, Match)>) {
+        for (line, Match { span, leftover, replacement }) in found {
+            match (leftover.new, replacement) {
+                _ if is_lookalike(old, &span) => self.left.push((line, leftover, Cause::Lookalike)),
+                (Some(new), Some(replacement)) if self.copied <= span.start => {
+                    self.replace(old, line, span, &replacement);
+                    self.moved.push(Moved { line, old: leftover.old, new });
+                }
+                (None, _) if !leftover.computed => self.left.push((line, leftover, Cause::NoRoom)),
+                _ => self.left.push((line, leftover, Cause::NotAlike)),
+            }
+        }
+    }
+
+    fn replace(&mut self, old: &str, line: u64, span: Range<usize>, new: &str) {
+        self.text += old.get(self.copied..span.start).unwrap_or_default();
+        let start = self.text.len();
+        self.text += new;
+        self.copied = span.end;
+        self.spans.push((line, [span, start..self.text.len()]));
+    }
+
+    pub fn changes(&self) -> usize {
+        self.spans.len()
+    }
+
     /// The changed lines. Any file may hold secrets, so of each only the key and the addresses show.
     pub fn diff(&self, old: &str) -> Diff {
         let mut diff = Diff::default();
-        let changes: Vec<_> = self.moved.iter().map(|moved| moved.line).zip(&self.spans).collect();
-        for in_line in changes.chunk_by(|(a, _), (b, _)| a == b) {
+        for in_line in self.spans.chunk_by(|(a, _), (b, _)| a == b) {
             let before = masked(old, in_line.iter().map(|(_, [span, _])| span));
             let after = masked(&self.text, in_line.iter().map(|(_, [_, span])| span));
             let line = in_line.first().map_or(0, |(line, _)| *line);

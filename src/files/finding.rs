@@ -1,13 +1,14 @@
 //! What is left of the old network in a repository, and what could not be looked at.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use derive_more::Display;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::pins::{self, Pin};
+use super::pins::{self, Need};
 use crate::mapping::search::{Leftover, Matcher};
 
 #[derive(Clone, Debug)]
@@ -23,7 +24,13 @@ pub(super) enum What {
     InName(Leftover),
     /// The address is not named, because it is part of the secret.
     Encrypted,
-    Lacks(Pin),
+    Lacks(Need),
+    /// A Service asks for `new`, and the pool still has `old`.
+    OutsidePool {
+        line: u64,
+        old: IpAddr,
+        new: IpAddr,
+    },
 }
 
 impl Finding {
@@ -53,7 +60,11 @@ impl fmt::Display for Finding {
             What::InLine(line, leftover) => write!(f, "{path}:{line}: {leftover}"),
             What::InName(leftover) => write!(f, "{path}: in the name: {leftover}"),
             What::Encrypted => write!(f, "{path}: holds an old address in its encrypted part"),
-            What::Lacks(pin) => write!(f, "{path}: {pin}"),
+            What::Lacks(need) => write!(f, "{path}: {need}"),
+            What::OutsidePool { line, old, new } => write!(
+                f,
+                "{path}:{line}: no load-balancer pool has {new}, so the Service gets no address; the pool of {old} has not moved"
+            ),
         }
     }
 }
@@ -65,7 +76,10 @@ impl Serialize for Finding {
             What::InLine(line, leftover) => vec![json!({"line": line}), json!(leftover)],
             What::InName(leftover) => vec![json!(leftover)],
             What::Encrypted => vec![json!({"encrypted": true})],
-            What::Lacks(pin) => vec![json!({"lacks": pin.name()})],
+            What::Lacks(need) => vec![json!({"lacks": need.name()})],
+            What::OutsidePool { line, old, new } => {
+                vec![json!({"line": line, "old": old, "new": new, "lacks": "pool"})]
+            }
         };
         if let Some(fields) = entry.as_object_mut() {
             fields.extend(more.iter().filter_map(|fields| fields.as_object().cloned()).flatten());

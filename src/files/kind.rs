@@ -26,7 +26,9 @@ impl Kind {
         let is_prose = PROSE_ENDINGS.contains(&ending)
             || (PROSE_NAMES.contains(&stem) && ["", "txt"].contains(&ending))
             || HISTORY_ENDINGS.contains(&ending)
-            || ending.starts_with("before-");
+            || ending.starts_with("before-")
+            // A Talos patch may have this ending too.
+            || ending == "patch" && text.contains("\n@@ -");
         match Format::of(ending, text) {
             // A page about sops may quote an encrypted file. sops itself would save it as JSON.
             Some(Format::Yaml | Format::Dotenv | Format::Ini) | None if is_prose => Self::Prose,

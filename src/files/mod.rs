@@ -6,8 +6,10 @@
 mod edit;
 mod file;
 mod finding;
+mod git;
 mod kind;
 mod pins;
+mod pools;
 mod record;
 mod replace;
 mod rewrite;
@@ -15,6 +17,8 @@ mod scan;
 mod sops;
 mod summary;
 mod talos;
+mod terraform;
+mod vlan;
 mod walk;
 
 use std::path::{Path, PathBuf};
@@ -42,6 +46,11 @@ impl Request<'_> {
     /// Where a patch that the mapping names lies.
     fn patch_file(&self, patch: &Path) -> PathBuf {
         self.mapping_file.with_file_name(patch)
+    }
+
+    /// Where to report what concerns all the files.
+    fn top(&self) -> &Path {
+        self.first_folder().or(self.roots.first().map(PathBuf::as_path)).unwrap_or(Path::new("."))
     }
 
     fn first_folder(&self) -> Option<&Path> {

@@ -4,7 +4,8 @@ use std::io::{self, Read};
 
 use super::finding::What;
 use super::kind::Kind;
-use super::pins::{Evidence, Pins};
+use super::pins::{Evidence, Pins, Verdict};
+use super::pools::Pools;
 use super::record::Records;
 use super::sops::Sops;
 use super::walk::{Entry, Source, Tree};
@@ -25,12 +26,13 @@ pub enum Event {
 pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<String> {
     let Tree { entries, records, mut skipped, unread, .. } = Tree::of(request);
     let (pins, state_error) = Pins::new(request);
-    let records = Records::load(request.roots, &records)?;
+    let records = Records::load(request, &records)?;
     let mut scanner = Scanner {
         matcher: Matcher::new(request.mapping),
         records,
         pins,
         evidence: Evidence::default(),
+        pools: Pools::default(),
     };
     unread.into_iter().map(Event::Unread).for_each(&mut report);
     for entry in &entries {
@@ -48,29 +50,29 @@ pub fn scan(request: &Request, mut report: impl FnMut(Event)) -> anyhow::Result<
         }
     }
     let mut remarks = skipped.to_string();
-    remarks.extend(state_error.map(|error| format!("warning: {error}\n")));
-    if let Some(root) = request.first_folder() {
-        for pin in scanner.pins.missing(root, &scanner.evidence) {
-            report(Event::Found(Finding::new(root, What::Lacks(pin))));
-        }
-        remarks.extend(
-            scanner.pins.caveat(&scanner.evidence).map(|caveat| format!("note: {caveat}\n")),
-        );
+    let warnings = state_error.iter().map(ToString::to_string).chain(scanner.records.warnings);
+    remarks.extend(warnings.map(|text| format!("warning: {text}\n")));
+    scanner.pools.left_behind(request.mapping).map(Event::Found).for_each(&mut report);
+    let Verdict { missing, caveat } = scanner.pins.judge(scanner.evidence);
+    for need in missing {
+        report(Event::Found(Finding::new(request.top(), What::Lacks(need))));
     }
+    remarks.extend(caveat.map(|caveat| format!("note: {caveat}\n")));
     Ok(remarks)
 }
 
 struct Scanner<'a> {
     matcher: Matcher<'a>,
-    records: Records,
+    records: Records<'a>,
     pins: Pins<'a>,
     evidence: Evidence,
+    pools: Pools,
 }
 
 impl Scanner<'_> {
     fn read(
         &mut self,
-        Entry { path, .. }: &Entry,
+        Entry { path, source, .. }: &Entry,
         report: &mut impl FnMut(Event),
     ) -> io::Result<content::Kind> {
         let (start, rest) = file::start_of(path)?;
@@ -82,10 +84,13 @@ impl Scanner<'_> {
             });
         };
         let (text, kind) = (file.text(), Kind::of(path, file.text()));
-        let is_rewritten = self.records.has(path, text);
+        let done = self.records.done(path, text);
+        // What is not edited is not the repository's own, and says nothing about its configs.
+        let (is_rewritten, is_own) = (done.is_some(), !matches!(source, Source::Listed(_)));
         let leftovers = |text: &str| {
             let mut found = self.matcher.in_file(text);
-            found.retain(|(_, found)| !(is_rewritten && found.leftover.also_new));
+            found
+                .retain(|(_, found)| !done.as_ref().is_some_and(|it| it.explains(&found.leftover)));
             found
         };
         let unencrypted = leftovers(text);
@@ -97,7 +102,9 @@ impl Scanner<'_> {
                     if leftovers(&plain).len() > unencrypted.len() {
                         found(What::Encrypted);
                     }
-                    self.evidence.add(self.pins.evidence(path, &plain, text, is_rewritten));
+                    if is_own {
+                        self.evidence.add(self.pins.evidence(path, &plain, text, is_rewritten));
+                    }
                 }
                 Err(error) => report(Event::Unread(Unread::new(path, error))),
             },
@@ -105,7 +112,10 @@ impl Scanner<'_> {
                 if let Some(cause) = kind.encrypted_part(text) {
                     report(Event::Unread(Unread::new(path, cause)));
                 }
-                self.evidence.add(self.pins.evidence(path, text, text, is_rewritten));
+                if is_own {
+                    self.evidence.add(self.pins.evidence(path, text, text, is_rewritten));
+                    self.pools.add(Pools::of(path, text));
+                }
             }
         }
         Ok(content::Kind::Text)

@@ -114,6 +114,10 @@ impl Summary {
         self.remark_on_all(Label::ByHand, format_args!("{what}: {advice}"));
     }
 
+    pub fn is_left_to_do(&self) -> bool {
+        self.lines.contains_key(&Label::ByHand)
+    }
+
     pub(super) fn unread(&mut self, unread: &Unread) {
         self.remark_on_all(Label::ByHand, unread);
     }

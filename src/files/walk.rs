@@ -1,16 +1,15 @@
 //! Which files belong to a repository, and which are skipped.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::fmt;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use ignore::WalkBuilder;
 
-use super::{Request, Unread, record};
+use super::edit::Cause;
+use super::{Request, Unread, git, record};
 use crate::model::{count, first_few};
 use crate::state::is_scratch;
 
@@ -20,6 +19,8 @@ pub enum Source {
     Named,
     /// A file in a folder.
     Found,
+    /// A file in a folder that is searched, but not edited.
+    Listed(Cause),
     /// A folder, or something in one that is not read. Only its name counts.
     NameOnly,
 }
@@ -87,7 +88,9 @@ impl<'a> Tree<'a> {
         let is_wanted = move |path: &Path| {
             let name = path.file_name().unwrap_or_default();
             let is_own = name.as_bytes().starts_with(b"reip-state") || is_scratch(name);
-            name != ".git" && !is_own && !own.contains(path)
+            ![".git", ".hg", ".jj", ".svn"].iter().any(|history| name == *history)
+                && !is_own
+                && !own.contains(path)
         };
         let filter = is_wanted.clone();
         let walk = WalkBuilder::new(root)
@@ -129,6 +132,7 @@ impl<'a> Tree<'a> {
         self.skipped.ignored.extend(ignored);
         found.sort_by_cached_key(|(path, _)| sort_key(path));
         found.dedup_by(|(a, _), (b, _)| a == b);
+        let first = self.entries.len();
         for (path, kind) in found {
             let is_file = kind.is_some_and(|kind| kind.is_file());
             if path.ends_with(record::FILE) {
@@ -149,6 +153,26 @@ impl<'a> Tree<'a> {
                 root,
                 source: if is_file { Source::Found } else { Source::NameOnly },
             });
+        }
+        protect(root, self.entries.get_mut(first..).unwrap_or_default());
+    }
+}
+
+/// Marks the files that Git calls binary or that belong to a submodule. `root` may be in a repository,
+/// and may hold any number of them.
+fn protect(root: &Path, entries: &mut [Entry]) {
+    let folders = entries.iter().filter(|entry| entry.source == Source::NameOnly);
+    let inner =
+        folders.map(|entry| &*entry.path).filter(|it| *it != root && it.join(".git").exists());
+    let tops: Vec<_> = inner.chain([root]).collect();
+    let files = || entries.iter().filter(|it| it.source == Source::Found).map(|it| &*it.path);
+    let binary: HashSet<_> = tops.iter().flat_map(|top| git::binary(top, files())).collect();
+    let submodules: Vec<_> = tops.iter().flat_map(|top| git::submodules(top)).collect();
+    for entry in entries.iter_mut().filter(|entry| entry.source == Source::Found) {
+        if submodules.iter().any(|folder| entry.path.starts_with(folder)) {
+            entry.source = Source::Listed(Cause::Submodule);
+        } else if binary.contains(&entry.path) {
+            entry.source = Source::Listed(Cause::Binary);
         }
     }
 }
@@ -178,13 +202,7 @@ fn read_though_ignored(root: &Path, ignored: &HashSet<PathBuf>) -> Vec<PathBuf> 
     let is_part = !root.join(".git").exists();
     let asked_for =
         ignored.iter().filter(|path| is_part && path.parent() == Some(root) && path.is_file());
-    // A repository's config can name a program as its `fsmonitor`.
-    let arguments = "-c core.fsmonitor=false ls-files -z --cached --ignored --exclude-standard";
-    // Without Git or a repository, the files stay among those that are named as not read.
-    let listed = Command::new("git").args(arguments.split(' ')).current_dir(root).output();
-    let listed = listed.map(|output| output.stdout).unwrap_or_default();
-    let tracked = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-    tracked.map(|name| root.join(OsStr::from_bytes(name))).chain(asked_for.cloned()).collect()
+    git::tracked_and_ignored(root).into_iter().chain(asked_for.cloned()).collect()
 }
 
 /// A line for each cause, or nothing.

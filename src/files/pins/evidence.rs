@@ -1,129 +1,144 @@
-//! Which pins a repository needs, and which of them its files have.
+//! What a repository's configs need after a move, and the files that say whether they have it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::configs::Configs;
 use super::recorded::recorded;
-use super::{FOLDER, Form, HOSTNAME, ISSUER, Pin, is_patch};
-use crate::files::Request;
-use crate::files::talos::has_section;
+use super::source::{References, Role, Source};
+use super::words::code;
+use super::{Form, ISSUER, Need, Pin, SERVICE_ACCOUNT};
+use crate::files::{Request, TextFile};
 use crate::mapping::Mapping;
-use crate::model::{Host, TOKEN_FLAGS, Url};
+use crate::model::{Host, TOKEN_FLAGS, Url, Version};
 use crate::state::StoreError;
 
-/// What some files say about the pins.
+/// What some files say about the configs.
 #[derive(Debug, Default)]
 pub struct Evidence {
-    /// Machine configs are, or are generated from, these files.
-    configures_talos: bool,
-    /// A tool or a template generates them, so reip cannot add a setting there.
-    pub is_generated: bool,
-    /// The cluster endpoints before the move.
+    pub(super) sources: Vec<Source>,
+    /// The cluster endpoints before the move, in whole configs and elsewhere.
+    config_endpoints: BTreeSet<String>,
     endpoints: BTreeSet<String>,
-    flags: BTreeSet<&'static str>,
-    hostnames: BTreeSet<String>,
-    /// The kinds of patch in [`FOLDER`] that other files refer to.
-    referred_to: BTreeSet<&'static str>,
 }
 
 impl Evidence {
     pub fn add(&mut self, other: Self) {
-        self.configures_talos |= other.configures_talos;
-        self.is_generated |= other.is_generated;
+        self.sources.extend(other.sources);
+        self.config_endpoints.extend(other.config_endpoints);
         self.endpoints.extend(other.endpoints);
-        self.flags.extend(other.flags);
-        self.hostnames.extend(other.hostnames);
-        self.referred_to.extend(other.referred_to);
+    }
+
+    pub(super) fn with_role(&self, role: Role) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(move |source| source.role == role)
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &Source> {
+        self.with_role(Role::Generator).chain(self.with_role(Role::Input))
+    }
+
+    /// A tool or a template generates the configs, so reip cannot add a setting to them.
+    pub(super) fn is_generated(&self) -> bool {
+        self.with_role(Role::Generator).next().is_some()
+    }
+
+    fn configures_talos(&self) -> bool {
+        self.sources.iter().any(Source::configures_talos)
+    }
+
+    /// The files that the next configs come from, where no talconfig.yaml says so exactly.
+    pub(super) fn in_use(&self) -> Vec<&Source> {
+        let references = References::of(self.inputs());
+        let is_generated = self.is_generated();
+        let is_used = |source: &&Source| match source.role {
+            Role::Generator | Role::Input => true,
+            Role::Config | Role::Patch if !is_generated => true,
+            Role::Config => false,
+            Role::Patch | Role::Offered => references.include(source),
+        };
+        self.sources.iter().filter(is_used).collect()
+    }
+
+    /// The pin for the token issuer, as far as the files alone show it.
+    fn assumed_issuer(&self) -> Option<Pin> {
+        // Once the endpoint is replaced, only the patch of an earlier run has the old one.
+        let patches = self.with_role(Role::Offered).filter(|it| it.name().starts_with(ISSUER));
+        let mut earlier = patches.flat_map(|patch| code(&patch.text)).filter_map(url_in);
+        let endpoints = match self.is_generated() && !self.endpoints.is_empty() {
+            true => self.endpoints.clone(),
+            false => &self.endpoints | &self.config_endpoints,
+        };
+        // Several endpoints mean several clusters, and reip cannot tell which needs which patch.
+        let only = endpoints.first().filter(|_| endpoints.len() == 1).cloned();
+        let url = earlier.next().map(|(_, url)| url.to_string()).or(only)?;
+        Some(match self.has_service_account_document() {
+            true => Pin::ServiceAccount { url },
+            false => Pin::Issuer {
+                flags: TOKEN_FLAGS.map(|flag| (flag, url.clone())).into(),
+                form: Form::V1alpha1,
+            },
+        })
+    }
+
+    /// The generator of Talos 1.14 writes that document, with the endpoint as the issuer.
+    fn has_service_account_document(&self) -> bool {
+        let version = |line: &str| {
+            let line = line.to_lowercase().replace(['_', '-'], "");
+            let value =
+                line.split_once("talosversion")?.1.trim_start_matches([' ', ':', '=', '"', '\'']);
+            value.split([' ', '"', '\'']).next()?.parse::<Version>().ok()
+        };
+        match self.inputs().flat_map(|source| code(&source.text)).filter_map(version).max() {
+            Some(version) => version >= Version::v1(14),
+            None => self.sources.iter().any(|source| source.text.contains(SERVICE_ACCOUNT)),
+        }
     }
 }
 
 pub struct Pins<'a> {
-    mapping: &'a Mapping,
+    request: Request<'a>,
+    pub(super) mapping: &'a Mapping,
     /// What the state file shows, if there is one of this move.
-    recorded: Option<BTreeSet<Pin>>,
+    pub(super) recorded: Option<BTreeSet<Pin>>,
+}
+
+/// What the configs lack, and what could not be judged.
+pub struct Verdict {
+    pub missing: Vec<Need>,
+    pub caveat: Option<String>,
 }
 
 impl<'a> Pins<'a> {
     /// A state file that cannot be read gives an error beside what is known without it.
     pub fn new(request: &Request<'a>) -> (Self, Option<StoreError>) {
-        let recorded = request.first_folder().map_or(Ok(None), |_| recorded(request));
-        let mapping = request.mapping;
-        match recorded {
-            Ok(recorded) => (Self { mapping, recorded }, None),
-            Err(StoreError::Absent(_) | StoreError::OtherKind { .. }) => {
-                (Self { mapping, recorded: None }, None)
-            }
-            Err(error) => (Self { mapping, recorded: None }, Some(error)),
-        }
+        let (recorded, error) = match request.first_folder().map_or(Ok(None), |_| recorded(request))
+        {
+            Ok(recorded) => (recorded, None),
+            Err(StoreError::Absent(_) | StoreError::OtherKind { .. }) => (None, None),
+            Err(error) => (None, Some(error)),
+        };
+        (Self { request: *request, mapping: request.mapping, recorded }, error)
     }
 
-    /// Reads the pins from `text`, which is a file after its rewrite or decryption. The old cluster
-    /// endpoint comes from `stored`, the file as it is on disk, so an encrypted one is never shown.
+    /// `text` is a file after its rewrite or decryption. The old cluster endpoint comes from `stored`,
+    /// the file as it is on disk, so an encrypted one is never shown.
     pub fn evidence(&self, path: &Path, text: &str, stored: &str, is_rewritten: bool) -> Evidence {
-        let mut evidence = self.find_pins(path, text);
-        self.find_endpoints(stored, is_rewritten, &mut evidence);
-        evidence
-    }
-
-    fn find_pins(&self, path: &Path, text: &str) -> Evidence {
+        let source = Source::of(path, text);
+        let is_for_talos = source.as_ref().is_some_and(Source::configures_talos);
         let mut evidence = Evidence::default();
-        // A patch does nothing until something refers to it.
-        if is_patch(path) {
-            return evidence;
-        }
-        let lines = |word: &'static str| {
-            let text = if text.contains(word) { text } else { "" };
-            text.lines()
-                .filter(move |line| line.contains(word) && !line.trim_start().starts_with('#'))
+        let endpoints = match source.as_ref().map(|source| source.role) {
+            Some(Role::Config) => &mut evidence.config_endpoints,
+            _ => &mut evidence.endpoints,
         };
-        evidence.is_generated = generates_configs(path, text);
-        evidence.configures_talos = evidence.is_generated || has_config(text);
-        let names_its_issuer = text.contains("kind: KubeServiceAccountConfig");
-        let is_for_api_server = text.contains("apiServer") || text.contains("KubeAPIServerConfig");
-        let has_url = |flag| {
-            let mut pins = self.recorded.iter().flatten();
-            pins.all(|pin| !matches!(pin, Pin::Issuer { flags, .. } if flags.get(flag).is_some_and(|url| !text.contains(url))))
-        };
-        let is_set = |flag: &&'static str| {
-            (names_its_issuer || is_for_api_server && lines(flag).next().is_some())
-                && has_url(*flag)
-        };
-        evidence.flags = TOKEN_FLAGS.into_iter().filter(is_set).collect();
-        let words = lines(HOSTNAME)
-            .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"-._".contains(c)));
-        evidence.hostnames = words.filter(|_| self.recorded.is_some()).map(str::to_owned).collect();
-        for file in lines(FOLDER).flat_map(|line| line.split(FOLDER).skip(1)) {
-            let named = [ISSUER, HOSTNAME]
-                .into_iter()
-                .find(|kind| file.trim_start_matches('/').starts_with(kind));
-            evidence.referred_to.extend(named.map_or(vec![ISSUER, HOSTNAME], |kind| vec![kind]));
-        }
+        endpoints.extend(
+            endpoints_in(stored, is_for_talos).flat_map(|url| self.former(&url, is_rewritten)),
+        );
+        evidence.sources.extend(source);
         evidence
     }
 
-    /// Notes the cluster endpoint that a file had before the move, whether it has been rewritten or
-    /// not. `is_rewritten` tells the two apart after a swap.
-    fn find_endpoints(&self, text: &str, is_rewritten: bool, evidence: &mut Evidence) {
-        let text = if text.contains(":6443") && self.recorded.is_none() { text } else { "" };
-        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-            let Some((key, rest)) =
-                line.find("https://").and_then(|start| line.split_at_checked(start))
-            else {
-                continue;
-            };
-            let key = key.to_lowercase();
-            let is_endpoint = key.contains("gen config")
-                || key.contains("endpoint")
-                    && (evidence.configures_talos || key.contains("cluster"));
-            let url = rest.split(|c: char| c.is_whitespace() || "\"',".contains(c)).next();
-            let url = url
-                .and_then(|url| url.parse::<Url>().ok())
-                .filter(|url| is_endpoint && url.port() == Some(6443));
-            evidence.endpoints.extend(url.and_then(|url| self.former(&url, is_rewritten)));
-        }
-    }
-
-    /// What an endpoint was before the move, if the move changes it.
+    /// What an endpoint was before the move, if the move changes it. `is_rewritten` tells the two apart
+    /// after a swap.
     fn former(&self, url: &Url, is_rewritten: bool) -> Option<String> {
         if self.mapping.endpoint().is_some_and(|new| new != url) && !is_rewritten {
             return Some(url.to_string());
@@ -139,56 +154,59 @@ impl<'a> Pins<'a> {
         }
     }
 
-    /// What the repository at `root` lacks.
-    pub fn missing(&self, root: &Path, evidence: &Evidence) -> Vec<Pin> {
-        // Several endpoints mean several clusters, and reip cannot tell which needs which patch.
-        let only = evidence.endpoints.first().filter(|_| evidence.endpoints.len() == 1);
-        let assumed = only.map(|url| Pin::Issuer {
-            flags: TOKEN_FLAGS.map(|flag| (flag, url.clone())).into(),
-            form: Form::V1alpha1,
-        });
-        let lacking = |mut pin: Pin| {
-            let is_given =
-                evidence.referred_to.contains(pin.name()) && root.join(pin.file()).is_file();
-            let is_set = match &mut pin {
-                Pin::Issuer { flags, .. } => {
-                    flags.retain(|flag, _| !evidence.flags.contains(flag));
-                    flags.is_empty()
-                }
-                Pin::Hostname { name, .. } => evidence.hostnames.contains(name),
-            };
-            (evidence.configures_talos && !is_set && !is_given).then_some(pin)
-        };
-        self.recorded.iter().flatten().cloned().chain(assumed).filter_map(lacking).collect()
-    }
-
-    /// What cannot be known about the pins without the state file.
-    pub fn caveat(&self, evidence: &Evidence) -> Option<String> {
-        let lacks_issuer =
-            evidence.flags.len() < TOKEN_FLAGS.len() && !evidence.referred_to.contains(ISSUER);
-        let unknown = match evidence.endpoints.len() {
-            1 if lacks_issuer => {
+    pub fn judge(&self, mut evidence: Evidence) -> Verdict {
+        // Single configs and patches are changed themselves, and say nothing about the others.
+        let is_whole = self.request.first_folder().is_some();
+        if !(evidence.is_generated() || is_whole && evidence.configures_talos()) {
+            return Verdict { missing: Vec::new(), caveat: None };
+        }
+        let assumed = evidence.assumed_issuer().filter(|_| self.recorded.is_none());
+        let pins = self.recorded.iter().flatten().chain(&assumed);
+        let mut needs: Vec<_> = pins.cloned().map(Need::Pin).collect();
+        if evidence.is_generated() {
+            needs.extend(self.mapping.endpoint().cloned().map(Need::Endpoint));
+            needs.extend(self.mapping.nameservers().map(|it| Need::Nameservers(it.into())));
+            needs.extend(self.mapping.ntp().map(|it| Need::Ntp(it.into())));
+        }
+        for (node, file) in self.mapping.patches() {
+            let file = self.request.patch_file(file);
+            let patch =
+                TextFile::read(&file).map(|it| Source::new(&file, Role::Offered, it.text()));
+            evidence.sources.extend(patch);
+            needs.push(Need::Patch { node: node.clone(), file });
+        }
+        let configs = Configs::new(self, &evidence);
+        let missing = needs.into_iter().filter_map(|need| configs.lack(need)).collect();
+        let unknown = match assumed {
+            _ if TOKEN_FLAGS.iter().all(|flag| configs.control_planes_have(&[flag]))
+                || configs.control_planes_have(&[SERVICE_ACCOUNT, "issuerURL"]) =>
+            {
+                "reip cannot tell whether any hostname needs a patch"
+            }
+            Some(_) => {
                 "the old cluster endpoint is assumed from the files, and hostnames are not checked"
             }
-            _ if lacks_issuer => {
-                "reip cannot tell whether the token issuer or any hostname needs a patch"
-            }
-            _ => "reip cannot tell whether any hostname needs a patch",
+            None => "reip cannot tell whether the token issuer or any hostname needs a patch",
         };
-        (self.recorded.is_none() && evidence.configures_talos).then(|| {
+        let caveat = (self.recorded.is_none() && is_whole).then(|| {
             format!("without the move's state file, {unknown}; pass --state FILE after the move")
-        })
+        });
+        Verdict { missing, caveat }
     }
 }
 
-fn generates_configs(path: &Path, text: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("talconfig")
-        || text.contains("talos_machine_configuration")
-        || text.contains("talosctl gen config")
+/// A URL, and what stands before it.
+fn url_in(line: &str) -> Option<(&str, Url)> {
+    let (key, rest) = line.split_at_checked(line.find("https://")?)?;
+    Some((key, rest.split(|c: char| c.is_whitespace() || "\"',".contains(c)).next()?.parse().ok()?))
 }
 
-fn has_config(text: &str) -> bool {
-    has_section(text, "machine:")
-        || has_section(text, "cluster:") && text.contains(" controlPlane:")
+pub(super) fn endpoints_in(text: &str, is_for_talos: bool) -> impl Iterator<Item = Url> {
+    let text = if text.contains(":6443") { text } else { "" };
+    code(text).filter_map(url_in).filter_map(move |(key, url)| {
+        let key = key.to_lowercase();
+        let is_endpoint = key.contains("gen config")
+            || key.contains("endpoint") && (is_for_talos || key.contains("cluster"));
+        (is_endpoint && url.port() == Some(6443)).then_some(url)
+    })
 }

@@ -1,8 +1,13 @@
 //! What a move adds to the machine configs, and a repository must have too: without the token
 //! issuer every pod's token is rejected, and without its hostname a node becomes a new Node.
 
+mod configs;
 mod evidence;
+mod need;
 mod recorded;
+mod source;
+mod talhelper;
+mod words;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,11 +15,15 @@ use std::path::{Path, PathBuf};
 use derive_more::Display;
 use serde_json::json;
 
-pub use evidence::{Evidence, Pins};
+use super::finding::shown;
+pub use evidence::{Evidence, Pins, Verdict};
+pub use need::Need;
+pub use talhelper::endpoint_in;
 
 const FOLDER: &str = "reip-patches";
 const ISSUER: &str = "token-issuer";
 const HOSTNAME: &str = "hostname";
+const SERVICE_ACCOUNT: &str = "KubeServiceAccountConfig";
 
 /// Newer Talos has a document for what older Talos has in v1alpha1, and rejects a mix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +39,11 @@ pub enum Pin {
         flags.values().next().map_or("", String::as_str)
     )]
     Issuer { flags: BTreeMap<&'static str, String>, form: Form },
+    /// From Talos 1.14, a document names the issuer, which is the audience too.
+    #[display(
+        "no {SERVICE_ACCOUNT} keeps {url} as the token issuer, so the next apply makes every pod's token invalid"
+    )]
+    ServiceAccount { url: String },
     #[display("no config sets the hostname {name}, so the next apply renames that node")]
     Hostname { name: String, form: Form },
 }
@@ -37,7 +51,7 @@ pub enum Pin {
 impl Pin {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Issuer { .. } => ISSUER,
+            Self::Issuer { .. } | Self::ServiceAccount { .. } => ISSUER,
             Self::Hostname { .. } => HOSTNAME,
         }
     }
@@ -45,7 +59,7 @@ impl Pin {
     /// Its patch's path in the repository.
     pub fn file(&self) -> PathBuf {
         Path::new(FOLDER).join(match self {
-            Self::Issuer { .. } => format!("{ISSUER}.yaml"),
+            Self::Issuer { .. } | Self::ServiceAccount { .. } => format!("{ISSUER}.yaml"),
             Self::Hostname { name, .. } => {
                 format!(
                     "{HOSTNAME}-{}.yaml",
@@ -56,6 +70,8 @@ impl Pin {
     }
 
     pub fn patch(&self) -> String {
+        let remark =
+            "# For every control plane. Pods' tokens carry this URL; nothing connects to it.";
         match self {
             Self::Issuer { flags, form } => {
                 let (head, indent) = match form {
@@ -68,10 +84,12 @@ impl Pin {
                     .iter()
                     .map(|(flag, url)| format!("{indent}{flag}: {}\n", json!(url)))
                     .collect();
-                format!(
-                    "# For every control plane. Pods' tokens carry this URL; nothing connects to it.\n{head}\n{flags}"
-                )
+                format!("{remark}\n{head}\n{flags}")
             }
+            Self::ServiceAccount { url } => format!(
+                "{remark}\napiVersion: v1alpha1\nkind: {SERVICE_ACCOUNT}\nissuer:\n  issuerURL: {}\n",
+                json!(url)
+            ),
             Self::Hostname { name, form: Form::V1alpha1 } => {
                 format!("machine:\n  network:\n    hostname: {}\n", json!(name))
             }
@@ -86,29 +104,32 @@ impl Pin {
 
     /// Where the patch goes.
     pub fn advice(&self) -> String {
-        let file = self.file();
-        let file = file.display();
-        let (whom, flag, list, resource) = match self {
-            Self::Issuer { .. } => (
+        match self {
+            Self::Issuer { .. } | Self::ServiceAccount { .. } => give(
+                &self.file(),
                 "every control plane",
                 "gen config … --config-patch-control-plane",
-                "controlPlane.patches",
+                "controlPlane.patches, and in the patches of a node with overridePatches",
                 "the control planes' talos_machine_configuration",
             ),
-            Self::Hostname { name, .. } => (
-                name.as_str(),
-                "machineconfig patch … --patch",
-                "that node's patches",
-                "that node's talos_machine_configuration_apply",
-            ),
-        };
-        format!(
-            "give {file} to {whom}, with its path adjusted:\n    \
-             talosctl:  {flag} @{file}\n    \
-             talhelper: \"@./{file}\" in {list}\n    \
-             Terraform: file(\"{file}\") in config_patches of {resource}"
-        )
+            Self::Hostname { name, .. } => give_to_node(name, &self.file()),
+        }
     }
+}
+
+fn give_to_node(node: &str, file: &Path) -> String {
+    let resource = "that node's talos_machine_configuration_apply";
+    give(file, node, "machineconfig patch … --patch", "that node's patches", resource)
+}
+
+fn give(file: &Path, whom: &str, flag: &str, list: &str, resource: &str) -> String {
+    let file = shown(file);
+    format!(
+        "give {file} to {whom}, with its path adjusted:\n    \
+         talosctl:  {flag} @{file}\n    \
+         talhelper: \"@./{file}\" in {list}\n    \
+         Terraform: file(\"{file}\") in config_patches of {resource}"
+    )
 }
 
 /// Whether this is one of the patches that a rewrite adds.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::{Form, Pin};
+use super::{Form, Pin, SERVICE_ACCOUNT};
 use crate::config::MachineConfig;
 use crate::files::Request;
 use crate::model::Digest;
+use crate::model::yaml::Yaml;
 use crate::state::{self, StoreError};
 use crate::talos_move::runbook::{ConfigStage, Runbook};
 
@@ -45,8 +46,18 @@ pub fn recorded(request: &Request) -> Result<Option<BTreeSet<Pin>>, StoreError> 
             (!flags.is_empty())
                 .then(|| Pin::Issuer { flags, form: form("kind: KubeAPIServerConfig") }),
         );
+        // The move leaves this issuer alone, but a generator takes it from the endpoint.
+        let is_apart = |url: &String| new.endpoint.as_ref().is_none_or(|it| it.as_str() != url);
+        let issuer = (old.endpoint != new.endpoint).then(|| issuer_of(&after)).flatten();
+        pins.extend(issuer.filter(is_apart).map(|url| Pin::ServiceAccount { url }));
         let name = new.hostname.clone().filter(|_| old.hostname.is_none());
         pins.extend(name.map(|name| Pin::Hostname { name, form: form("kind: HostnameConfig") }));
     }
     Ok(Some(pins))
+}
+
+fn issuer_of(config: &MachineConfig) -> Option<String> {
+    let yaml = Yaml::parse(config.text().to_owned()).ok()?;
+    let (_, document) = yaml.of_kind(Some(SERVICE_ACCOUNT)).next_back()?;
+    document.at("issuer.issuerURL").parsed()
 }

@@ -1,5 +1,6 @@
 //! Works out every change to a set of files, before any is made.
 
+mod encrypted;
 mod one;
 
 use std::collections::BTreeSet;
@@ -11,12 +12,13 @@ use anyhow::bail;
 use rayon::prelude::*;
 
 use super::finding::{What, shown};
-use super::pins::{Evidence, Pins};
+use super::pins::{Evidence, Need, Pins, Verdict};
+use super::pools::Pools;
 use super::record::Records;
 use super::replace::{ReplaceError, Replacement, replace_all};
 use super::summary::{Label, Summary};
-use super::walk::{Source, Tree};
-use super::{Finding, Request};
+use super::walk::{Entry, Source, Tree};
+use super::{Finding, Request, terraform};
 use crate::mapping::search::Matcher;
 use crate::mapping::{Mapping, New, Value};
 use one::Rewriter;
@@ -67,33 +69,49 @@ impl Changes {
         };
     }
 
+    /// Makes a file, or adds `text` to one.
+    fn add(&mut self, request: &Request, output: Output, file: Replacement, text: &str) {
+        let lines: String = text.lines().map(|line| format!("+{line}\n")).collect();
+        let hunk = format!("@@ -0,0 +1,{} @@\n{lines}", text.lines().count());
+        self.print(request, output, &file.path, &hunk);
+        self.summary.added(&file.path);
+        // Once the other files are replaced, nothing shows that this one is needed.
+        self.replacements.insert(0, file);
+    }
+
     /// Adds a patch for each pin that the files lack. One that is there already may have been edited.
-    fn add_pins(&mut self, request: &Request, output: Output, pins: &Pins, evidence: &Evidence) {
-        let Some(root) = request.first_folder() else {
-            if evidence.is_generated && !pins.missing(Path::new(""), evidence).is_empty() {
-                self.summary.remark_on_all(Label::Warning, crate::config::Doubt::Issuer);
+    fn add_needs(&mut self, request: &Request, output: Output, verdict: Verdict) {
+        for need in verdict.missing {
+            if let Need::Pin(pin) = &need {
+                let Some(root) = request.first_folder() else {
+                    self.summary.remark_on_all(Label::Warning, crate::config::Doubt::Issuer);
+                    continue;
+                };
+                let (path, patch) = (root.join(pin.file()), pin.patch());
+                if path.symlink_metadata().is_err() {
+                    let file = Replacement { path, old: None, new: patch.clone().into() };
+                    self.add(request, output, file, &patch);
+                }
             }
-            return;
-        };
-        for pin in pins.missing(root, evidence) {
-            let (path, patch) = (root.join(pin.file()), pin.patch());
-            if path.symlink_metadata().is_err() {
-                let added: String = patch.lines().map(|line| format!("+{line}\n")).collect();
-                self.print(
-                    request,
-                    output,
-                    &path,
-                    &format!("@@ -0,0 +1,{} @@\n{added}", patch.lines().count()),
-                );
-                self.summary.added(&path);
-                self.replacements.push(Replacement { path, old: None, new: patch.into() });
-            }
-            let advice = pin.advice();
-            self.summary.leave(&Finding::new(root, What::Lacks(pin)), &advice);
+            let advice = need.advice();
+            self.summary.leave(&Finding::new(request.top(), What::Lacks(need)), &advice);
         }
-        pins.caveat(evidence)
-            .into_iter()
-            .for_each(|caveat| self.summary.remark_on_all(Label::Note, caveat));
+        verdict.caveat.into_iter().for_each(|it| self.summary.remark_on_all(Label::Note, it));
+    }
+
+    fn review_terraform(&mut self, request: &Request, output: Output, entries: &[Entry]) {
+        let edited = entries.iter().filter(|it| matches!(it.source, Source::Named | Source::Found));
+        let review = terraform::review(edited.map(|entry| &*entry.path), &self.replacements);
+        review.remarks.iter().for_each(|(label, text)| self.summary.remark_on_all(*label, text));
+        for (file, text) in review.moved {
+            if matches!(output, Output::Diff | Output::Nothing) {
+                self.add(request, output, file, &text);
+            } else {
+                let text =
+                    "`for_each` keys change, and need `moved` blocks; --in-place writes them here";
+                self.summary.remark(Label::ByHand, &file.path, text);
+            }
+        }
     }
 }
 
@@ -107,7 +125,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         );
     }
     let Tree { entries, records, with_drafts, skipped, unread } = Tree::of(request);
-    let mut records = Records::load(request.roots, &records)?;
+    let mut records = Records::load(request, &records)?;
     let (pins, state_error) = Pins::new(request);
     let rewriter = Rewriter {
         request,
@@ -125,7 +143,8 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         Changes { printed: String::new(), summary, replacements: Vec::new(), with_drafts };
     let (mut errors, mut evidence, mut swapped) = (Vec::new(), Evidence::default(), Vec::new());
     let mut unused_patches = request.mapping.patches().clone();
-    let mut has_text = false;
+    let (mut has_text, mut pools) = (false, Pools::default());
+    records.warnings.iter().for_each(|text| changes.summary.remark_on_all(Label::Warning, text));
     state_error.into_iter().for_each(|error| changes.summary.remark_on_all(Label::Warning, error));
     unread.iter().for_each(|unread| changes.summary.unread(unread));
     for (entry, outcome) in entries.iter().zip(outcomes) {
@@ -142,7 +161,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         match entry.source {
             _ if outcome.is_binary => summary.binary(path),
             Source::NameOnly => {}
-            Source::Named | Source::Found => {
+            Source::Named | Source::Found | Source::Listed(_) => {
                 summary.read(path, outcome.replacement.is_some().then_some(outcome.changes))
             }
         }
@@ -158,7 +177,7 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         outcome.patched_as.and_then(|node| unused_patches.remove(node));
         has_text |= !outcome.moved.is_empty();
         evidence.add(outcome.evidence);
-        evidence.is_generated |= outcome.is_template;
+        pools.add(outcome.pools);
         swapped.extend(outcome.record.map(|file| (entry, file)));
         changes.replacements.extend(outcome.replacement);
     }
@@ -169,10 +188,15 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
         let text = format!("the patch for {node} was not applied: no config has that hostname");
         changes.summary.remark(Label::Warning, request.mapping_file, text);
     }
-    for text in beyond_addresses(request.mapping, has_text, evidence.is_generated) {
-        changes.summary.leave(&shown(request.mapping_file), &text);
+    if has_text && changes_a_prefix_length(request.mapping) {
+        let text = "a prefix length changes; check any netmask or length that is written apart from its address";
+        changes.summary.leave(&shown(request.mapping_file), text);
     }
-    changes.add_pins(request, output, &pins, &evidence);
+    for finding in pools.left_behind(request.mapping) {
+        changes.summary.leave(&finding, "add the new addresses to the pool");
+    }
+    changes.review_terraform(request, output, &entries);
+    changes.add_needs(request, output, pins.judge(evidence));
     swapped.into_iter().for_each(|(entry, file)| records.add(entry.root, &entry.path, file));
     // The record goes first: a run that is killed half way then picks up where it was.
     for record in records.replacements() {
@@ -185,22 +209,9 @@ pub fn rewrite(request: &Request, output: Output) -> anyhow::Result<Changes> {
     Ok(changes)
 }
 
-/// What the mapping asks for that replacing addresses in text cannot do.
-fn beyond_addresses(mapping: &Mapping, has_text: bool, is_generated: bool) -> Vec<String> {
-    let settings = [
-        ("nameservers", mapping.nameservers().is_some()),
-        ("ntp", mapping.ntp().is_some()),
-        ("endpoint", mapping.endpoint().is_some()),
-    ];
-    let settings = settings.into_iter().filter(|(_, is_set)| *is_set && is_generated);
-    let resizes = mapping.pairs().iter().any(|pair| match (pair.old, pair.new) {
+fn changes_a_prefix_length(mapping: &Mapping) -> bool {
+    mapping.pairs().iter().any(|pair| match (pair.old, pair.new) {
         (Value::Subnet(old), New::Subnet(new)) => old.prefix_len() != new.prefix_len(),
         (_, new) => matches!(new, New::Interface(_)),
-    });
-    let masks = "a prefix length changes; check any netmask or length that is written apart from its address";
-    (settings.map(|(name, _)| {
-        format!("`{name}` is applied only to Talos configs; set it in what generates them too")
-    }))
-    .chain((resizes && has_text).then(|| masks.to_owned()))
-    .collect()
+    })
 }

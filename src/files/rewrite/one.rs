@@ -2,30 +2,32 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 
 use super::Output;
 use crate::config::{self, ConfigError, YamlError};
 use crate::files::edit::{self, Cause, Moved};
 use crate::files::file::ReadError;
-use crate::files::finding::{What, shown};
+use crate::files::finding::What;
 use crate::files::kind::Kind;
-use crate::files::pins::{Evidence, Pins};
-use crate::files::record::{self, Records};
+use crate::files::pins::{self, Evidence, Pins};
+use crate::files::pools::Pools;
+use crate::files::record::{self, Done, Records};
 use crate::files::replace::Replacement;
 use crate::files::sops::Sops;
 use crate::files::summary::Label;
 use crate::files::walk::{Entry, Source};
-use crate::files::{Finding, Request, TextFile, Unread, talos};
-use crate::mapping::search::{Match, Matcher};
+use crate::files::{Finding, Request, TextFile, Unread, talos, vlan};
+use crate::mapping::search::{Leftover, Matcher};
 use crate::model::Digest;
 use crate::model::text::NotText;
+use crate::model::yaml::Splice;
 
 pub struct Rewriter<'a> {
     pub request: &'a Request<'a>,
     pub output: Output,
     pub matcher: Matcher<'a>,
-    pub records: &'a Records,
+    pub records: &'a Records<'a>,
     pub pins: &'a Pins<'a>,
 }
 
@@ -44,12 +46,12 @@ pub struct Outcome<'a> {
     pub left: Vec<(Finding, &'static str)>,
     pub unread: Option<Unread>,
     pub patched_as: Option<&'a str>,
-    pub is_template: bool,
+    pub pools: Pools,
     pub evidence: Evidence,
 }
 
 impl Outcome<'_> {
-    fn warn(&mut self, text: String) {
+    pub(super) fn warn(&mut self, text: String) {
         self.remarks.push((Label::Warning, text));
     }
 }
@@ -76,20 +78,33 @@ impl<'a> Rewriter<'a> {
 
     fn file(&self, file: &TextFile, source: Source) -> anyhow::Result<Outcome<'a>> {
         let (path, old) = (file.path(), file.text());
-        let (kind, is_rewritten) = (Kind::of(path, old), self.records.has(path, old));
+        let (kind, done) = (Kind::of(path, old), self.records.done(path, old));
+        let (done, is_rewritten) = (done.as_ref(), done.is_some());
         let mut outcome = Outcome::default();
+        let stays = match source {
+            Source::Listed(cause) => Some(cause),
+            Source::Found if kind == Kind::Prose => Some(Cause::Prose),
+            Source::Found if old.contains('\0') => Some(Cause::Binary),
+            Source::Found | Source::Named | Source::NameOnly => None,
+        };
+        if let Some(cause) = stays {
+            let is_new = |leftover: &Leftover| done.is_some_and(|done| done.explains(leftover));
+            self.leave(path, old, cause, is_new, &mut outcome);
+            outcome.unread = kind.encrypted_part(old).map(|cause| Unread::new(path, cause));
+            if let Kind::Sops(format) = kind {
+                self.search(file, &Sops::new(path, format), cause.advice(), &mut outcome);
+            }
+            return Ok(outcome);
+        }
         let (new, would_change_again) = match kind {
             Kind::Sops(format) => {
-                self.encrypted(file, &Sops::new(path, format), is_rewritten, &mut outcome)?
-            }
-            Kind::Prose if source == Source::Found => {
-                self.leave(path, old, Cause::Prose, false, &mut outcome);
-                return Ok(outcome);
+                self.encrypted(file, &Sops::new(path, format), done, &mut outcome)?
             }
             Kind::Prose | Kind::Template | Kind::Other => {
-                let new = self.text(path, old, kind, source, is_rewritten, &mut outcome)?;
+                let new = self.text(path, old, kind, source, done, &mut outcome)?;
                 outcome.unread = kind.encrypted_part(old).map(|cause| Unread::new(path, cause));
                 outcome.evidence = self.pins.evidence(path, &new, old, is_rewritten);
+                outcome.pools = Pools::of(path, &new);
                 let would_change_again = new != old && self.is_ambiguous(&new);
                 (new, would_change_again)
             }
@@ -120,18 +135,18 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Whether a text that is up to date has values that look old.
-    fn is_ambiguous(&self, new: &str) -> bool {
+    pub(super) fn is_ambiguous(&self, new: &str) -> bool {
         self.matcher.in_file(new).iter().any(|(_, found)| found.leftover.also_new)
     }
 
     /// Returns the new text.
-    fn text(
+    pub(super) fn text(
         &self,
         path: &Path,
         old: &str,
         kind: Kind,
         source: Source,
-        is_rewritten: bool,
+        done: Option<&Done>,
         outcome: &mut Outcome<'a>,
     ) -> anyhow::Result<String> {
         let config = match (kind != Kind::Template).then(|| talos::parse(old)) {
@@ -144,14 +159,13 @@ impl<'a> Rewriter<'a> {
             }
             parsed => parsed.and_then(Result::ok).flatten(),
         };
-        outcome.is_template = config.is_none() && talos::has_section(old, "machine:");
-        if is_rewritten {
+        if let Some(done) = done {
             ensure!(
                 self.output != Output::Patch,
                 "it was rewritten before; to rewrite it again, delete {}",
                 record::FILE
             );
-            self.leave(path, old, Cause::RewrittenBefore, true, outcome);
+            self.leave(path, old, Cause::RewrittenBefore, |it| done.explains(it), outcome);
             outcome.printed.extend((self.output == Output::Text).then_some(old));
             return Ok(old.to_owned());
         }
@@ -169,7 +183,11 @@ impl<'a> Rewriter<'a> {
             Some(Err(error)) => return Err(error),
             None => {}
         }
-        let edited = edit::edit(&self.matcher, old);
+        let endpoint = self.request.mapping.endpoint().and_then(|new| {
+            Some(Splice { range: pins::endpoint_in(path, old)?, text: new.to_string() })
+        });
+        let edited = edit::edit(&self.matcher, old, endpoint);
+        vlan::tags_beside(old, &edited.moved).into_iter().for_each(|text| outcome.warn(text));
         outcome.printed = match self.output {
             Output::Text => edited.text.clone(),
             Output::Diff => edited.diff(old).to_string(),
@@ -182,7 +200,7 @@ impl<'a> Rewriter<'a> {
             (Finding::new(path, What::InLine(*line, *leftover)), cause.advice())
         });
         outcome.left.extend(left);
-        (outcome.changes, outcome.moved) = (edited.moved.len(), edited.moved);
+        (outcome.changes, outcome.moved) = (edited.changes(), edited.moved);
         Ok(edited.text)
     }
 
@@ -201,7 +219,13 @@ impl<'a> Rewriter<'a> {
         };
         outcome.remarks.extend(config.remarks(self.request.mapping));
         (outcome.changes, outcome.patched_as) = (config.rewrite.changes.len(), config.patched_as);
-        self.leave(path, new.text(), Cause::NotInTalos, *new != config.old, outcome);
+        self.leave(
+            path,
+            new.text(),
+            Cause::NotInTalos,
+            |it| it.also_new && *new != config.old,
+            outcome,
+        );
         Ok(new.text().to_owned())
     }
 
@@ -211,75 +235,18 @@ impl<'a> Rewriter<'a> {
         path: &Path,
         text: &str,
         cause: Cause,
-        is_rewritten: bool,
+        is_new: impl Fn(&Leftover) -> bool,
         outcome: &mut Outcome,
     ) {
         for (line, found) in self.matcher.in_file(text) {
             let leftover = found.leftover;
             let has_no_room = leftover.new.is_none() && !leftover.computed && cause != Cause::Prose;
-            if !(is_rewritten && leftover.also_new) {
+            if !is_new(&leftover) {
                 let cause = if has_no_room { Cause::NoRoom } else { cause };
                 outcome
                     .left
                     .push((Finding::new(path, What::InLine(line, leftover)), cause.advice()));
             }
         }
-    }
-
-    /// Returns the new file, and whether a second rewrite would change it again. Nothing that was
-    /// decrypted is passed on, not even an address.
-    fn encrypted(
-        &self,
-        file: &TextFile,
-        sops: &Sops,
-        is_rewritten: bool,
-        outcome: &mut Outcome<'a>,
-    ) -> anyhow::Result<(String, bool)> {
-        let (path, old) = (file.path(), file.text());
-        ensure!(
-            matches!(self.output, Output::Diff | Output::Nothing),
-            "it is encrypted, and is not printed; use --diff or --in-place"
-        );
-        let look =
-            format!("`sops decrypt {} | reip rewrite MAPPING - --diff` says more", shown(path));
-        let mut inner = Outcome::default();
-        let changed = match sops.decrypt(old) {
-            Ok(plain) => {
-                let new =
-                    self.text(path, &plain, Kind::Other, Source::Found, is_rewritten, &mut inner);
-                let new = new.map_err(|_| {
-                    anyhow!("the mapping cannot be applied to this encrypted config; {look}")
-                })?;
-                if new == plain {
-                    Ok((old.to_owned(), plain))
-                } else {
-                    sops.change(old, &plain, &new)
-                }
-            }
-            Err(error) => Err(error),
-        };
-        let (new, plain) = match changed {
-            Ok(changed) => changed,
-            Err(error) => {
-                outcome.unread = Some(Unread::new(path, error));
-                return Ok((old.to_owned(), false));
-            }
-        };
-        if inner.remarks.iter().any(|(label, _)| *label == Label::Warning) {
-            outcome.warn(format!("there are warnings about this encrypted config; {look}"));
-        }
-        let is_changed = new != old;
-        let is_left =
-            |found: &(u64, Match)| !((is_rewritten || is_changed) && found.1.leftover.also_new);
-        if self.matcher.in_file(&plain).iter().any(is_left) {
-            outcome.left.push((Finding::new(path, What::Encrypted), "change it with `sops edit`"));
-        }
-        if is_changed && self.output == Output::Diff {
-            outcome.printed = "Encrypted values change.\n".into();
-        }
-        (outcome.changes, outcome.patched_as) =
-            (if is_changed { inner.changes } else { 0 }, inner.patched_as);
-        outcome.evidence = self.pins.evidence(path, &plain, old, is_rewritten);
-        Ok((new, is_changed && self.is_ambiguous(&plain)))
     }
 }

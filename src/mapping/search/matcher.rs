@@ -12,7 +12,7 @@ use super::issuers::Issuers;
 use super::octets::{self, Spelled};
 use crate::mapping::lookalike::is_lookalike;
 use crate::mapping::text;
-use crate::mapping::{Mapping, Value};
+use crate::mapping::{Mapping, New, Value};
 
 /// A leftover in a text.
 #[derive(Clone, Debug)]
@@ -98,17 +98,20 @@ impl<'a> Matcher<'a> {
         found
     }
 
-    /// The leftovers in a file, each with its line. Token issuers are none, and Secrets are decoded.
+    /// The leftovers in a file, each with its line. Token issuers and `moved` blocks have none, and
+    /// Secrets are decoded.
     pub fn in_file(&self, text: &str) -> Vec<(u64, Match)> {
         self.in_piece(text, &mut Issuers::default())
     }
 
     pub(super) fn in_piece(&self, text: &str, issuers: &mut Issuers) -> Vec<(u64, Match)> {
-        let (mut found, pinned) = (self.in_text(text), issuers.pinned(text));
-        found.retain(|found| {
-            let next = pinned.get(pinned.partition_point(|url| url.end <= found.span.start));
-            !next.is_some_and(|url| url.contains(&found.span.start))
-        });
+        let mut found = self.in_text(text);
+        for kept in [issuers.pinned(text), moved_blocks(text).collect()] {
+            found.retain(|found| {
+                let next = kept.get(kept.partition_point(|span| span.end <= found.span.start));
+                !next.is_some_and(|span| span.contains(&found.span.start))
+            });
+        }
         if text.contains("kind: Secret") {
             found.extend(self.in_base64(text));
             found.sort_by_key(|found| found.span.start);
@@ -231,13 +234,34 @@ impl<'a> Matcher<'a> {
         is_old.then(|| Leftover { old, new, also_new: self.is_target(old), computed: false })
     }
 
+    /// Whether a pair starts where another ends, as in a swap.
+    pub fn has_ambiguous_pairs(&self) -> bool {
+        let moving = self.mapping.pairs().iter().filter(|pair| pair.new != New::Keep);
+        moving.map(|pair| pair.old.extent()).any(|old| self.has_target_in(old.first, old.last))
+    }
+
     fn is_target(&self, value: Value) -> bool {
         let address = match value {
             Value::Address(address) | Value::Range(address, _) => address,
             Value::Subnet(net) => net.addr(),
         };
-        let after = self.targets.partition_point(|(first, _)| *first <= address);
-        let reach = after.checked_sub(1).and_then(|index| self.targets.get(index));
-        reach.is_some_and(|(_, last)| address <= *last)
+        self.has_target_in(address, address)
     }
+
+    fn has_target_in(&self, from: IpAddr, to: IpAddr) -> bool {
+        let after = self.targets.partition_point(|(first, _)| *first <= to);
+        let reach = after.checked_sub(1).and_then(|index| self.targets.get(index));
+        reach.is_some_and(|(_, last)| from <= *last)
+    }
+}
+
+/// Terraform's `moved` blocks, which say what a resource was called at some time.
+fn moved_blocks(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let starts = text.match_indices("moved {").map(|(start, _)| start);
+    let starts = starts
+        .filter(|start| text.get(..*start).is_some_and(|it| it.is_empty() || it.ends_with('\n')));
+    starts.map(|start| {
+        let rest = text.get(start + 1..).unwrap_or_default();
+        start..start + rest.match_indices(['{', '}']).nth(1).map_or(0, |(end, _)| end + 1)
+    })
 }

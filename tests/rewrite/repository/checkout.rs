@@ -118,7 +118,7 @@ impl Checkout {
         let output = self
             .command(program, arguments)
             .output()
-            .expect("git or sops is missing: run `make tools`");
+            .expect("git, sops or tofu is missing: run `scripts/tools sops tofu`");
         let [out, err] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
         Ran { status: output.status.code().unwrap(), out, err }
     }

@@ -2,8 +2,12 @@
 
 mod checkout;
 mod encrypted;
+mod generators;
 mod interrupted;
 mod pins;
+mod swaps;
+mod terraform;
+mod untouched;
 
 use checkout::{Checkout, files};
 
@@ -16,7 +20,7 @@ fn one_rewrite_gives_the_expected_tree_and_a_scan_lists_only_what_it_left() {
     let repo = Checkout::new(MAPPING, BEFORE);
     let before = repo.stored();
     let ran = repo.reip("rewrite", ". --in-place");
-    assert_eq!(ran.status, 0, "{}", ran.err);
+    assert_eq!(ran.status, 3, "{}", ran.err);
     let mut tree = repo.decrypted();
     assert!(tree.remove(RECORD).is_some());
     assert_eq!(tree, files(include_str!("after.txt")));
@@ -132,7 +136,7 @@ fn an_odd_file_does_not_stop_the_rest() {
     repo.write("picture", b"PNG\0 10.0.0.1");
     std::os::unix::fs::symlink("nowhere", repo.file("link")).unwrap();
     let ran = repo.reip("rewrite", ". -i");
-    assert_eq!((ran.status, &*repo.read("broken.yaml")), (0, "machine: [10.0.1.1\n"));
+    assert_eq!((ran.status, &*repo.read("broken.yaml")), (3, "machine: [10.0.1.1\n"));
     assert_eq!(std::fs::read(repo.file("latin")).unwrap(), b"B\xfcro \x81 10.0.1.1\r\n");
     let scan = repo.reip("scan", ".");
     assert_eq!((scan.status, &*scan.out), (2, "./damaged:1: 10.0.0.1 -> 10.0.1.1\n"));

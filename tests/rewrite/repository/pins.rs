@@ -75,6 +75,20 @@ fn the_patches_from_a_state_file_give_the_config_that_the_move_gave() {
     }
 }
 
+#[test]
+fn a_state_file_shows_the_issuer_that_talos_1_14_would_generate_anew() {
+    let original = "cluster: {controlPlane: {endpoint: 'https://192.168.1.100:6443'}}\n---\n\
+                    apiVersion: v1alpha1\nkind: KubeServiceAccountConfig\n\
+                    issuer: {issuerURL: 'https://192.168.1.100:6443'}\n";
+    let moved = rewrite(&config(original), &mapping(MOVE)).unwrap().config;
+    let repo = Checkout::new(MOVE, "-- talconfig.yaml --\nendpoint: https://${VIP}:6443\n");
+    repo.write("../reip-state.d/cp1.old.yaml", original);
+    repo.write("../reip-state.d/cp1.new.yaml", moved.text());
+    repo.write("../reip-state.json", state(original, moved.text()));
+    assert_eq!(repo.reip("rewrite", ". -i --state ../reip-state.json").status, 3);
+    assert!(repo.read(ISSUER).contains("issuerURL: \"https://192.168.1.100:6443\""));
+}
+
 fn without_hostname(text: &str) -> String {
     text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("hostname:")).collect()
 }

@@ -1,0 +1,108 @@
+//! Whether a setting reaches the configs that will be generated next.
+
+use std::path::Path;
+
+use super::evidence::{Evidence, Pins, endpoints_in};
+use super::source::{Role, Source};
+use super::talhelper::{self, Machine};
+use super::words::{Words, phrases};
+use super::{HOSTNAME, Need, Pin, SERVICE_ACCOUNT};
+use crate::files::TextFile;
+use crate::model::yaml::Yaml;
+
+pub struct Configs<'a> {
+    pins: &'a Pins<'a>,
+    evidence: &'a Evidence,
+    /// Without a talconfig.yaml, one machine stands for all, and has every file that is in use.
+    machines: Vec<Machine>,
+    in_use: Option<Vec<&'a Source>>,
+}
+
+impl<'a> Configs<'a> {
+    pub fn new(pins: &'a Pins<'a>, evidence: &'a Evidence) -> Self {
+        let generators = evidence.with_role(Role::Generator);
+        let mut clusters: Vec<_> =
+            generators.filter_map(|it| talhelper::machines(it, &evidence.sources)).collect();
+        let moves = |cluster: &Vec<Machine>| {
+            let mut addresses = cluster.iter().flat_map(|machine| &machine.addresses);
+            addresses
+                .any(|it| pins.mapping.address(*it).is_some() || pins.mapping.origin(*it).is_some())
+        };
+        if clusters.iter().any(moves) {
+            clusters.retain(moves);
+        }
+        let mut machines: Vec<_> = clusters.into_iter().flatten().collect();
+        let in_use = machines.is_empty().then(|| evidence.in_use());
+        if let Some(sources) = &in_use {
+            let (mut words, hostname, addresses) = (Words::of(""), String::new(), Vec::new());
+            sources.iter().for_each(|source| words.add(&source.text));
+            machines.push(Machine { hostname, addresses, is_control_plane: true, words });
+        }
+        Self { pins, evidence, machines, in_use }
+    }
+
+    pub fn control_planes_have(&self, parts: &[&str]) -> bool {
+        let mut machines = self.machines.iter().filter(|machine| machine.is_control_plane);
+        machines.all(|machine| parts.iter().all(|part| machine.words.has_part(part)))
+    }
+
+    /// The part of `need` that does not reach the configs.
+    pub fn lack(&self, mut need: Need) -> Option<Need> {
+        // An assumed URL may be wrong, so any issuer that the owner has set will do.
+        let known = |url: &str| self.pins.recorded.as_ref().map_or("", |_| url).to_owned();
+        let all = |test: &dyn Fn(&Words) -> bool| self.machines.iter().all(|it| test(&it.words));
+        // Outside of a talconfig.yaml, a variable may have any name.
+        let key = |name| if self.in_use.is_some() { "" } else { name };
+        let has_servers = |servers: Vec<String>| {
+            all(&|words| words.has_part(&format!("{} {}", key("servers"), servers.join(" "))))
+        };
+        let is_met = match &mut need {
+            Need::Pin(Pin::Issuer { flags, .. }) => {
+                flags.retain(|flag, url| !self.control_planes_have(&[flag, &known(url)]));
+                flags.is_empty()
+            }
+            Need::Pin(Pin::ServiceAccount { url }) => {
+                self.control_planes_have(&[SERVICE_ACCOUNT, &format!("issuerURL {}", known(url))])
+            }
+            Need::Pin(Pin::Hostname { name, .. }) => {
+                !all(&|words| !(words.has_part(HOSTNAME) && words.has(name)))
+            }
+            Need::Endpoint(url) => match &self.in_use {
+                None => all(&|words| words.has(&format!("endpoint {url}"))),
+                Some(sources) => {
+                    let mut stated =
+                        sources.iter().flat_map(|it| endpoints_in(&it.text, it.configures_talos()));
+                    stated.all(|other| other == *url)
+                        && all(&|it| it.has_part(&url.host().to_string()))
+                }
+            },
+            Need::Nameservers(servers) => {
+                has_servers(servers.iter().map(ToString::to_string).collect())
+            }
+            Need::Ntp(servers) => has_servers(servers.iter().map(ToString::to_string).collect()),
+            Need::Patch { node, file } => self.has_patch(node, file).unwrap_or(false),
+        };
+        (!is_met).then_some(need)
+    }
+
+    /// A node has a patch if it has each of its values, be that from the patch or not.
+    fn has_patch(&self, node: &str, file: &Path) -> Option<bool> {
+        let patch = Yaml::parse(TextFile::read(file).ok()?.text().to_owned()).ok()?;
+        // A config that was patched does not show what was deleted from it.
+        let with_deletions = self.evidence.is_generated();
+        let wanted: Vec<_> =
+            patch.documents().flat_map(|(_, it)| phrases(it, with_deletions)).collect();
+        let address = node.parse().ok().map(|old| [old, self.pins.mapping.after(old)]);
+        let by_address = |side: usize| {
+            let address = address?[side];
+            self.machines.iter().find(|machine| machine.addresses.contains(&address))
+        };
+        let is_named = |machine: &&Machine| {
+            let name = &machine.hostname;
+            self.in_use.is_some() || name == node || name.split('.').next() == Some(node)
+        };
+        let machine =
+            self.machines.iter().find(is_named).or_else(|| by_address(1).or(by_address(0)))?;
+        Some(wanted.iter().all(|phrase| machine.words.has(phrase)))
+    }
+}

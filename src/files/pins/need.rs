@@ -1,0 +1,59 @@
+//! What the next configs must have, besides the new addresses.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use derive_more::Display;
+
+use super::Pin;
+use crate::files::finding::shown;
+use crate::model::{Host, Url, list};
+
+#[derive(Clone, Debug, Display)]
+pub enum Need {
+    Pin(Pin),
+    #[display(
+        "what generates the configs does not have {_0} as the endpoint, so the next apply changes it back"
+    )]
+    Endpoint(Url),
+    #[display(
+        "what generates the configs does not set the DNS servers {}, so the next apply changes them back",
+        list(_0)
+    )]
+    Nameservers(Vec<IpAddr>),
+    #[display(
+        "what generates the configs does not set the time servers {}, so the next apply changes them back",
+        list(_0)
+    )]
+    Ntp(Vec<Host>),
+    #[display(
+        "the config of {node} does not get the patch {}, so the next apply undoes it",
+        shown(file)
+    )]
+    Patch {
+        node: String,
+        file: PathBuf,
+    },
+}
+
+impl Need {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pin(pin) => pin.name(),
+            Self::Endpoint(_) => "endpoint",
+            Self::Nameservers(_) => "nameservers",
+            Self::Ntp(_) => "ntp",
+            Self::Patch { .. } => "patch",
+        }
+    }
+
+    pub fn advice(&self) -> String {
+        match self {
+            Self::Pin(pin) => pin.advice(),
+            Self::Endpoint(_) | Self::Nameservers(_) | Self::Ntp(_) => {
+                "set this there, or in a patch that every node gets".into()
+            }
+            Self::Patch { node, file } => super::give_to_node(node, file),
+        }
+    }
+}
