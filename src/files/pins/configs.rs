@@ -9,6 +9,7 @@ use super::words::{Words, phrases};
 use super::{HOSTNAME, Need, Pin, SERVICE_ACCOUNT};
 use crate::files::TextFile;
 use crate::model::yaml::Yaml;
+use crate::model::{TOKEN_FLAGS, Url};
 
 pub struct Configs<'a> {
     pins: &'a Pins<'a>,
@@ -36,12 +37,27 @@ impl<'a> Configs<'a> {
         if let Some(sources) = &in_use {
             let (mut words, hostname, addresses) = (Words::of(""), String::new(), Vec::new());
             sources.iter().for_each(|source| words.add(&source.text));
-            machines.push(Machine { hostname, addresses, is_control_plane: true, words });
+            machines.push(Machine {
+                hostname,
+                addresses,
+                is_control_plane: true,
+                endpoint: None,
+                words,
+            });
         }
         Self { pins, evidence, machines, in_use }
     }
 
-    pub fn control_planes_have(&self, parts: &[&str]) -> bool {
+    pub fn has_an_issuer(&self) -> bool {
+        self.control_planes_have(&TOKEN_FLAGS)
+            || self.control_planes_have(&[SERVICE_ACCOUNT, "issuerURL"])
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &Url> {
+        self.machines.iter().filter_map(|machine| machine.endpoint.as_ref())
+    }
+
+    fn control_planes_have(&self, parts: &[&str]) -> bool {
         let mut machines = self.machines.iter().filter(|machine| machine.is_control_plane);
         machines.all(|machine| parts.iter().all(|part| machine.words.has_part(part)))
     }
@@ -67,6 +83,7 @@ impl<'a> Configs<'a> {
             Need::Pin(Pin::Hostname { name, .. }) => {
                 !all(&|words| !(words.has_part(HOSTNAME) && words.has(name)))
             }
+            Need::UnknownIssuer => self.has_an_issuer(),
             Need::Endpoint(url) => match &self.in_use {
                 None => all(&|words| words.has(&format!("endpoint {url}"))),
                 Some(sources) => {

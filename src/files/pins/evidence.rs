@@ -176,13 +176,12 @@ impl<'a> Pins<'a> {
             needs.push(Need::Patch { node: node.clone(), file });
         }
         let configs = Configs::new(self, &evidence);
+        let moves = configs.endpoints().any(|url| self.former(url, false).is_some());
+        let is_unknown = is_whole && self.recorded.is_none() && assumed.is_none();
+        needs.extend((moves && is_unknown).then_some(Need::UnknownIssuer));
         let missing = needs.into_iter().filter_map(|need| configs.lack(need)).collect();
         let unknown = match assumed {
-            _ if TOKEN_FLAGS.iter().all(|flag| configs.control_planes_have(&[flag]))
-                || configs.control_planes_have(&[SERVICE_ACCOUNT, "issuerURL"]) =>
-            {
-                "reip cannot tell whether any hostname needs a patch"
-            }
+            _ if configs.has_an_issuer() => "reip cannot tell whether any hostname needs a patch",
             Some(_) => {
                 "the old cluster endpoint is assumed from the files, and hostnames are not checked"
             }

@@ -12,6 +12,11 @@ use crate::model::{Host, Url, list};
 #[derive(Clone, Debug, Display)]
 pub enum Need {
     Pin(Pin),
+    /// The endpoint moves, but it is in a variable, which may be encrypted.
+    #[display(
+        "the endpoint moves and no config keeps the token issuer, so the next apply makes every pod's token invalid"
+    )]
+    UnknownIssuer,
     #[display(
         "what generates the configs does not have {_0} as the endpoint, so the next apply changes it back"
     )]
@@ -40,6 +45,7 @@ impl Need {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Pin(pin) => pin.name(),
+            Self::UnknownIssuer => super::ISSUER,
             Self::Endpoint(_) => "endpoint",
             Self::Nameservers(_) => "nameservers",
             Self::Ntp(_) => "ntp",
@@ -50,6 +56,9 @@ impl Need {
     pub fn advice(&self) -> String {
         match self {
             Self::Pin(pin) => pin.advice(),
+            Self::UnknownIssuer => {
+                "run this again with --state FILE after the move, and reip writes the patch".into()
+            }
             Self::Endpoint(_) | Self::Nameservers(_) | Self::Ntp(_) => {
                 "set this there, or in a patch that every node gets".into()
             }

@@ -15,6 +15,8 @@ pub struct Machine {
     pub hostname: String,
     pub addresses: Vec<IpAddr>,
     pub is_control_plane: bool,
+    /// It may come from an encrypted variable, and is never shown.
+    pub endpoint: Option<Url>,
     /// Its own settings, those that it inherits, and the patches that reach it.
     pub words: Words,
 }
@@ -75,7 +77,8 @@ impl Reader<'_> {
         }
         let field = |key| self.expand(node.at(key).text().unwrap_or_default());
         let addresses = field("ipAddress").split(',').flat_map(|it| it.trim().parse()).collect();
-        Machine { hostname: field("hostname"), addresses, is_control_plane, words }
+        let endpoint = root.at("endpoint").text().and_then(|url| self.expand(url).parse().ok());
+        Machine { hostname: field("hostname"), addresses, is_control_plane, endpoint, words }
     }
 
     fn read(&self, node: &Node, words: &mut Words) {

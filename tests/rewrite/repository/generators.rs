@@ -63,6 +63,16 @@ fn the_issuer_must_be_in_a_patch_that_a_script_uses() {
 }
 
 #[test]
+fn an_endpoint_in_an_encrypted_variable_needs_the_issuer_too_and_is_not_shown() {
+    let talconfig = TALCONFIG.replace("192.168.1.100", "${VIP}");
+    let archive =
+        format!("-- talconfig.yaml --\n{talconfig}-- talenv.sops.yaml --\nVIP: 192.168.1.100\n");
+    let repo = Checkout::new(MAPPING, &archive);
+    assert_eq!(lacks(&repo), ["token-issuer"]);
+    assert!(!repo.reip("scan", ".").out.contains(".100") && !repo.file(ISSUER).exists());
+}
+
+#[test]
 fn talos_1_14_gets_the_issuer_in_its_own_document() {
     let archive = format!("-- talconfig.yaml --\ntalosVersion: v1.14.0\n{TALCONFIG}");
     let repo = Checkout::new(MAPPING, &archive);
