@@ -40,9 +40,9 @@ pub struct Args {
     /// The file of old and new addresses, or a saved plan
     pub mapping: PathBuf,
 
-    /// How etcd gets to its new addresses
-    #[arg(long, value_enum, default_value_t)]
-    pub strategy: Strategy,
+    /// How etcd gets to its new addresses [default: together with --carry, else scale-down]
+    #[arg(long, value_enum)]
+    pub strategy: Option<Strategy>,
 
     /// The machines must be moved by hand: shut them down and wait
     #[arg(long)]
@@ -114,6 +114,7 @@ fn save(saved: &Saved, out: &Path) -> anyhow::Result<()> {
 pub fn flags(options: Options) -> Vec<String> {
     let Options {
         strategy,
+        may_choose_strategy: _,
         carry,
         parallel,
         failures,
@@ -150,7 +151,8 @@ impl Args {
         } = *self;
         let rest = self.pace.options(Options::default());
         Options {
-            strategy,
+            strategy: strategy.unwrap_or_default(),
+            may_choose_strategy: strategy.is_none(),
             carry,
             spare,
             move_ceph_monitors,

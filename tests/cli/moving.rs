@@ -29,7 +29,15 @@ fn a_move_in_two_sittings_has_one_report_and_no_secret_in_it() {
         assert!(lab.config("192.168.1.101").contains("hunter2"));
 
         let with = |args: &[&str], report| lab.reip(&[args, &["--report", report]].concat());
-        let apply = ["apply", &lab.mapping, "--carry", "--yes", "--timeout", "150s"];
+        let apply = [
+            "apply",
+            &lab.mapping,
+            "--carry",
+            "--strategy=scale-down",
+            "--yes",
+            "--timeout",
+            "150s",
+        ];
         let calls = lab.log().matches(": call ").count();
         with(&apply, "absent/move.html").exits(2).says("cannot create it");
         with(&["plan", &lab.mapping, "--carry"], "plan.md").success();

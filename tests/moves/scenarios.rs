@@ -64,7 +64,9 @@ fn secrets(yaml: &str) -> Vec<String> {
 fn carried_machines_may_start_at_once_and_the_run_goes_on_from_a_copy() {
     in_lab("carry", |lab| {
         let witness = Witness::new(lab);
-        apply(lab).exits(3).says("cp1 (192.168.10.1), cp2 (192.168.10.2), cp3 (192.168.10.3), w1");
+        unattended(lab, &["apply", &lab.mapping, "--carry", "--strategy=scale-down"])
+            .exits(3)
+            .says("cp1 (192.168.10.1), cp2 (192.168.10.2), cp3 (192.168.10.3), w1");
         lab.world(&["carry"]);
         lab.world(&["power", "on", "w1", "cp3", "cp2", "cp1"]);
 

@@ -52,7 +52,7 @@ fn together_needs_no_etcd_port() {
 fn machines_carried_together_start_in_any_order() {
     in_lab("carry", |lab| {
         let witness = Witness::new(lab);
-        unattended(lab, &[&lab.mapping, "--strategy", "together", "--carry"]).exits(3);
+        unattended(lab, &[&lab.mapping, "--carry"]).exits(3).says("strategy together");
         lab.world(&["carry"]);
         let resume = lab.spawn_reip(&["resume", "--yes", "--timeout", "150s"]);
         for node in ["w1", "cp3", "cp1", "cp2"] {

@@ -45,7 +45,11 @@ fn refused() {
 #[test]
 fn carried() {
     let site = site().edited("", "192.168.1.101:", "k8s.test:").with_kubernetes().on_dhcp("w1");
-    assert_both("carried", &site.with(|site| site.options.carry = true), MOVE);
+    assert_both(
+        "carried",
+        &site.with(|site| (site.options.carry, site.options.may_choose_strategy) = (true, true)),
+        MOVE,
+    );
 }
 
 #[test]

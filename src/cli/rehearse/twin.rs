@@ -152,7 +152,12 @@ impl Builder<'_> {
     fn twin(&self, original: &Original, wanted: &Wanted, options: Options) -> Result<Twin> {
         let Wanted { mapping, patches, .. } = wanted;
         let of_plan = (options != self.plan.options()).then(|| plan::flags(options));
-        let flags = &[self.flags.clone(), of_plan.unwrap_or_default()].concat();
+        // No flag may be given twice.
+        let is_new = |flag: &String| {
+            self.flags.iter().all(|own| own.split('=').next() != flag.split('=').next())
+        };
+        let of_plan = of_plan.into_iter().flatten().filter(is_new);
+        let flags = &Vec::from_iter(self.flags.iter().cloned().chain(of_plan));
         let needs_route = options.strategy == Strategy::Rolling;
         Twin::of(original, Move { mapping, patches, flags, carry: options.carry, needs_route })
     }

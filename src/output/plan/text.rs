@@ -224,6 +224,9 @@ impl PlanReport<'_> {
             Some(_) | None => "has a shorter outage".into(),
         };
         let why = match self.strategy {
+            Strategy::ScaleDown if self.carry => {
+                "--strategy or the saved plan names it, or together cannot work"
+            }
             Strategy::ScaleDown => "it is the default, and works on any network",
             Strategy::Rolling | Strategy::Together => "--strategy names it",
         };

@@ -32,12 +32,15 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn options(&self, given: Options) -> Result<Options, Stop> {
-        match &self.saved {
-            Some(saved) if given != Options::default() && given != saved.options() => refuse!(
+        let Some(saved) = self.saved.as_ref().map(Saved::options) else { return Ok(given) };
+        let has_no_flags = given == Options { may_choose_strategy: true, ..Options::default() };
+        let strategy = if given.may_choose_strategy { saved.strategy } else { given.strategy };
+        if !has_no_flags && saved != (Options { strategy, may_choose_strategy: false, ..given }) {
+            refuse!(
                 "a saved plan runs with the flags that it was made with. Leave out --strategy and the like, or save a new plan"
-            ),
-            saved => Ok(saved.as_ref().map_or(given, Saved::options)),
+            );
         }
+        Ok(saved)
     }
 
     pub(super) fn record(&self) -> MappingRecord {
@@ -78,7 +81,7 @@ impl Input {
     pub fn to_save(&self, plan: &Plan<'_>) -> Saved {
         let (inventory, Wanted { mapping, patches, .. }) =
             (&self.inspection.inventory, &self.given);
-        Saved::of(Request { inventory, mapping, patches, options: self.options }, plan)
+        Saved::of(Request { inventory, mapping, patches, options: plan.options }, plan)
     }
 }
 

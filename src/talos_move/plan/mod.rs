@@ -46,6 +46,9 @@ pub struct Request<'a> {
 #[serde(default)]
 pub struct Options {
     pub strategy: Strategy,
+    /// The operator has named no strategy, so the planner may take a better one. A saved plan has its own.
+    #[serde(skip)]
+    pub may_choose_strategy: bool,
     /// The machines must be moved by hand.
     pub carry: bool,
     /// How many workers may reboot at once, after the first.
@@ -68,6 +71,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             strategy: Strategy::default(),
+            may_choose_strategy: false,
             carry: false,
             parallel: 1,
             failures: 0,
@@ -172,7 +176,32 @@ impl Plan<'_> {
     }
 }
 
+/// Machines that are carried go `together` where they can, since scale-down ships the data on one disk.
 pub fn plan(request: Request<'_>) -> Plan<'_> {
+    let with = |strategy| {
+        let options = Options { strategy, may_choose_strategy: false, ..request.options };
+        as_given(Request { options, ..request })
+    };
+    if !(request.options.carry && request.options.may_choose_strategy) {
+        return with(request.options.strategy);
+    }
+    let together = with(Strategy::Together);
+    // There is no choice where no member moves.
+    if together.choices.is_empty() {
+        return with(Strategy::ScaleDown);
+    }
+    if together.blockers() == 0 {
+        return together;
+    }
+    let mut shrinking = with(Strategy::ScaleDown);
+    match together.findings.first().filter(|_| shrinking.blockers() == 0) {
+        Some(objection) => shrinking.add([Finding::ScalesDown { why: objection.to_string() }]),
+        None => return together,
+    }
+    shrinking
+}
+
+fn as_given(request: Request<'_>) -> Plan<'_> {
     let mut plan = Plan::new(Purpose::Move, request.options);
     plan.add(preflight::before(&request));
 

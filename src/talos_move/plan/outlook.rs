@@ -213,9 +213,9 @@ pub(super) fn compare(
     let advisable =
         choices.iter_mut().filter(|choice| choice.strategy != Strategy::Rolling || is_one_subnet);
     let ranked = advisable.filter_map(|choice| Some((choice.outlook.clone().ok()?, choice)));
-    if let Some((_, best)) =
-        ranked.min_by_key(|(outlook, _)| (Reverse(outlook.fewest_copies), outlook.outage))
-    {
+    if let Some((_, best)) = ranked.min_by_key(|(outlook, choice)| {
+        (Reverse(outlook.fewest_copies), outlook.outage, choice.strategy != options.strategy)
+    }) {
         best.is_recommended = true;
     }
     choices
