@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::clients::kube;
 use crate::clients::talos::{Talosconfig, Target};
-use crate::model::{NodeName, Outcome, Stop};
+use crate::model::{Image, NodeName, Outcome, Stop};
 use crate::state::Store;
 use crate::talos_move::commands::{Context, Ending};
 use crate::talos_move::inspect::{Seeds, Subnet};
@@ -130,6 +130,10 @@ pub struct Limits {
     /// Allow erasing /var on a control plane whose old etcd data could not be set aside
     #[arg(long)]
     pub allow_wipe: bool,
+
+    /// Set old etcd data aside with this image, which runs privileged and needs sh, grep, mv and sync [default: the kubelet's]
+    #[arg(long, value_name = "IMAGE")]
+    pub set_aside_image: Option<Image>,
 
     /// Go on without this node, which is switched off and stays off; may be repeated
     #[arg(long, value_name = "NODE", value_delimiter = ',')]

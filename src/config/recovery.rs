@@ -2,8 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use super::settings::Setting;
 use super::{ConfigError, MachineConfig};
-use crate::model::Url;
+use crate::model::{Image, Url};
 
 /// Reserved for documentation, so no node has it and etcd finds nothing to advertise.
 const NOWHERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 255));
@@ -23,6 +24,11 @@ impl MachineConfig {
             (self.yaml.v1alpha1().at("machine.time"), self.yaml.root("TimeSyncConfig"));
         let is_off = old.at("disabled").is_true() || new.at("enabled").text() == Some("false");
         !is_off && [old, new].iter().all(|time| !time.at("bootTimeout").is_set())
+    }
+
+    /// `None` where Talos takes its default.
+    pub fn kubelet_image(&self) -> Option<Image> {
+        Setting::KUBELET_IMAGE.read(&self.yaml).text()?.parse().ok()
     }
 
     /// The certificate of the Kubernetes CA, in base64.

@@ -103,6 +103,7 @@ impl Setting {
         setting("KubeNodeConfig", "nodeIP.validSubnets", "machine.kubelet.nodeIP.validSubnets");
     pub const CONFORMANCE_LABEL: Self =
         setting("KubeNodeConfig", "labels.conformance", "machine.nodeLabels.conformance");
+    pub const KUBELET_IMAGE: Self = setting("KubeletConfig", "image", "machine.kubelet.image");
     const KUBELET_FLAGS: Self = setting("KubeletConfig", "extraArgs", "machine.kubelet.extraArgs");
     const KUBESPAN: Self = setting("KubeSpanConfig", "enabled", "machine.network.kubespan.enabled");
     const KUBESPAN_ENDPOINTS: Self = setting(

@@ -8,10 +8,12 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{ConfigError, MachineConfig};
-use crate::model::Temporary;
+use crate::model::script::{Move, Proof};
 use crate::model::yaml::{Node, Path};
+use crate::model::{Image, Temporary};
 
 const POD: &str = "reip-set-aside";
+const PROOF_POD: &str = "reip-proof";
 const NOTE: &str = "\n# reip has changed this config for a moment: ";
 
 /// The original is the first `head` and the last `tail` bytes, with `was` between them.
@@ -62,13 +64,27 @@ impl MachineConfig {
         self.temporarily(&changed, Temporary::ForceNewCluster)
     }
 
+    pub fn setting_data_aside(&self, image: &Image, script: &Move) -> Result<Self, ConfigError> {
+        self.running_pod(POD, image, &script.command())
+    }
+
+    pub fn proving_set_aside(&self, image: &Image, script: &Proof) -> Result<Self, ConfigError> {
+        self.running_pod(PROOF_POD, image, &script.command())
+    }
+
     /// With a privileged static pod that runs `command` once, and has `/var/lib` at `/host/var/lib`.
-    pub fn running_pod(&self, image: &str, command: &[String]) -> Result<Self, ConfigError> {
+    /// The guard knows a pod by its name, so only this file pairs names with commands.
+    fn running_pod(
+        &self,
+        name: &str,
+        image: &Image,
+        command: &[String],
+    ) -> Result<Self, ConfigError> {
         let text = Node::string;
         let mount = Node::map([("name", text("lib")), ("mountPath", text("/host/var/lib"))]);
         let container = Node::map([
             ("name", text("set-aside")),
-            ("image", text(image)),
+            ("image", text(image.as_str())),
             ("imagePullPolicy", text("IfNotPresent")),
             ("command", Node::strings(command)),
             ("securityContext", Node::map([("privileged", Node::boolean(true))])),
@@ -82,7 +98,7 @@ impl MachineConfig {
             ("containers", Node::list([container])),
             ("volumes", Node::list([Node::map([("name", text("lib")), ("hostPath", folder)])])),
         ]);
-        let name = Node::map([("name", text(POD)), ("namespace", text("kube-system"))]);
+        let name = Node::map([("name", text(name)), ("namespace", text("kube-system"))]);
         let pod = Node::map([
             ("apiVersion", text("v1")),
             ("kind", text("Pod")),
@@ -181,7 +197,11 @@ mod tests {
                 without_temporary_change(forced.text().into()),
                 (text.into(), Some(Temporary::ForceNewCluster))
             );
-            let with_pod = config.running_pod("busybox", &["a && b".into()]).unwrap();
+            let (image, boot) = ("busybox".parse().unwrap(), "1f".into());
+            let proving = config.proving_set_aside(&image, &Proof::new(&boot, "now").unwrap());
+            let with_pod =
+                config.setting_data_aside(&image, &Move::new(&boot, "now").unwrap()).unwrap();
+            assert!(with_pod.sets_data_aside() && !proving.unwrap().sets_data_aside());
             assert_eq!(
                 without_temporary_change(with_pod.text().into()),
                 (text.into(), Some(Temporary::Pod))

@@ -7,10 +7,11 @@ use super::Fact::*;
 use super::cluster::Node;
 use super::unguarded;
 use super::{Cluster, Seen};
-use crate::clients::talos::{ApplyMode, ETCD_FOLDER, kind};
+use crate::clients::talos::{ApplyMode, kind};
 use crate::guard::call;
 use crate::model::Service;
-use crate::talos_move::drive::set_aside::move_data;
+use crate::model::script::Move;
+use crate::talos_move::drive::container::{Container, Script};
 
 /// A leader would cost an election, during which the call may fail.
 pub(super) async fn make_leave(node: &Node) -> Result<()> {
@@ -65,14 +66,15 @@ pub async fn removal(cluster: &Cluster, seen: &mut Seen) -> Result<()> {
     seen.note(RemovalKeepsData, etcd.has_data && !etcd.is_serving(), etcd);
 
     let boot = node.hold().await?.boot;
-    let (session, folder) = (node.session().await?, format!("{ETCD_FOLDER}-conformance"));
+    let (session, script) = (node.session().await?, Move::new(&boot, "conformance")?);
+    let (folder, timeout) = (script.folder(), node.patience.timeout);
+    let container = Container { session: &session, guard: &super::Unguarded, image: None, timeout };
     // containerd may still be starting.
-    let objection =
-        (|| move_data(&session, &super::Unguarded, &boot, &folder, node.patience.timeout))
-            .retry(node.patience.retries())
-            .when(|failure| failure.is_transient)
-            .await
-            .map_err(|failure| anyhow!(failure.error))?;
+    let objection = (|| container.run(Script::Move(&script)))
+        .retry(node.patience.retries())
+        .when(|failure| failure.is_transient)
+        .await
+        .map_err(|failure| anyhow!(failure.error))?;
     let is_there = !session.client.entries(&folder).await?.is_empty();
     seen.note(ContainerMovesData, objection.is_none() && is_there, objection);
 

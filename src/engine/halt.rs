@@ -43,7 +43,7 @@ pub enum Halt<A: Display, O: Display> {
     Blocked(O),
     #[error("gave up after {}s of waiting for {obstacle}", .after.as_secs())]
     TimedOut { obstacle: O, after: Duration },
-    #[error("{action} {}: {}", if .failure.question.is_some() { "has to wait" } else { "failed" }, .failure.error)]
+    #[error("{action} {}: {}", if .failure.question == Some(Cause::Loss) { "has to wait" } else { "failed" }, .failure.error)]
     Failed { action: A, failure: Failure },
     #[error("{0} keeps having no effect")]
     NoEffect(A),

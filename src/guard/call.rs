@@ -2,6 +2,7 @@
 
 use crate::config::MachineConfig;
 use crate::model::MemberId;
+use crate::model::script::Proof;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Risk {
@@ -47,6 +48,16 @@ pub struct Apply(pub MachineConfig);
 /// Reboots or shuts down a node that will boot with this config.
 #[derive(Clone, Debug)]
 pub struct Reboot(pub MachineConfig);
+
+/// Runs this script and no other, which moves only a file of its own.
+#[derive(Clone, Debug)]
+pub struct Prove(pub Proof);
+
+impl Call for Prove {
+    fn risk(&self) -> Option<Risk> {
+        None
+    }
+}
 
 impl Call for Remove {
     fn risk(&self) -> Option<Risk> {

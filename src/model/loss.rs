@@ -6,13 +6,16 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, NodeName, count};
+use super::{Image, MemberId, NodeName, count};
 
 /// What the operator has allowed beyond `--yes`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Consent {
     /// `/var` may be erased on a node whose etcd data could not be set aside.
     pub wipe: bool,
+    /// It may run with full privileges to set etcd's data aside, in place of the kubelet's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     /// Machines that are switched off for good.
     pub fenced: BTreeSet<NodeName>,
     /// What the operator was shown before the yes.

@@ -86,7 +86,7 @@ fn a_joiner_that_gets_in_just_before_its_reboot_comes_back_with_etcd_off() {
         lab.reip(&patient).success();
         let log = lab.log();
         let (_, boot) = log[before..].split_once("cp3: booting").unwrap();
-        let (with_old_data, _) = boot.split_once("cp3: moved /host/var/lib/etcd/member").unwrap();
+        let (with_old_data, _) = boot.split_once("cp3: container of").unwrap();
         assert!(!with_old_data.contains("etcd starts as cp3"), "{with_old_data}");
         lab.assert_voters(&NEW);
         assert!(!lab.audit().split);

@@ -63,6 +63,7 @@ impl<'a> Terminal<'a> {
         let talosconfig = self.common.talosconfig()?;
         let consent = |limits: &Limits| Consent {
             wipe: limits.allow_wipe,
+            image: limits.set_aside_image.clone(),
             fenced: limits.fenced.iter().cloned().collect(),
             ..Consent::default()
         };

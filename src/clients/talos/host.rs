@@ -10,12 +10,12 @@ use super::error::printable;
 use super::machine::{CHANGE_DEADLINE, unary};
 use super::{Client, Error};
 use crate::guard::{Permit, call};
-use crate::model::Url;
+pub use crate::model::script::ETCD_FOLDER;
+use crate::model::script::Move;
+use crate::model::{Image, Url};
 use crate::proto::machine::container_reply::Event;
 use crate::proto::machine::debug_service_client::DebugServiceClient;
 use crate::proto::machine::{self as pb, ImageNamespace, Nothing, container_request};
-
-pub const ETCD_FOLDER: &str = "/var/lib/etcd";
 
 impl Client {
     /// What lies directly in a folder. Nothing, if there is no such folder.
@@ -65,26 +65,42 @@ impl Client {
         }))
     }
 
-    pub async fn images(&self, namespace: ImageNamespace) -> Result<Vec<String>, Error> {
+    pub async fn images(&self, namespace: ImageNamespace) -> Result<Vec<Image>, Error> {
         let request = pb::ImageListRequest { namespace: namespace.into() };
         let names = async {
             let images = self.machine().image_list(request).await?.into_inner();
             images.map_ok(|image| image.name).try_collect().await
         };
-        self.call("ImageList", READ_DEADLINE, names).await
+        let names: Vec<String> = self.call("ImageList", READ_DEADLINE, names).await?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    /// Runs a privileged container of a system image, with the node's root at `/host`. Gives what it
-    /// printed if it fails. Needs Talos 1.13.
-    pub async fn run_container(
+    pub async fn set_data_aside(
         &self,
         _: Permit<call::SetAside>,
-        image: &str,
-        args: &[String],
+        image: (ImageNamespace, &Image),
+        script: &Move,
     ) -> Result<Option<String>, Error> {
-        let containerd =
-            container_request::Containerd { driver: 1, namespace: ImageNamespace::System.into() };
-        let (image, args) = (image.into(), args.into());
+        self.run_container(image, script.command()).await
+    }
+
+    pub async fn prove_set_aside(
+        &self,
+        proof: Permit<call::Prove>,
+        image: (ImageNamespace, &Image),
+    ) -> Result<Option<String>, Error> {
+        self.run_container(image, proof.0.command()).await
+    }
+
+    /// Runs a privileged container of an image that the node has, with the node's root at `/host`. Gives
+    /// what it printed if it fails. Needs Talos 1.13.
+    async fn run_container(
+        &self,
+        (namespace, image): (ImageNamespace, &Image),
+        args: Vec<String>,
+    ) -> Result<Option<String>, Error> {
+        let containerd = container_request::Containerd { driver: 1, namespace: namespace.into() };
+        let image = image.to_string();
         let spec =
             container_request::Spec { containerd: Some(containerd), image, args, profile: 1 };
         // Both streams stay open, so the exit code is the only end.

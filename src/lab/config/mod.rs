@@ -51,6 +51,7 @@ pub struct Config {
     pub time: Time,
     pub firewall: Firewall,
     pub node_subnets: Filter,
+    pub kubelet_image: Option<String>,
     pub pods: Vec<Value>,
     pub cluster: Cluster,
     pub kubernetes: Kubernetes,
@@ -111,6 +112,9 @@ impl Config {
             token: main.get("machine.token")?,
             authority: Pair::from_config(main.at("machine.ca").value).context("machine.ca")?,
             rbac: version.minor >= 12 || main.get("machine.features.rbac")?,
+            kubelet_image: documents
+                .either("KubeletConfig", "machine.kubelet")
+                .optional("image")?,
             pods: main.get("machine.pods")?,
             cert_sans: main.get("machine.certSANs")?,
             links: Links::read(documents, nics)?,

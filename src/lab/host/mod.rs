@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod files;
+pub mod jail;
 mod json;
 pub mod kube;
 mod log;

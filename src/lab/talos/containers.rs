@@ -1,30 +1,37 @@
 //! Containers that work on a node's files: static pods from its config, and debug containers.
 //!
-//! No program is ever started for one, since a twin has the pods of a real config. The lab reads the
-//! command, and knows a few words of the shell.
+//! A real shell runs the command. Every image has at most `sh`, `grep`, `mv` and `sync`.
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::lab::host::Json;
+use crate::lab::host::jail::Jail;
 use crate::lab::net::gateway::{self, Service};
 use crate::lab::node::{Node, ServiceId, State, dns};
 use crate::proto::machine::ImageNamespace;
 
 const ETCD_IMAGE: &str = "registry.k8s.io/etcd:v3.5.26";
-const KUBELET_IMAGE: &str = "ghcr.io/siderolabs/kubelet:v1.34.3";
+const DEFAULT_KUBELET_IMAGE: &str = "ghcr.io/siderolabs/kubelet:v1.34.3";
 const PAUSE_IMAGE: &str = "registry.k8s.io/pause:3.10";
+/// Old releases of busybox know few options, and `-T` is not among them.
+const OLD_MV: &str = r#"#!/bin/sh
+case $1 in -[fin] | [!-]*) exec /libexec/mv "$@" ;; esac
+echo "mv: invalid option $1" >&2
+exit 1
+"#;
 /// The kubelet asks for the static pods this often.
 const POLL: Duration = Duration::from_secs(20);
 
 pub fn images(node: &Node, namespace: ImageNamespace) -> Vec<String> {
     match namespace {
         ImageNamespace::Unknown => Vec::new(),
-        ImageNamespace::System => vec![ETCD_IMAGE.into(), KUBELET_IMAGE.into()],
+        ImageNamespace::System => {
+            let kubelet = node.config().kubelet_image.clone().filter(|image| !image.is_empty());
+            vec![ETCD_IMAGE.into(), kubelet.unwrap_or(DEFAULT_KUBELET_IMAGE.into())]
+        }
         ImageNamespace::Cri => {
             [&[PAUSE_IMAGE.into()], &node.env.scenario.quirks.images[..]].concat()
         }
@@ -39,41 +46,38 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn run(&self, node: &Node) -> Result<()> {
-        let outcome = self.interpret(node);
-        node.log(format_args!("container of {} ends: {outcome:?}", self.image));
+    pub async fn run(&self, node: &Node) -> Result<()> {
+        let outcome = self.jail(node).run(self.args.clone()).await;
+        let shown = outcome.as_ref().map_err(|error| format!("{error:#}"));
+        node.log(format_args!("container of {} ends: {shown:?}", self.image));
         outcome
     }
 
-    fn interpret(&self, node: &Node) -> Result<()> {
-        ensure!(!self.image.starts_with("registry.k8s.io/"), "executable file not found");
-        let script = match &self.args[..] {
-            [shell, flag, script] if shell.ends_with("sh") && flag == "-c" => script.clone(),
-            words => words.join(" "),
+    fn jail(&self, node: &Node) -> Jail {
+        let mut jail = Jail {
+            mount_point: node.hardware.disk.with_file_name(".container"),
+            files: vec![("/proc/sys/kernel/random/boot_id", format!("{}\n", node.boot_id))],
+            ..Jail::default()
         };
-        for command in script.split("&&") {
-            match Vec::from_iter(command.split_whitespace())[..] {
-                ["sync"] => {}
-                ["grep", "-q", word, "/proc/sys/kernel/random/boot_id"] => {
-                    ensure!(node.boot_id.contains(word), "grep finds nothing");
-                }
-                ["mv", "-T", from, to] => {
-                    ensure!(!node.env.scenario.quirks.selinux, "mv: Permission denied");
-                    fs::rename(self.on_disk(node, from)?, self.on_disk(node, to)?)?;
-                    node.log(format_args!("moved {from} to {to}"));
-                }
-                _ => bail!("the lab does not know this command"),
+        if !self.image.starts_with("registry.k8s.io/") {
+            jail.programs = vec![("sh", "/bin/sh"), ("grep", "/bin/grep"), ("sync", "/bin/sync")];
+            if self.image.contains("busybox") {
+                jail.programs.push(("mv", "/libexec/mv"));
+                jail.files.push(("/bin/mv", OLD_MV.into()));
+            } else if !self.image.contains("calico/node") {
+                jail.programs.push(("mv", "/bin/mv"));
             }
         }
-        Ok(())
-    }
-
-    fn on_disk(&self, node: &Node, path: &str) -> Result<PathBuf> {
-        let mut mounted = self.mounts.iter().filter_map(|(inside, outside)| {
-            Some(format!("{}{}", outside.trim_end_matches('/'), path.strip_prefix(inside)?))
-        });
-        let path = mounted.find(|path| path.starts_with("/var/") && !path.contains(".."));
-        Ok(node.path(&path.context("no such file or directory")?))
+        for (inside, outside) in &self.mounts {
+            if outside.contains("..") || !node.path(outside).is_dir() {
+                continue;
+            }
+            jail.mounts.push((inside.clone(), node.path(outside)));
+            let to_etcd = "/var/lib/etcd".strip_prefix(outside.trim_end_matches('/'));
+            let forbidden = to_etcd.filter(|_| node.env.scenario.quirks.selinux);
+            jail.hidden.extend(forbidden.map(|rest| format!("{inside}{rest}")));
+        }
+        jail
     }
 }
 
@@ -112,5 +116,5 @@ async fn start(node: &Node, pod: &Value, container: &Value) -> Result<()> {
         container["volumeMounts"].list().iter().filter(|_| is_privileged).filter_map(mount);
     let args =
         container["command"].list().iter().chain(container["args"].list().iter()).filter_map(text);
-    Container { image, args: args.collect(), mounts: mounts.collect() }.run(node)
+    Container { image, args: args.collect(), mounts: mounts.collect() }.run(node).await
 }

@@ -227,6 +227,7 @@ impl Context<'_> {
             refuse!("--fenced {node}: the nodes are {}", list(run.plan.machines.keys()));
         }
         let mut consent = Consent { wipe: earlier.wipe || self.consent.wipe, ..earlier };
+        consent.image = self.consent.image.clone().or(consent.image);
         consent.fenced.extend(self.consent.fenced.clone());
         let back = returned(&Fleet::new(&self.computer, &run.plan), &consent).await;
         lift_fences(store, &back).map_err(Stop::refused)?;

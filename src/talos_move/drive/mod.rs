@@ -2,11 +2,12 @@
 //! calls that they decide on.
 
 mod claim;
+pub mod container;
 mod endpoints;
 mod kubernetes;
 mod permits;
 pub(super) mod probes;
-pub mod set_aside;
+mod set_aside;
 mod talosconfig;
 mod trial;
 
@@ -116,6 +117,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::RebootToJoin { node } => self.reboot_to_join(node).await?,
             Action::ApplyToJoin { node } => self.apply_to_join(node).await?,
             Action::SetAside { node, boot } => self.set_aside(node, boot).await?,
+            Action::ProveSetAside { node } => self.prove_set_aside(node).await?,
             Action::Force { node } => {
                 let forcing = self.next_config(node).await?.forcing_new_cluster();
                 self.send(node, forcing.map_err(Failure::fatal)?, ApplyMode::Staged).await?;
@@ -123,7 +125,8 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::Undo { node, change: Temporary::ForceNewCluster } => {
                 self.send(node, self.next_config(node).await?, ApplyMode::Staged).await?;
             }
-            Action::Undo { node, change: Temporary::NetworkCheck { .. } | Temporary::Pod } => {
+            Action::Undo { node, change: Temporary::Pod } => self.undo_pod(node).await?,
+            Action::Undo { node, change: Temporary::NetworkCheck { .. } } => {
                 self.undo_try(node).await?
             }
             Action::AwaitDisk { node, boot } => self.await_disk(node, boot).await?,

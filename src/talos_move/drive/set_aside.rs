@@ -1,50 +1,29 @@
 //! Renames etcd's data on a node, so that the node can join again and nothing is erased.
-//!
-//! Talos has no call for that, but a container can do it: a debug container from Talos 1.13, and
-//! otherwise a static pod, which needs neither an API server nor a CNI.
-
-use std::time::Duration;
 
 use anyhow::anyhow;
-use tokio::time::{Instant, sleep};
 
-use super::permits::{OnNode, Permits};
-use super::{TalosDriver, parse};
-use crate::clients::talos::{ApplyMode, ETCD_FOLDER, TRY_TIMEOUT};
-use crate::engine::{Failure, Progress};
-use crate::guard::call;
-use crate::model::{BootId, NodeName, Version};
-use crate::proto::machine::ImageNamespace;
+use super::TalosDriver;
+use super::container::{Container, Script, remove_pod};
+use super::permits::OnNode;
+use crate::engine::{Cause, Failure, Job, Progress};
+use crate::model::script::{Move, Proof};
+use crate::model::{Advice, BootId, NodeName, RESCUE, RESTORE, RESUME, advice};
 use crate::state::{SetAside, stamp};
 use crate::talos_move::inspect::Session;
-
-/// Images that are common in clusters and have `sh`, `grep` and `mv`, by the end of their names.
-const WITH_A_SHELL: [&str; 8] = [
-    "/kubelet",
-    "/busybox",
-    "/alpine",
-    "/debian",
-    "/ubuntu",
-    "/flannel",
-    "/cilium/cilium",
-    "/calico/node",
-];
-/// The kubelet must start, notice the pod, and perhaps pull an image.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(5 * 60)];
+use crate::talos_move::runbook::{Purpose, Step};
 
 impl TalosDriver<'_> {
     /// Succeeds once it has tried all that it can. The next look shows whether the data is gone.
     pub(super) async fn set_aside(&self, node: &NodeName, boot: &BootId) -> Result<(), Failure> {
         let session = self.fleet.session(node).await?;
         self.forget_attempts(node, &session).await?;
-        let folder = format!("{ETCD_FOLDER}-set-aside-{}", stamp(self.computer.now()));
+        let script = Move::new(boot, &stamp(self.computer.now())).map_err(Failure::fatal)?;
         // The guard lets nothing else be set aside.
         let is_held = self.consent.losses.iter().all(|loss| loss.node() != node);
-        let record = SetAside { node: node.clone(), folder, is_held };
+        let record = SetAside { node: node.clone(), folder: script.folder(), is_held };
         // Written first, so that no kill leaves data in a place that nobody knows of.
         self.store.update(|state| state.set_aside.push(record.clone())).map_err(Failure::fatal)?;
-        let moved =
-            move_data(&session, &OnNode(self, node), boot, &record.folder, self.timeout).await;
+        let moved = self.run_script(node, &session, Script::Move(&script)).await;
         if moved.is_err() {
             // A node that does not answer keeps its record until the next attempt.
             let _ = self.forget_attempts(node, &session).await;
@@ -60,6 +39,75 @@ impl TalosDriver<'_> {
         Ok(())
     }
 
+    /// Fails unless the node has shown that it can, or its data may be erased instead.
+    pub(super) async fn prove_set_aside(&self, node: &NodeName) -> Result<(), Failure> {
+        let session = self.fleet.session(node).await?;
+        let (boot, now) = (session.client.boot_id().await?, stamp(self.computer.now()));
+        let script = Proof::new(&boot, &now).map_err(Failure::fatal)?;
+        let Some(why) = self.run_script(node, &session, Script::Proof(&script)).await? else {
+            return Ok(());
+        };
+        if !self.consent.wipe {
+            let failure = Failure::fatal(anyhow!(why)).advising(self.without_proof());
+            return Err(Failure { question: Some(Cause::Other), ..failure });
+        }
+        let text = format!(
+            "{node} cannot set its etcd data aside: {why}. If it fails again, reip erases the volume that holds the \
+             data, as --allow-wipe allows"
+        );
+        (self.report)(Progress::Note { text });
+        Ok(())
+    }
+
+    fn without_proof(&self) -> Advice {
+        let done = self.store.state().run.done();
+        let mut steps = (1..).zip(self.book.steps());
+        let has_begun = steps.any(|(number, step)| {
+            done.contains(&number) && !matches!(step, Step::ProveSetAside { .. })
+        });
+        let so_far =
+            if has_begun { "No etcd data was moved or erased" } else { "Nothing was changed" };
+        // A cluster that still serves takes writes meanwhile, and only a new restore asks about those.
+        let is_restore = self.book.purpose == Purpose::Restore;
+        let mut again = if is_restore { RESTORE.fencing(&self.consent.fenced) } else { RESUME };
+        if let Some(image) = &self.consent.image {
+            again = again.with("--set-aside-image").with(image);
+        }
+        let mut advice = advice!(
+            "{so_far}. Let the node reach a registry and run {}. Or pass `--set-aside-image IMAGE` to that command, \
+             with an image that you trust, that has `sh`, `grep`, `mv` and `sync`, and that `talosctl image list` \
+             shows on the node. As a last resort, copy off what you need from its /var (hostPath and local volumes) \
+             and run {}, which erases all of that.",
+            again.clone(),
+            again.clone().with("--allow-wipe")
+        );
+        if is_restore {
+            let rescue = RESCUE.fencing(&self.consent.fenced);
+            advice.text +=
+                &format!(" To give up the restore and keep the newest data, run {rescue}.");
+            advice.commands.push(rescue);
+        }
+        advice
+    }
+
+    pub(super) async fn undo_pod(&self, node: &NodeName) -> Result<(), Failure> {
+        let session = self.fleet.session(node).await?;
+        if session.configs().await?.temporary.is_none() {
+            return Ok(());
+        }
+        remove_pod(&session, &OnNode(self, node)).await
+    }
+
+    async fn run_script(
+        &self,
+        node: &NodeName,
+        session: &Session,
+        script: Script<'_>,
+    ) -> Result<Option<String>, Failure> {
+        let (guard, image) = (&OnNode(self, node), self.consent.image.as_ref());
+        Container { session, guard, image, timeout: self.timeout }.run(script).await
+    }
+
     /// Drops the records of folders that the node does not have.
     async fn forget_attempts(&self, node: &NodeName, session: &Session) -> Result<(), Failure> {
         let records = self.store.state().set_aside.clone();
@@ -72,85 +120,4 @@ impl TalosDriver<'_> {
         }
         Ok(())
     }
-}
-
-/// Says why, if the data is still there.
-pub async fn move_data(
-    session: &Session,
-    guard: &impl Permits,
-    boot: &BootId,
-    folder: &str,
-    timeout: Duration,
-) -> Result<Option<String>, Failure> {
-    let (client, command) = (&session.client, &command(boot, folder)?);
-    let (system, of_pods) = tokio::try_join!(
-        client.images(ImageNamespace::System),
-        client.images(ImageNamespace::Cri)
-    )?;
-    let (kubelet, mut why) = (with_a_shell(&system), String::new());
-    if let Some(image) = kubelet.filter(|_| session.build.release.line >= Version::v1(13)) {
-        match client.run_container(guard.permit(call::SetAside).await?, image, command).await {
-            Ok(output) => {
-                why = format!("a debug container says {:?}; ", output.unwrap_or_default())
-            }
-            Err(error) if error.is_answer() => why = format!("{error}; "),
-            Err(error) => return Err(error.into()),
-        }
-        if !client.has_etcd_data().await? {
-            return Ok(None);
-        }
-    }
-    // A pod cannot use the system's copy of the kubelet's image, and has to pull it again.
-    let Some(image) = with_a_shell(&of_pods).or(kubelet) else {
-        return Ok(Some(why + "it has no image with a shell"));
-    };
-    let config = parse(session.configs().await?.running)?;
-    let patience = timeout.clamp(PATIENCE[0], PATIENCE[1]);
-    let with_pod = config.running_pod(image, command).map_err(Failure::fatal)?;
-    // Only tried and never saved, so that no later boot has the pod.
-    match client
-        .apply(guard.permit(call::Apply(with_pod)).await?, ApplyMode::Try(patience + TRY_TIMEOUT))
-        .await
-    {
-        Err(error) if !error.is_transient() => return Ok(Some(format!("{why}{error}"))),
-        applied => applied?,
-    }
-    let (end, has_data) =
-        (Instant::now() + patience, || client.while_present(client.has_etcd_data()));
-    while has_data().await? && Instant::now() < end {
-        sleep(Duration::from_millis(250)).await;
-    }
-    client.apply(guard.permit(call::Apply(config)).await?, ApplyMode::Live).await?;
-    Ok(has_data().await?.then(|| {
-            format!(
-                "{why}a pod with the image {image} did not manage it in {}s. The image may be out of reach, or \
-                 SELinux may forbid it",
-                patience.as_secs()
-            )
-        }))
-}
-
-/// It does nothing in a later boot, where etcd may run, nor a second time, since `mv -T` replaces no
-/// folder that has content.
-fn command(boot: &BootId, folder: &str) -> Result<Vec<String>, Failure> {
-    if boot.as_str().is_empty() || !boot.as_str().chars().all(|c| c.is_ascii_hexdigit() || c == '-')
-    {
-        return Err(Failure::fatal(anyhow!("its boot ID makes no sense")));
-    }
-    let script = format!(
-        "grep -q {boot} /proc/sys/kernel/random/boot_id && mv -T /host{ETCD_FOLDER}/member /host{folder} && sync"
-    );
-    Ok(vec!["/bin/sh".into(), "-c".into(), script])
-}
-
-fn with_a_shell(images: &[String]) -> Option<&str> {
-    let is = |image: &str, known: &str| {
-        let name = image.split('@').next().unwrap_or_default();
-        name.ends_with(known)
-            || name.rsplit_once(':').is_some_and(|(name, _)| name.ends_with(known))
-    };
-    WITH_A_SHELL
-        .iter()
-        .find_map(|known| images.iter().find(|image| is(image, known)))
-        .map(String::as_str)
 }

@@ -54,6 +54,10 @@ impl Draft {
         self.phase(title, steps.into_iter().map(Step::Kubernetes));
     }
 
+    pub fn has(&self, step: &Step) -> bool {
+        self.phases.iter().any(|phase| phase.steps.contains(step))
+    }
+
     /// Whether some node asks the same DNS servers already. One is enough.
     pub fn has_like(&self, check: &Step) -> bool {
         self.phases.iter().flat_map(|phase| &phase.steps).any(|step| {

@@ -55,6 +55,9 @@ pub enum Action {
     /// that has worked.
     #[display("setting aside the old etcd data of {node}")]
     SetAside { node: NodeName, boot: BootId },
+    /// Runs the programs of `SetAside` in the same kind of container, on an empty file.
+    #[display("checking that {node} can set its etcd data aside")]
+    ProveSetAside { node: NodeName },
     /// Adds the flag `force-new-cluster` to the config of the next boot.
     #[display("making etcd on {node} start as the only member, with its data")]
     Force { node: NodeName },
@@ -128,6 +131,7 @@ impl engine::Action for Action {
             | Self::Try { .. }
             | Self::Confirm { .. }
             | Self::TryNetwork { .. }
+            | Self::ProveSetAside { .. }
             | Self::Forfeit { .. }
             | Self::Leave { .. }
             | Self::RebootToJoin { .. }

@@ -216,7 +216,8 @@ impl engine::Obstacle for Obstacle {
             )),
             Self::Stranded { node } => other(advice!(
                 "Nothing was erased, and etcd stays stopped on {node}. If it lacks an image, let it reach a registry \
-                 and run {}. As a last resort, copy off what you need from its /var (hostPath and local \
+                 and run {}, or name an image that it has with `reip resume --set-aside-image IMAGE`. \
+                 As a last resort, copy off what you need from its /var (hostPath and local \
                  volumes) and run {}, which erases all of that.",
                 RESUME,
                 RESUME.with("--allow-wipe")

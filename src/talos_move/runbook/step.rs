@@ -119,6 +119,10 @@ pub enum Step {
     Force {
         node: NodeName,
     },
+    /// The node has shown that it can set its etcd data aside, or that data may be erased instead.
+    ProveSetAside {
+        node: NodeName,
+    },
     /// The node's etcd stays stopped, and any etcd data that it had is set aside.
     Empty {
         node: NodeName,
@@ -230,6 +234,7 @@ impl Step {
             | Self::CheckTime { node, .. }
             | Self::CheckResolvers { node, .. }
             | Self::Reach { node, .. }
+            | Self::ProveSetAside { node }
             | Self::RestartKubelet { node }
             | Self::Promote { node }
             | Self::Register { node }

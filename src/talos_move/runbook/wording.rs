@@ -77,6 +77,9 @@ impl Step {
             Self::Reboot { .. } => "reboot".into(),
             Self::Await { .. } => format!("wait until it works at {from}"),
             Self::PlanTheRest => "you: run `reip resume`, which plans the rest of the move".into(),
+            Self::ProveSetAside { .. } => {
+                "check, with an empty file, that it can set data aside".into()
+            }
             Self::Empty { .. } => "keep etcd stopped, and set aside any etcd data".into(),
             Self::Hold { .. } => "reboot with etcd stopped, keeping its data".into(),
             Self::Force { .. } => {

@@ -5,6 +5,7 @@ mod cluster;
 mod kubernetes;
 mod mapping;
 mod network;
+mod proofs;
 mod recovery;
 
 use reip::model::check::Severity;
@@ -152,7 +153,7 @@ cases! {
     GatewayGone => causes::gateway_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal
+    ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal, Drops, SnapshotHasMore
 }
 
 #[test]

@@ -32,7 +32,10 @@ impl DebugService for Node {
             return Err(Status::not_found(format!("image {} not found", spec.image)));
         }
         let mounts = vec![("/host".into(), "/".into())];
-        let events = match (Container { image: spec.image, args: spec.args, mounts }).run(self) {
+        let events = match (Container { image: spec.image, args: spec.args, mounts })
+            .run(self)
+            .await
+        {
             Ok(()) => vec![Event::ExitCode(0)],
             Err(error) => vec![Event::Output(format!("{error:#}\n").into()), Event::ExitCode(1)],
         };

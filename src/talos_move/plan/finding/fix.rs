@@ -256,7 +256,7 @@ impl Finding {
                 note(advice!("Nothing. With those pods on workers, the move would be shorter."))
             }
             Self::ScalesDown { .. } => {
-                warning(advice!("To keep more copies of the data, bring the members back first."))
+                warning(advice!("To keep more copies of the data, fix that first."))
             }
             Self::NotAsSaved { .. } => blocker(advice!(
                 "Undo that change, or save a new plan with `reip plan MAPPING --out PLAN` and have it approved."
@@ -272,9 +272,9 @@ impl Finding {
             Self::FencedButUp { node } => {
                 blocker(advice!("Switch {node} off, or leave --fenced out."))
             }
-            Self::SetsAside { .. } => {
-                note(advice!("Nothing is erased. reip says at the end where that data is."))
-            }
+            Self::SetsAside { .. } => note(advice!(
+                "Nothing is erased. reip says at the end where that data is. --set-aside-image names another image."
+            )),
             Self::Split { .. } => blocker(advice!(
                 "reip will not choose between them, and quorum proves nothing. Compare what each holds, \
                  then name a node with the real data: `reip rescue --data-from NODE`. The other data is set aside."

@@ -162,7 +162,7 @@ pub enum Finding {
     Webhooks { names: Vec<String> },
     #[error("{} reboot one after another, since {why}", list(.nodes))]
     OneByOne { nodes: Vec<NodeName>, why: String },
-    #[error("this rollback shrinks etcd, although the move did not: {why}")]
+    #[error("this plan shrinks etcd, because it cannot keep all members: {why}")]
     ScalesDown { why: String },
     #[error("this is not the plan that was saved: {what}")]
     NotAsSaved { what: String },
@@ -249,8 +249,8 @@ pub enum Finding {
     Unfenced { node: NodeName, error: String },
     #[error("{node} was declared switched off, but it answers")]
     FencedButUp { node: NodeName },
-    #[error("the etcd data of {} is set aside on each node, in /var/lib/etcd-set-aside-TIME", list(.nodes))]
-    SetsAside { nodes: Vec<NodeName> },
+    #[error("the etcd data of {} is set aside on each node, in /var/lib/etcd-set-aside-TIME, by a privileged container of {}", list(.nodes), list(.images))]
+    SetsAside { nodes: Vec<NodeName>, images: BTreeSet<String> },
     #[error("{} hold the data of different etcd clusters, and nothing shows which is the real one", .sides.iter().map(|side| format!("[{}]", list(side))).collect::<Vec<_>>().join(" and "))]
     Split { sides: Vec<Vec<NodeName>> },
     #[error("--data-from names {node}, which is no control plane whose etcd data could be read")]

@@ -2,6 +2,7 @@
 //! run believed, and are carried out by the same steps as a move.
 
 mod changes;
+mod proofs;
 mod redirect;
 mod rescue;
 mod restore;
@@ -170,12 +171,6 @@ fn check_fences(
     plan.add(unfenced.map(|node| Finding::Unfenced { error: why(&node), node }));
     let alive = inventory.nodes.iter().filter(|node| consent.fenced.contains(&node.name));
     plan.add(alive.map(|node| Finding::FencedButUp { node: node.name.clone() }));
-}
-
-fn sets_aside<'t>(joiners: impl Iterator<Item = &'t Node>) -> Option<Finding> {
-    let holders = joiners.filter(|node| node.live.etcd.has_data);
-    let nodes = Vec::from_iter(holders.map(|node| node.name.clone()));
-    (!nodes.is_empty()).then_some(Finding::SetsAside { nodes })
 }
 
 /// Points joiners straight at the survivor until they are in. With Kubernetes down, a VIP, a name

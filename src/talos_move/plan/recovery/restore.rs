@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Destination, check_fences, lead_to, repoint, sets_aside, unchanged};
+use super::proofs::Proofs;
+use super::{Destination, check_fences, lead_to, repoint, unchanged};
 use crate::model::{Consent, NodeName, Version};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::draft::Draft;
@@ -32,7 +33,6 @@ pub fn restore<'a>(
         absent.entry(name.clone()).or_default().extend(machine.addresses());
     }
     check_fences(&mut plan, inventory, absent.keys().cloned().collect(), consent);
-    plan.add(sets_aside(inventory.control_planes()));
 
     let target = |node| {
         destination.map_or_else(
@@ -42,6 +42,8 @@ pub fn restore<'a>(
     };
     let mut targets: Vec<_> = inventory.nodes.iter().map(target).collect();
     Target::admit_spare(&mut targets, options.spare);
+    let control_planes = targets.iter().filter(|target| target.node.is_control_plane());
+    plan.add(Proofs::of(control_planes).finding(consent));
     let lost = absent.into_values().flatten().collect();
     plan.adopt(
         choose_first(&mut targets, &lost)
@@ -102,7 +104,10 @@ pub(super) fn rebuild<'t, 'a>(
     let mut turns = Turns::new(inventory, all, options.spare);
     let workers = Workers::of(all, options).except(|worker| turns.involves(worker));
 
+    let proofs = Proofs::of(control_planes.iter().copied());
+    proofs.before_any_change(draft);
     common::open(draft, all);
+    proofs.after_repairs(draft);
     workers.stage(draft);
     draft.phase_at_once(
         "Set aside the old etcd data",

@@ -42,6 +42,14 @@ impl Situation<'_> {
         if self.is_idle(node)? { self.stays_out(node) } else { self.called_off(node) }
     }
 
+    pub(super) fn can_set_aside(&self, node: &NodeName) -> Goal {
+        if !self.up(node)?.etcd.has_data {
+            return Ok(());
+        }
+        // The kubelet waits for the time.
+        self.once(Action::ProveSetAside { node: node.clone() }, || self.has_clock(node))
+    }
+
     /// The survivor is the only member, and will remain so.
     pub(super) fn alone(&self) -> Goal {
         self.others()

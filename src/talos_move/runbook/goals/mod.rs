@@ -112,6 +112,7 @@ impl<'a> Situation<'a> {
             Step::Reboot { node, boot } => self.rebooted(node, boot),
             Step::Hold { node } => self.held(node),
             Step::Force { node } => self.forced(node),
+            Step::ProveSetAside { node } => self.can_set_aside(node),
             Step::Empty { node } => self.emptied(node),
             Step::Recover { node } => self.recovered(node),
             Step::RestartKubelet { node } => {

@@ -17,7 +17,8 @@ pub use diagnosis::{Symptom, restore_names};
 pub use holdings::EtcdCopy;
 use wanted::Wanted;
 
-use super::{Destination, check_fences, lead_to, restore, sets_aside};
+use super::proofs::Proofs;
+use super::{Destination, check_fences, lead_to, restore};
 use crate::mapping::Mapping;
 use crate::model::{Consent, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
@@ -120,7 +121,6 @@ fn treat<'a>(request: &Rescue<'a>, diagnosis: &Diagnosis<'a>) -> Plan<'a> {
         Way::Rebuild => node.is_control_plane(),
     };
     check_fences(&mut plan, inventory, diagnosis.absent().map(|(name, _)| name).collect(), consent);
-    plan.add(sets_aside(inventory.nodes.iter().filter(|node| joins(node))));
     plan.add(unmatched(inventory, diagnosis));
     for target in &mut targets {
         target.may_rejoin = false;
@@ -130,7 +130,10 @@ fn treat<'a>(request: &Rescue<'a>, diagnosis: &Diagnosis<'a>) -> Plan<'a> {
         }
     }
     lead_to(&mut targets, &diagnosis.best.name, |target| joins(target.node));
-    plan.adopt(work(request, diagnosis, &symptoms, &targets, way));
+    let is_emptied = |node: &Node| joins(node) || diagnosis.foreign.contains(&node.name);
+    let proofs = Proofs::of(targets.iter().filter(|target| is_emptied(target.node)));
+    plan.add(proofs.finding(consent));
+    plan.adopt(work(request, diagnosis, &symptoms, &targets, &proofs, way));
     if let Some(work) = &mut plan.work {
         let unreached = findings.iter().filter_map(|finding| {
             if let Finding::Unreached { nodes, .. } = finding { Some(nodes.clone()) } else { None }
@@ -186,6 +189,7 @@ fn work(
     diagnosis: &Diagnosis<'_>,
     symptoms: &[Symptom],
     all: &[Target<'_>],
+    proofs: &Proofs<'_, '_>,
     way: Way,
 ) -> Result<Work, Box<Finding>> {
     let (inventory, mut draft) = (request.inventory, Draft::default());
@@ -195,7 +199,10 @@ fn work(
     let best = *best.first().ok_or(Finding::NoData)?;
     let workers = Workers::of(all, Options::default());
     if way != Way::Rebuild {
+        proofs.before_any_change(&mut draft);
         workers.stage(&mut draft);
+        proofs.repair(&mut draft);
+        proofs.after_repairs(&mut draft);
     }
     match way {
         Way::Repair => {
@@ -204,11 +211,10 @@ fn work(
         Way::Reunite => reunite::Members::of(diagnosis, all).draft(&mut draft)?,
         Way::Force => {
             let node = || best.name().clone();
-            draft.phase_at_once(
-                "Stop the other members",
-                MANY,
-                each(&others, |node| Step::Hold { node }),
+            let holds = Vec::from_iter(
+                each(&others, |node| Step::Hold { node }).filter(|hold| !draft.has(hold)),
             );
+            draft.phase_at_once("Stop the other members", MANY, holds);
             let restart = Step::Restart { node: node(), config: ConfigStage::Moved };
             draft.phase("Start etcd alone", [Step::Force { node: node() }, restart, Step::Gate]);
             draft.phase("Add the members back to etcd", each(&others, |node| Step::Join { node }));
