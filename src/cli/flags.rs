@@ -4,9 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::clients::kube;
 use crate::clients::talos::{Talosconfig, Target};
-use crate::model::{NodeName, Outcome, Stop};
+use crate::clients::{Computer, kube};
+use crate::model::{NodeName, Outcome, Stop, TimeScale, refuse};
 use crate::state::Store;
 use crate::talos_move::commands::{Context, Ending};
 use crate::talos_move::inspect::{Seeds, Subnet};
@@ -165,6 +165,15 @@ impl Pace {
             ..rest
         }
     }
+}
+
+/// This computer, with the waits that `REIP_TIME_SCALE` asks for.
+pub fn computer(talosconfig: &Talosconfig) -> Result<Computer, Stop> {
+    let text = env::var_os("REIP_TIME_SCALE").filter(|text| !text.is_empty());
+    let Ok(scale) = text.map_or(Ok(TimeScale::REAL), |text| text.to_string_lossy().parse()) else {
+        refuse!("REIP_TIME_SCALE must be a whole number from 1. Leave it unset for a real cluster");
+    };
+    Ok(Computer::this(&talosconfig.credentials, scale))
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

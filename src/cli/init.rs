@@ -4,9 +4,8 @@ use std::process::ExitCode;
 
 use ipnet::IpNet;
 
-use super::flags::Common;
+use super::flags::{Common, computer};
 use super::{Outcome, Stop, print, runtime};
-use crate::clients::Computer;
 use crate::model::refuse;
 use crate::output::mapping_draft;
 use crate::talos_move::inspect::inspect;
@@ -33,10 +32,9 @@ pub fn run(Args { from, to, common }: Args) -> Outcome {
             refuse!("{host} is an address; the subnet is {}", host.trunc());
         }
         let talosconfig = common.talosconfig()?;
-        let inspection =
-            inspect(&Computer::this(&talosconfig.credentials), &common.seeds(&talosconfig), None)
-                .await
-                .map_err(Stop::refused)?;
+        let inspection = inspect(&computer(&talosconfig)?, &common.seeds(&talosconfig), None)
+            .await
+            .map_err(Stop::refused)?;
         print(mapping_draft(&inspection.inventory, &from, &to).map_err(Stop::refused)?)?;
         Ok(ExitCode::SUCCESS)
     })

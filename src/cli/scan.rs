@@ -7,10 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow};
 use serde::Serialize;
 
-use super::flags::Common;
+use super::flags::{Common, computer};
 use super::terminal::screen::say;
 use super::{Outcome, Status, Stop, load, print, runtime};
-use crate::clients::Computer;
 use crate::clients::kube;
 use crate::files::{self, Event, Request};
 use crate::kubernetes::scan;
@@ -103,9 +102,12 @@ async fn connect(common: &Common) -> Result<kube::Client, Stop> {
     }
     let through_talos = async {
         let talosconfig = common.talosconfig().map_err(|stop| stop.cause)?;
-        let inspection =
-            inspect(&Computer::this(&talosconfig.credentials), &common.seeds(&talosconfig), None)
-                .await?;
+        let inspection = inspect(
+            &computer(&talosconfig).map_err(|stop| stop.cause)?,
+            &common.seeds(&talosconfig),
+            None,
+        )
+        .await?;
         anyhow::Ok(connect_to_kubernetes(&inspection).await?)
     };
     let context = "with no PATH and no --kubeconfig, the cluster is reached through Talos";

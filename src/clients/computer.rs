@@ -15,7 +15,7 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 
 use super::talos::{self, Connection, Credentials, Target};
-use crate::model::TALOS_PORT;
+use crate::model::{TALOS_PORT, TimeScale};
 
 #[derive(Clone, Debug, Deref)]
 pub struct Computer(pub Arc<dyn System>);
@@ -32,16 +32,20 @@ pub trait System: Debug + Send + Sync {
     fn name(&self) -> String;
     /// Unlike a timer, this goes on while the computer sleeps.
     fn now(&self) -> Timestamp;
+    /// What its operator has said of the cluster's speed.
+    fn time_scale(&self) -> TimeScale {
+        TimeScale::REAL
+    }
 }
 
 impl Computer {
-    pub fn this(credentials: &Credentials) -> Self {
-        Self(Arc::new(ThisComputer(credentials.clone())))
+    pub fn this(credentials: &Credentials, time_scale: TimeScale) -> Self {
+        Self(Arc::new(ThisComputer(credentials.clone(), time_scale)))
     }
 }
 
 #[derive(Debug)]
-struct ThisComputer(Credentials);
+struct ThisComputer(Credentials, TimeScale);
 
 impl System for ThisComputer {
     fn dial<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<Connection, talos::Error>> {
@@ -79,5 +83,9 @@ impl System for ThisComputer {
 
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+
+    fn time_scale(&self) -> TimeScale {
+        self.1
     }
 }

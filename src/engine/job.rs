@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Advice;
+use crate::model::{Advice, TimeScale};
 
 pub trait Job: Clone + Debug + Serialize + DeserializeOwned {
     /// Names this sort of job in a state file.
@@ -109,6 +109,8 @@ pub struct Memory<A> {
     pub stopped: Option<Cause>,
     /// How long the same sort of obstacle has stood. Zero for the first ten seconds.
     pub waited: Duration,
+    /// What a step measures that by.
+    pub time_scale: TimeScale,
 }
 
 /// An action that was not acknowledged may still have taken effect.
@@ -120,7 +122,13 @@ pub struct Attempt<A> {
 
 impl<A> Default for Memory<A> {
     fn default() -> Self {
-        Self { earlier: Vec::new(), recent: Vec::new(), stopped: None, waited: Duration::ZERO }
+        Self {
+            earlier: Vec::new(),
+            recent: Vec::new(),
+            stopped: None,
+            waited: Duration::ZERO,
+            time_scale: TimeScale::REAL,
+        }
     }
 }
 
@@ -134,7 +142,13 @@ impl<A: PartialEq> Memory<A> {
             attempts.iter().filter_map(own).collect()
         };
         let (earlier, recent) = (only(&self.earlier), only(&self.recent));
-        Memory { earlier, recent, stopped: self.stopped, waited: self.waited }
+        Memory {
+            earlier,
+            recent,
+            stopped: self.stopped,
+            waited: self.waited,
+            time_scale: self.time_scale,
+        }
     }
 
     fn all(&self) -> impl Iterator<Item = &Attempt<A>> {

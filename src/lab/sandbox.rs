@@ -139,6 +139,9 @@ impl Stage {
         let (program, arguments) = self.command.split_first().context("no command to run")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(files.env());
+        if Management::find(&self.scenario)?.is_none() {
+            command.env("REIP_TIME_SCALE", Scenario::load(&self.scenario)?.time_scale.to_string());
+        }
         // No proxy can be reached from in here.
         for name in ["http_proxy", "https_proxy", "all_proxy"] {
             command.env_remove(name).env_remove(name.to_uppercase());

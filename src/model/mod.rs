@@ -10,6 +10,7 @@ pub mod object;
 mod ranges;
 mod stop;
 pub(crate) mod text;
+mod time_scale;
 mod view;
 pub(crate) mod yaml;
 
@@ -25,6 +26,7 @@ pub use ranges::Ranges;
 pub(crate) use stop::refuse;
 pub use stop::{Outcome, Status, Stop};
 pub(crate) use text::{count, decode, first_few, list};
+pub use time_scale::TimeScale;
 pub use view::{
     Alarm, Etcd, Live, Member, Observation, RaftStatus, Service, Stage, Temporary, View,
 };

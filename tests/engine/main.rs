@@ -9,10 +9,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures::future::{join_all, try_join_all};
 use reip::engine::{
-    Cause, Entry, Event, Failure, Halt, Memory, Next, Phase, Reconciler, Run, Schedule,
-    Verdict,
+    Cause, Entry, Event, Failure, Halt, Memory, Next, Phase, Reconciler, Run, Schedule, Verdict,
 };
-use reip::model::{Consent, Cluster, Digest};
+use reip::model::{Cluster, Consent, Digest};
 use reip::state::{MappingRecord, State, Store, peek};
 use reip::talos_move::runbook::{Action, Lineage, Obstacle, Purpose, Runbook};
 

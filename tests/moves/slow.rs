@@ -1,18 +1,20 @@
 //! A slow answer is not a fact.
 
-use crate::support::{eventually, in_lab, variant};
+use crate::support::{eventually, in_lab, reip, run, variant};
 use crate::witness::{Witness, apply};
 
 #[test]
 fn a_node_that_answers_late_is_planned_and_verified_as_healthy() {
+    // The delay is in real seconds, so reip needs its real deadlines.
+    let patient = |args: &[&str]| run(reip().env_remove("REIP_TIME_SCALE").args(args));
     in_lab("single-node", |lab| {
         let witness = Witness::new(lab);
         lab.world(&["slow", "cp1", "5.5"]);
-        lab.reip(&["plan", &lab.mapping]).success();
+        patient(&["plan", &lab.mapping]).success();
         lab.world(&["slow", "cp1", "0"]);
         apply(lab).success();
         lab.world(&["slow", "cp1", "5.5"]);
-        lab.reip(&["verify"]).success().says("etcd is the same cluster (cluster ID");
+        patient(&["verify"]).success().says("etcd is the same cluster (cluster ID");
         lab.world(&["slow", "cp1", "0"]);
         witness.confirms_the_move();
     });

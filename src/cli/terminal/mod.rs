@@ -17,9 +17,8 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::screen::SCREEN;
-use super::flags::{Common, Limits};
+use super::flags::{Common, Limits, computer};
 use super::runtime;
-use crate::clients::Computer;
 use crate::engine::{Action, Halt, Obstacle, Progress};
 use crate::model::{Cluster, Consent, NodeName, Outcome, Status, Stop, View, refuse};
 use crate::output::{BAD, BOLD, DIM, PlanReport, StatusReport, progress_line};
@@ -70,7 +69,7 @@ impl<'a> Terminal<'a> {
             console: self,
             state_file: &self.common.state,
             seeds: self.common.seeds(&talosconfig),
-            computer: Computer::this(&talosconfig.credentials),
+            computer: computer(&talosconfig)?,
             talosconfig,
             kubeconfigs: self.common.kubeconfigs(),
             consent: limits.map(consent).unwrap_or_default(),

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_ok};
-use jiff::SignedDuration;
 use tokio::time::sleep;
 
 use crate::clients::Computer;
@@ -19,11 +18,15 @@ use crate::model::{Activity, Mark, NodeId, Position};
 use crate::talos_move::inspect::{Session, mark};
 use crate::talos_move::runbook::Runbook;
 
+/// The claim's times are multiples of this, so that a time scale keeps their order.
+const BEAT: Duration = Duration::from_secs(1);
 /// How often a run looks whether it has been asked.
-const WATCH: Duration = Duration::from_secs(2);
-const LOOKS_FOR_AN_ANSWER: usize = 8;
-/// Shorter than another reip waits for an answer, so none can have taken over since a mark was read.
-const LEASE: SignedDuration = SignedDuration::from_secs(6);
+const WATCH: u32 = 2;
+/// How long a mark that was read shows that the run has the cluster.
+const LEASE: u32 = 6;
+/// How long another reip waits for an answer.
+const QUESTION: u32 = 8;
+const _: () = assert!(WATCH < LEASE && LEASE < QUESTION, "none may take over during a lease");
 /// Longer than it takes another reip from reading the marks to writing its own.
 const RACE: Duration = Duration::from_millis(300);
 
@@ -82,6 +85,10 @@ impl Marks {
         newest(&self.reachable().await).await
     }
 
+    fn beat(&self) -> Duration {
+        self.computer.time_scale().shorten(BEAT, 2)
+    }
+
     async fn reachable(&self) -> Vec<Client> {
         join_all(self.nodes.iter().map(|node| self.dial(node)))
             .await
@@ -123,7 +130,7 @@ impl Claim {
             let is_same_file =
                 (&found.computer, &found.state_file) == (&own.computer, &own.state_file);
             if found.activity == Activity::Running && !(has_lock && is_same_file) {
-                ask(&clients, &found).await?;
+                ask(&clients, &found, marks.beat()).await?;
             }
             let is_known = (found.begun == own.begun && found.position <= own.position)
                 || seen.is_some_and(|seen| {
@@ -175,7 +182,7 @@ impl Claim {
             outcome = any.await.map(|(began, _)| began);
         }
         let age = outcome.map(|began| self.marks.computer.now().duration_since(began))?;
-        (age.abs() < LEASE).then_some(()).ok_or(Unmarked::Silent)
+        (age.unsigned_abs() < LEASE * self.marks.beat()).then_some(()).ok_or(Unmarked::Silent)
     }
 
     /// Runs beside the steps, and never ends.
@@ -183,7 +190,7 @@ impl Claim {
         let watch = async |node| {
             let mut client = None;
             while self.rival().is_none() {
-                sleep(WATCH).await;
+                sleep(WATCH * self.marks.beat()).await;
                 if client.is_none() {
                     client = self.marks.dial(node).await;
                 }
@@ -224,14 +231,14 @@ impl Claim {
 }
 
 /// Fails if the mark's holder answers.
-async fn ask(clients: &[Client], mark: &Mark) -> Result<(), Refusal> {
+async fn ask(clients: &[Client], mark: &Mark, beat: Duration) -> Result<(), Refusal> {
     let mut asked = Vec::new();
     for client in clients {
         let question = post(client, &Mark { is_asked: true, ..mark.clone() }).await;
         asked.extend(question.is_ok().then_some(client));
     }
-    for _ in 0..LOOKS_FOR_AN_ANSWER {
-        sleep(WATCH / 2).await;
+    for _ in 0..QUESTION {
+        sleep(beat).await;
         let slots = join_all(asked.iter().map(|client| mark::read(client))).await;
         if let Some(answer) =
             slots.into_iter().flatten().filter_map(|slot| slot.mark).find(|found| !found.is_asked)

@@ -63,6 +63,7 @@ impl Driver<Runbook> for TalosDriver<'_> {
     async fn decide(&self, step: &Step, memory: &Memory<Action>) -> Verdict<Action, Obstacle> {
         let (mut view, mut readings) = (View::new(), Readings::default());
         let Self { book, consent, .. } = self;
+        let memory = &Memory { time_scale: self.computer.time_scale(), ..memory.clone() };
         loop {
             if let Some(rival) = self.claim.rival() {
                 return Verdict::Blocked(Obstacle::TakenOver(rival.into()));
@@ -236,7 +237,7 @@ impl<'a> TalosDriver<'a> {
     }
 
     async fn await_disk(&self, node: &NodeName, boot: &BootId) -> Result<(), Failure> {
-        tokio::time::sleep(REACH_DISK).await;
+        tokio::time::sleep(self.computer.time_scale().shorten(REACH_DISK, 4)).await;
         let is_same_boot =
             self.fleet.look(node).await.live().is_some_and(|live| live.boot == *boot);
         is_same_boot

@@ -113,7 +113,7 @@ pub(super) async fn any_resolver(client: &Client, wanted: &[IpAddr]) -> Result<S
     // Without host DNS, Go may go on asking the old servers for a while. It says whom it asked.
     let was_asked = |server: &IpAddr| error.contains(&SocketAddr::new(*server, 53).to_string());
     if !servers.iter().chain([&HOST_DNS]).any(was_asked) {
-        tokio::time::sleep(RESOLV_CONF_LIFE).await;
+        tokio::time::sleep(client.computer.time_scale().shorten(RESOLV_CONF_LIFE, 5)).await;
         error = lookup_of_nothing(client).await?;
     }
     let servers = list(servers);

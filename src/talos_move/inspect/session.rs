@@ -140,7 +140,8 @@ impl Session {
             // A failure here says nothing of the node, and only a repeated one says much of etcd.
             Service::Running | Service::Healthy => {
                 let is_healthy = service.state == Service::Healthy;
-                let deadline = if is_healthy { HEALTHY_DEADLINE } else { DOUBTFUL_DEADLINE };
+                let doubtful = self.client.computer.time_scale().shorten(DOUBTFUL_DEADLINE, 3);
+                let deadline = if is_healthy { HEALTHY_DEADLINE } else { doubtful };
                 let (status, members) = tokio::join!(
                     self.client.etcd_status(deadline),
                     self.client.etcd_members(deadline)

@@ -3,7 +3,7 @@
 //! The flag drops all other members at every start of the process. So it is there for one boot, while
 //! no other etcd can run, and a second boot without it comes before anybody joins.
 
-use super::{GRACE, Goal, Situation, act, blocked, wait};
+use super::{Goal, Situation, act, blocked, wait};
 use crate::model::{Live, NodeName, RaftStatus, Service, Temporary};
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
 
@@ -21,9 +21,8 @@ impl Situation<'_> {
     /// waiting for a member that has gone, and so does the death of the second member.
     pub(super) fn revived(&self, survivor: &Live) -> Goal {
         let is_only_slow = survivor.etcd.status.is_some_and(RaftStatus::has_leader);
-        let is_stuck = survivor.etcd.service == Service::Running
-            && !is_only_slow
-            && self.memory.waited >= GRACE;
+        let is_stuck =
+            survivor.etcd.service == Service::Running && !is_only_slow && self.is_past_grace();
         let node = self.book.survivor.clone();
         // The guard refuses this for a member that only needs time.
         let force = Action::Force { node: node.clone() };

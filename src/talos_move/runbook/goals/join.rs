@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{GRACE, Goal, Situation, act, wait};
+use super::{Goal, Situation, act, wait};
 use crate::engine::Cause;
 use crate::model::{Member, NodeName, Service};
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
@@ -47,8 +47,7 @@ impl Situation<'_> {
         self.whole()?;
         // Talos resolves the cluster endpoint only at boot, so a fixed name needs another. Any
         // other fix lets the node in by itself, at a moment that a reboot must not cut in half.
-        let has_had_its_chance =
-            self.memory.stopped == Some(Cause::Join) && self.memory.waited >= GRACE;
+        let has_had_its_chance = self.memory.stopped == Some(Cause::Join) && self.is_past_grace();
         let reboot = Action::RebootToJoin { node: node.clone() };
         if has_had_its_chance && self.memory.recently_acknowledged(&reboot) == 0 {
             return self.called_off(node);
@@ -67,7 +66,7 @@ impl Situation<'_> {
         }
         // Without data it has never started, and its own entry keeps it from asking again.
         let is_down = !etcd.has_data || matches!(etcd.service, Service::Waiting | Service::Ended);
-        if is_down && self.memory.waited >= GRACE {
+        if is_down && self.is_past_grace() {
             // A start that fails for want of the entry leaves half a directory.
             self.stays_out(node)?;
             return self.remove(learner);
@@ -81,7 +80,8 @@ impl Situation<'_> {
         if self.memory.recently_sent(&promote) < 3 {
             return act(promote);
         }
-        if self.memory.stopped == Some(Cause::Learner) || self.memory.waited >= SELF_PROMOTION {
+        let has_given_up = self.memory.waited >= self.memory.time_scale.shorten(SELF_PROMOTION, 10);
+        if self.memory.stopped == Some(Cause::Learner) || has_given_up {
             return self.remove(learner);
         }
         wait(Obstacle::Learner { member: learner.id })

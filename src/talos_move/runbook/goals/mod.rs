@@ -159,8 +159,12 @@ impl<'a> Situation<'a> {
         }
     }
 
+    fn is_past_grace(&self) -> bool {
+        self.memory.waited >= self.memory.time_scale.shorten(GRACE, 3)
+    }
+
     /// Talos has had its chance, or the operator has been told of this very cause and wants to go on.
     fn is_overdue(&self, cause: Cause) -> bool {
-        self.memory.waited >= GRACE || self.memory.is_just_resumed(cause)
+        self.is_past_grace() || self.memory.is_just_resumed(cause)
     }
 }

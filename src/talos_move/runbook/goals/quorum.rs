@@ -1,6 +1,6 @@
 //! Goals for etcd as a whole.
 
-use super::{GRACE, Goal, Situation, act, blocked, wait};
+use super::{Goal, Situation, act, blocked, wait};
 use crate::model::{Live, Member, NodeName, Observation, Service};
 use crate::talos_move::runbook::{Action, ConfigStage, Machine, Obstacle};
 
@@ -18,7 +18,7 @@ impl<'a> Situation<'a> {
     /// If it lasts, the cause may be another member, without which there is no quorum.
     pub(super) fn unhealthy<T>(&self, node: &NodeName) -> Goal<T> {
         let mut silent = Vec::new();
-        for (other, _) in self.book.control_planes().filter(|_| self.memory.waited >= GRACE) {
+        for (other, _) in self.book.control_planes().filter(|_| self.is_past_grace()) {
             match self.observation(other)? {
                 Observation::Up(_) => {}
                 Observation::Stranger(_) if !self.is_fenced(other) => drop(self.up(other)?),
@@ -107,10 +107,7 @@ impl<'a> Situation<'a> {
         for member in members {
             match self.owner(member) {
                 // One that never started blocks every joiner, and Talos does not clean it up.
-                None if member.is_learner
-                    && member.name.is_none()
-                    && self.memory.waited >= GRACE =>
-                {
+                None if member.is_learner && member.name.is_none() && self.is_past_grace() => {
                     self.remove(member)?
                 }
                 Some(node) if member.is_learner => self.promoted(node, member)?,
