@@ -3,6 +3,7 @@
 mod causes;
 mod cluster;
 mod kubernetes;
+mod losses;
 mod mapping;
 mod network;
 mod recovery;
@@ -152,15 +153,16 @@ cases! {
     GatewayGone => causes::gateway_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal
+    ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal, Drops, SnapshotHasMore
+}
+
+fn words(finding: &Finding) -> String {
+    let severity: Severity = finding.severity();
+    format!("{severity:?}: {finding}\n  {}\n", finding.fix().text)
 }
 
 #[test]
 fn the_words_of_every_finding() {
-    let words = |finding: &Finding| {
-        let severity: Severity = finding.severity();
-        format!("{severity:?}: {finding}\n  {}\n", finding.fix().text)
-    };
     let all: String = CASES.iter().flat_map(|case| case()[0].first().map(words)).collect();
     crate::reports::snapshot("findings", &all);
 }
