@@ -7,6 +7,7 @@ mod support;
 
 mod causes;
 mod faults;
+mod guard;
 mod real_data;
 mod redirect;
 mod rescue;

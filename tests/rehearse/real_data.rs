@@ -7,7 +7,7 @@ use crate::support::{Lab, eventually, in_lab, variant};
 const OLD: [&str; 3] = ["192.168.1.101", "192.168.1.102", "192.168.1.103"];
 
 /// Erases a node's `/var`, as an operator might.
-fn reset(lab: &Lab, address: &str) {
+pub fn reset(lab: &Lab, address: &str) {
     let reset = [
         "reset",
         "--graceful=false",
@@ -27,8 +27,10 @@ fn bootstrap_cp1_again(lab: &Lab, members: usize) {
 }
 
 /// cp2 alone has the data, and no quorum.
-fn with_two_nodes_in_a_new_cluster(body: impl FnOnce(&Lab)) {
-    in_lab(variant("three-nodes", "keys: 50").path(), |lab| {
+pub fn with_two_nodes_in_a_new_cluster(bytes_a_key: &str, body: impl FnOnce(&Lab)) {
+    in_lab("three-nodes", |lab| {
+        lab.world(&["seed", "50", "--size", bytes_a_key]);
+        assert_eq!(lab.keys(OLD[1]).len(), 50);
         [OLD[0], OLD[2]].into_iter().for_each(|address| reset(lab, address));
         eventually("both have booted", || {
             ["cp1", "cp3"]
@@ -44,22 +46,8 @@ fn with_two_nodes_in_a_new_cluster(body: impl FnOnce(&Lab)) {
 }
 
 #[test]
-fn an_empty_cluster_with_quorum_gives_way_to_the_node_with_the_data() {
-    with_two_nodes_in_a_new_cluster(|lab| {
-        let real = lab.etcdctl(OLD[1], &["endpoint", "status", "-w", "json"]).success().stdout;
-        let real = serde_json::from_str::<serde_json::Value>(&real).unwrap()[0]["Status"]["header"]
-            ["cluster_id"]
-            .as_u64();
-        let rescue = lab.reip(&["rescue", "--yes"]).success().says("cp1 holds 0 keys");
-        rescue
-            .says(&format!("cp2 holds 50 keys at revision 51, in cluster {:016x}", real.unwrap()));
-        assert_eq!(Some(lab.cluster_id(OLD[0])), real);
-    });
-}
-
-#[test]
 fn where_both_clusters_have_data_the_operator_names_the_real_one() {
-    with_two_nodes_in_a_new_cluster(|lab| {
+    with_two_nodes_in_a_new_cluster("256", |lab| {
         // It is further along, too.
         (0..60).for_each(|key| {
             drop(lab.etcdctl(OLD[0], &["put", &format!("/other/{key}"), "x"]).success())

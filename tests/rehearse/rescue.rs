@@ -3,7 +3,7 @@
 use crate::support::{Lab, in_lab};
 use crate::{Evidence, NEW};
 
-const APART: [&str; 3] = ["192.168.10.1", "192.168.20.2", "192.168.30.3"];
+pub const APART: [&str; 3] = ["192.168.10.1", "192.168.20.2", "192.168.30.3"];
 
 #[test]
 fn while_etcd_still_runs() {
