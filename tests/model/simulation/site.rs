@@ -62,6 +62,8 @@ pub struct Node {
     pub has_new_config: bool,
     pub meta: BTreeMap<u32, String>,
     pub set_aside: BTreeMap<String, Option<Replica>>,
+    /// What containers have put into etcd's folder.
+    pub files: Vec<String>,
     pub try_length: Duration,
     /// reip has caused this boot.
     pub was_rebooted: bool,

@@ -156,13 +156,15 @@ impl Request<'_> {
 
     fn list(&self, folder: &str) -> Reply {
         let (site, node) = (&self.site, self.node);
+        let entry = |name: &str| pb::FileInfo { name: name.into(), ..Default::default() };
         let has_it = match folder.strip_prefix(MEMBER) {
+            Some("") => return many(site.nodes[node].files.iter().map(|name| entry(name))),
             Some("/wal") => site.data.replicas[node].is_some(),
             _ if folder == "/var/lib/etcd" => site.world.machines[node].disk != Disk::Empty,
             _ => site.nodes[node].set_aside.contains_key(folder),
         };
         let name = if folder.ends_with("/wal") { "0-0.wal" } else { "member" };
-        many(has_it.then(|| pb::FileInfo { name: name.into(), ..Default::default() }))
+        many(has_it.then(|| entry(name)))
     }
 
     fn processes(&self) -> Reply {
@@ -271,15 +273,19 @@ impl Request<'_> {
 
     /// Does what the script of a container or a static pod would, if the text has one.
     fn run(&mut self, text: &str) {
-        let (node, words) = (self.node, text.split([' ', '"', '\'', '\n', ';']));
-        let mut folders = words.filter_map(|word| word.strip_prefix("/host"));
-        let Some(folder) = folders.find(|folder| folder.contains("etcd-set-aside-")) else {
+        let (node, words) = (self.node, text.split([' ', '"', '\'', '\n']));
+        let Some(path) = words.filter_map(|word| word.strip_prefix("/host/")).rfind(|it| it.contains('-'))
+        else {
             return;
         };
-        let has_data = self.site.world.machines[node].disk != Disk::Empty;
-        if has_data && text.contains(&self.boot_id()) {
+        if self.site.world.machines[node].disk == Disk::Empty || !text.contains(&self.boot_id()) {
+            return;
+        }
+        if let Some(name) = path.strip_prefix("var/lib/etcd/member/") {
+            self.site.nodes[node].files.push(name.into());
+        } else {
             let replica = self.site.data.replicas[node].clone();
-            self.site.nodes[node].set_aside.insert(folder.into(), replica);
+            self.site.nodes[node].set_aside.insert(format!("/{path}"), replica);
             self.obey(Call::SetAside { works: true });
         }
     }

@@ -3,6 +3,7 @@
 mod causes;
 mod cluster;
 mod kubernetes;
+mod losses;
 mod mapping;
 mod network;
 mod proofs;
@@ -156,12 +157,13 @@ cases! {
     ; Rejected, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal, Drops, SnapshotHasMore
 }
 
+fn words(finding: &Finding) -> String {
+    let severity: Severity = finding.severity();
+    format!("{severity:?}: {finding}\n  {}\n", finding.fix().text)
+}
+
 #[test]
 fn the_words_of_every_finding() {
-    let words = |finding: &Finding| {
-        let severity: Severity = finding.severity();
-        format!("{severity:?}: {finding}\n  {}\n", finding.fix().text)
-    };
     let all: String = CASES.iter().flat_map(|case| case()[0].first().map(words)).collect();
     crate::reports::snapshot("findings", &all);
 }
