@@ -74,8 +74,8 @@ impl TalosDriver<'_> {
             again = again.with("--set-aside-image").with(image);
         }
         let mut advice = advice!(
-            "{so_far}. Let the node reach a registry and run {}. Or pass `--set-aside-image IMAGE` to that command, \
-             with an image that you trust, that has `sh`, `grep`, `mv` and `sync`, and that `talosctl image list` \
+            "{so_far}. Let the node reach a registry and run {}. Or name another image with `--set-aside-image IMAGE`: \
+             one that you trust, that has `sh`, `grep`, `mv` and `sync`, and that `talosctl image list` \
              shows on the node. As a last resort, copy off what you need from its /var (hostPath and local volumes) \
              and run {}, which erases all of that.",
             again.clone(),
