@@ -34,7 +34,7 @@ fn talos_accepts_every_edit_of_every_shape() {
     let new = ip("192.168.20.7");
     let addresses = [ip("192.168.1.101"), new];
     let ntp = ["192.168.20.1".parse().unwrap(), "ntp.example.test".parse().unwrap()];
-    for Shape { name, full, .. } in &*SHAPES {
+    for (name, full) in SHAPES.iter().map(|shape| (shape.name, shape.full())) {
         let is_control_plane = full.settings().machine_type == Some(MachineType::ControlPlane);
         let mut config = edit(full, |c| c.with_hostname("talos-192-168-1-101"));
         config = edit(&config, |c| c.with_kubelet_addresses(&[new]));

@@ -100,7 +100,7 @@ fn assert_patch_reaches(old: &MachineConfig, new: &MachineConfig, what: &str) {
 
 #[test]
 fn the_patch_for_each_shape_gives_the_rewritten_config() {
-    for Shape { name, full, .. } in &*SHAPES {
+    for (name, full) in SHAPES.iter().map(|shape| (shape.name, shape.full())) {
         assert_patch_reaches(full, &rewrite(full, &mapping(MOVE)).unwrap().config, name);
     }
     assert_patch_reaches(shape(1), shape(1), "no change");

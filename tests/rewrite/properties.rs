@@ -62,7 +62,7 @@ proptest! {
         crlf: bool,
     ) {
         // Pin the issuer and spell IPv6 canonically first: neither is undone.
-        let text = SHAPES[shape].full.text().replace("FD00:1:0:0:0:0:0:0103", "fd00:1::103");
+        let text = SHAPES[shape].full().text().replace("FD00:1:0:0:0:0:0:0103", "fd00:1::103");
         let mut old = config(&if crlf { text.replace('\n', "\r\n") } else { text });
         let flags = "{service-account-issuer: 'https://192.168.1.100', api-audiences: a}";
         old = old.patched(&format!("cluster: {{apiServer: {{extraArgs: {flags}}}}}")).unwrap();
@@ -89,7 +89,7 @@ proptest! {
             "92.168.1.{host}: 172.20.0.1\n192.168.11.0/24: 172.21.0.0/24\n\
              192.168.1.11: 172.20.0.2\n255.255.255.0: 172.20.0.3\nfd00:1::3: fd00:9::3"
         );
-        let old = &SHAPES[shape].full;
+        let old = SHAPES[shape].full();
         let same = rewrite(old, &mapping(&pairs)).unwrap();
         prop_assert!(same.config == *old && same.changes.is_empty());
     }

@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn every_shape_rewrites_to_its_snapshot_and_is_valid() {
     let mapping = mapping(MOVE);
-    for Shape { name, fragment, full } in &*SHAPES {
+    for shape @ Shape { name, fragment, .. } in &*SHAPES {
+        let full = shape.full();
         let moved = rewrite(full, &mapping).unwrap();
         assert_valid(&moved.config, name);
         let changes = moved.changes.iter().map(|change| {

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use reip::config::MachineConfig;
 use reip::mapping::Mapping;
@@ -22,12 +22,34 @@ pub struct Shape {
     pub name: &'static str,
     /// The part that a person wrote.
     pub fragment: MachineConfig,
-    /// What `talosctl gen config` makes of it, with fresh secrets.
-    pub full: MachineConfig,
+    arguments: String,
+    full: OnceLock<MachineConfig>,
 }
 
+impl Shape {
+    /// What `talosctl gen config` makes of it.
+    pub fn full(&self) -> &MachineConfig {
+        self.full.get_or_init(|| {
+            let files = [("secrets", SECRETS.as_str()), ("patch", self.fragment.text())];
+            config(&talosctl(&self.arguments, &files).unwrap())
+        })
+    }
+}
+
+/// Throwaway keys. Making them takes seconds and each test is a process, so a file shares them.
+static SECRETS: LazyLock<String> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let path = folder.join("talos-secrets.yaml");
+    fs::read_to_string(&path).unwrap_or_else(|_| {
+        let secrets = talosctl("gen secrets -o -", &[]).unwrap();
+        let draft = tempfile::NamedTempFile::new_in(folder).unwrap();
+        fs::write(&draft, &secrets).unwrap();
+        draft.persist(path).unwrap();
+        secrets
+    })
+});
+
 pub static SHAPES: LazyLock<[Shape; 8]> = LazyLock::new(|| {
-    let secrets = talosctl("gen secrets -o -", &[]).unwrap();
     [
         ("01-static-1.7", "v1.7", "1.30.3", 101, "controlplane"),
         ("02-vip-subnets-sans", "v1.11", "1.34.1", 100, "controlplane"),
@@ -46,14 +68,13 @@ pub static SHAPES: LazyLock<[Shape; 8]> = LazyLock::new(|| {
              --with-docs=false --with-examples=false --talos-version {talos} \
              --kubernetes-version {kubernetes} --output-types {kind} --config-patch @patch -o -"
         );
-        let full = talosctl(&arguments, &[("secrets", &secrets), ("patch", &fragment)]).unwrap();
-        Shape { name, fragment: config(&fragment), full: config(&full) }
+        Shape { name, fragment: config(&fragment), arguments, full: OnceLock::new() }
     })
 });
 
 /// The full config of the shape with this number.
 pub fn shape(number: usize) -> &'static MachineConfig {
-    &SHAPES[number - 1].full
+    SHAPES[number - 1].full()
 }
 
 pub fn config(text: &str) -> MachineConfig {
