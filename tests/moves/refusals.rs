@@ -134,7 +134,7 @@ fn a_damaged_or_foreign_state_file_is_refused() {
         refused(&good[..good.len() / 2], "is damaged");
         refused("", "is damaged");
         refused(&good.replacen("192.168.10.1\"", "192.168.10.7\"", 1), "checksum does not match");
-        refused(&good.replacen("\"version\": 2", "\"version\": 3", 1), "needs a newer reip");
+        refused(&good.replacen("\"version\": 3", "\"version\": 4", 1), "needs a newer reip");
 
         // As a Windows editor leaves it, it is still the same state.
         fs::write("reip-state.json", format!("\u{feff}{}", good.replace('\n', "\r\n"))).unwrap();

@@ -2,7 +2,7 @@
 
 use crate::Evidence;
 use crate::rescue::assert_whole;
-use crate::support::{Lab, eventually, in_lab, variant};
+use crate::support::{Lab, eventually, in_lab, run, tool, variant};
 
 const OLD: [&str; 3] = ["192.168.1.101", "192.168.1.102", "192.168.1.103"];
 
@@ -26,11 +26,14 @@ fn bootstrap_cp1_again(lab: &Lab, members: usize) {
     });
 }
 
-/// cp2 alone has the data, and no quorum.
-pub fn with_two_nodes_in_a_new_cluster(bytes_a_key: &str, body: impl FnOnce(&Lab)) {
-    in_lab("three-nodes", |lab| {
-        lab.world(&["seed", "50", "--size", bytes_a_key]);
-        assert_eq!(lab.keys(OLD[1]).len(), 50);
+/// cp2 alone has the data, and no quorum. It has 50 small keys, and so many large ones.
+pub fn with_two_nodes_in_a_new_cluster(megabytes: usize, body: impl FnOnce(&Lab)) {
+    in_lab(variant("three-nodes", "keys: 50").path(), |lab| {
+        std::fs::write("megabyte", "x".repeat(1 << 20)).unwrap();
+        for key in 0..megabytes {
+            let put = format!("etcdctl --endpoints=https://$0:2379 put /large/{key} <megabyte");
+            eventually("etcd takes it", || run(tool("sh").args(["-c", &put, OLD[1]])).ok());
+        }
         [OLD[0], OLD[2]].into_iter().for_each(|address| reset(lab, address));
         eventually("both have booted", || {
             ["cp1", "cp3"]
@@ -47,7 +50,7 @@ pub fn with_two_nodes_in_a_new_cluster(bytes_a_key: &str, body: impl FnOnce(&Lab
 
 #[test]
 fn where_both_clusters_have_data_the_operator_names_the_real_one() {
-    with_two_nodes_in_a_new_cluster("256", |lab| {
+    with_two_nodes_in_a_new_cluster(0, |lab| {
         // It is further along, too.
         (0..60).for_each(|key| {
             drop(lab.etcdctl(OLD[0], &["put", &format!("/other/{key}"), "x"]).success())

@@ -8,18 +8,26 @@ use nix::unistd::Pid;
 
 use super::{OLD, assert_holds, write};
 use crate::Evidence;
-use crate::support::{in_lab, run, tool};
+use crate::support::{eventually, in_lab, run, tool};
 
 #[test]
 fn a_run_that_sleeps_through_a_takeover_changes_nothing_when_it_wakes() {
-    in_lab("single-node", |lab| {
+    in_lab("three-nodes", |lab| {
         write(lab, OLD[0], "before", 3);
-        lab.talosctl_at(OLD[0], &["etcd", "snapshot", "etcd.snapshot"]).success();
-        let mut sleeper = lab.spawn_reip(&["restore", "--snapshot=etcd.snapshot", "--yes"]);
-        // It sleeps while a pod sets the data aside, so its next call would take that pod away.
+        // cp3 keeps its data, which a rescue sets aside. It then joins without another reboot.
+        let id = format!("{:x}", lab.members(OLD[0])[2].id);
+        eventually("cp3 is removed", || {
+            lab.etcdctl(OLD[0], &["member", "remove", &id]);
+            lab.members(OLD[0]).len() == 2
+        });
+        eventually("its etcd has failed", || {
+            lab.log().contains("cp3: etcd Waiting: Error running")
+        });
+        let mut sleeper = lab.spawn_reip(&["rescue", "--yes", "--timeout=60s"]);
+        // It sleeps while a pod moves the data, so its next call would be the config without that pod.
         let has_sent_the_pod = |log: String| {
-            let (_, stopped) = log.split_once("call Reboot")?;
-            stopped.split_once("cp1: booting")?.1.contains("config applied").then_some(())
+            let (_, stopped) = log.split_once("cp3: call Reboot")?;
+            stopped.contains("cp3: config applied, mode Try").then_some(())
         };
         while has_sent_the_pod(lab.log()).is_none() {
             assert!(sleeper.is_running(), "{}", sleeper.stderr());
@@ -31,15 +39,14 @@ fn a_run_that_sleeps_through_a_takeover_changes_nothing_when_it_wakes() {
         fs::create_dir("copy").unwrap();
         run(tool("cp").args(["-r", "reip-state.json", "reip-state.d", "copy"])).success();
         lab.reip(&["resume", "--state=copy/reip-state.json", "--yes"]).success();
-        let (config, calls) = (lab.config(OLD[0]), lab.changing_calls());
+        let (config, calls) = (lab.config(OLD[2]), lab.changing_calls());
 
         kill(pid, Signal::SIGCONT).unwrap();
         let woken = sleeper.wait();
-        assert!(lab.config(OLD[0]) == config, "the config has changed: {woken}");
+        assert!(lab.config(OLD[2]) == config, "the config has changed: {woken}");
         assert_eq!(lab.changing_calls(), calls, "{woken}");
         woken.exits(1);
-        lab.power_cycle(&OLD[..1]);
-        assert_holds(lab, &OLD[..1], &[("before", 3)]);
+        assert_holds(lab, &OLD, &[("before", 3)]);
     });
 }
 

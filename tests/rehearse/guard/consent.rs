@@ -103,3 +103,22 @@ fn a_lone_member_that_is_only_slow_is_waited_for() {
         assert_holds(lab, &NEW, &[("alone", 3)]);
     });
 }
+
+#[test]
+fn a_second_cluster_stops_a_move_until_its_loss_is_shown_and_accepted() {
+    in_lab("three-nodes", |lab| {
+        write(lab, OLD[0], "real", 3);
+        let hold = ["after", "--node", "cp2", "--call", "EtcdLeaveCluster"];
+        kill_at(lab, &hold, &["apply", &lab.mapping]);
+        eventually("cp2 is bootstrapped", || lab.talosctl_at(OLD[1], &["bootstrap"]).ok());
+        write(lab, OLD[1], "other", 2);
+
+        lab.reip(&["resume", "--yes"]).exits(3).says("etcd on cp2 serves 2 keys").says("Not safe");
+        lab.reip(&["resume"]).exits(2).says("If you go on, etcd on cp2 serves 2 keys");
+        assert_eq!(written(lab, OLD[1], "other"), 2);
+
+        let end = lab.reip(&["resume", "--yes"]).success().says("cp2 keeps its old etcd data");
+        assert!(!end.stdout.contains("To delete it"), "{end}");
+        assert_holds(lab, &NEW, &[("real", 3), ("other", 0)]);
+    });
+}

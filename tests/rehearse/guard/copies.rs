@@ -9,7 +9,7 @@ use crate::support::{eventually, in_lab, run, tool};
 #[test]
 fn an_empty_cluster_with_quorum_gives_way_to_data_even_if_that_cannot_be_copied() {
     // cp2's database is larger than the limit below, and that of the empty cluster is smaller.
-    with_two_nodes_in_a_new_cluster("50000", |lab| {
+    with_two_nodes_in_a_new_cluster(3, |lab| {
         let calls = lab.changing_calls();
         let limited = "trap '' XFSZ; ulimit -f 2000; exec \"$0\" rescue --yes";
         let refused = run(tool("bash").args(["-c", limited, env!("CARGO_BIN_EXE_reip")]));
@@ -22,7 +22,8 @@ fn an_empty_cluster_with_quorum_gives_way_to_data_even_if_that_cannot_be_copied(
         lab.reip(&["rescue", "--yes"])
             .success()
             .says("cp1 holds 0 keys")
-            .says(&format!("cp2 holds 50 keys at revision 51, in cluster {real:016x}"));
+            .says("cp2 holds 53 keys")
+            .says(&format!("in cluster {real:016x}"));
         assert_eq!(lab.cluster_id(OLD[0]), real);
     });
 }
