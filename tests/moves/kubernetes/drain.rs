@@ -14,6 +14,15 @@ fn cordoned() -> Vec<String> {
 
 #[test]
 fn a_budget_holds_a_reboot_back_and_only_reips_own_cordons_are_lifted() {
+    drains(unbroken);
+}
+
+#[test]
+fn workers_are_drained_through_kills() {
+    drains(killed_throughout);
+}
+
+fn drains(carry_out: fn(&[&str])) {
     in_lab("drain", |lab| {
         every_pod_runs();
         let web = all("pods -l app=web");
@@ -39,7 +48,7 @@ fn a_budget_holds_a_reboot_back_and_only_reips_own_cordons_are_lifted() {
         answer(r#"patch pdb web --type merge -p {"spec":{"minAvailable":1}}"#);
         every_pod_runs();
         let web = running("-l app=web");
-        killed_throughout(&["apply", &lab.mapping]);
+        carry_out(&["apply", &lab.mapping]);
         every_pod_runs();
         // A pod that a reboot had ended would still be listed.
         let now = all("pods -l app=web");

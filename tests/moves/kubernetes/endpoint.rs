@@ -65,10 +65,19 @@ impl Before {
 }
 
 #[test]
-fn the_vip_moves_through_kills_and_rolls_back_and_an_old_token_works_throughout() {
+fn the_vip_moves_and_rolls_back_and_an_old_token_works_throughout() {
+    moves_and_rolls_back(unbroken);
+}
+
+#[test]
+fn the_vip_moves_through_kills() {
+    moves_and_rolls_back(killed_throughout);
+}
+
+fn moves_and_rolls_back(carry_out: fn(&[&str])) {
     in_lab("kubernetes", |lab| {
         let (witness, before) = (Witness::new(lab), Before::now());
-        killed_throughout(&["apply", &lab.mapping]);
+        carry_out(&["apply", &lab.mapping]);
         witness.confirms_the_move();
         before.finds_it_on("192.168.10");
         verifies_everything(lab);

@@ -30,7 +30,16 @@ fn works_on(network: &str) {
 }
 
 #[test]
-fn a_homelab_moves_through_kills_and_rolls_back() {
+fn a_homelab_moves_and_rolls_back() {
+    moves_and_rolls_back(unbroken);
+}
+
+#[test]
+fn a_homelab_moves_through_kills() {
+    moves_and_rolls_back(killed_throughout);
+}
+
+fn moves_and_rolls_back(carry_out: fn(&[&str])) {
     in_lab("homelab", |lab| {
         every_pod_runs();
         let usual = fs::read_to_string(&lab.mapping).unwrap();
@@ -50,7 +59,7 @@ fn a_homelab_moves_through_kills_and_rolls_back() {
         };
         let before = specs();
 
-        killed_throughout(&["apply", &lab.mapping]);
+        carry_out(&["apply", &lab.mapping]);
         works_on("192.168.10");
         witness.confirms_the_move();
         verifies_everything(lab);

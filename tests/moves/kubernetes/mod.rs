@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 use reip::talos_move::runbook::Runbook;
 use serde_json::Value;
 
-use crate::support::{Lab, Output, eventually, eventually_some, killed_at_every_step, run, tool};
+use crate::support::{
+    Lab, Output, eventually, eventually_some, killed_at_every_step, reip, run, tool,
+};
 
 /// With the operator's own kubeconfig.
 fn kubectl(words: &str) -> Output {
@@ -83,6 +85,11 @@ fn boot_ids(lab: &Lab) -> Vec<String> {
 fn killed_throughout(command: &[&str]) {
     let kills = killed_at_every_step::<Runbook>(command, |action| action.ends_with("leave etcd"));
     assert!(kills > 10, "it was killed only {kills} times");
+}
+
+#[track_caller]
+fn unbroken(command: &[&str]) {
+    run(reip().args(command).args(["--yes", "--timeout=4m"])).success();
 }
 
 #[track_caller]

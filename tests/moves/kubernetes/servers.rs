@@ -20,6 +20,15 @@ fn every_node_uses(lab: &Lab, resolver: &str, clock: &str) {
 
 #[test]
 fn dead_servers_stop_at_the_first_node_and_working_ones_reach_every_node_without_a_reboot() {
+    changes_the_servers(unbroken);
+}
+
+#[test]
+fn new_servers_reach_every_node_through_kills() {
+    changes_the_servers(killed_throughout);
+}
+
+fn changes_the_servers(carry_out: fn(&[&str])) {
     in_lab("dns", |lab| {
         every_pod_runs();
         let (witness, boots, web) = (Witness::new(lab), boot_ids(lab), all("pods -l app=web"));
@@ -39,7 +48,7 @@ fn dead_servers_stop_at_the_first_node_and_working_ones_reach_every_node_without
         let is_elsewhere = |call: &String| call.contains("Apply") && !call.starts_with("w1 ");
         assert!(!calls(lab).iter().any(is_elsewhere), "{:?}", calls(lab));
 
-        killed_throughout(&["apply", &lab.mapping]);
+        carry_out(&["apply", &lab.mapping]);
         every_node_uses(lab, "192.168.1.54", "192.168.1.124");
         assert_eq!(boot_ids(lab), boots);
         witness.confirms_that_no_member_left();
