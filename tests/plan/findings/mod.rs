@@ -6,6 +6,7 @@ mod kubernetes;
 mod losses;
 mod mapping;
 mod network;
+mod proofs;
 mod recovery;
 
 use reip::model::check::Severity;
