@@ -136,7 +136,7 @@ impl Setting {
 }
 
 impl Settings {
-    pub(super) fn is_control_plane(&self) -> bool {
+    pub fn is_control_plane(&self) -> bool {
         self.machine_type.is_some_and(MachineType::is_control_plane)
     }
 

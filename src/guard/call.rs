@@ -1,6 +1,6 @@
 //! The calls that need a permit, and what each puts at risk.
 
-use crate::config::MachineConfig;
+use crate::config::{MachineConfig, MachineType};
 use crate::model::MemberId;
 use crate::model::script::Proof;
 
@@ -9,6 +9,10 @@ pub enum Risk {
     /// The member is removed, and its data deleted.
     Leave,
     Remove(MemberId),
+    /// etcd starts again, with whatever is in its folder. An `init` node needs nothing there.
+    Boot {
+        is_init: bool,
+    },
     /// etcd does not start again.
     Stop,
     SetAside,
@@ -73,7 +77,9 @@ impl Call for Apply {
 
 impl Call for Reboot {
     fn risk(&self) -> Option<Risk> {
-        of_booting(&self.0)
+        let settings = self.0.settings();
+        let boot = Risk::Boot { is_init: settings.machine_type == Some(MachineType::Init) };
+        of_booting(&self.0).or(settings.is_control_plane().then_some(boot))
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Seen {
     pub etcd: Etcd,
     /// Its etcd cannot start, in this boot or the next.
     pub is_stopped: bool,
+    /// Its folder has a write-ahead log, whether or not that was read.
+    pub has_log: bool,
     pub disk: Disk,
     pub log: Option<Log>,
 }

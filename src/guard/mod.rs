@@ -13,7 +13,7 @@ use derive_more::Deref;
 pub use call::{Call, Risk};
 pub use evidence::{Data, Disk, Evidence, Keeper, Log, Seen};
 
-use crate::model::{Consent, Loss, NodeName, list};
+use crate::model::{Consent, Loss, NodeName, Service, list};
 
 /// A call that may be sent, once.
 #[derive(Debug, Deref)]
@@ -47,6 +47,8 @@ pub enum Refusal {
     NotEmpty(Vec<NodeName>),
     #[error("etcd on {0} expects no other member, so it is only slow to start")]
     OnlySlow(NodeName),
+    #[error("{0} is no member yet, and could start an etcd cluster of its own after a reboot")]
+    WouldFound(NodeName),
     #[error("nobody has passed --allow-wipe")]
     NoWipe,
     #[error("{0} does not answer")]
@@ -100,6 +102,13 @@ fn check(
             _ if !is_keeper || !seen.etcd.is_serving() => this(Refusal::KeepsNothing),
             Some(status) if status.member != member => Ok(()),
             Some(_) | None => this(Refusal::Keeps),
+        },
+
+        // A reboot that cuts into a join leaves a database without a log, and etcd founds a cluster from that.
+        Risk::Boot { is_init } => match seen.etcd.has_data {
+            true if seen.has_log => Ok(()),
+            false if !is_init && seen.etcd.service != Service::Preparing => Ok(()),
+            true | false => this(Refusal::WouldFound),
         },
 
         // The data stays on the disk. Only the writes that it would have taken are at stake.

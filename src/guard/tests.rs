@@ -21,7 +21,7 @@ fn members(ids: &[u64]) -> Vec<Member> {
 }
 
 fn empty() -> Seen {
-    Seen { etcd: Etcd::default(), is_stopped: true, disk: Disk::Empty, log: None }
+    Seen { etcd: Etcd::default(), is_stopped: true, has_log: false, disk: Disk::Empty, log: None }
 }
 
 /// A member without quorum, at revision 10.
@@ -37,12 +37,19 @@ fn stopped(id: u64, listed: &[u64], is_kept: bool) -> Seen {
         adds_voter: false,
     };
     let etcd = Etcd { has_data: true, ..Etcd::default() };
-    Seen { etcd, is_stopped: true, disk: Disk::Known(data), log: Some(log) }
+    Seen { etcd, is_stopped: true, has_log: true, disk: Disk::Known(data), log: Some(log) }
 }
 
 fn serving(id: u64, listed: &[u64]) -> Seen {
     let member = MemberId(id);
-    let status = RaftStatus { member, leader: member, is_learner: false, committed: 20, applied: 20, db_bytes: 0 };
+    let status = RaftStatus {
+        member,
+        leader: member,
+        is_learner: false,
+        committed: 20,
+        applied: 20,
+        db_bytes: 0,
+    };
     let etcd = Etcd {
         service: Service::Healthy,
         has_data: true,
@@ -205,4 +212,16 @@ fn a_cluster_starts_only_where_no_other_can() {
     let silent = Evidence { silent: [name(3)].into(), ..restoring(empty()) };
     assert_eq!(unasked(Restore, 1, &silent), Some(Refusal::Silent(name(3))));
     assert_eq!(refusal(Restore, 1, &silent, &fencing(&[3])), None);
+}
+
+#[test]
+fn no_node_boots_into_a_cluster_of_its_own() {
+    let boots =
+        |config, seen| unasked(Reboot(config), 2, &evidence([serving(1, &[1]), seen])).is_none();
+    let init = MachineConfig::parse("machine: {type: init}\n").unwrap();
+    let joining = Seen { etcd: Etcd { service: Service::Preparing, ..Etcd::default() }, ..empty() };
+    assert!(boots(config(), empty()) && boots(init.clone(), stopped(2, &[1, 2], true)));
+    assert!(boots(stop().0, joining.clone()));
+    assert!(!boots(config(), joining) && !boots(init, empty()));
+    assert!(!boots(config(), Seen { has_log: false, ..stopped(2, &[], true) }));
 }

@@ -101,10 +101,11 @@ impl Scenario {
         let kind = if self.has_init && node == 1 { "init" } else { "controlplane" };
         let kind = if node < self.members { kind } else { "worker" };
         let (vip, endpoint) = match self.has_vip {
+            true if node >= self.members => ("", "192.168.1.100"),
             true => ("        vip:\n          ip: 192.168.1.100\n", "192.168.1.100"),
             false => ("", "192.168.1.101"),
         };
-        let etcd = match self.has_etcd_subnet {
+        let etcd = match self.has_etcd_subnet && node < self.members {
             true => "  etcd:\n    advertisedSubnets:\n      - 192.168.1.0/24\n",
             false => "",
         };

@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
-use crate::model::{Activity, Cluster, Live, Mark, Stop, refuse};
+use crate::model::{Activity, Cluster, Live, Mark, RESCUE, RESUME, Stop, advice, refuse};
 use crate::state::State;
 use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
@@ -105,15 +105,19 @@ impl Context<'_> {
     ) -> Result<(), Stop> {
         let Some(mark) = mark.filter(|mark| state.is_behind(mark)) else { return Ok(()) };
         let way_on = match mark.begun == state.begun() && mark.activity != Activity::Finished {
-            true => {
-                "Go on with that copy. If it is lost, run `reip resume --take-over`, which plans the rest anew"
-            }
-            false => "Move this file aside, or choose another with --state",
+            true => advice!(
+                "Go on with that copy. If it is lost, run {}, which plans the rest anew.",
+                RESUME.with("--take-over")
+            ),
+            false => advice!(
+                "Move this file aside, or choose another with --state. Then {} shows how the cluster is.",
+                RESCUE.with("--dry-run")
+            ),
         };
-        refuse!(
-            "{} is out of date, so nothing was changed. The cluster says that {mark}. {way_on}",
-            self.state_file.display()
-        )
+        let file = self.state_file.display();
+        let cause =
+            anyhow!("{file} is out of date, so nothing was changed. The cluster says that {mark}");
+        Err(Stop::refused(cause).advising(way_on))
     }
 
     /// Marks the cluster as this process's, for running `book` under `state`. `seen` is the mark that the

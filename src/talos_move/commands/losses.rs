@@ -20,7 +20,7 @@ pub fn without(
     keeper: Keeper,
     snapshot: Option<&Snapshot>,
 ) -> Vec<Loss> {
-    let nodes = inventory.control_planes().map(|node| (&node.name, &node.live, false));
+    let nodes = inventory.control_planes().map(|node| (&node.name, &node.live));
     copies.evidence(keeper, snapshot, nodes).losses()
 }
 

@@ -13,7 +13,7 @@ use crate::engine::{Cause, Failure, Job};
 use crate::guard::{self, Call, Evidence, Keeper, Permit, Refusal, Risk, call};
 use crate::model::{Live, NodeName, RESCUE, RESTORE, RESUME, Service, advice};
 use crate::state::{self, snapshot::Snapshot};
-use crate::talos_move::inspect::{Copies, Holder, returned};
+use crate::talos_move::inspect::{Copies, Holder, newest_log, returned};
 use crate::talos_move::runbook::{Obstacle, Purpose, Step};
 
 /// Longer than a look at a busy node takes. Only a computer that has slept needs more.
@@ -22,6 +22,12 @@ const FRESH: SignedDuration = SignedDuration::from_secs(90);
 /// Gives the permits for calls to one node.
 pub trait Permits {
     async fn permit<C: Call>(&self, call: C) -> Result<Permit<C>, Failure>;
+}
+
+struct CloseLook {
+    live: Live,
+    is_stopped: bool,
+    has_log: bool,
 }
 
 pub(super) struct OnNode<'a>(pub &'a TalosDriver<'a>, pub &'a NodeName);
@@ -107,6 +113,7 @@ impl TalosDriver<'_> {
         let keeper = self.keeper();
         let matters = |own: &&NodeName| match risk {
             None => false,
+            Some(Risk::Boot { .. }) => *own == node,
             Some(Risk::Leave | Risk::Remove(_) | Risk::Stop) => {
                 *own == node || keeper == Keeper::Node((*own).clone())
             }
@@ -132,24 +139,35 @@ impl TalosDriver<'_> {
             }
             _ => None,
         };
-        let seen = seen.iter().map(|(node, (live, is_stopped))| (node, live, *is_stopped));
-        let none = &Copies::default();
-        Ok(Evidence { silent, ..copies.unwrap_or(none).evidence(keeper, snapshot.as_ref(), seen) })
+        let (lives, none) =
+            (seen.iter().map(|(node, look)| (node, &look.live)), &Copies::default());
+        let mut evidence = copies.unwrap_or(none).evidence(keeper, snapshot.as_ref(), lives);
+        for (node, look) in evidence.nodes.values_mut().zip(seen.values()) {
+            (node.is_stopped, node.has_log) = (look.is_stopped, look.has_log);
+        }
+        Ok(Evidence { silent, ..evidence })
     }
 
-    /// Also says whether its etcd cannot start, in this boot or the next.
-    async fn look_closely(&self, node: &NodeName) -> Option<(Live, bool)> {
+    async fn look_closely(&self, node: &NodeName) -> Option<CloseLook> {
         let live = self.fleet.look(node).await.live()?.clone();
-        if !matches!(live.etcd.service, Service::Waiting | Service::Ended) {
-            return Some((live, false));
+        if live.etcd.status.is_some() {
+            return Some(CloseLook { live, is_stopped: false, has_log: true });
         }
         let session = self.fleet.session(node).await.ok()?;
-        let (spec, configs) =
-            tokio::try_join!(session.client.get(kind::ETCD_SPEC, "etcd"), session.configs())
-                .ok()?;
-        let has_left = live.etcd.service == Service::Ended && !live.etcd.has_data;
-        let stays_so = parse(configs.next_boot).ok()?.keeps_etcd_stopped();
-        Some((live, (spec.is_none() || has_left) && stays_so))
+        let (client, etcd) = (&session.client, &live.etcd);
+        let (spec, configs, log) = tokio::try_join!(
+            client.get(kind::ETCD_SPEC, "etcd"),
+            session.configs(),
+            newest_log(client)
+        )
+        .ok()?;
+        let cannot_start = match etcd.service {
+            Service::Waiting => spec.is_none(),
+            Service::Ended => spec.is_none() || !etcd.has_data,
+            Service::Preparing | Service::Running | Service::Healthy => false,
+        };
+        let is_stopped = cannot_start && parse(configs.next_boot).ok()?.keeps_etcd_stopped();
+        Some(CloseLook { live, is_stopped, has_log: log.is_some() })
     }
 
     /// A recovery was planned for one state of the data, and has to be planned again for another.

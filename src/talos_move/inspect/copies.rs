@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tempfile::TempDir;
 
 use super::{Download, DownloadError};
-use crate::clients::talos::{Client, ETCD_FOLDER};
+use crate::clients::talos::{self, Client, ETCD_FOLDER};
 use crate::guard::{self, Data, Disk, Evidence, Keeper, Seen};
 use crate::model::{Live, MemberId, NodeName};
 use crate::state::snapshot::{Log, Snapshot, compare};
@@ -101,15 +101,15 @@ impl Copies {
         self.downloads().map(summary).collect()
     }
 
-    /// For the guard. `nodes` are as they are now, and say whether their etcd is stopped.
+    /// For the guard. `nodes` are as they are now. What takes a closer look is assumed to be unsafe.
     pub fn evidence<'a>(
         &self,
         keeper: Keeper,
         snapshot: Option<&Snapshot>,
-        nodes: impl Iterator<Item = (&'a NodeName, &'a Live, bool)>,
+        nodes: impl Iterator<Item = (&'a NodeName, &'a Live)>,
     ) -> Evidence {
         let kept = if let Keeper::Node(node) = &keeper { self.of(node) } else { snapshot };
-        let seen = |(node, live, is_stopped): (&NodeName, &Live, bool)| {
+        let seen = |(node, live): (&NodeName, &Live)| {
             let data = self.by_node.get(node).filter(|data| data.is_current(live));
             let disk = match data {
                 _ if !live.etcd.has_data => Disk::Empty,
@@ -117,7 +117,10 @@ impl Copies {
                 None => Disk::Unread,
             };
             let log = data.and_then(EtcdData::log).cloned();
-            (node.clone(), Seen { etcd: live.etcd.clone(), is_stopped, disk, log })
+            (
+                node.clone(),
+                Seen { etcd: live.etcd.clone(), is_stopped: false, has_log: false, disk, log },
+            )
         };
         Evidence { nodes: nodes.map(seen).collect(), keeper, silent: BTreeSet::new() }
     }
@@ -162,6 +165,13 @@ pub fn lacks(one: &Snapshot, other: &Snapshot) -> bool {
     compare(other, one).map_or(true, |comparison| comparison.lost > 0)
 }
 
+/// The path of the file of etcd's log that is being written.
+pub async fn newest_log(client: &Client) -> Result<Option<String>, talos::Error> {
+    let folder = format!("{ETCD_FOLDER}/member/wal");
+    let files = client.entries(&folder).await?.into_iter().filter(|name| name.ends_with(".wal"));
+    Ok(files.max().map(|newest| format!("{folder}/{newest}")))
+}
+
 /// Talos has no call for etcd's cluster ID, but each file of etcd's log begins with it. A member with
 /// quorum applies what it logs, so the beginning is enough there.
 async fn log(
@@ -169,13 +179,9 @@ async fn log(
     applied: u64,
     serves: bool,
 ) -> Result<Option<guard::Log>, DownloadError> {
-    let folder = format!("{ETCD_FOLDER}/member/wal");
-    let files = client.entries(&folder).await?.into_iter();
-    let Some(newest) = files.filter(|name| name.ends_with(".wal")).max() else { return Ok(None) };
+    let Some(newest) = newest_log(client).await? else { return Ok(None) };
     let mut log = Log::default();
-    client
-        .read_until(&format!("{folder}/{newest}"), &mut log, |log| serves || log.is_at_end())
-        .await?;
+    client.read_until(&newest, &mut log, |log| serves || log.is_at_end()).await?;
     // Talos ends a stream with OK even after a read error.
     let is_whole = serves || log.is_at_end();
     let tail = log

@@ -13,7 +13,7 @@ mod session;
 mod subnet;
 
 pub use api_servers::connect_to_kubernetes;
-pub use copies::{Copies, Holder, holds, lacks};
+pub use copies::{Copies, Holder, holds, lacks, newest_log};
 pub use dial::{answering, recognised};
 pub use discover::{InspectError, Inspection, Seeds, inspect};
 pub use download::{Download, DownloadError, Source};

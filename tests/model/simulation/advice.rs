@@ -7,7 +7,7 @@ use super::faults::Fault;
 use super::ledger::unhealthy;
 use super::operator::Operator;
 use super::process::{Line, Report};
-use crate::world::{Addresses, index_of, name_of};
+use crate::world::{Addresses, name_of};
 
 /// Needing more counts as a dead end.
 const COMMANDS: usize = 8;
@@ -40,16 +40,10 @@ impl Operator {
         let commands =
             quoted.map(|words| words.replace("NODE", real.as_str())).filter_map(|words| {
                 let line = Line::try_parse_from(words.split(' ')).ok()?;
-                let is_off = |node: &reip::model::NodeName| match node.as_str().parse() {
-                    Ok(at) => self.fenced.iter().any(|node| {
-                        site.world.machines[*node].saved.addresses.meets(Addresses::at(at))
-                    }),
-                    Err(_) => self.fenced.contains(&index_of(node)),
-                };
+                let are_off = self.fenced_by(&line).iter().all(|node| self.fenced.contains(node));
                 let is_known =
                     ["resume", "rescue", "restore", "rollback", "apply"].contains(&&*line.verb);
-                let is_possible =
-                    is_known && line.fenced.iter().all(is_off) && !words.contains("SUBNET");
+                let is_possible = is_known && are_off && !words.contains("SUBNET");
                 is_possible.then_some((usize::MAX - line.fenced.len(), words))
             });
         let mut commands = Vec::from_iter(commands);
@@ -75,14 +69,18 @@ impl Operator {
         let mut tried = Vec::<(String, String)>::new();
         let mut words = if self.has_state() { "resume" } else { "rescue" }.to_owned();
         for count in 1..=COMMANDS {
-            let Report { exit, reason, .. } = self.run(&words).await;
+            let Report { exit, reason, next, tasks, .. } = self.run(&words).await;
             let is_dry = words.contains("--dry-run");
             if exit == 0 && !is_dry {
-                return unhealthy(&self.site.now().world, None).map_or(Ok(count), Err);
+                return unhealthy(&self.site.now().world, None, &[]).map_or(Ok(count), Err);
             }
             self.do_tasks().await;
             self.pause(30).await;
-            tried.push((words.clone(), reason.clone()));
+            if next.starts_with("Move this file aside") {
+                self.lose_state();
+            }
+            let has_helped = !tasks.is_empty() || next.starts_with("Move this file aside");
+            tried.push((words.clone(), if has_helped { String::new() } else { reason.clone() }));
             // The same command is worth another try only where it has led to another stop.
             let is_spent = |next: &String| {
                 tried.contains(&(next.clone(), reason.clone()))

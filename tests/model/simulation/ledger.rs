@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::data::Data;
-use crate::world::{Addresses, Power, World, name_of};
+use crate::world::{Addresses, Disk, Power, World, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -79,8 +79,14 @@ impl Ledger {
     }
 
     /// For a command that has said that its job is done. `places` are where the nodes then must be.
-    pub fn judge_done(&mut self, world: &World, data: &Data, places: Option<&[IpAddr]>) {
-        if let Some(why) = unhealthy(world, places) {
+    pub fn judge_done(
+        &mut self,
+        world: &World,
+        data: &Data,
+        places: Option<&[IpAddr]>,
+        late: &[usize],
+    ) {
+        if let Some(why) = unhealthy(world, places, late) {
             return self.accuse(Promise::ExitZeroIsTrue, why);
         }
         let node =
@@ -92,7 +98,8 @@ impl Ledger {
 }
 
 /// Of the machines that are on. Whether one that is off matters shows in the member list and the writes.
-pub fn unhealthy(world: &World, places: Option<&[IpAddr]>) -> Option<String> {
+/// Nor is an empty machine counted that is `late`: switched on after reip had looked for the nodes.
+pub fn unhealthy(world: &World, places: Option<&[IpAddr]>, late: &[usize]) -> Option<String> {
     let on = || world.nodes().filter(|node| !world.reached(*node).is_empty());
     let Some(cluster) = on().find(|node| world.serves(*node)).and_then(|it| world.cluster_of(it))
     else {
@@ -107,6 +114,7 @@ pub fn unhealthy(world: &World, places: Option<&[IpAddr]>) -> Option<String> {
         match places.map(|places| Addresses::at(places[node])) {
             _ if world.reached(node).is_empty() => (member.is_some() && machine.power != Power::Up)
                 .then_some("is a member, and is off"),
+            _ if late.contains(&node) && machine.disk == Disk::Empty => None,
             _ if !machine.running.is_worker && !serves => Some("does not serve that cluster"),
             _ if is_temporary => Some("has a config that is meant for a moment"),
             Some(place) if machine.addresses() != place => Some("is not where it should be"),

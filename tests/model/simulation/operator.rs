@@ -23,7 +23,7 @@ use super::network::Network;
 use super::process::{Line, Process, Report, STATE};
 use super::site::{Pace, Shared};
 use crate::scenario::Scenario;
-use crate::world::{Power, index_of};
+use crate::world::{Power, name_of};
 
 /// What strikes this shortly before a command ends may come after its last look.
 const LAST_LOOK: Duration = Duration::from_secs(60);
@@ -124,6 +124,17 @@ impl Operator {
         self.folder.join(STATE).exists()
     }
 
+    /// A node may be named by one of its addresses.
+    pub fn fenced_by(&self, line: &Line) -> Vec<usize> {
+        let is_named = |node: &usize| {
+            let addresses = [self.scenario.old_address(*node), self.scenario.new_address(*node)];
+            let mut names =
+                addresses.map(|at| at.to_string()).into_iter().chain([name_of(*node).to_string()]);
+            names.any(|name| line.fenced.contains(&name.as_str().into()))
+        };
+        self.scenario.nodes().filter(is_named).collect()
+    }
+
     /// Whoever passes `--fenced` switches that machine off first.
     pub fn start(&mut self, words: &str) -> Running {
         let file = self.root.path().join("FILE").display().to_string();
@@ -131,7 +142,7 @@ impl Operator {
             words.split(' ').map(|word| if word == "FILE" { &file } else { word }),
         );
         let (line, mut site) = (line.unwrap(), self.site.now());
-        for node in line.fenced.iter().filter(|it| it.as_str().starts_with("node")).map(index_of) {
+        for node in self.fenced_by(&line) {
             if site.world.machines[node].power != Power::Cut {
                 site.cut_power(node);
             }
@@ -204,7 +215,19 @@ impl Operator {
             }
             _ => None,
         };
-        site.ledger.judge_done(&site.world, &site.data, places.as_deref());
+        let is_late = |node: &usize| {
+            let own = &site.nodes[*node];
+            !own.was_rebooted && own.booted > Some(process.began)
+        };
+        let late = Vec::from_iter(scenario.nodes().filter(is_late));
+        // A command with nothing to do asks for no yes, but its fences say which machines are gone.
+        let (fenced, replicas) = (self.fenced_by(&process.line), &site.data.replicas);
+        let has = |node: usize, write| replicas[node].as_ref().is_some_and(|own| own.has(write));
+        site.ledger.give_up_unless(|write| {
+            scenario.nodes().any(|node| has(node, write) && !fenced.contains(&node))
+                || fenced.iter().all(|node| !has(*node, write))
+        });
+        site.ledger.judge_done(&site.world, &site.data, places.as_deref(), &late);
     }
 }
 

@@ -119,6 +119,7 @@ impl Process {
             Err(stop) => {
                 report.exit = stop.status as u8;
                 let cause = format!("{:#} ", stop.cause)
+                    .replace("\n", " ")
                     .replace(self.folder.parent().unwrap().to_str().unwrap(), "");
                 report.reason.insert_str(0, &cause);
                 report.next = stop.next.map_or(report.next, |next| next.text);

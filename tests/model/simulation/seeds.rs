@@ -102,6 +102,7 @@ fn random_histories_break_no_promise() {
         tally(broken().map(|(seed, (promise, how), _)| (seed, format!("{promise:?}: {how}")))),
     );
     if env::var_os(SEEDS).is_some() {
+        report += &format!("Broken: {:?}\n", Vec::from_iter(broken().map(|(seed, ..)| seed)));
         report += &format!("Dead ends:\n{}", tally(stuck()));
     }
     if let [only] = Vec::from_iter(verdicts.values())[..] {

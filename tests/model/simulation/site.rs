@@ -59,6 +59,7 @@ pub struct Pace {
 pub struct Node {
     /// Counts its boots.
     pub boot: usize,
+    pub booted: Option<Instant>,
     pub has_new_config: bool,
     pub meta: BTreeMap<u32, String>,
     pub set_aside: BTreeMap<String, Option<Replica>>,
@@ -158,7 +159,8 @@ impl Site {
         for (node, machine) in self.nodes.iter_mut().zip(&self.world.machines) {
             let is_up = !machine.addresses().is_empty();
             if is_up && !node.was_up {
-                (node.boot, node.has_new_config) = (node.boot + 1, false);
+                (node.boot, node.booted, node.has_new_config) =
+                    (node.boot + 1, Some(self.now), false);
             }
             node.was_up = is_up;
         }

@@ -232,7 +232,11 @@ impl World {
 
     fn finds_trustd(&self, node: usize) -> bool {
         let endpoint = self.machines[node].running.endpoint & self.horizon(node);
-        self.machines.iter().any(|own| !own.running.is_worker && own.addresses().meets(endpoint))
+        self.nodes().any(|other| {
+            let own = &self.machines[other];
+            let vip = if self.serves(other) { own.running.vips } else { Addresses::NONE };
+            !own.running.is_worker && (own.addresses() | vip).meets(endpoint)
+        })
     }
 
     /// The addresses that a node can call.
@@ -246,9 +250,7 @@ impl World {
     pub fn settle(&mut self) {
         let mut held = Addresses::NONE;
         for node in self.nodes() {
-            let is_signed = self.machines[node].lacks_certificate && self.finds_trustd(node);
             let machine = &mut self.machines[node];
-            machine.lacks_certificate &= !is_signed;
             if machine.power == Power::Up && !machine.running.advertised.is_empty() {
                 machine.spec = machine.running.advertised;
                 if machine.etcd == Etcd::Waiting {
@@ -264,6 +266,10 @@ impl World {
         self.connect();
         self.elect();
         self.replicate();
+        for node in self.nodes() {
+            let is_signed = self.machines[node].lacks_certificate && self.finds_trustd(node);
+            self.machines[node].lacks_certificate &= !is_signed;
+        }
     }
 
     /// Unplugs every machine, and takes it and reip's computer to the other network.
