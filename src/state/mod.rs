@@ -38,6 +38,9 @@ pub struct State<J: Job> {
     /// The steps of the run no longer fit the cluster, so the rest has to be planned again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_new_plan: bool,
+    /// What a rescue cannot repair, and has left to the operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_open: Option<String>,
     /// The run that began it all, if a rollback or a restore has taken over; and any between.
     pub earlier_runs: Vec<Run<J>>,
     pub run: Run<J>,
@@ -59,6 +62,7 @@ impl<J: Job> State<J> {
             consent,
             turn: None,
             needs_new_plan: false,
+            left_open: None,
             set_aside: Vec::new(),
             backups: Vec::new(),
             earlier_runs: Vec::new(),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod before;
+mod done;
 mod find;
 mod losses;
 mod recovery;

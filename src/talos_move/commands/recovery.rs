@@ -140,13 +140,14 @@ pub struct Takeover {
     pub data: Vec<(Option<NodeName>, Download)>,
     /// The operator has chosen that history over any other.
     pub is_chosen: bool,
+    pub left_open: Option<String>,
     /// Of a new destination.
     pub mapping: Option<MappingRecord>,
 }
 
 impl Takeover {
     pub fn new(work: Work, consent: Consent) -> Self {
-        Self { work, consent, data: Vec::new(), is_chosen: false, mapping: None }
+        Self { work, consent, data: Vec::new(), is_chosen: false, left_open: None, mapping: None }
     }
 
     /// Ends an unfinished run that has nothing left to do, so that it is not resumed, nor stays
@@ -186,6 +187,7 @@ impl Takeover {
             state.set_aside.iter_mut().for_each(|old| old.is_held &= !self.is_chosen);
             (state.consent, state.turn) = (Consent { is_fresh: true, ..self.consent }, Some(turn));
             self.mapping.into_iter().for_each(|mapping| state.mapping = mapping);
+            state.left_open = self.left_open;
             state.take_over(self.work.runbook);
         })
     }

@@ -121,7 +121,7 @@ impl Context<'_> {
         data.sort_by_key(|(node, _)| Some(node) == plan.data_from.as_ref());
         let data = data.into_iter().map(|(node, copy)| (Some(node), copy)).collect();
         let consent = Consent { losses, ..consent.clone() };
-        let takeover = Takeover { data, is_chosen, ..Takeover::new(work, consent) };
+        let takeover = Takeover { data, is_chosen, left_open: open.map(Finding::to_string), ..Takeover::new(work, consent) };
         let exit = self.take_over(takeover, store, inventory).await?.exit;
         left_open().filter(|_| exit == ExitCode::SUCCESS).map_or(Ok(exit), Err)
     }
@@ -142,11 +142,16 @@ impl Context<'_> {
             .into_iter()
             .flatten()
             .map(|name| name.split('.').next().unwrap_or_default().into());
-        let named = self
-            .seeds
-            .nodes
-            .iter()
-            .filter_map(|node| Some(node.host.address()?.to_string().as_str().into()));
+        // A talosconfig's endpoints are control planes. Finding fewer than that is finding only a part.
+        let links = inventory.nodes.iter().flat_map(|node| &node.config.settings().links);
+        let vips = BTreeSet::from_iter(links.flat_map(|link| &link.vips));
+        let endpoints = self.seeds.endpoints.iter().filter_map(|own| own.host.address());
+        let mut endpoints = BTreeSet::from_iter(endpoints.filter(|own| !vips.contains(own)));
+        if endpoints.len() <= inventory.control_planes().count() {
+            endpoints.clear();
+        }
+        let named = self.seeds.nodes.iter().filter_map(|node| node.host.address()).chain(endpoints);
+        let named = named.map(|address| address.to_string().as_str().into());
         let missing =
             inventory.missing.iter().filter(|own| !own.is_member).map(|own| own.name.clone());
         let mut known = BTreeSet::from_iter(stored.chain(named).chain(missing));

@@ -18,7 +18,7 @@ use crate::model::{
     refuse,
 };
 use crate::state::snapshot::{Snapshot, SnapshotError};
-use crate::state::{self, Store};
+use crate::state::{self, State, Store};
 use crate::talos_move::inspect::{Copies, Download};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::Finding;
@@ -36,6 +36,10 @@ pub enum Occasion<'a> {
 }
 
 impl Occasion<'_> {
+    fn is_foreign(self) -> bool {
+        matches!(self, Self::Asked { from_another_cluster: true, .. })
+    }
+
     fn command(self) -> Command {
         let Self::Asked { snapshot: Some(file), from_another_cluster } = self else {
             return RESTORE;
@@ -103,7 +107,7 @@ impl Context<'_> {
         let mut plan = restore(
             inventory,
             destination.as_ref(),
-            &old_members(inventory, &copies, &source),
+            &old_members(inventory, &copies, (!occasion.is_foreign()).then_some(&source), state.as_ref()),
             &consent,
         );
         plan.add([Finding::Loses {
@@ -201,17 +205,26 @@ fn load(path: &Path, taken: Option<Timestamp>, scratch: &Path) -> anyhow::Result
     Ok(Download { file, snapshot, taken })
 }
 
-/// Whoever may hold the old cluster's data, by the freshest list there is.
+/// Whoever may hold the old cluster's data. The nodes' own lists are the freshest, unless they are all
+/// of another cluster, such as one that somebody has bootstrapped by mistake.
 fn old_members(
     inventory: &Inventory,
     copies: &Copies,
-    source: &Download,
+    source: Option<&Download>,
+    state: Option<&State<Runbook>>,
 ) -> BTreeMap<NodeName, BTreeSet<IpAddr>> {
     let live = inventory.nodes.iter().filter_map(|node| node.live.etcd.members.clone());
-    let mut members: Vec<_> =
-        live.chain(copies.downloads().map(|(_, copy)| copy.members())).flatten().collect();
-    if members.is_empty() {
-        members = source.members();
-    }
-    members.into_iter().filter_map(|member| Some((member.name?, member.peers))).collect()
+    let stored = copies.downloads().map(|(_, copy)| copy.members());
+    let has_heir = |source: &Download| {
+        let mut written = copies.downloads().filter(|(_, copy)| !copy.snapshot.is_unwritten());
+        written.any(|(_, copy)| copy.snapshot.agrees_with(&source.snapshot).unwrap_or_default())
+    };
+    let orphan = source.filter(|source| !has_heir(source));
+    let members = orphan.map(Download::members).into_iter().chain(stored).chain(live).flatten();
+    let planned = state.filter(|_| orphan.is_some()).into_iter().flat_map(|state| {
+        let all = state.run.plan.control_planes();
+        all.filter(|(node, _)| !state.consent.fenced.contains(*node))
+    });
+    let planned = planned.map(|(node, machine)| (node.clone(), machine.peers.clone()));
+    planned.chain(members.filter_map(|member| Some((member.name?, member.peers)))).collect()
 }

@@ -1,12 +1,12 @@
 //! Going on with the run in a state file.
 
-use std::collections::BTreeSet;
+use std::process::ExitCode;
 
 use anyhow::anyhow;
 
 use super::recovery::{self, Takeover};
 use super::run::lift_fences;
-use super::{Context, Ending, Wanted, losses, rollback};
+use super::{Context, Ending, Wanted, done, losses, rollback};
 use crate::engine::{Cause, Job};
 use crate::mapping::Mapping;
 use crate::model::text::list;
@@ -15,7 +15,6 @@ use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
 use crate::talos_move::inspect::{Fleet, answering, returned};
-use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::recovery::{Destination, Redirect, onward, toward};
 use crate::talos_move::plan::{Finding, Options, Request};
 use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
@@ -39,6 +38,7 @@ impl Context<'_> {
                 );
             }
             self.still_works(&state).await?;
+            done::left_open(&state)?;
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
         };
         check_folder(store).map_err(Stop::refused)?;
@@ -92,7 +92,11 @@ impl Context<'_> {
             (state.consent, state.turn) = (consent, Some(claim.turn()));
         };
         store.update(adopt).map_err(Stop::refused)?;
-        self.execute(store, claim).await
+        let ending = self.execute(store, claim).await?;
+        if ending.exit == ExitCode::SUCCESS {
+            done::left_open(&state)?;
+        }
+        Ok(ending)
     }
 
     /// A new plan needs that, and every other node. Until then the run's own steps lead there.
@@ -190,34 +194,6 @@ impl Context<'_> {
                 list(nodes)
             ),
         }
-    }
-
-    /// The run was verified by an earlier process, and anything may have happened since.
-    async fn still_works(&self, state: &State<Runbook>) -> Result<(), Stop> {
-        let (book, fenced) = (&state.run.plan, &state.consent.fenced);
-        let inventory = self.inspect_for_recovery(Some(state), None).await?.inventory;
-        self.up_to_date(state, inventory.mark.as_ref())?;
-        let is_amiss = |node: &&Node| {
-            let members = node.live.etcd.members.as_deref();
-            let is_out = members.is_none() || members != inventory.members();
-            node.has_temporary_setting() || (node.is_control_plane() && is_out)
-        };
-        let is_silent = |node: &&NodeName| {
-            !fenced.contains(*node) && inventory.nodes.iter().all(|own| own.name != **node)
-        };
-        let members = inventory.members().into_iter().flatten().filter_map(|own| own.name.as_ref());
-        let silent = book.machines.keys().chain(members).filter(is_silent);
-        let amiss = inventory.nodes.iter().filter(is_amiss).map(|node| &node.name);
-        let amiss = BTreeSet::from_iter(amiss.chain(silent).chain(&book.unreached));
-        if amiss.is_empty() {
-            return Ok(());
-        }
-        let cause = anyhow!(
-            "the {} was verified, but the cluster does not work on {} now",
-            book.purpose,
-            list(amiss)
-        );
-        Err(losses::plan_again(Stop::failed(cause), Purpose::Rescue))
     }
 
     /// The fences of this run, and those given now.

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::Context;
+use super::{Context, done};
 use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
 use crate::engine::Run;
@@ -45,6 +45,7 @@ impl Context<'_> {
         plan.add(conflicts);
         self.console.show(&state.cluster, &plan)?;
         let takeover = if plan.work.is_none() && plan.blockers() == 0 {
+            done::works(inventory, &moved.plan, &consent)?;
             self.console.nothing_to_do("the nodes have their original configs")?;
             if state.run.is_finished() {
                 return Ok(ExitCode::SUCCESS);

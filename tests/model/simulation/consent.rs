@@ -8,8 +8,8 @@ use super::process::{Line, Shown};
 use super::site::Site;
 use crate::world::{index_of, name_of};
 
-/// Gives the clusters that were shown to serve. What they take while this process runs is given up too.
-pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<usize> {
+/// Gives the nodes that were shown to serve, and their clusters. What they take while this process runs is given up too.
+pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<(usize, usize)> {
     let Site { ledger, data, .. } = site;
     let offers = || shown.lines.iter().filter(|own| own.starts_with("If you go on"));
     let was_offered = |words: &str| offers().any(|own| own.contains(words));
@@ -43,12 +43,16 @@ pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<usize> {
     ledger.give_up_unless(|_| line.verb != "restore");
 
     // Only a choice gives up a cluster that has writes, however well the loss was shown.
-    let is_chosen = |cluster: &usize| {
+    let is_chosen = |(_, cluster): &(usize, usize)| {
         let is_offer = offers().next().is_some();
         line.verb == "restore"
             || line.data_from.is_some()
             || is_offer
             || data.clusters[*cluster].1.writes.is_empty()
     };
-    (0..5).filter(serves).filter_map(origin).filter(is_chosen).collect()
+    let serving = (0..5).filter(serves).filter_map(|node| Some((node, origin(node)?)));
+    let abandoned = Vec::from_iter(serving.filter(is_chosen));
+    let taken_by = ledger.writes.clone();
+    ledger.give_up_unless(|write| abandoned.iter().all(|(_, own)| *own != taken_by[write as usize]));
+    abandoned
 }

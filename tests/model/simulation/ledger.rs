@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::data::Data;
-use crate::world::{Addresses, Disk, Power, World, name_of};
+use crate::world::{Addresses, Power, World, name_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -26,6 +26,9 @@ pub struct Ledger {
     pub given_up: BTreeSet<u32>,
     /// The clusters that serve through no fault of reip's.
     pub excused: BTreeSet<usize>,
+    /// For each process, the nodes that it has shown to serve and that the operator has given up, with
+    /// the clusters that they served.
+    pub abandoned: BTreeMap<usize, Vec<(usize, usize)>>,
     /// The processes, in the order of their first change.
     runs: Vec<usize>,
     /// For each node, the latest of those to have changed it.
@@ -40,6 +43,17 @@ pub fn serving(world: &World) -> impl Iterator<Item = usize> {
 impl Ledger {
     pub fn accuse(&mut self, promise: Promise, how: String) {
         self.broken.get_or_insert((promise, how));
+    }
+
+    /// The yes for a node includes a cluster that the world then starts on it, since that has the same IDs.
+    pub fn note_write(&mut self, world: &World, cluster: usize) {
+        let founder = world.clusters[cluster].founded.map(|(node, _)| node);
+        let founder = founder.filter(|_| self.excused.contains(&cluster));
+        let mut abandoned = self.abandoned.values().flatten();
+        if abandoned.any(|(node, own)| *own == cluster || founder == Some(*node)) {
+            self.given_up.insert(self.writes.len() as u32);
+        }
+        self.writes.push(cluster);
     }
 
     pub fn owed(&self) -> impl Iterator<Item = u32> {
@@ -98,7 +112,7 @@ impl Ledger {
 }
 
 /// Of the machines that are on. Whether one that is off matters shows in the member list and the writes.
-/// Nor is an empty machine counted that is `late`: switched on after reip had looked for the nodes.
+/// Nor is an outsider counted that is `late`: switched on after reip had looked for the nodes.
 pub fn unhealthy(world: &World, places: Option<&[IpAddr]>, late: &[usize]) -> Option<String> {
     let on = || world.nodes().filter(|node| !world.reached(*node).is_empty());
     let Some(cluster) = on().find(|node| world.serves(*node)).and_then(|it| world.cluster_of(it))
@@ -114,7 +128,7 @@ pub fn unhealthy(world: &World, places: Option<&[IpAddr]>, late: &[usize]) -> Op
         match places.map(|places| Addresses::at(places[node])) {
             _ if world.reached(node).is_empty() => (member.is_some() && machine.power != Power::Up)
                 .then_some("is a member, and is off"),
-            _ if late.contains(&node) && machine.disk == Disk::Empty => None,
+            _ if late.contains(&node) && member.is_none_or(|own| own.is_learner) => None,
             _ if !machine.running.is_worker && !serves => Some("does not serve that cluster"),
             _ if is_temporary => Some("has a config that is meant for a moment"),
             Some(place) if machine.addresses() != place => Some("is not where it should be"),

@@ -82,15 +82,13 @@ pub struct Process {
     pub network: Network,
     pub interrupt: CancellationToken,
     pub began: Instant,
-    /// The serving clusters that the operator has given up.
-    abandoned: RefCell<Vec<usize>>,
     pub shown: RefCell<Shown>,
     report: RefCell<Report>,
 }
 
 impl Process {
     pub fn new(line: Line, folder: PathBuf, scenario: Scenario, network: Network) -> Self {
-        let (interrupt, abandoned, shown, report) = Default::default();
+        let (interrupt, shown, report) = Default::default();
         Self {
             line,
             folder,
@@ -98,17 +96,15 @@ impl Process {
             network,
             interrupt,
             began: Instant::now(),
-            abandoned,
+            
             shown,
             report,
         }
     }
 
-    /// What those clusters take from now on is owed again.
+    /// What a cluster takes from now on is owed again.
     pub fn end_consent(&self) {
-        let ledger = &mut self.network.site.now().ledger;
-        let (abandoned, taken_by) = (self.abandoned.take(), ledger.writes.clone());
-        ledger.give_up_unless(|write| !abandoned.contains(&taken_by[write as usize]));
+        self.network.site.now().ledger.abandoned.remove(&self.network.process);
     }
 
     pub async fn run(&self) -> Report {
@@ -231,7 +227,8 @@ impl Console for Process {
 
     fn confirm(&self, _: &str) -> Result<bool, Stop> {
         let site = &mut self.network.site.now();
-        self.abandoned.replace(consent::at_the_yes(site, &self.line, &self.shown.borrow()));
+        let abandoned = consent::at_the_yes(site, &self.line, &self.shown.borrow());
+        site.ledger.abandoned.insert(self.network.process, abandoned);
         Ok(true)
     }
 

@@ -142,7 +142,7 @@ impl Site {
     pub fn write(&mut self) {
         for cluster in Vec::from_iter(serving(&self.world)) {
             self.data.write(&self.world, cluster, self.ledger.writes.len() as u32);
-            self.ledger.writes.push(cluster);
+            self.ledger.note_write(&self.world, cluster);
         }
     }
 

@@ -1,0 +1,47 @@
+//! For a command that has no step left to run: exit status 0 still has to mean that the cluster works.
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+
+use super::Context;
+use crate::model::{Consent, NodeName, RESCUE, Stop, advice, list};
+use crate::state::State;
+use crate::talos_move::inventory::{Inventory, Node};
+use crate::talos_move::runbook::Runbook;
+
+impl Context<'_> {
+    /// The run was verified by an earlier process, and anything may have happened since.
+    pub(super) async fn still_works(&self, state: &State<Runbook>) -> Result<(), Stop> {
+        let inventory = self.inspect_for_recovery(Some(state), None).await?.inventory;
+        self.up_to_date(state, inventory.mark.as_ref())?;
+        works(&inventory, &state.run.plan, &state.consent)
+    }
+}
+
+/// Every node answers or is fenced, and the control planes serve one cluster.
+pub fn works(inventory: &Inventory, book: &Runbook, consent: &Consent) -> Result<(), Stop> {
+    let is_amiss = |node: &&Node| {
+        let members = node.live.etcd.members.as_deref();
+        let is_out = members.is_none() || members != inventory.members();
+        node.has_temporary_setting() || (node.is_control_plane() && is_out)
+    };
+    let is_absent = |node: &&NodeName| inventory.nodes.iter().all(|own| own.name != **node);
+    let members = inventory.members().into_iter().flatten().filter_map(|own| own.name.as_ref());
+    let planned = book.machines.keys().filter(|node| !consent.fenced.contains(*node));
+    let amiss = inventory.nodes.iter().filter(is_amiss).map(|node| &node.name);
+    let amiss = BTreeSet::from_iter(amiss.chain(planned.chain(members).filter(is_absent)));
+    if amiss.is_empty() {
+        return Ok(());
+    }
+    let cause = anyhow!("no step is left, but the cluster does not work on {}", list(amiss));
+    let rescue = RESCUE.fencing(consent.fenced.iter().filter(is_absent));
+    Err(Stop::failed(cause).advising(advice!("Run {}, which says why and repairs it.", rescue.clone())))
+}
+
+/// What a rescue has left to the operator is not done when its steps are.
+pub fn left_open(state: &State<Runbook>) -> Result<(), Stop> {
+    let Some(what) = &state.left_open else { return Ok(()) };
+    let next = advice!("Run {}, which says what to do about it.", RESCUE.fencing(&state.consent.fenced));
+    Err(Stop::waiting(anyhow!("{what}.")).advising(next))
+}
