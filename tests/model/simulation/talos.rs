@@ -274,7 +274,8 @@ impl Request<'_> {
     /// Does what the script of a container or a static pod would, if the text has one.
     fn run(&mut self, text: &str) {
         let (node, words) = (self.node, text.split([' ', '"', '\'', '\n']));
-        let Some(path) = words.filter_map(|word| word.strip_prefix("/host/")).rfind(|it| it.contains('-'))
+        let Some(path) =
+            words.filter_map(|word| word.strip_prefix("/host/")).rfind(|it| it.contains('-'))
         else {
             return;
         };

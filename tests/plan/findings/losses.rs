@@ -17,8 +17,8 @@ fn losses() -> [Loss; 5] {
     [
         writes(false),
         writes(true),
-        Loss::Logged { node: node(), writes: 1, last: 30 },
-        Loss::Unread { node: node(), committed: None, serves: false },
+        Loss::Logged { node: node(), member: Some(member), writes: 1, last: 30 },
+        Loss::Unread { node: node(), member: Some(member), committed: None, serves: false },
         Loss::Unseen { node: node(), member, peers: Default::default() },
     ]
 }
