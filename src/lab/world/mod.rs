@@ -29,8 +29,8 @@ use crate::lab::node::{Environment, Hardware};
 use crate::lab::scenario::{Access, Node, Scenario, Site};
 use crate::lab::talos::InitialCluster;
 
-/// A start takes seconds on an idle machine, but many labs may be starting at once.
-const LONGEST_START: Duration = Duration::from_secs(120);
+/// A start takes seconds on an idle machine. On a very busy one, an API server alone takes two minutes.
+const LONGEST_START: Duration = Duration::from_secs(6 * 60);
 const TALOS_API: u16 = 50000;
 
 struct World {
