@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo install test test-long bench soak lint audit check-install tools demo-tools
+.PHONY: demo install test test-long bench simulate soak lint audit check-install tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
@@ -23,6 +23,10 @@ test-long: tools
 ## Measure the strategies against a talosctl script, and the rest of docs/contributing/benchmarks.md.
 bench: tools
 	cargo bench --locked
+
+## Run the real commands through 10,000 random histories in memory. SEEDS takes a range, or one seed.
+simulate: demo-tools
+	REIP_SIM_SEEDS=$(or $(SEEDS),0..10000) scripts/simulate
 
 ## Rehearse 100 times under seeded random faults. SOAK takes flags, such as `--seed 101 --runs 20`.
 soak: tools

@@ -36,12 +36,14 @@ pub fn works(inventory: &Inventory, book: &Runbook, consent: &Consent) -> Result
     }
     let cause = anyhow!("no step is left, but the cluster does not work on {}", list(amiss));
     let rescue = RESCUE.fencing(consent.fenced.iter().filter(is_absent));
-    Err(Stop::failed(cause).advising(advice!("Run {}, which says why and repairs it.", rescue.clone())))
+    Err(Stop::failed(cause)
+        .advising(advice!("Run {}, which says why and repairs it.", rescue.clone())))
 }
 
 /// What a rescue has left to the operator is not done when its steps are.
 pub fn left_open(state: &State<Runbook>) -> Result<(), Stop> {
     let Some(what) = &state.left_open else { return Ok(()) };
-    let next = advice!("Run {}, which says what to do about it.", RESCUE.fencing(&state.consent.fenced));
+    let next =
+        advice!("Run {}, which says what to do about it.", RESCUE.fencing(&state.consent.fenced));
     Err(Stop::waiting(anyhow!("{what}.")).advising(next))
 }

@@ -121,7 +121,12 @@ impl Context<'_> {
         data.sort_by_key(|(node, _)| Some(node) == plan.data_from.as_ref());
         let data = data.into_iter().map(|(node, copy)| (Some(node), copy)).collect();
         let consent = Consent { losses, ..consent.clone() };
-        let takeover = Takeover { data, is_chosen, left_open: open.map(Finding::to_string), ..Takeover::new(work, consent) };
+        let takeover = Takeover {
+            data,
+            is_chosen,
+            left_open: open.map(Finding::to_string),
+            ..Takeover::new(work, consent)
+        };
         let exit = self.take_over(takeover, store, inventory).await?.exit;
         left_open().filter(|_| exit == ExitCode::SUCCESS).map_or(Ok(exit), Err)
     }

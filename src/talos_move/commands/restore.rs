@@ -107,7 +107,12 @@ impl Context<'_> {
         let mut plan = restore(
             inventory,
             destination.as_ref(),
-            &old_members(inventory, &copies, (!occasion.is_foreign()).then_some(&source), state.as_ref()),
+            &old_members(
+                inventory,
+                &copies,
+                (!occasion.is_foreign()).then_some(&source),
+                state.as_ref(),
+            ),
             &consent,
         );
         plan.add([Finding::Loses {

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::{Context, done};
 use super::apply::search_kubernetes;
 use super::recovery::{self, Takeover};
+use super::{Context, done};
 use crate::engine::Run;
 use crate::mapping::Mapping;
 use crate::model::{Outcome, ROLLBACK, refuse};

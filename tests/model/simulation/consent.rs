@@ -53,6 +53,7 @@ pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<(usize, us
     let serving = (0..5).filter(serves).filter_map(|node| Some((node, origin(node)?)));
     let abandoned = Vec::from_iter(serving.filter(is_chosen));
     let taken_by = ledger.writes.clone();
-    ledger.give_up_unless(|write| abandoned.iter().all(|(_, own)| *own != taken_by[write as usize]));
+    ledger
+        .give_up_unless(|write| abandoned.iter().all(|(_, own)| *own != taken_by[write as usize]));
     abandoned
 }

@@ -89,17 +89,7 @@ pub struct Process {
 impl Process {
     pub fn new(line: Line, folder: PathBuf, scenario: Scenario, network: Network) -> Self {
         let (interrupt, shown, report) = Default::default();
-        Self {
-            line,
-            folder,
-            scenario,
-            network,
-            interrupt,
-            began: Instant::now(),
-            
-            shown,
-            report,
-        }
+        Self { line, folder, scenario, network, interrupt, began: Instant::now(), shown, report }
     }
 
     /// What a cluster takes from now on is owed again.

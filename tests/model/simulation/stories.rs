@@ -291,3 +291,46 @@ fn a_plan_that_takes_an_empty_cluster_for_the_real_one_loses_nothing() {
         at.assert_nothing_is_lost();
     });
 }
+
+#[test]
+fn a_restore_is_finished_by_another_when_its_state_file_is_lost() {
+    tell(3, FORCES, async |at| {
+        at.kill_at("restore --snapshot FILE", "node3: SetAside").await;
+        at.lose_state();
+        at.expect("restore --snapshot FILE", 0, "Safe").await;
+    });
+}
+
+#[test]
+fn a_member_that_is_reset_during_a_rescue_is_not_rebooted_while_it_joins() {
+    for changes in 1..10 {
+        tell(3, FORCES, async |at| {
+            at.after(&[Fault::MovedByHand]).await;
+            let mut rescue = at.start("rescue -n 192.168.10.0/29");
+            assert!(at.wait(&mut rescue, Moment::after(changes)).await.is_none());
+            at.suffer(Fault::Reset(NODE2));
+            at.wait(&mut rescue, Moment::End).await;
+            assert_eq!(at.site.now().world.clusters.len(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_rollback_with_nothing_to_do_fails_without_quorum() {
+    tell(3, FORCES, async |at| {
+        at.kill("apply MAPPING", 1).await;
+        at.expect("rollback", 0, "Safe").await;
+        at.after(&[Fault::PowerOff(NODE1 | NODE2)]).await;
+        at.expect("rollback --fenced node1 --fenced node2", 1, "does not work on node3").await;
+    });
+}
+
+#[test]
+fn the_part_of_a_cluster_that_answers_is_not_taken_for_all_of_it() {
+    tell(3, FORCES, async |at| {
+        at.after(&[Fault::Bootstrap(NODE3), Fault::Partition { side: NODE3, with_operator: true }])
+            .await;
+        at.expect("rescue -n 192.168.1.96/28", 3, "192.168.1.101").await;
+        at.expect("restore --snapshot FILE", 3, "--fenced node1").await;
+    });
+}

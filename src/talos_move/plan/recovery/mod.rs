@@ -153,7 +153,12 @@ impl Destination<'_> {
 
 fn unchanged<'n>(inventory: &Inventory, node: &'n Node) -> Target<'n> {
     let addresses = node.addresses.iter().map(|own| own.net).collect();
-    Target::toward(inventory, node, node.config.clone(), addresses, Vec::new())
+    // Where the state file is lost, nothing else would take back what an earlier run has set.
+    let own = [node.address];
+    let started =
+        node.config.keeps_etcd_stopped().then(|| node.config.with_etcd_advertising(&own, &own));
+    let config = started.and_then(Result::ok).unwrap_or_else(|| node.config.clone());
+    Target::toward(inventory, node, config, addresses, Vec::new())
 }
 
 /// An old member that reip cannot reach may be alive, and would return as a second cluster.
