@@ -86,7 +86,7 @@ impl Operator {
             }
             Fault::PowerOnWiped => {
                 self.fenced.clear();
-                named.iter().for_each(|node| site.erase(*node));
+                named.iter().for_each(|node| site.erase(*node, &self.fenced));
             }
             Fault::Partition { with_operator, .. } => site.change(|world| {
                 all.for_each(|node| world.machines[node].side = named.contains(&node).into());
@@ -99,12 +99,12 @@ impl Operator {
                     world.machines.iter_mut().for_each(|own| (own.side, own.is_slow) = (0, false));
                 });
             }
-            Fault::Reset(_) => on.iter().for_each(|node| site.erase(*node)),
+            Fault::Reset(_) => on.iter().for_each(|node| site.erase(*node, &self.fenced)),
             Fault::Bootstrap(_) => {
                 let has_data = |node: &usize| site.world.machines[*node].disk != Disk::Empty;
                 Vec::from_iter(on.iter().copied().filter(has_data))
                     .iter()
-                    .for_each(|it| site.erase(*it));
+                    .for_each(|it| site.erase(*it, &self.fenced));
                 let Some(&node) = on.first() else { return };
                 site.change(|world| world.machines[node].power = Power::Up);
                 if site.world.accepts(node, Call::Bootstrap) {

@@ -50,11 +50,21 @@ const KINDS: [&[Trouble]; 12] = [
     &[Bootstrap, FailedCopy],
 ];
 
+/// Troubles that tend to follow each other, and the commands that an operator then reaches for. A
+/// history of four or five such turns is too rare to come about by chance alone.
+const CHAINS: [(&[Trouble], &[&str]); 4] = [
+    (&[Death, Return, Partition], &["rescue", "rescue --rebuild"]),
+    (&[Partition, Bootstrap], &["rescue --data-from", "rescue --data-from", "rescue"]),
+    (&[Death, PowerCut], &["resume"]),
+    (&[SlowStart, Heal], &["resume"]),
+];
+
 pub struct History {
     pub operator: Operator,
     random: Rng,
     troubles: Vec<Trouble>,
     old_copy: Option<std::path::PathBuf>,
+    is_a_chain: bool,
 }
 
 impl History {
@@ -90,10 +100,43 @@ impl History {
             "{members} members, {workers} workers, {strategy}, carry {carry}, routed {is_routed}, VIP {has_vip}, \
              init {has_init}, etcd subnet {has_etcd_subnet}, {pace:?}"
         ));
-        Self { operator, random, troubles: kinds.concat(), old_copy: None }
+        Self {
+            operator,
+            random,
+            troubles: kinds.concat(),
+            old_copy: None,
+            is_a_chain: seed % 4 == 3,
+        }
     }
 
     pub async fn unfold(&mut self) {
+        if self.is_a_chain { self.follow_a_chain().await } else { self.wander().await }
+    }
+
+    /// The control planes fall into two groups, such as two racks, and each trouble strikes one.
+    async fn follow_a_chain(&mut self) {
+        let (troubles, commands) = self.random.choice(CHAINS).unwrap();
+        let all: Nodes = (1 << self.operator.scenario.members) - 1;
+        let rack = self.random.u8(1..all.max(2));
+        if commands.contains(&"resume") {
+            let (mut running, changes) =
+                (self.operator.start("apply MAPPING"), self.random.usize(1..16));
+            self.operator.wait(&mut running, Moment::after(changes)).await;
+        }
+        for (turn, trouble) in troubles.iter().enumerate() {
+            let nodes = self.random.choice([rack, all & !rack]).unwrap();
+            let is_usual = self.random.u8(..4) > 0;
+            self.strike_at(*trouble, nodes, is_usual);
+            self.operator.pause(60).await;
+            if turn + 1 == troubles.len() || self.random.u8(..3) > 0 {
+                let words = self.random.choice(commands).unwrap();
+                let words = self.complete(words, true);
+                self.operator.run(&words).await;
+            }
+        }
+    }
+
+    async fn wander(&mut self) {
         let (random, scenario) = (&mut self.random, self.operator.scenario);
         if random.u8(..10) == 0 && !scenario.options.carry {
             self.operator.suffer(Fault::MovedByHand);
@@ -132,6 +175,11 @@ impl History {
 
     fn strike(&mut self, trouble: Trouble) {
         let (nodes, coin) = (self.nodes(), self.random.bool());
+        self.strike_at(trouble, nodes, coin);
+    }
+
+    /// The coin chooses between two forms of a trouble.
+    fn strike_at(&mut self, trouble: Trouble, nodes: Nodes, coin: bool) {
         let fault = match trouble {
             Kill | Interrupt | Sleep => return self.operator.take_snapshot(),
             LostState => return self.operator.lose_state(),
@@ -145,7 +193,7 @@ impl History {
             LostReply => Fault::LostReply,
             PowerCut => Fault::PowerCut(nodes),
             Death => Fault::PowerOff(nodes),
-            Return if coin => Fault::PowerOn,
+            Return if coin != self.is_a_chain => Fault::PowerOn,
             Return => Fault::PowerOnWiped,
             SlowStart => Fault::SlowStart(nodes),
             Partition => Fault::Partition { side: nodes, with_operator: coin },
@@ -187,13 +235,18 @@ impl History {
             "rescue -n 192.168.1.96/28,192.168.10.0/29",
         ];
         let with_state = with_state.into_iter().filter(|_| self.operator.has_state());
-        let mut words =
-            self.random.choice(Vec::from_iter(with_state.chain(always))).unwrap().to_owned();
-        let site = self.operator.site.now();
+        let words = self.random.choice(Vec::from_iter(with_state.chain(always))).unwrap();
+        self.complete(words, false)
+    }
+
+    /// Names a node where the command wants one, and mostly fences the machines that are off.
+    fn complete(&mut self, words: &str, always_fences: bool) -> String {
+        let (mut words, site) = (words.to_owned(), self.operator.site.now());
         if words.ends_with("--data-from") {
             words += &format!(" {}", name_of(self.random.usize(..self.operator.scenario.members)));
         }
-        if !words.starts_with("apply") && words != "status" && self.random.u8(..3) > 0 {
+        let takes_fences = !words.starts_with("apply") && words != "status";
+        if takes_fences && (always_fences || self.random.u8(..3) > 0) {
             let is_off = |node: &usize| site.world.machines[*node].power == Power::Cut;
             words.extend(
                 site.world.nodes().filter(is_off).map(|it| format!(" --fenced {}", name_of(it))),

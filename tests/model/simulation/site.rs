@@ -218,13 +218,20 @@ impl Site {
     }
 
     pub fn power_on(&mut self, node: usize) {
+        // The flag force-new-cluster acts again if the power fails before anybody could take it out.
+        let machine = &self.world.machines[node];
+        let founded = self.world.cluster_of(node).and_then(|own| self.world.clusters[own].founded);
+        if machine.saved.forces_new_cluster && founded == Some((node, Start::Force)) {
+            let dropped = self.data.replicas[node].as_ref().and_then(|own| own.unapplied);
+            self.ledger.given_up.extend(dropped);
+        }
         if matches!(self.world.machines[node].power, Power::Cut | Power::Off) {
             self.change(|world| world.machines[node].power = Power::Booting);
         }
     }
 
-    /// The world does this, so reip does not answer for writes that only this disk had.
-    pub fn erase(&mut self, node: usize) {
+    /// The world does this, so reip does not answer for writes that only this disk and fenced machines had.
+    pub fn erase(&mut self, node: usize, fenced: &BTreeSet<usize>) {
         let own = self.data.replicas[node].clone();
         self.nodes[node].set_aside.clear();
         self.nodes[node].was_rebooted = false;
@@ -232,8 +239,8 @@ impl Site {
             world.machines[node].stop(Power::Booting);
             world.machines[node].disk = Disk::Empty;
         });
-        let others = &self.data.replicas;
-        let is_elsewhere = |write| others.iter().flatten().any(|other| other.has(write));
+        let others = self.data.replicas.iter().enumerate().filter(|(it, _)| !fenced.contains(it));
+        let is_elsewhere = |write| others.clone().flat_map(|(_, it)| it).any(|it| it.has(write));
         let was_here = |write| own.as_ref().is_some_and(|own| own.has(write));
         self.ledger.give_up_unless(|write| is_elsewhere(write) || !was_here(write));
     }

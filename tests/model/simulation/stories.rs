@@ -334,3 +334,15 @@ fn the_part_of_a_cluster_that_answers_is_not_taken_for_all_of_it() {
         at.expect("restore --snapshot FILE", 3, "--fenced node1").await;
     });
 }
+
+#[test]
+fn a_fenced_machine_that_comes_back_is_taken_where_the_others_are() {
+    for words in ["resume --take-over --fenced node3", "rollback --fenced node3"] {
+        tell(3, FORCES, async |at| {
+            at.kill_at("apply MAPPING", "node3: Try").await;
+            at.pause(200).await;
+            at.after(&[Fault::PowerOff(NODE3)]).await.kill(words, 2).await;
+            at.after(&[Fault::PowerOn]).await.expect("resume", 0, "node1, node2, node3").await;
+        });
+    }
+}

@@ -9,6 +9,7 @@ mod restore;
 mod toward;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::swap;
 use std::net::IpAddr;
 
 pub use redirect::{Redirect, onward};
@@ -17,12 +18,11 @@ pub use restore::restore;
 pub use toward::{back, toward};
 
 use super::survivor::Endpoint;
-use super::{Finding, Pin, Plan, Target};
+use super::{Finding, Pin, Plan, Target, Work};
 use crate::config::MachineConfig;
 use crate::engine::Job;
 use crate::kubernetes::edits::Edit;
-use crate::model::Consent;
-use crate::model::NodeName;
+use crate::model::{Consent, Digest, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::runbook::{ConfigStage, Machine, Runbook, Step};
 
@@ -117,10 +117,20 @@ impl Destination<'_> {
     }
 
     /// Lets the new runbook recognise what earlier ones left behind, fenced machines included.
-    fn pass_on(&self, inventory: &Inventory, heir: &mut Runbook) {
+    fn pass_on(&self, inventory: &Inventory, work: &mut Work) {
+        let heir = &mut work.runbook;
+        // One that comes back still has this end to go to.
         for (name, machine) in self.absent(inventory) {
-            heir.machines
-                .insert(name.clone(), Machine { configs: BTreeMap::new(), ..machine.clone() });
+            let mut machine = Machine { configs: BTreeMap::new(), ..machine.clone() };
+            if self.end == ConfigStage::Original {
+                swap(&mut machine.from, &mut machine.to);
+                swap(&mut machine.before, &mut machine.after);
+            }
+            if let Some(config) = self.configs.get(name) {
+                machine.configs.insert(ConfigStage::Final, Digest::of(config.text()));
+                work.configs.insert((name.clone(), ConfigStage::Final), config.clone());
+            }
+            heir.machines.insert(name.clone(), machine);
         }
         // The talosconfig has yet to follow the nodes that have moved already.
         if self.end == ConfigStage::Final && !self.book.moved.is_empty() {

@@ -50,7 +50,7 @@ pub fn restore<'a>(
             .and_then(|first| work(inventory, &targets, &first, options)),
     );
     if let (Some(work), Some(destination)) = (&mut plan.work, destination) {
-        destination.pass_on(inventory, &mut work.runbook);
+        destination.pass_on(inventory, work);
     }
     plan.targets = targets;
     plan.involve_kubernetes(inventory, destination);

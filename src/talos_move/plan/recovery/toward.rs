@@ -90,7 +90,7 @@ pub fn toward<'a>(
         plan.adopt(strategy::work(purpose, inventory, &targets, options));
     }
     if let Some(work) = &mut plan.work {
-        destination.pass_on(inventory, &mut work.runbook);
+        destination.pass_on(inventory, work);
         let known = destination.book.lineage.cluster.filter(|_| destination.history.len() == 1);
         work.runbook.lineage.cluster = work.runbook.lineage.cluster.or(known);
     }
