@@ -76,14 +76,8 @@ fn check(
     let seen = evidence.nodes.get(node).ok_or_else(|| Refusal::Silent(node.clone()))?;
     let is_keeper = matches!(&evidence.keeper, Keeper::Node(keeper) if keeper == node);
     let this = |refusal: fn(NodeName) -> Refusal| Err(refusal(node.clone()));
-    // A control plane that does not answer may be serving, or may come back and serve.
-    let unfenced = evidence.silent.iter().find(|silent| !consent.fenced.contains(*silent));
     let accepted = |mut losses: Vec<Loss>| {
         losses.retain(|loss| !consent.covers(loss));
-        // It may only be rebooting.
-        if let Some(node) = unfenced.filter(|node| losses.iter().any(|loss| loss.node() == *node)) {
-            return Err(Refusal::Silent(node.clone()));
-        }
         if losses.is_empty() { Ok(()) } else { Err(Refusal::Loses(losses)) }
     };
     let others_are = |is_it: fn(&Seen) -> bool, refusal: fn(Vec<NodeName>) -> Refusal| {
@@ -91,6 +85,8 @@ fn check(
         let others = Vec::from_iter(others.map(|(other, _)| other.clone()));
         if others.is_empty() { Ok(()) } else { Err(refusal(others)) }
     };
+    // A control plane that does not answer may be serving, or may come back and serve.
+    let unfenced = evidence.silent.iter().find(|silent| !consent.fenced.contains(*silent));
     let all_accounted_for = || unfenced.map_or(Ok(()), |node| Err(Refusal::Silent(node.clone())));
 
     match risk {
@@ -122,7 +118,10 @@ fn check(
             Err(Refusal::CouldStart(vec![node.clone()]))
         }
         Risk::SetAside | Risk::Wipe => {
-            accepted([evidence.losses_on(node), evidence.unseen()].concat())
+            // A known control plane may be rebooting. It is accounted for before a cluster starts.
+            let mut unknown = evidence.unseen();
+            unknown.retain(|loss| !evidence.silent.contains(loss.node()));
+            accepted([evidence.losses_on(node), unknown].concat())
         }
 
         Risk::Force if !is_keeper || seen.disk == Disk::Empty => this(Refusal::KeepsNothing),
@@ -130,6 +129,7 @@ fn check(
         Risk::Force if seen.expects_nobody() => this(Refusal::OnlySlow),
         Risk::Force => {
             others_are(|other| other.is_stopped, Refusal::CouldStart)?;
+            all_accounted_for()?;
             let mut losses = evidence.losses();
             // Of two members, each has logged every write that was acknowledged.
             losses.retain(|loss| match loss {
@@ -138,7 +138,7 @@ fn check(
                 }
                 Loss::Writes { .. } | Loss::Logged { .. } | Loss::Unread { .. } => true,
             });
-            accepted(losses).and_then(|()| all_accounted_for())
+            accepted(losses)
         }
 
         Risk::Restore if matches!(evidence.keeper, Keeper::Node(_)) => this(Refusal::KeepsNothing),

@@ -225,3 +225,10 @@ fn no_node_boots_into_a_cluster_of_its_own() {
     assert!(!boots(config(), joining) && !boots(init, empty()));
     assert!(!boots(config(), Seen { has_log: false, ..stopped(2, &[], true) }));
 }
+
+#[test]
+fn a_restore_sets_data_aside_while_a_known_node_reboots_but_not_beside_an_unknown_member() {
+    let alone = Evidence { keeper: Keeper::Snapshot, ..evidence([stopped(1, &[1, 2], true)]) };
+    assert!(is_a_loss(unasked(SetAside, 1, &alone)));
+    assert_eq!(unasked(SetAside, 1, &Evidence { silent: [name(2)].into(), ..alone }), None);
+}

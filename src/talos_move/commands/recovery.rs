@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Context, Ending, rollback};
 use crate::clients::talos::Target;
 use crate::mapping::Mapping;
-use crate::model::{Cluster, Command, Consent, Digest, NodeName, Stop, advice};
+use crate::model::{Cluster, Command, Consent, Digest, Loss, NodeName, Stop, advice};
 use crate::state::snapshot::Snapshot;
 use crate::state::{Backup, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inspect::{Download, Inspection, holds};
@@ -136,6 +136,8 @@ pub fn approved(plan: &Plan<'_>, again: Command, consent: &Consent) -> Result<Wo
 pub struct Takeover {
     pub work: Work,
     pub consent: Consent,
+    /// What the plan has shown to be lost.
+    pub losses: Vec<Loss>,
     /// Copies of etcd's data. The last is the history that the cluster will have.
     pub data: Vec<(Option<NodeName>, Download)>,
     /// The operator has chosen that history over any other.
@@ -147,7 +149,15 @@ pub struct Takeover {
 
 impl Takeover {
     pub fn new(work: Work, consent: Consent) -> Self {
-        Self { work, consent, data: Vec::new(), is_chosen: false, left_open: None, mapping: None }
+        Self {
+            work,
+            consent,
+            losses: Vec::new(),
+            data: Vec::new(),
+            is_chosen: false,
+            left_open: None,
+            mapping: None,
+        }
     }
 
     /// Ends an unfinished run that has nothing left to do, so that it is not resumed, nor stays
@@ -185,7 +195,8 @@ impl Takeover {
             }
             state.backups.extend(backups);
             state.set_aside.iter_mut().for_each(|old| old.is_held &= !self.is_chosen);
-            (state.consent, state.turn) = (Consent { is_fresh: true, ..self.consent }, Some(turn));
+            (state.consent, state.turn) =
+                (Consent { losses: self.losses, is_fresh: true, ..self.consent }, Some(turn));
             self.mapping.into_iter().for_each(|mapping| state.mapping = mapping);
             state.left_open = self.left_open;
             state.take_over(self.work.runbook);

@@ -11,7 +11,7 @@ use super::{Context, Wanted, losses};
 use crate::engine::Run;
 use crate::mapping::Mapping;
 use crate::model::check::Severity;
-use crate::model::{Advice, Consent, NodeName, Outcome, RESCUE, RESUME, ROLLBACK, Stop, advice};
+use crate::model::{Advice, NodeName, Outcome, RESCUE, RESUME, ROLLBACK, Stop, advice};
 use crate::state::{State, Store};
 use crate::talos_move::inspect::{Copies, answering};
 use crate::talos_move::inventory::Inventory;
@@ -120,12 +120,12 @@ impl Context<'_> {
         let (mut data, _folder) = copies.into_downloads();
         data.sort_by_key(|(node, _)| Some(node) == plan.data_from.as_ref());
         let data = data.into_iter().map(|(node, copy)| (Some(node), copy)).collect();
-        let consent = Consent { losses, ..consent.clone() };
         let takeover = Takeover {
             data,
             is_chosen,
+            losses,
             left_open: open.map(Finding::to_string),
-            ..Takeover::new(work, consent)
+            ..Takeover::new(work, consent.clone())
         };
         let exit = self.take_over(takeover, store, inventory).await?.exit;
         left_open().filter(|_| exit == ExitCode::SUCCESS).map_or(Ok(exit), Err)

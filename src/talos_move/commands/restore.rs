@@ -14,8 +14,7 @@ use super::recovery::{self, Takeover};
 use super::{Context, Ending, losses};
 use crate::guard::Keeper;
 use crate::model::{
-    Command, Consent, Loss, Member, NodeName, Outcome, RESCUE, RESTORE, Status, Stop, advice,
-    refuse,
+    Command, Loss, Member, NodeName, Outcome, RESCUE, RESTORE, Status, Stop, advice, refuse,
 };
 use crate::state::snapshot::{Snapshot, SnapshotError};
 use crate::state::{self, State, Store};
@@ -154,7 +153,8 @@ impl Context<'_> {
         let takeover = Takeover {
             data: found.chain([(None, source)]).collect(),
             is_chosen: true,
-            ..Takeover::new(work, Consent { losses, ..consent })
+            losses,
+            ..Takeover::new(work, consent)
         };
         Ok(self.take_over(takeover, store, inventory).await?.exit)
     }

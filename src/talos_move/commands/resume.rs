@@ -109,7 +109,7 @@ impl Context<'_> {
 
     /// Plans the rest from what the nodes show, for a run whose own steps no longer fit.
     async fn plan_anew(&self, store: &Store<Runbook>, consent: Consent) -> Result<Ending, Stop> {
-        let (state, consent) = (store.state().clone(), Consent { losses: Vec::new(), ..consent });
+        let state = store.state().clone();
         let inspection = self.inspect_for_recovery(Some(&state), None).await?;
         let inventory = &inspection.inventory;
         let (end, conflicts) =

@@ -346,3 +346,15 @@ fn a_fenced_machine_that_comes_back_is_taken_where_the_others_are() {
         });
     }
 }
+
+#[test]
+fn a_run_is_not_verified_once_a_fenced_machine_answers() {
+    tell(3, FORCES, async |at| {
+        at.after(&[Fault::PowerOff(NODE2 | NODE3)]).await;
+        let mut rescue = at.start("rescue --fenced node2 --fenced node3");
+        assert!(at.wait(&mut rescue, Moment::after(3)).await.is_none());
+        at.suffer(Fault::PowerOn);
+        let report = at.wait(&mut rescue, Moment::End).await.unwrap();
+        assert!(report.reason.contains("not true: no node that was declared switched off answers"));
+    });
+}

@@ -280,7 +280,9 @@ fn remember(memory: &mut Memory<Action>, judgement: Ref<Judgement>, acknowledged
         | Action::Reboot { .. }
         | Action::RebootToJoin { .. }
         | Action::Upload { .. } => (recent, 1, true),
-        Action::RestartKubelet { .. } | Action::UpdateTalosconfig => (earlier, 1, true),
+        Action::RestartKubelet { .. }
+        | Action::ProveSetAside { .. }
+        | Action::UpdateTalosconfig => (earlier, 1, true),
         action if action.weight() == Weight::Reading => (earlier, 1, true),
         _ => return,
     };
