@@ -21,13 +21,16 @@ impl Context<'_> {
 
 /// Every node answers or is fenced, and the control planes serve one cluster.
 pub fn works(inventory: &Inventory, book: &Runbook, consent: &Consent) -> Result<(), Stop> {
+    let survivor = inventory.nodes.iter().find(|node| node.name == book.survivor);
+    let listed =
+        survivor.and_then(|node| node.live.etcd.members.as_deref()).or(inventory.members());
     let is_amiss = |node: &&Node| {
         let members = node.live.etcd.members.as_deref();
-        let is_out = members.is_none() || members != inventory.members();
+        let is_out = members.is_none() || members != listed;
         node.has_temporary_setting() || (node.is_control_plane() && is_out)
     };
     let is_absent = |node: &&NodeName| inventory.nodes.iter().all(|own| own.name != **node);
-    let members = inventory.members().into_iter().flatten().filter_map(|own| own.name.as_ref());
+    let members = listed.into_iter().flatten().filter_map(|own| own.name.as_ref());
     let planned = book.machines.keys().filter(|node| !consent.fenced.contains(*node));
     let amiss = inventory.nodes.iter().filter(is_amiss).map(|node| &node.name);
     let amiss = BTreeSet::from_iter(amiss.chain(planned.chain(members).filter(is_absent)));

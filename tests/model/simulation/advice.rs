@@ -36,9 +36,11 @@ impl Operator {
             own.map(|own| site.ledger.owed().filter(|write| own.has(*write)).count())
         };
         let real = name_of(site.world.nodes().max_by_key(owed).unwrap());
+        let root = self.folder.parent().unwrap().display();
         let quoted = next.split('`').skip(1).step_by(2).filter_map(|it| it.strip_prefix("reip "));
-        let commands =
-            quoted.map(|words| words.replace("NODE", real.as_str())).filter_map(|words| {
+        let commands = quoted
+            .map(|words| words.replace("NODE", real.as_str()).replace(&format!("{root}/"), ""))
+            .filter_map(|words| {
                 let line = Line::try_parse_from(words.split(' ')).ok()?;
                 let are_off = self.fenced_by(&line).iter().all(|node| self.fenced.contains(node));
                 let is_known =

@@ -150,7 +150,7 @@ impl Operator {
         }
         self.made += 1;
         let computer = self.folder.file_name().unwrap().display().to_string();
-        site.tell(format_args!("reip {} (in folder {computer})", words.replace(&file, "FILE")));
+        site.tell(format_args!("reip {} (in folder {computer})", words));
         let (process, may_wipe, start) = (self.made, line.allow_wipe, site.start);
         let network = Network { site: self.site.clone(), computer, process, may_wipe, start };
         let process = Rc::new(Process::new(line, self.folder.clone(), self.scenario, network));

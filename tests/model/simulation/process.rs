@@ -104,15 +104,15 @@ impl Process {
             Ok(exit) => report.exit = (0..4).find(|code| exit == ExitCode::from(*code)).unwrap(),
             Err(stop) => {
                 report.exit = stop.status as u8;
-                let cause = format!("{:#} ", stop.cause)
-                    .replace("\n", " ")
-                    .replace(self.folder.parent().unwrap().to_str().unwrap(), "");
+                let cause = format!("{:#} ", stop.cause);
                 report.reason.insert_str(0, &cause);
                 report.next = stop.next.map_or(report.next, |next| next.text);
                 report.tasks.clear();
             }
         }
-        report
+        // The folder has a random name, which the story must not.
+        let root = self.folder.parent().unwrap().to_str().unwrap();
+        Report { reason: report.reason.replace(root, "").replace('\n', " "), ..report }
     }
 
     async fn command(&self) -> Outcome {
@@ -203,10 +203,7 @@ impl Console for Process {
             }
         }
         if let Some(blocker) = plan.findings.first().filter(|_| plan.blockers() > 0) {
-            (report.reason, report.next) = (
-                format!("({blocker})").replace(self.folder.to_str().unwrap(), ""),
-                blocker.fix().text,
-            );
+            (report.reason, report.next) = (format!("({blocker})"), blocker.fix().text);
         }
         Ok(())
     }

@@ -320,8 +320,8 @@ fn a_rollback_with_nothing_to_do_fails_without_quorum() {
     tell(3, FORCES, async |at| {
         at.kill("apply MAPPING", 1).await;
         at.expect("rollback", 0, "Safe").await;
-        at.after(&[Fault::PowerOff(NODE1 | NODE2)]).await;
-        at.expect("rollback --fenced node1 --fenced node2", 1, "does not work on node3").await;
+        at.after(&[Fault::PowerOff(NODE2 | NODE3)]).await;
+        at.expect("rollback --fenced node2 --fenced node3", 1, "does not work on node1").await;
     });
 }
 

@@ -57,7 +57,13 @@ fn a_fenced_survivor_that_returns_is_named_and_never_called_safe() {
         kill_at(lab, &["after", "--node", "cp2", "--call", "Reboot"], &["apply", &lab.mapping]);
         write(lab, NEW[0], "only-on-cp1", 2);
         lab.world(&["power", "off", "cp1"]);
-        eventually("cp2 is back", || lab.talosctl_at(NEW[1], &["version"]).ok());
+        // It has the new address before its reboot too.
+        eventually("cp2 is back", || {
+            let addresses = lab.talosctl_at(NEW[1], &["get", "addresses"]);
+            addresses.stdout.contains(NEW[1])
+                && !addresses.stdout.contains(OLD[1])
+                && lab.talosctl_at(NEW[1], &["service", "etcd"]).stdout.contains("STATE")
+        });
         lab.reip(&["restore", "--fenced=cp1", "--yes"]).success();
         write(lab, NEW[1], "restored", 3);
 

@@ -43,6 +43,10 @@ impl Destination<'_> {
             .filter_map(|own| Some((load(*own.configs.get(&ConfigStage::Original)?)?, Some(own))));
         let (mut ours, mut merged) =
             (BTreeSet::from_iter(planned.configs.values().copied()), wanted.clone());
+        // A machine that was absent has only the configs of the runs before.
+        if !planned.configs.contains_key(&ConfigStage::Original) {
+            ours.extend(&planned.inherited);
+        }
         let conflict = |place| Box::new(Finding::ChangedSince { node: node.name.clone(), place });
         for (found, run) in starts.chain([(node.config.clone(), None)]) {
             if !ours.contains(&Digest::of(found.text())) {
