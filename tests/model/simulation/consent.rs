@@ -36,6 +36,13 @@ pub fn at_the_yes(site: &mut Site, line: &Line, shown: &Shown) -> Vec<(usize, us
         let mut kept = all().filter(|(node, _)| !is_given_up(*node));
         kept.any(|(_, own)| has(own, write)) || all().all(|(_, own)| !own.has(write))
     });
+    // The operator was told that these go, so a copy on a machine that was fenced earlier does not keep them owed.
+    let is_dropped = |node, own: &Replica, write| {
+        was_offered(&format!("etcd on {} has not applied", name_of(node)))
+            && own.has(write)
+            && !own.database.has(write)
+    };
+    ledger.give_up_unless(|write| !all().any(|(node, own)| is_dropped(node, own, write)));
     let origin = |node: usize| data.replicas[node].as_ref().map(|own| own.origin);
     if let Some(real) = line.data_from.as_ref().map(index_of).and_then(origin) {
         ledger.give_up_unless(|write| data.clusters[real].1.has(write));
