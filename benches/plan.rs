@@ -20,8 +20,18 @@ const CONTROL_PLANES: u32 = 5;
 
 fn main() {
     let nodes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000);
-    let [small, large] = [nodes, 10 * nodes].map(|nodes| measure(nodes, "without a firewall", ""));
-    println!("ten times the nodes took {:.1} times as long", large.div_duration_f64(small));
+    let rounds = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    // The sizes take turns, so that a busy moment hits them alike.
+    let plain = |nodes| measure(nodes, "without a firewall", "");
+    let (small, large) = (0..rounds).map(|_| (plain(nodes), plain(10 * nodes))).unzip();
+    let [small, large] = [small, large].map(|mut times: Vec<Duration>| {
+        times.sort();
+        times[times.len() / 2]
+    });
+    let ratio = large.div_duration_f64(small);
+    println!(
+        "medians {small:.2?} and {large:.2?}: ten times the nodes took {ratio:.1} times as long"
+    );
     let rules = [("talos", "50000-50001"), ("kubelet", "10250"), ("etcd", "2379-2380")];
     let firewall = rules.map(|(name, ports)| rule(name, ports, "{subnet: 10.0.0.0/13}")).concat();
     measure(nodes, "with three firewall rules", &firewall);

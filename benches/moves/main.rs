@@ -1,6 +1,6 @@
 //! Times whole moves in the lab, under a steady writer, and prints Markdown tables.
 //!
-//! `cargo bench --bench moves [-- strategies|boots|workers|large|search…]`
+//! `cargo bench --bench moves [-- strategies|boots|workers|large|search|rejoin|rebuild…]`
 
 #[cfg(target_os = "linux")]
 mod floor;
@@ -23,6 +23,8 @@ fn main() -> anyhow::Result<()> {
         ("workers", tables::workers),
         ("large", tables::large),
         ("search", tables::search),
+        ("rejoin", tables::rejoin),
+        ("rebuild", tables::rebuild),
     ];
     let mut chosen =
         parts.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name));

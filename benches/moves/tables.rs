@@ -16,6 +16,10 @@ const DHCP: [&str; 2] = [
     include_str!("../../scenarios/dhcp/scenario.yaml"),
     include_str!("../../scenarios/dhcp/mapping.yaml"),
 ];
+const ALREADY_MOVED: [&str; 2] = [
+    include_str!("../../scenarios/already-moved/scenario.yaml"),
+    include_str!("../../scenarios/already-moved/mapping.yaml"),
+];
 const BOUND_ETCD: &str =
     "config: {controlplane: [{cluster: {etcd: {advertisedSubnets: [192.168.1.0/24]}}}]}\n";
 const APPLY: &str = r#""$REIP" apply "$REIP_MAPPING" --yes --json"#;
@@ -163,7 +167,8 @@ pub fn large() -> Result<()> {
     Ok(())
 }
 
-/// All four nodes get other leases, so that every address in the talosconfig is dead.
+/// All four nodes get other leases, so that every address in the talosconfig is dead and etcd has no
+/// quorum. reip has its real waits.
 pub fn search() -> Result<()> {
     let [scenario, mapping] = DHCP;
     let scenario = format!("{scenario}discovery: true\n");
@@ -182,7 +187,7 @@ pub fn search() -> Result<()> {
             for node in 192.168.10.{{57,23,140,88}}; do
                 timeout 60 sh -c "until talosctl -e $node -n $node version; do sleep 1; done"
             done
-            "$REIP" rescue -n 192.168.10.0/24 --yes 2>&1 | {{ "$METER" {METER} prelude.json grep -qF '{line}'; cat; }}"#
+            env -u REIP_TIME_SCALE "$REIP" rescue -n 192.168.10.0/24 --yes 2>&1 | {{ "$METER" {METER} prelude.json grep -qF '{line}'; cat; }}"#
         );
         trial(&scenario, mapping, &prelude, "true")
     })?;
@@ -190,5 +195,40 @@ pub fn search() -> Result<()> {
     for ((work, _), trials) in until.iter().zip(&results) {
         println!("{work}: {:.1} s", median(trials, |trial| trial.prelude_seconds));
     }
+    Ok(())
+}
+
+/// `cp1` has quorum alone. The other two were removed, and still have their data.
+pub fn rejoin() -> Result<()> {
+    let remove = r#"at="talosctl -e 192.168.1.101 -n 192.168.1.101"
+        "$REIP" lab seed 100
+        for n in 3 2; do
+            talosctl -e 192.168.1.10$n -n 192.168.1.10$n etcd forfeit-leadership
+            id=$($at etcd members | awk -v name=cp$n '$3 == name { print $2 }')
+            timeout 60 sh -c "until $at etcd remove-member $id; do sleep 1; done"
+        done
+        "$REIP" lab seed 20"#;
+    rescue("in which two members rejoin", THREE_NODES, remove, "")
+}
+
+/// etcd has no quorum. One member goes on alone, and the other two join it.
+pub fn rebuild() -> Result<()> {
+    let flags = "--rebuild -n 192.168.10.1,192.168.10.2,192.168.10.3";
+    rescue("with --rebuild", ALREADY_MOVED, "true", flags)
+}
+
+fn rescue(what: &str, [scenario, mapping]: [&str; 2], damage: &str, flags: &str) -> Result<()> {
+    let boot: u32 = std::env::var("BOOT_SECONDS").map_or(Ok(60), |seconds| seconds.parse())?;
+    let scenario = format!("{scenario}quirks: {{boot_seconds: {boot}}}\n");
+    let prelude =
+        format!(r#"{damage}; "$METER" {METER} prelude.json "$REIP" rescue --yes {flags} >&2"#);
+    let trials = contest(1, &[()], |()| trial(&scenario, mapping, &prelude, "true"))?.concat();
+    anyhow::ensure!(trials.iter().all(|trial| trial.members == 3), "a member is still out");
+    let seconds = median(&trials, |trial| trial.prelude_seconds);
+    println!(
+        "\nA rescue {what}: {seconds:.0} s, or {:.2} boots of {boot} s; {} writes lost",
+        seconds / f64::from(boot),
+        lost(&trials)
+    );
     Ok(())
 }

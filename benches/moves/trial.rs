@@ -27,6 +27,7 @@ pub struct Trial {
     /// How much of it etcd spent waiting for its election timer, which is random.
     pub election: f64,
     pub lost: u64,
+    pub members: usize,
     pub kept_member_ids: bool,
     pub peak_megabytes: f64,
     /// How long `prelude`'s last `meter` took.
@@ -106,6 +107,7 @@ pub fn trial(scenario: &str, mapping: &str, prelude: &str, command: &str) -> Res
         longest_gap: number(&after["writes"]["longest_gap"])?,
         election: election(&fs::read_to_string(path("logs/cp1-etcd.log"))?).unwrap_or_default(),
         lost: after["loss"]["lost"].as_u64().context("the audit lacks the loss")?,
+        members: ids(&after).len(),
         kept_member_ids: ids(&before) == ids(&after),
         peak_megabytes: number(&run["kilobytes"])? / 1024.0,
         prelude_seconds: read("prelude.json")["seconds"].as_f64().unwrap_or_default(),
