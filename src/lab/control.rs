@@ -31,6 +31,10 @@ pub enum Request {
     Heal { node: String },
     /// Make a machine answer every call of the Talos API late; 0 ends that
     Slow { node: String, seconds: Seconds },
+    /// Suspend a machine's etcd, as a stalled disk would, while Talos answers as usual
+    Stall { node: String },
+    /// Undo `stall`
+    Unstall { node: String },
     /// Stop every API server of Kubernetes, and start it again after this long
     RestartApi { seconds: Seconds },
     /// Move all machines and the operator to the new site
@@ -40,6 +44,9 @@ pub enum Request {
         node: String,
         #[arg(value_name = "ADDRESS/N")]
         address: IpNet,
+        /// Also have the running machine take it, as when its lease ends
+        #[arg(long)]
+        now: bool,
     },
     /// Make a name lead to an address, from the next lookup on
     Resolve { name: String, address: IpAddr },

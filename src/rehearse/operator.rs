@@ -104,7 +104,8 @@ impl<'a> Operator<'a> {
                     if let Some(address) =
                         expect.addresses.get(&node.name).and_then(|own| own.first())
                     {
-                        Request::Lease { node: node.name.clone(), address: *address }.ask()?;
+                        Request::Lease { node: node.name.clone(), address: *address, now: false }
+                            .ask()?;
                     }
                 }
             }

@@ -8,6 +8,8 @@ mod support;
 mod causes;
 mod faults;
 mod guard;
+mod leases;
+mod patience;
 mod real_data;
 mod redirect;
 mod rescue;

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 
@@ -14,6 +15,7 @@ use crate::clients::Computer;
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// Talos's own limit on a message.
 pub(super) const MESSAGE_LIMIT: usize = 32 << 20;
+const RENEWAL_LOOKS: usize = 60;
 
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -43,9 +45,32 @@ pub(super) type Route = InterceptedService<Channel, Forward>;
 
 impl Client {
     pub async fn connect(computer: &Computer, target: &Target) -> Result<Self, Error> {
+        let client = Self::connect_to_worker(computer, target).await?;
+        client.require_name().map(|()| client)
+    }
+
+    /// Also accepts a certificate that the cluster's CA has signed for other names. A worker keeps the
+    /// one for its old address until it reaches trustd, which may take a new config. A control plane
+    /// signs its own, so [`Self::etcd_service`] refuses to take such a node for one.
+    pub async fn connect_to_worker(computer: &Computer, target: &Target) -> Result<Self, Error> {
         let connection = computer.dial(target).await?;
         let address = connection.peer.ip();
         Ok(Self { computer: computer.clone(), connection, address, forwarded: false })
+    }
+
+    pub(super) fn require_name(&self) -> Result<(), Error> {
+        self.connection.is_named.then_some(()).ok_or(Error::NameMismatch)
+    }
+
+    /// Waits until the node's certificate names the address that was dialled, as talosctl needs.
+    pub async fn await_name(&self) -> Result<(), Error> {
+        if self.connection.is_named {
+            return Ok(());
+        }
+        let target = self.connection.peer.ip().into();
+        let renewed = async || Self::connect(&self.computer, &target).await.map(drop);
+        let each_second = ConstantBuilder::new().with_max_times(RENEWAL_LOOKS);
+        renewed.retry(each_second).when(|error| matches!(error, Error::NameMismatch)).await
     }
 
     /// A client for another node, through this one, which must be a control plane. That one does

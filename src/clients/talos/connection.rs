@@ -14,7 +14,7 @@ use tonic::transport::Endpoint;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-use super::{Credentials, Error, Target};
+use super::{Credentials, Error, Target, tls};
 
 /// For the kernel's answer, which comes at once however busy a node is.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
@@ -35,6 +35,8 @@ pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>
 pub struct Connection {
     pub channel: Channel,
     pub peer: SocketAddr,
+    /// The certificate, which the cluster's CA has signed, names what was dialled.
+    pub is_named: bool,
 }
 
 impl Connection {
@@ -49,7 +51,7 @@ impl Connection {
             socket.set_nodelay(true)?;
             notice_death(&socket)?;
             let peer = socket.peer_addr()?;
-            let mut stream = credentials.0.connect(name, socket).await?;
+            let mut stream = credentials.0.connect(name.clone(), socket).await?;
             // Under TLS 1.3 the server judges our certificate after the handshake. Its verdict is
             // the first thing to read: an alert, or the HTTP/2 settings.
             if let Ok(verdict) = tokio::time::timeout(GREETING_DEADLINE, stream.fill_buf()).await {
@@ -62,6 +64,7 @@ impl Connection {
             .map_err(|_| Error::Timeout { call: "the handshake", deadline: HANDSHAKE_DEADLINE })?
             .map_err(|error| Error::from_dial(&error))?;
 
+        let is_named = tls::names(stream.get_ref().1, &name);
         let mut only = Some(TokioIo::new(stream));
         let connector = tower::service_fn(move |_| {
             std::future::ready(only.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
@@ -72,7 +75,7 @@ impl Connection {
             .connect_with_connector(connector)
             .await
             .map_err(|_| Error::Broken { call: "the handshake" })?;
-        Ok(Self { channel: Channel::new(channel.map_err(io::Error::other)), peer })
+        Ok(Self { channel: Channel::new(channel.map_err(io::Error::other)), peer, is_named })
     }
 }
 

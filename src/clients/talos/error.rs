@@ -107,7 +107,6 @@ impl Error {
         use CertificateError as Bad;
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(why)) => match why {
-                Bad::NotValidForName | Bad::NotValidForNameContext { .. } => Self::NameMismatch,
                 Bad::Expired
                 | Bad::ExpiredContext { .. }
                 | Bad::NotValidYet

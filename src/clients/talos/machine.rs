@@ -49,6 +49,8 @@ pub struct Build {
 pub struct EtcdService {
     pub state: Service,
     pub note: String,
+    /// No health check has passed since the process started.
+    pub was_never_healthy: bool,
 }
 
 /// Makes a unary call and takes the one reply out of its list.
@@ -90,7 +92,10 @@ impl Client {
 
     /// Talos answers before `/var` is mounted, when the database would seem to be missing. It lists
     /// etcd only after that.
+    ///
+    /// Every look at a control plane makes this call, so none passes with another's certificate.
     pub async fn etcd_service(&self) -> Result<EtcdService, Error> {
+        self.require_name()?;
         let reply = unary!(self.service_list(Nothing {}), "ServiceList", READ_DEADLINE)?;
         let Some(etcd) = reply.services.into_iter().find(|service| service.id == "etcd") else {
             return Err(Error::Starting);
@@ -102,10 +107,14 @@ impl Client {
             "Finished" | "Failed" | "Skipped" => Service::Ended,
             _ => Service::Waiting,
         };
-        let last = etcd.history.and_then(|mut history| history.events.pop());
+        let events = etcd.history.map(|history| history.events).unwrap_or_default();
+        let is_healthy =
+            |event: &pb::service::Transition| event.message == "Health check successful";
+        let latest = events.iter().rfind(|event| event.state != "Running" || is_healthy(event));
         Ok(EtcdService {
             state,
-            note: last.map(|event| printable(&event.message)).unwrap_or_default(),
+            note: events.last().map(|event| printable(&event.message)).unwrap_or_default(),
+            was_never_healthy: latest.is_some_and(|event| !is_healthy(event)),
         })
     }
 

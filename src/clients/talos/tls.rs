@@ -6,7 +6,12 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 #[derive(Clone, derive_more::Debug)]
 #[debug("Credentials")]
@@ -15,7 +20,7 @@ pub struct Credentials(pub(super) tokio_rustls::TlsConnector);
 impl Credentials {
     /// Each argument is base64 of PEM, as a talosconfig holds it.
     pub(super) fn new(ca: &str, crt: &str, key: &str) -> anyhow::Result<Self> {
-        let mut roots = rustls::RootCertStore::empty();
+        let mut roots = RootCertStore::empty();
         for certificate in certificates(ca).context("`ca`")? {
             roots.add(certificate).context("`ca` is not a usable certificate")?;
         }
@@ -28,9 +33,11 @@ impl Credentials {
             reason = "ring lacks post-quantum key exchange, but builds without cmake"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let signed = SignedByCluster(roots, provider.signature_verification_algorithms);
         let mut config = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(signed))
             .with_client_auth_cert(chain, private_key(key).context("`key`")?)
             .context("`key` does not belong to `crt`")?;
         config.alpn_protocols = vec![b"h2".to_vec()];
@@ -38,6 +45,55 @@ impl Credentials {
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self(Arc::new(config).into()))
     }
+}
+
+/// Checks all that rustls does but the name: the chain, its dates, its use for a server, and that the
+/// peer has the key. The name is checked by [`names`], before any call is made.
+#[derive(Debug)]
+struct SignedByCluster(RootCertStore, WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for SignedByCluster {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let own = ParsedCertificate::try_from(own)?;
+        verify_server_cert_signed_by_trust_anchor(&own, &self.0, chain, now, self.1.all)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, own, signature, &self.1)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, own, signature, &self.1)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.1.supported_schemes()
+    }
+}
+
+/// Whether the peer's certificate is valid for this name or address.
+pub(super) fn names(peer: &ClientConnection, name: &ServerName<'_>) -> bool {
+    let own = peer.peer_certificates().and_then(<[_]>::first);
+    own.and_then(|own| ParsedCertificate::try_from(own).ok())
+        .is_some_and(|own| verify_server_name(&own, name).is_ok())
 }
 
 /// Decoding errors are dropped: they quote the input.
@@ -80,4 +136,39 @@ fn check_dates(certificate: &CertificateDer<'_>, now: Timestamp) -> anyhow::Resu
         "its client certificate is not valid before {from}: check this computer's clock"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+    use super::*;
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    #[test]
+    #[expect(deprecated, reason = "ring is the only provider that reip builds")]
+    fn a_certificate_for_another_name_needs_the_ca_its_dates_and_a_servers_use() {
+        let (ours, mut roots) = (authority(), RootCertStore::empty());
+        roots.add(ours.der().clone()).unwrap();
+        let algorithms = crypto::ring::default_provider().signature_verification_algorithms;
+        let verifier = SignedByCluster(roots, algorithms);
+        let passes = |issuer: &CertifiedIssuer<'_, KeyPair>, usage, until| {
+            let mut params = CertificateParams::new(["192.0.2.1".into()]).unwrap();
+            params.extended_key_usages = vec![usage];
+            params.not_after = rcgen::date_time_ymd(until, 1, 1);
+            let own = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
+            let name = "192.0.2.2".try_into().unwrap();
+            verifier.verify_server_cert(own.der(), &[], &name, &[], UnixTime::now()).is_ok()
+        };
+        assert!(passes(&ours, ServerAuth, 3000));
+        assert!(!passes(&authority(), ServerAuth, 3000));
+        assert!(!passes(&ours, ClientAuth, 3000));
+        assert!(!passes(&ours, ServerAuth, 2020));
+    }
 }

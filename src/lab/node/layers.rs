@@ -13,7 +13,7 @@ use crate::lab::net::{Device, Route};
 use crate::lab::scenario::{Naming, Network, Site, Source};
 use crate::proto::resources::Layer;
 
-/// What DHCP, the kernel command line or the platform gives a machine for one boot.
+/// What DHCP, the kernel command line or the platform gives a machine.
 #[derive(Clone, Debug)]
 pub struct Provided {
     source: Source,

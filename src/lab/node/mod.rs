@@ -48,7 +48,7 @@ pub struct Node(Arc<Boot>);
 pub struct Boot {
     pub env: Arc<Environment>,
     pub hardware: Arc<Hardware>,
-    pub provided: Provided,
+    pub provided: Mutex<Provided>,
     pub runtime: tokio::runtime::Handle,
     pub boot_id: String,
     /// How much of etcd's log earlier boots wrote.
@@ -68,7 +68,7 @@ impl Node {
     pub fn new(env: Arc<Environment>, hardware: Arc<Hardware>, config: Arc<Config>) -> Self {
         let etcd_log = std::fs::metadata(env.log.path(&hardware.spec.name, "etcd"));
         Self(Arc::new(Boot {
-            provided: Provided::new(&env, &hardware),
+            provided: Mutex::new(Provided::new(&env, &hardware)),
             runtime: tokio::runtime::Handle::current(),
             boot_id: uuid(),
             etcd_log_start: etcd_log.map_or(0, |file| file.len() as usize),
@@ -85,6 +85,12 @@ impl Node {
 
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
         look(&self.state.borrow())
+    }
+
+    /// Takes what DHCP offers now.
+    pub fn renew_lease(&self) {
+        *self.provided.lock() = Provided::new(&self.env, &self.hardware);
+        self.update(|state| state.renewals += 1);
     }
 
     pub fn config(&self) -> Arc<Config> {

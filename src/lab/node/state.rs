@@ -32,6 +32,8 @@ pub struct State {
     pub events: Vec<Event>,
 
     pub network: Layers,
+    /// How often DHCP has changed the lease since boot.
+    pub renewals: u64,
     /// Every address held since boot.
     pub accumulated: BTreeSet<IpNet>,
     pub vips: BTreeSet<IpAddr>,
@@ -42,6 +44,7 @@ pub struct State {
     pub etcd_spec: Option<EtcdSpec>,
     /// The command line of the etcd service, whatever the spec has become since.
     pub etcd_flags: Vec<String>,
+    pub etcd_process: Option<u32>,
     /// Talos's own daemon has stopped, and only the API's proxy is left.
     pub is_halted: bool,
     pub etcd_admin: Counted<Option<Pair>>,
@@ -98,6 +101,7 @@ impl State {
             services: BTreeMap::new(),
             events: Vec::new(),
             network: Layers::default(),
+            renewals: 0,
             accumulated: BTreeSet::new(),
             vips: BTreeSet::new(),
             time_synced: false,
@@ -105,6 +109,7 @@ impl State {
             api_tls: None,
             etcd_spec: None,
             etcd_flags: Vec::new(),
+            etcd_process: None,
             is_halted: false,
             etcd_admin: Counted::default(),
             member: None,

@@ -107,7 +107,7 @@ fn diff(old: &Config, new: &Config) -> String {
 /// address, and always wins against an addition.
 async fn activate(node: &Node, config: Arc<Config>) {
     let (held, vips) = node.read(|state| (state.network.held(), state.vips.clone()));
-    let kept = Layers::resolve(&config, &node.provided, &vips, None).held();
+    let kept = Layers::resolve(&config, &node.provided.lock(), &vips, None).held();
     node.update(|state| state.config.set(config));
     if held.iter().any(|net| !kept.contains(net)) {
         node.until(|state| state.network.held() != held).await;

@@ -4,7 +4,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
@@ -49,6 +51,8 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
         Request::Cut { node } => world.machine(&node)?.set_cut(world, true).await?,
         Request::Heal { node } => world.machine(&node)?.set_cut(world, false).await?,
         Request::Slow { node, seconds } => *world.machine(&node)?.hardware.delay.lock() = seconds.0,
+        Request::Stall { node } => signal_etcd(world, &node, Signal::SIGSTOP)?,
+        Request::Unstall { node } => signal_etcd(world, &node, Signal::SIGCONT)?,
         Request::RestartApi { seconds } => {
             for node in world.machines.iter().filter_map(|machine| machine.node()) {
                 node.update(|state| state.kubernetes.is_api_server_held = true);
@@ -59,12 +63,15 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
             }
         }
         Request::Carry => carry(world).await?,
-        Request::Lease { node, address } => {
+        Request::Lease { node, address, now } => {
             let machine = &world.machine(&node)?.hardware;
             ensure!(machine.spec.source == Source::Dhcp, "{node} has no DHCP reservation");
             let served = env.scenario.network_around(address.addr()).is_ok();
             ensure!(served, "{address} lies in none of the scenario's networks");
             *machine.reserved.lock() = vec![address];
+            if let Some(running) = world.machine(&node)?.node().filter(|_| now) {
+                running.renew_lease();
+            }
         }
         Request::Resolve { name, address } => drop(env.names.lock().insert(name, address)),
         Request::Hold { point, call, node } => {
@@ -144,4 +151,11 @@ async fn audit_kubernetes(node: Node) -> Option<KubernetesAudit> {
 async fn reply(client: &mut Client, reply: Reply) -> Result<()> {
     let line = serde_json::to_string(&reply)? + "\n";
     Ok(client.write_all(line.as_bytes()).await?)
+}
+
+fn signal_etcd(world: &World, name: &str, signal: Signal) -> Result<()> {
+    let node = world.machine(name)?.node();
+    let process = node.and_then(|node| node.read(|state| state.etcd_process));
+    let process = process.with_context(|| format!("no etcd runs on {name}"))?;
+    Ok(kill(Pid::from_raw(process.try_into()?), signal)?)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -23,13 +24,18 @@ const KNOCKS_AT_ONCE: usize = 100;
 /// For addresses that should be vacant, where silence is the expected answer.
 const KNOCK_DEADLINE: Duration = Duration::from_millis(750);
 
-/// Reads a node through the first of its addresses that answers.
+/// Reads a node through the first of its addresses that answers. The first control plane is noted at
+/// once, since its etcd may take long.
 pub(super) async fn visit(
     computer: &Computer,
     turns: &Semaphore,
     targets: &[Target],
+    control_plane: &OnceLock<Client>,
 ) -> Result<(Node, Session), NodeError> {
     let session = first_open(computer, targets.iter().cloned()).await?;
+    if control_plane.get().is_none() && session.client.etcd_service().await.is_ok() {
+        control_plane.get_or_init(|| session.client.clone());
+    }
     let node = read(&session, turns).await?;
     if node.holds(node.address) {
         return Ok((node, session));
@@ -40,19 +46,11 @@ pub(super) async fn visit(
     Ok((read(&session, turns).await?, session))
 }
 
-/// Reads a worker whose port is closed to this computer, through a control plane.
-pub(super) async fn visit_through(
-    control_plane: &Client,
-    turns: &Semaphore,
-    addresses: impl Iterator<Item = IpAddr>,
-) -> Option<(Node, Session)> {
+/// Opens the first of the addresses that a control plane reaches.
+pub(super) async fn open_through(control_plane: Client, addresses: Vec<IpAddr>) -> Option<Session> {
     for address in addresses {
         if let Ok(session) = Session::over(control_plane.forwarding_to(address)).await {
-            let node = read(&session, turns)
-                .await
-                .ok()
-                .filter(|node| !node.is_control_plane() && node.holds(address))?;
-            return Some((node, session));
+            return Some(session);
         }
     }
     None
@@ -60,7 +58,7 @@ pub(super) async fn visit_through(
 
 /// Reading a node takes some twenty calls. Many nodes at once would make them miss their deadline
 /// on a slow link, and a plan should not be refused for one slow answer.
-async fn read(session: &Session, turns: &Semaphore) -> Result<Node, NodeError> {
+pub(super) async fn read(session: &Session, turns: &Semaphore) -> Result<Node, NodeError> {
     let _turn = turns.acquire().await;
     let is_slow =
         |error: &NodeError| matches!(error, NodeError::Talos(talos::Error::Timeout { .. }));
@@ -71,12 +69,20 @@ async fn read(session: &Session, turns: &Semaphore) -> Result<Node, NodeError> {
         let etcd = &node.live.etcd;
         let is_learner = etcd.status.is_some_and(|status| status.is_learner);
         let is_quiet = etcd.runs() && !is_learner && !(etcd.is_serving() && etcd.status.is_some());
-        if is_quiet || (etcd.has_data && !node.live.time_synced) {
+        let is_stuck = async || etcd.status.is_none() && has_never_served(&session.client).await;
+        if (is_quiet && !is_stuck().await) || (etcd.has_data && !node.live.time_synced) {
             tokio::time::sleep(Duration::from_secs(2)).await;
             node = look().await?;
         }
     }
     Ok(node)
+}
+
+/// An etcd that starts without quorum answers nobody, so asking it again is in vain. Talos's own checks
+/// show that, unless the whole node is slow.
+async fn has_never_served(client: &Client) -> bool {
+    let service = tokio::time::timeout(Duration::from_secs(1), client.etcd_service()).await;
+    matches!(service, Ok(Ok(service)) if service.was_never_healthy)
 }
 
 async fn first_open(
@@ -85,7 +91,7 @@ async fn first_open(
 ) -> Result<Session, talos::Error> {
     let mut first_error = None;
     for target in targets {
-        let open = || Session::open(computer, &target);
+        let open = || Session::open_worker(computer, &target);
         let is_slow = |error: &talos::Error| matches!(error, talos::Error::Timeout { .. });
         match open.retry(ConstantBuilder::new().with_max_times(2)).when(is_slow).await {
             Ok(session) => return Ok(session),
@@ -98,7 +104,7 @@ async fn first_open(
 /// Those of the addresses at which a node of this cluster answers. Reading it can take much longer.
 pub async fn recognised(computer: &Computer, addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     let is_ours = async |address: IpAddr| {
-        Session::open(computer, &address.into()).await.is_ok().then_some(address)
+        Session::open_worker(computer, &address.into()).await.is_ok().then_some(address)
     };
     let opened = futures::stream::iter(addresses.clone()).map(is_ours).buffer_unordered(AT_ONCE);
     opened.filter_map(std::future::ready).collect().await

@@ -3,17 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use futures::StreamExt;
 use futures::future::join_all;
 use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
-use super::dial::{AT_ONCE, READS_AT_ONCE, answering, visit, visit_through};
+use super::dial::{AT_ONCE, READS_AT_ONCE, answering, open_through, read, visit};
 use super::node::{NodeError, ips};
 use super::{Holder, Session, Subnet, mark};
 use crate::clients::Computer;
 use crate::clients::etcd;
-use crate::clients::talos::{Error, Target, kind};
+use crate::clients::talos::{Client, Error, Target, kind};
 use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
 use crate::kubernetes::read::Reader;
 use crate::mapping::{Mapping, Value};
@@ -91,8 +93,9 @@ struct Search<'a> {
     turns: Semaphore,
     found: Vec<(Node, Session)>,
     failed: Vec<(Lead, String)>,
-    /// Those that gave no sign of life, as behind a firewall.
-    silent: Vec<(Lead, String)>,
+    /// Those that gave no sign of life, as behind a firewall, with any attempt through a control plane.
+    silent: Vec<(Lead, String, Option<JoinHandle<Option<Session>>>)>,
+    control_plane: OnceLock<Client>,
     followed: BTreeSet<Lead>,
     discovery: bool,
     kubernetes: Result<Kubernetes, NoKubernetes>,
@@ -109,6 +112,7 @@ pub async fn inspect(
         found: Vec::new(),
         failed: Vec::new(),
         silent: Vec::new(),
+        control_plane: OnceLock::new(),
         followed: BTreeSet::new(),
         discovery: false,
         kubernetes: Err(NoKubernetes::Absent),
@@ -165,21 +169,28 @@ impl Search<'_> {
                 None => !lead.addresses().any(|address| self.knows(address)),
             });
             leads.retain(|lead| self.followed.insert(lead.clone()));
-            let (computer, turns) = (self.computer, &self.turns);
-            let visits = futures::stream::iter(std::mem::take(&mut leads));
-            let visits = visits
-                .map(|lead| async { (visit(computer, turns, &lead.targets).await, lead) })
-                .buffered(AT_ONCE);
-            for (outcome, lead) in visits.collect::<Vec<_>>().await {
-                match outcome {
-                    Ok((node, session)) => leads.extend(self.admit(node, session, lead).await),
-                    Err(NodeError::Talos(error @ Error::Unreachable(_))) if !lead.is_member => {
-                        self.silent.push((lead, error.to_string()))
-                    }
-                    Err(error) => self.failed.push((lead, error.to_string())),
+            let try_one = async |lead: Lead| {
+                let outcome = visit(self.computer, &self.turns, &lead.targets, &self.control_plane);
+                let outcome = outcome.await;
+                let is_silent = !lead.is_member
+                    && matches!(outcome, Err(NodeError::Talos(Error::Unreachable(_))));
+                // Silence takes seconds there too, which pass while the other nodes are read.
+                (outcome, is_silent.then(|| self.forward(&lead)), lead)
+            };
+            let visits = futures::stream::iter(std::mem::take(&mut leads)).map(try_one);
+            for (outcome, silent, lead) in visits.buffered(AT_ONCE).collect::<Vec<_>>().await {
+                match (outcome, silent) {
+                    (Ok((node, session)), _) => leads.extend(self.admit(node, session, lead).await),
+                    (Err(error), Some(begun)) => self.silent.push((lead, error.to_string(), begun)),
+                    (Err(error), None) => self.failed.push((lead, error.to_string())),
                 }
             }
         }
+    }
+
+    fn forward(&self, lead: &Lead) -> Option<JoinHandle<Option<Session>>> {
+        let unknown = lead.addresses().filter(|address| !self.knows(*address)).collect();
+        Some(tokio::spawn(open_through(self.control_plane.get()?.clone(), unknown)))
     }
 
     async fn ask_kubernetes(&mut self) {
@@ -196,19 +207,15 @@ impl Search<'_> {
 
     /// Firewalls often let the operator reach only the control planes.
     async fn retry_through_a_control_plane(&mut self) {
-        let through = self
-            .found
-            .iter()
-            .find(|(node, _)| node.is_control_plane())
-            .map(|(_, session)| session.client.clone());
         let silent = std::mem::take(&mut self.silent);
-        let retry = async |(lead, error): (Lead, String)| {
-            let unknown = lead.addresses().filter(|address| !self.knows(*address));
-            (
-                async { visit_through(through.as_ref()?, &self.turns, unknown).await }.await,
-                lead,
-                error,
-            )
+        let retry = async |(lead, error, begun): (Lead, String, Option<JoinHandle<_>>)| {
+            let worker = async {
+                let session = begun.or_else(|| self.forward(&lead))?.await.ok()??;
+                let address = Some(session.client.address).filter(|at| !self.knows(*at))?;
+                let node = read(&session, &self.turns).await.ok()?;
+                (!node.is_control_plane() && node.holds(address)).then_some((node, session))
+            };
+            (worker.await, lead, error)
         };
         let outcomes: Vec<_> =
             futures::stream::iter(silent).map(retry).buffered(AT_ONCE).collect().await;

@@ -223,7 +223,7 @@ impl Line {
     async fn dial(&mut self, fleet: &Fleet, id: &NodeId) -> Result<Session, Error> {
         let (computer, target) = (fleet.computer.clone(), self.address.into());
         let task = self.dialling.get_or_insert_with(|| {
-            tokio::spawn(async move { Session::open(&computer, &target).await })
+            tokio::spawn(async move { Session::open_worker(&computer, &target).await })
         });
         let outcome = task.await.unwrap_or(Err(Error::Broken { call: "the handshake" }));
         self.dialling = None;

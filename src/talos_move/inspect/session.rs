@@ -43,6 +43,11 @@ impl Session {
         Self::over(Client::connect(computer, target).await?).await
     }
 
+    /// See [`Client::connect_to_worker`].
+    pub async fn open_worker(computer: &Computer, target: &Target) -> Result<Self, Error> {
+        Self::over(Client::connect_to_worker(computer, target).await?).await
+    }
+
     pub async fn over(client: Client) -> Result<Self, Error> {
         let ask = async {
             let identity = client.require(kind::IDENTITY, "local");

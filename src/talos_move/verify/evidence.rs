@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::clients::etcd::{self, Hash, Reading};
-use crate::model::{Consent, Live, NodeName, View};
+use crate::model::{Consent, Live, NodeName, Observation, View};
 use crate::state::Store;
 use crate::state::snapshot::{self, Comparison, Snapshot};
 use crate::talos_move::inspect::{Download, Fleet, Source, holds, returned};
@@ -43,6 +43,13 @@ pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet
         }))
         .await;
     }
+    join_all(view.iter_mut().map(async |(node, observation)| {
+        if let Err(error) = fleet.client(node).await.ok()?.await_name().await {
+            *observation = Observation::Silent(error.to_string());
+        }
+        Some(())
+    }))
+    .await;
 
     let direct = book.control_planes().map(|(node, _)| async move {
         let mut member = etcd::Member::connect(&fleet.client(node).await.ok()?).await.ok()?;

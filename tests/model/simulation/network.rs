@@ -59,7 +59,7 @@ impl System for Network {
             let network = self.clone();
             let call = move |request| network.clone().call(address, boot, request);
             let channel = Channel::new(tower::service_fn(call));
-            Ok(Connection { channel, peer: (address, TALOS_PORT).into() })
+            Ok(Connection { channel, peer: (address, TALOS_PORT).into(), is_named: true })
         };
         dial.boxed()
     }

@@ -183,6 +183,9 @@ impl MachineService for Node {
 
     async fn etcd_status(&self, _: Request<Nothing>) -> Reply<EtcdStatusReplies> {
         control_plane_only(self, "etcd status")?;
+        if self.read(|state| state.member.is_none()) {
+            self.log("is asked about an etcd that is not healthy");
+        }
         let status = etcd::local(self).await.status().await.map_err(from_etcd)?;
         let status = MemberStatus {
             member_id: status.header().map_or(0, |header| header.member_id()),

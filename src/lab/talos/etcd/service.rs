@@ -63,7 +63,7 @@ fn enter(node: &Node, next: ServiceState, message: &str) {
     node.log(format_args!("etcd {next:?}: {message}"));
     node.update(|state| {
         let ran = state.runs(ServiceId::Etcd);
-        state.member = None;
+        (state.member, state.etcd_process) = (None, None);
         state.set_service(ServiceId::Etcd, next, message);
         if ran {
             state.set_health(ServiceId::Etcd, Err("service not running".into()));
@@ -184,6 +184,7 @@ async fn supervise(node: &Node, flags: &[String], stop: &CancellationToken) -> R
         let log = node.env.log.path(&node.hardware.spec.name, "etcd");
         let mut etcd = tools::spawn(tools::command(&node.env.tools.etcd).args(flags), &log)?;
         enter(node, ServiceState::Running, "Started task etcd");
+        node.update(|state| state.etcd_process = etcd.id());
         let exit = tokio::select! {
             exit = etcd.wait() => exit?,
             () = stop.cancelled() => {

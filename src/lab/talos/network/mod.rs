@@ -13,7 +13,7 @@ use crate::lab::node::layers::{Layers, OnLink, Spec};
 use crate::lab::node::{Node, State};
 
 pub async fn control(node: Node, stack: Stack) {
-    let inputs = |state: &State| (state.config.updates, state.vips.clone());
+    let inputs = |state: &State| (state.config.updates, state.vips.clone(), state.renewals);
     let mut enforced = Firewall::default();
     loop {
         let (seen, config, old) =
@@ -22,7 +22,7 @@ pub async fn control(node: Node, stack: Stack) {
             node.report(tools::load_rules(config.firewall.ruleset()).await);
             enforced = config.firewall.clone();
         }
-        let new = Layers::resolve(&config, &node.provided, &seen.1, old.default_address);
+        let new = Layers::resolve(&config, &node.provided.lock(), &seen.1, old.default_address);
         reconcile(&node, &stack, &old, &new).await;
         node.env.record(&node.hardware.spec.name, claim(&node, &new, &seen.1));
         if new.held() != old.held() {
