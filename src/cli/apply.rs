@@ -1,11 +1,10 @@
 //! `reip apply`.
 
-use std::process::ExitCode;
-
 use super::flags::{Fallback, Limits};
 use super::terminal::Terminal;
 use super::{load, plan, runtime};
 use crate::model::Outcome;
+use crate::talos_move::plan::Order;
 
 /// Show the plan, ask, and move the cluster; `reip MAPPING` does the same
 #[derive(Debug, clap::Args)]
@@ -25,14 +24,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.plan.report.on(|| runtime::block_on(args.plan.common.verbose, apply(&args)))
+    args.plan.report.on(|| runtime::block_on(&args.plan.common, apply(&args)))
 }
 
 async fn apply(Args { plan, limits, fallback }: &Args) -> Outcome {
     let (wanted, terminal) = (load::wanted(&plan.mapping)?, Terminal::new(&plan.common));
     let context = terminal.context(Some(limits))?;
-    match context.apply(wanted, plan.options(), plan.boot_time).await? {
-        Some((store, ending)) => fallback.after(ending, &store, &context).await,
-        None => Ok(ExitCode::SUCCESS),
-    }
+    let input = context.gather(Order::Apply, wanted, plan.options()).await?;
+    fallback.after(context.run(input, plan.boot_time).await?, &context).await
 }

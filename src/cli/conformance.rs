@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(Args { destroy, facts, timeout, watch, common }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
+    runtime::block_on(&common, async {
         let terminal = Terminal::new(&common);
         let context = terminal.context(None)?;
         let inventory = context.inspect(&context.seeds, None).await?.inventory;

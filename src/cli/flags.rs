@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use crate::clients::talos::{Talosconfig, Target};
 use crate::clients::{Computer, kube};
-use crate::model::{Image, NodeName, Outcome, Stop, TimeScale, refuse};
-use crate::state::Store;
+use crate::model::{Image, Invocation, NodeName, Outcome, Stop, TimeScale, refuse};
 use crate::talos_move::commands::{Context, Ending};
 use crate::talos_move::inspect::{Seeds, Subnet};
 use crate::talos_move::plan::Options;
-use crate::talos_move::runbook::Runbook;
 
 /// For every command that talks to a cluster.
 #[derive(Debug, clap::Args)]
@@ -103,7 +101,7 @@ impl Common {
     }
 
     /// The flags that lead to the nodes, to be given again.
-    pub fn connection(&self) -> Vec<String> {
+    pub fn invocation(&self) -> Invocation {
         let nodes = self.nodes.iter().map(|place| match place {
             Place::Node(node) => node.to_string(),
             Place::Subnet(subnet) => subnet.to_string(),
@@ -114,13 +112,18 @@ impl Common {
                 "--talosconfig",
                 Vec::from_iter(self.talosconfig.iter().map(|own| own.display().to_string())),
             ),
+            (
+                "--kubeconfig",
+                Vec::from_iter(self.kubeconfig.iter().map(|own| own.display().to_string())),
+            ),
             ("--context", Vec::from_iter(self.context.clone())),
             ("--state", Vec::from_iter((!is_usual).then(|| self.state.display().to_string()))),
             ("-e", self.endpoints.iter().map(Target::to_string).collect()),
             ("-n", nodes.collect()),
         ];
         let given = flags.into_iter().filter(|(_, values)| !values.is_empty());
-        given.flat_map(|(flag, values)| [flag.into(), values.join(",")]).collect()
+        let connection = given.map(|(flag, values)| vec![flag.into(), values.join(",")]).collect();
+        Invocation { connection, ..Invocation::default() }
     }
 }
 
@@ -199,14 +202,9 @@ enum Way {
 }
 
 impl Fallback {
-    pub async fn after(
-        &self,
-        ending: Ending,
-        store: &Store<Runbook>,
-        context: &Context<'_>,
-    ) -> Outcome {
+    pub async fn after(&self, ending: Ending, context: &Context<'_>) -> Outcome {
         match self.fallback {
-            Some(Way::Restore) => context.fall_back(ending, store).await,
+            Some(Way::Restore) => context.fall_back(ending).await,
             None => Ok(ending.exit),
         }
     }

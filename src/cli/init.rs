@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(Args { from, to, common }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
+    runtime::block_on(&common, async {
         if let Some(host) = to.iter().chain(&from).find(|subnet| **subnet != subnet.trunc()) {
             refuse!("{host} is an address; the subnet is {}", host.trunc());
         }

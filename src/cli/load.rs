@@ -78,7 +78,12 @@ pub fn wanted(path: &Path) -> Result<Wanted, Stop> {
         anyhow::Ok((node.clone(), text))
     };
     let patches = mapping.patches().iter().map(read).collect::<Result<_, _>>();
-    Ok(Wanted { patches: patches.map_err(Stop::refused)?, mapping, saved })
+    Ok(Wanted {
+        patches: patches.map_err(Stop::refused)?,
+        mapping,
+        saved,
+        file: Some(path.display().to_string()),
+    })
 }
 
 fn folder_of(file: &Path) -> &Path {

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::flags::{Common, Pace, duration};
+use super::flags::{Common, Limits, Pace, duration};
 use super::report::Report;
 use super::terminal::{Planned, Terminal};
 use super::{load, runtime};
-use crate::model::{Outcome, Stop};
+use crate::model::{Advice, Invocation, Outcome, Stop};
 use crate::output::PlanReport;
 use crate::state;
-use crate::talos_move::commands::{AS_MAPPED, Console, Input};
-use crate::talos_move::plan::{Options, Plan, Saved, Strategy};
+use crate::talos_move::commands::{self, Console, Input};
+use crate::talos_move::plan::{Options, Order, Plan, Saved, Strategy};
 
 /// Show what a move would do and what stands in its way; changes nothing
 #[derive(Debug, clap::Args)]
@@ -77,30 +77,110 @@ pub struct Args {
 }
 
 pub fn run(Command { args, out }: Command) -> Outcome {
-    args.report.on(|| runtime::block_on(args.common.verbose, only_plan(&args, out.as_deref())))
+    args.report.on(|| runtime::block_on(&args.common, only_plan(&args, out.as_deref())))
 }
 
 async fn only_plan(args: &Args, out: Option<&Path>) -> Outcome {
     let terminal = Terminal::new(&args.common);
-    let input = args.gather(&terminal).await?;
-    let mut plan = Plan { boot_time: args.boot_time, ..input.plan().await };
+    let context = terminal.context(None)?;
+    let input = context.gather(Order::Apply, load::wanted(&args.mapping)?, args.options()).await?;
+    show((&terminal, &context), &input, args.boot_time, out).await
+}
+
+/// Shows the plan of any command, and saves it if nothing blocks it.
+async fn show(
+    (terminal, context): (&Terminal<'_>, &commands::Context<'_>),
+    input: &Input,
+    boot_time: Duration,
+    out: Option<&Path>,
+) -> Outcome {
+    let mut plan = Plan { boot_time, ..input.plan().await };
     let saving = out.filter(|_| plan.blockers() == 0 && plan.work.is_some());
     if let Some(out) = saving {
         let mut saved = input.to_save(&plan);
-        saved.source = load::seen_from(out, &args.mapping);
+        saved.source = input.mapping_file().and_then(|file| load::seen_from(out, file));
         save(&saved, out)
             .with_context(|| format!("cannot write {}", out.display()))
             .map_err(Stop::refused)?;
         plan.digest = Some(saved.digest);
     }
-    let report = PlanReport::new(&input.inspection.inventory.cluster, &plan);
-    terminal.print(&report)?;
-    terminal.record(&Planned { report });
-    Stop::if_blocked(plan.blockers())?;
-    if let Some(out) = saving {
-        terminal.say(&format!("Saved the plan. `reip apply {}` runs exactly this.", out.display()));
+    let cluster = &input.inspection.inventory.cluster;
+    // The JSON of a recovery is a stream of events, whether it runs or not.
+    if plan.invocation.verb == "apply" {
+        let report = PlanReport::new(cluster, &plan);
+        terminal.print(&report)?;
+        terminal.record(&Planned { report });
+    } else {
+        terminal.show(cluster, &plan)?;
     }
-    if plan.work.is_none() { terminal.nothing_to_do(AS_MAPPED) } else { Ok(ExitCode::SUCCESS) }
+    context.verdict(input, &plan)?;
+    if let Some(out) = saving {
+        let apply = Advice {
+            text: format!(
+                "`reip apply {}`",
+                shlex::try_quote(&out.to_string_lossy()).unwrap_or_default()
+            ),
+            commands: Vec::new(),
+        };
+        let invocation = Invocation {
+            verb: "apply",
+            mapping: None,
+            flags: Vec::new(),
+            ..plan.invocation.clone()
+        };
+        terminal.say(&format!(
+            "Saved the plan. {} runs exactly this.",
+            invocation.complete(apply).text
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What `rollback`, `restore` and `rescue` take, so that they can be planned as a move can.
+#[derive(Debug, clap::Args)]
+pub struct Recovery {
+    /// Only show the plan; changes nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Only save the plan, so that `reip apply PLAN` runs exactly this
+    #[arg(long, value_name = "PLAN")]
+    out: Option<PathBuf>,
+
+    /// How long one of your machines takes to reboot, for the estimate of the duration
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    boot_time: Duration,
+
+    #[command(flatten)]
+    pub report: Report,
+
+    #[command(flatten)]
+    pub common: Common,
+
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+impl Recovery {
+    pub fn only_plans(&self) -> bool {
+        self.dry_run || self.out.is_some()
+    }
+
+    pub fn run(&self, order: Order, mapping: Option<&Path>, options: Options) -> Outcome {
+        let command = async {
+            let wanted = mapping.map(load::wanted).transpose()?.unwrap_or_default();
+            let terminal = Terminal::new(&self.common);
+            let context = terminal.context(Some(&self.limits))?;
+            let input = context.gather(order, wanted, options).await?;
+            match self.only_plans() {
+                true => {
+                    show((&terminal, &context), &input, self.boot_time, self.out.as_deref()).await
+                }
+                false => Ok(context.run(input, self.boot_time).await?.exit),
+            }
+        };
+        self.report.on(|| runtime::block_on(&self.common, command))
+    }
 }
 
 /// A slip of the hand must not cost the mapping, or any other file.
@@ -149,21 +229,12 @@ impl Args {
         let Self {
             strategy, carry, spare, move_ceph_monitors, without_kubernetes, take_over, ..
         } = *self;
-        let rest = self.pace.options(Options::default());
-        Options {
-            strategy: strategy.unwrap_or_default(),
-            may_choose_strategy: strategy.is_none(),
-            carry,
-            spare,
-            move_ceph_monitors,
-            without_kubernetes,
-            take_over,
-            ..rest
-        }
+        let rest = self.pace.options(Options::choosing(strategy));
+        Options { carry, spare, move_ceph_monitors, without_kubernetes, take_over, ..rest }
     }
 
     pub async fn gather(&self, terminal: &Terminal<'_>) -> Result<Input, Stop> {
         let wanted = load::wanted(&self.mapping)?;
-        terminal.context(None)?.gather(wanted, self.options()).await
+        terminal.context(None)?.gather(Order::Apply, wanted, self.options()).await
     }
 }

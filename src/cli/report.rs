@@ -22,6 +22,10 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn is_asked_for(&self) -> bool {
+        self.path.is_some()
+    }
+
     /// Refuses a path that cannot take the report. Call it before anything changes.
     pub fn check(&self) -> Result<(), Stop> {
         let Some(path) = &self.path else { return Ok(()) };

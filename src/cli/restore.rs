@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::flags::{Common, Limits};
-use super::runtime;
-use super::terminal::Terminal;
+use super::plan::Recovery;
 use crate::model::Outcome;
-use crate::talos_move::commands::{Occasion, open_if_present};
+use crate::talos_move::plan::{Options, Order};
 
 /// Rebuild etcd from a snapshot; what was written after it is lost
 #[derive(Debug, clap::Args)]
@@ -22,16 +20,9 @@ pub struct Args {
     from_another_cluster: bool,
 
     #[command(flatten)]
-    common: Common,
-
-    #[command(flatten)]
-    limits: Limits,
+    recovery: Recovery,
 }
 
-pub fn run(Args { snapshot, from_another_cluster, common, limits }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
-        let store = open_if_present(&common.state)?;
-        let occasion = Occasion::Asked { snapshot: snapshot.as_deref(), from_another_cluster };
-        Terminal::new(&common).context(Some(&limits))?.restore(occasion, store.as_ref()).await
-    })
+pub fn run(Args { snapshot, from_another_cluster, recovery }: Args) -> Outcome {
+    recovery.run(Order::Restore { snapshot, from_another_cluster }, None, Options::choosing(None))
 }

@@ -6,8 +6,8 @@ use super::flags::{Common, Fallback, Limits};
 use super::report::Report;
 use super::terminal::Terminal;
 use super::{capi, load, runtime};
-use crate::model::{Outcome, Stop, refuse};
-use crate::state::Store;
+use crate::model::{Outcome, refuse};
+use crate::talos_move::plan::{Options, Strategy};
 
 /// Go on with the run in the state file, from wherever it stopped
 #[derive(Debug, clap::Args)]
@@ -19,6 +19,10 @@ use crate::state::Store;
 pub struct Args {
     /// A new destination for the move; the left side still has the original addresses
     mapping: Option<PathBuf>,
+
+    /// Plan the rest with this strategy [default: as in the move, where that can work]
+    #[arg(long, value_enum)]
+    strategy: Option<Strategy>,
 
     #[command(flatten)]
     common: Common,
@@ -41,14 +45,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.report.on_run(&args.common.state, || runtime::block_on(args.common.verbose, resume(&args)))
+    args.report.on_run(&args.common.state, || runtime::block_on(&args.common, resume(&args)))
 }
 
 async fn resume(args: &Args) -> Outcome {
     let Args { common, limits, fallback, dns_confirmed, take_over, .. } = args;
     let terminal = Terminal::new(common);
     if capi::stateful::applies(common) {
-        if args.mapping.is_some() {
+        if args.mapping.is_some() || args.strategy.is_some() {
             refuse!(
                 "a run of Cluster API cannot get a new destination. Run `reip resume` or `reip rollback` first"
             );
@@ -56,9 +60,7 @@ async fn resume(args: &Args) -> Outcome {
         return capi::stateful::resume(&terminal, limits, dns_confirmed).await;
     }
     let wanted = args.mapping.as_deref().map(load::wanted).transpose()?;
-    let store = Store::open(&common.state).map_err(Stop::refused)?;
+    let options = Options { take_over: *take_over, ..Options::choosing(args.strategy) };
     let context = terminal.context(Some(limits))?;
-    fallback
-        .after(context.resume(&store, wanted.as_ref(), *take_over).await?, &store, &context)
-        .await
+    fallback.after(context.resume(wanted, options).await?, &context).await
 }

@@ -1,11 +1,11 @@
 //! `reip rollback`.
 
-use super::flags::{Common, Limits, Pace};
+use super::flags::Pace;
+use super::plan::Recovery;
 use super::terminal::Terminal;
 use super::{capi, runtime};
-use crate::model::{Outcome, Stop};
-use crate::state::Store;
-use crate::talos_move::plan::{Options, Strategy};
+use crate::model::{Outcome, refuse};
+use crate::talos_move::plan::{Options, Order, Strategy};
 
 /// Take the nodes back to their original addresses and configs, keeping what was written meanwhile
 #[derive(Debug, clap::Args)]
@@ -23,20 +23,22 @@ pub struct Args {
     pace: Pace,
 
     #[command(flatten)]
-    common: Common,
-
-    #[command(flatten)]
-    limits: Limits,
+    recovery: Recovery,
 }
 
-pub fn run(Args { strategy, carry, pace, common, limits }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
-        let terminal = Terminal::new(&common);
-        if capi::stateful::applies(&common) {
-            return capi::stateful::rollback(&terminal, &limits).await;
-        }
-        let store = Store::open(&common.state).map_err(Stop::refused)?;
-        let options = pace.options(Options { carry, ..Options::default() });
-        terminal.context(Some(&limits))?.rollback(&store, options, strategy).await
-    })
+pub fn run(Args { strategy, carry, pace, recovery }: Args) -> Outcome {
+    let Recovery { common, limits, .. } = &recovery;
+    if !capi::stateful::applies(common) {
+        return recovery.run(
+            Order::Rollback,
+            None,
+            pace.options(Options { carry, ..Options::choosing(strategy) }),
+        );
+    }
+    if recovery.only_plans() || recovery.report.is_asked_for() {
+        refuse!(
+            "--dry-run, --out and --report do not cover Cluster API runs. Without --yes, the rollback shows its plan and asks"
+        );
+    }
+    runtime::block_on(common, capi::stateful::rollback(&Terminal::new(common), limits))
 }

@@ -13,6 +13,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Stop;
+use super::flags::Common;
 use super::terminal::{screen, transcript};
 
 static LOG: Mutex<Log> = Mutex::new(Log::Pending(Vec::new()));
@@ -39,9 +40,10 @@ impl Write for LogWriter {
 }
 
 pub fn block_on<T>(
-    verbosity: u8,
+    common: &Common,
     command: impl Future<Output = Result<T, Stop>>,
 ) -> Result<T, Stop> {
+    let verbosity = common.verbose;
     // Only reip's own events: those of the libraries below may show what is on the wire.
     let only = |level: LevelFilter| Targets::new().with_target("reip", level);
     let level = [LevelFilter::OFF, LevelFilter::DEBUG]
@@ -61,7 +63,7 @@ pub fn block_on<T>(
     tracing::debug!(?arguments, "reip {}", env!("CARGO_PKG_VERSION"));
 
     let runtime = tokio::runtime::Runtime::new().map_err(Stop::refused)?;
-    let outcome = runtime.block_on(command);
+    let outcome = runtime.block_on(command).map_err(|stop| common.invocation().complete_stop(stop));
     if let Err(stop) = &outcome {
         tracing::debug!("error: {}", anstream::adapter::strip_str(&format!("{:#}", stop.cause)));
     }

@@ -54,7 +54,7 @@ fn fit_to_scan(arg: clap::Arg) -> clap::Arg {
 pub fn run(args: Args) -> Outcome {
     let mapping = load::mapping(&args.mapping)?;
     if args.paths.is_empty() {
-        runtime::block_on(args.common.verbose, in_cluster(&Matcher::new(&mapping), &args.common))
+        runtime::block_on(&args.common, in_cluster(&Matcher::new(&mapping), &args.common))
     } else {
         in_files(&mapping, &args)
     }

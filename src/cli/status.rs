@@ -8,6 +8,7 @@ use super::flags::Common;
 use super::report::Report;
 use super::terminal::Terminal;
 use super::{Outcome, Stop, capi, print, print_json, runtime};
+use crate::model::{RESUME, ROLLBACK, advice};
 use crate::output::StatusReport;
 use crate::state::{self, StoreError};
 use crate::talos_move::commands::Standing;
@@ -25,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(Args { common, report }: Args) -> Outcome {
-    report.on_run(&common.state, || runtime::block_on(common.verbose, status(&common)))
+    report.on_run(&common.state, || runtime::block_on(&common, status(&common)))
 }
 
 async fn status(common: &Common) -> Outcome {
@@ -46,9 +47,10 @@ async fn status(common: &Common) -> Outcome {
     match (common.json, state.run.is_finished() || report.overtaken_by.is_some()) {
         (true, _) => print_json(&report)?,
         (false, true) => print(&report)?,
-        (false, false) => print(format_args!(
-            "{report}Next: `reip resume`, unless a reip is still running; or `reip rollback`.\n"
-        ))?,
+        (false, false) => {
+            let next = advice!("{}, unless a reip is still running; or {}.", RESUME, ROLLBACK);
+            print(format_args!("{report}Next: {}\n", common.invocation().complete(next).text))?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -61,7 +63,7 @@ async fn by_the_mark(terminal: &Terminal<'_>) -> Option<Outcome> {
     let printed = match common.json {
         true => print_json(&json!({ "cluster": cluster, "mark": mark })),
         false => print(format_args!(
-            "There is no state file at {}. Cluster {} says that {mark}.\nNext: run `reip status` there.\n",
+            "There is no state file at {}. Cluster {} says that {mark}.\nNext: run `reip status` there. If that file is lost, `reip apply MAPPING --take-over` finishes a move.\n",
             common.state.display(),
             cluster.name
         )),

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(Args { common }: Args) -> Outcome {
-    runtime::block_on(common.verbose, async {
+    runtime::block_on(&common, async {
         let terminal = Terminal::new(&common);
         if capi::stateful::applies(&common) {
             return capi::stateful::verify(&terminal).await;

@@ -16,6 +16,7 @@ mod kubeconfig;
 mod links;
 mod mention;
 mod merge;
+mod overlay;
 mod patch;
 mod reboot;
 mod recovery;

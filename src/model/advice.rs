@@ -62,6 +62,22 @@ impl Command {
         self
     }
 
+    /// `None` for another command, or for one with a word in capitals that the operator has to fill in.
+    pub(super) fn from_words(words: &[String]) -> Option<Self> {
+        let ([verb], rest) = words.split_first_chunk()?;
+        let mut command =
+            [RESUME, ROLLBACK, RESTORE, RESCUE].into_iter().find(|own| own.words() == [&**verb])?;
+        let mut rest = rest.iter();
+        while let Some(word) = rest.next() {
+            match word.as_str() {
+                "--fenced" => command.fenced.push(rest.next()?.as_str().into()),
+                "MAPPING" | "NODE" | "FILE" | "SUBNET" | "IMAGE" => return None,
+                _ => command.arguments.push(word.clone()),
+            }
+        }
+        Some(command)
+    }
+
     /// All that follows `reip`.
     pub fn words(&self) -> Vec<String> {
         let verb = match self.verb {
@@ -76,19 +92,25 @@ impl Command {
 }
 
 impl Advice {
-    /// Makes each `reip rescue` in it complete, with the arguments that led to the nodes this time.
-    pub fn rescuing_with(mut self, arguments: &[String]) -> Self {
-        let complete = format!("`reip rescue {}", shell(arguments));
-        self.text = self.text.replace("`reip rescue", complete.trim_end());
-        for command in self.commands.iter_mut().filter(|command| command.verb == Verb::Rescue) {
-            command.arguments.splice(..0, arguments.iter().cloned());
+    /// This, and then the other.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            text: format!("{} {}", self.text, other.text),
+            commands: [self.commands, other.commands].concat(),
         }
+    }
+
+    pub fn replacing(mut self, old: &Command, new: Command) -> Self {
+        self.text =
+            self.text.replace(&format!("go back with {old}"), &format!("plan again with {new}"));
+        self.text = self.text.replace(&old.to_string(), &new.to_string());
+        self.commands.iter_mut().filter(|own| *own == old).for_each(|own| *own = new.clone());
         self
     }
 }
 
 /// A list of addresses needs no quotes, though its commas would get them.
-fn shell(words: &[String]) -> String {
+pub(super) fn shell(words: &[String]) -> String {
     let quoted = |word: &String| match shlex::try_quote(&word.replace(',', "")) {
         Ok(Cow::Borrowed(_)) => word.clone(),
         _ => shlex::try_quote(word).unwrap_or_default().into_owned(),

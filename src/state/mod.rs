@@ -38,6 +38,12 @@ pub struct State<J: Job> {
     /// The steps of the run no longer fit the cluster, so the rest has to be planned again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_new_plan: bool,
+    /// A recovery has left the nodes where they were, so the move before it is still to be finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_postponed: bool,
+    /// Its move took over from one whose state file was lost, and so never saw the original configs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub began_midway: bool,
     /// What a rescue cannot repair, and has left to the operator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_open: Option<String>,
@@ -62,6 +68,8 @@ impl<J: Job> State<J> {
             consent,
             turn: None,
             needs_new_plan: false,
+            is_postponed: false,
+            began_midway: false,
             left_open: None,
             set_aside: Vec::new(),
             backups: Vec::new(),

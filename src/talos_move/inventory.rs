@@ -97,6 +97,11 @@ impl Node {
         self.will_stop_etcd || self.live.will_force || self.live.temporary.is_some()
     }
 
+    /// Whether it runs a config that a run of reip has given it for a part of its way.
+    pub fn has_overlay(&self) -> bool {
+        self.config.base().is_some()
+    }
+
     /// Without the domain. It differs from the name where a rescue has given the node its old one.
     pub fn short_hostname(&self) -> &str {
         self.hostname.value.split('.').next().unwrap_or_default()

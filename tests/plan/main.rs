@@ -8,6 +8,7 @@ mod handled;
 mod kubernetes;
 mod objects;
 mod reports;
+mod same_checks;
 mod shapes;
 mod site;
 mod survivor;

@@ -313,7 +313,8 @@ impl Site {
             Mapping::parse("mapping", text.as_bytes()).unwrap_or_else(|errors| panic!("{errors}"));
         let mut inventory = self.inventory.clone();
         let now = inventory.nodes.iter().map(|node| node.address);
-        let then = now.clone().filter_map(|address| Some(mapping.address(address)?.to));
+        let first = [101, 102, 103, 111].map(old);
+        let then = now.clone().chain(first).filter_map(|address| Some(mapping.address(address)?.to));
         inventory.operator =
             now.chain(then).filter_map(|to| Some((to, (self.operator)(to)?))).collect();
         Request {
@@ -321,6 +322,7 @@ impl Site {
             mapping: Box::leak(Box::new(mapping)),
             patches: Box::leak(Box::new(self.patches.clone())),
             options: self.options,
+            recovery: None,
         }
     }
 

@@ -70,9 +70,9 @@ const AS_MAPPED: &str = "the mapping changes no pool and no DNS server";
 
 pub fn run(Args { command }: Args) -> Outcome {
     match command {
-        Command::Plan(input) => runtime::block_on(input.common.verbose, show(&input)),
+        Command::Plan(input) => runtime::block_on(&input.common, show(&input)),
         Command::Apply { input, limits } => {
-            runtime::block_on(input.common.verbose, apply(&input, &limits))
+            runtime::block_on(&input.common, apply(&input, &limits))
         }
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn run(passed: &Passed, context: &str) -> Result<Conclusion, Stop> {
     if !passed.has("state") {
         args.common.state = STATE.into();
     }
-    let trip = runtime::block_on(args.common.verbose, travel(&args, passed, context))?;
+    let trip = runtime::block_on(&args.common, travel(&args, passed, context))?;
     passed.show(&trip)?;
     let status = match trip.runs.last().and_then(|run| run.exit) {
         _ if trip.passed => ExitCode::SUCCESS,

@@ -64,13 +64,12 @@ pub(super) fn run(args: &super::Args) -> Result<Conclusion, Stop> {
     if let Some(folder) = &args.twin.save {
         twin::ensure_vacant(folder).context("--save").map_err(Stop::refused)?;
     }
-    let Built { name, mut twin, steps, data } =
-        runtime::block_on(builder.plan.common.verbose, async {
-            match &args.twin.from {
-                Some(folder) => builder.of_files(folder).await,
-                None => builder.of_cluster().await,
-            }
-        })?;
+    let Built { name, mut twin, steps, data } = runtime::block_on(&builder.plan.common, async {
+        match &args.twin.from {
+            Some(folder) => builder.of_files(folder).await,
+            None => builder.of_cluster().await,
+        }
+    })?;
     if let Some((snapshot, _)) = &data {
         twin.start_from(&snapshot.path());
     }

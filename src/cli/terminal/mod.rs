@@ -3,7 +3,7 @@
 pub mod screen;
 pub mod transcript;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{BufRead, IsTerminal, Write};
@@ -20,7 +20,7 @@ use self::screen::SCREEN;
 use super::flags::{Common, Limits, computer};
 use super::runtime;
 use crate::engine::{Action, Halt, Obstacle, Progress};
-use crate::model::{Cluster, Consent, NodeName, Outcome, Status, Stop, View, refuse};
+use crate::model::{Advice, Cluster, Consent, NodeName, Outcome, Status, Stop, View, refuse};
 use crate::output::{BAD, BOLD, DIM, PlanReport, StatusReport, progress_line};
 use crate::state::{Halted, Store};
 use crate::talos_move::commands::{Console, Context};
@@ -75,6 +75,8 @@ impl<'a> Terminal<'a> {
             kubeconfigs: self.common.kubeconfigs(),
             consent: limits.map(consent).unwrap_or_default(),
             timeout: limits.map(|limits| limits.timeout).unwrap_or_default(),
+            connection: self.common.invocation().connection,
+            store: OnceCell::new(),
         })
     }
 
@@ -106,9 +108,19 @@ impl<'a> Terminal<'a> {
         tasks: &[Task],
         status: &(impl Display + Serialize),
     ) -> Outcome {
+        let advised = |halt: Halt<A, O>| (self.common.invocation().complete(halt.advice()), halt);
+        self.report_end(outcome.map_err(advised), tasks, status)
+    }
+
+    fn report_end<A: Action, O: Obstacle>(
+        &self,
+        outcome: Result<(), (Advice, Halt<A, O>)>,
+        tasks: &[Task],
+        status: &(impl Display + Serialize),
+    ) -> Outcome {
         SCREEN.lock().end_all();
         log(status);
-        let Err(halt) = outcome else {
+        let Err((advice, halt)) = outcome else {
             self.emit(&json!({ "event": "finished", "status": status }));
             if !self.common.json {
                 print(format_args!("\n{status}"))?;
@@ -118,10 +130,6 @@ impl<'a> Terminal<'a> {
         let is_asked = halt.is_operators_turn();
         let (exit, heading) =
             if is_asked { (Status::Waiting, "Your turn") } else { (Status::Failed, "Stopped") };
-        let mut advice = halt.advice();
-        if self.common.state != Path::new("reip-state.json") {
-            advice.text += &format!(" Pass --state {} again.", self.common.state.display());
-        }
         let next = &advice.text;
         tracing::debug!("stopped: {halt}. {next}");
         self.emit(&json!({
@@ -218,15 +226,15 @@ impl Console for Terminal<'_> {
 
     fn end(
         &self,
-        outcome: Result<(), Halted<Runbook>>,
+        outcome: Result<(), (Advice, Halted<Runbook>)>,
         store: &Store<Runbook>,
         view: &View,
     ) -> Outcome {
         let status = StatusReport::new(&store.state(), &store.folder(), view).without_reason();
         let is_operators_turn =
-            |halt: &Halted<Runbook>| halt.obstacle().map(runbook::Obstacle::tasks);
+            |(_, halt): &(Advice, Halted<Runbook>)| halt.obstacle().map(runbook::Obstacle::tasks);
         let tasks = outcome.as_ref().err().and_then(is_operators_turn).unwrap_or_default();
-        self.conclude(outcome, &tasks, &status)
+        self.report_end(outcome, &tasks, &status)
     }
 }
 

@@ -17,8 +17,9 @@ use crate::engine::{Job, Phase};
 use crate::kubernetes::edits::{Edit, Manager};
 use crate::kubernetes::products::Turn;
 use crate::model::{Cluster, Command, Host, Id, NodeId, NodeName, Severity, count};
-use crate::talos_move::plan::recovery::Symptom;
-use crate::talos_move::plan::{Choice, Finding, Outlook, Pin, Plan, Strategy, Target, duration};
+use crate::talos_move::plan::{
+    Choice, Finding, Outlook, Pin, Plan, Strategy, Symptom, Target, duration,
+};
 use crate::talos_move::runbook::{Purpose, Runbook, Step};
 
 #[derive(Debug, Serialize)]
@@ -199,8 +200,8 @@ impl<'a> PlanReport<'a> {
             finding,
             reason: finding.to_string(),
             details: finding.details(),
-            fix: finding.fix().text,
-            commands: finding.fix().commands,
+            fix: plan.fix(finding).text,
+            commands: plan.fix(finding).commands,
         };
         let nodes = Vec::from_iter(plan.targets.iter().map(node));
         let estimate = |book: &Runbook| Estimate {
@@ -280,7 +281,7 @@ impl<'a> NodeRow<'a> {
             reboots: crate::talos_move::plan::boots(steps.iter().copied()),
             changes: &target.changes,
             pins: &target.pins,
-            diff: config::diff(&target.node.config, &target.config),
+            diff: config::diff(&target.node.config.without_note(), &target.config),
         }
     }
 }

@@ -53,7 +53,12 @@ impl Context<'_> {
     pub(super) fn unsearched(&self) -> Option<String> {
         let own = Subnet::of(&self.computer);
         let is_new = own.iter().any(|subnet| !self.seeds.subnets.contains(subnet));
-        let places = own.iter().map(Subnet::to_string).chain(self.named().map(Target::to_string));
+        let given = self.seeds.subnets.iter().filter(|subnet| !own.contains(subnet));
+        let places = own
+            .iter()
+            .chain(given)
+            .map(Subnet::to_string)
+            .chain(self.named().map(Target::to_string));
         is_new.then(|| Vec::from_iter(places).join(","))
     }
 

@@ -2,9 +2,10 @@
 
 use anyhow::anyhow;
 
-use super::Context;
+use super::{Context, Input};
 use crate::engine::Job;
 use crate::guard::Keeper;
+use crate::mapping::Mapping;
 use crate::model::{Consent, Loss, NodeName, RESCUE, RESTORE, RESUME, Stop, View, advice, list};
 use crate::state::snapshot::Snapshot;
 use crate::state::{self, State, Store};
@@ -14,7 +15,7 @@ use crate::talos_move::plan::{Finding, Plan};
 use crate::talos_move::runbook::{Purpose, Runbook, Step};
 
 /// The guard's own account of what goes if the cluster goes on with `keeper`.
-pub fn without(
+fn without(
     inventory: &Inventory,
     copies: &Copies,
     keeper: Keeper,
@@ -24,67 +25,66 @@ pub fn without(
     copies.evidence(keeper, snapshot, nodes).losses()
 }
 
-/// Puts the losses into the plan. One that the operator has not chosen blocks it.
-pub fn show(
-    plan: &mut Plan<'_>,
-    losses: &[Loss],
-    consent: &Consent,
-    is_chosen: impl Fn(&Loss) -> bool,
-) {
-    let finding = |loss: &Loss| match loss {
-        Loss::Unseen { node, .. } if !consent.fenced.contains(node) => {
-            Finding::Unfenced { node: node.clone(), error: "no answer at its addresses".into() }
-        }
-        _ => Finding::Drops { is_chosen: is_chosen(loss), loss: loss.clone() },
-    };
-    let named = Vec::from_iter(plan.unfenced().cloned());
-    let is_new = |loss: &&Loss| !matches!(loss, Loss::Unseen { node, .. } if named.contains(node));
-    plan.add(losses.iter().filter(is_new).map(finding));
-}
-
-/// What a rescue would lose, which it adds to the plan. Only `--data-from` gives up data that a node has.
-pub fn of_a_rescue(
-    plan: &mut Plan<'_>,
-    (inventory, copies): (&Inventory, &Copies),
-    store: Option<&Store<Runbook>>,
-    consent: &Consent,
-    has_chosen: bool,
-) -> Vec<Loss> {
-    let has_quorum = inventory.members().is_some();
-    let keeper = plan.data_from.clone();
-    let is_vital = |node: &NodeName| {
-        keeper.as_ref().is_none_or(|own| own == node) || !(has_quorum || has_chosen)
-    };
+/// Puts into the plan what it would lose. Only a restore and `--data-from` give up data that a node has.
+pub fn add(plan: &mut Plan<'_>, input: &Input) {
+    let Input { copies, recovery: Some(recovery), source, .. } = input else { return };
+    let (inventory, keeper) = (&input.inspection.inventory, plan.data_from.clone());
+    let (has_quorum, is_named) =
+        (inventory.members().is_some(), recovery.order.data_from().is_some());
+    let has_chosen = is_named || source.is_some();
     for (node, error) in copies.failures() {
-        plan.findings.retain(|finding| *finding != Finding::NoData);
-        let (is_vital, node) = (is_vital(node), node.clone());
-        plan.add([Finding::Unsaved { node, error: error.to_string(), is_vital }]);
-    }
-    let Some((keeper, kept)) = keeper.and_then(|node| Some((node.clone(), copies.of(&node)?)))
-    else {
-        return Vec::new();
-    };
-    for (path, snapshot) in store.into_iter().flat_map(Store::baselines) {
-        if lacks(kept, &snapshot) {
-            let (file, node) = (path.display().to_string(), keeper.clone());
-            plan.add([Finding::SnapshotHasMore { file, node, is_chosen: has_chosen }]);
-        }
+        let is_vital = match &keeper {
+            _ if source.is_some() => !error.is_damage(),
+            _ if plan.purpose != Purpose::Rescue => false,
+            keeper => keeper.as_ref().is_none_or(|own| own == node) || !(has_quorum || has_chosen),
+        };
+        plan.findings.retain(|finding| !is_vital || *finding != Finding::NoData);
+        plan.add([Finding::Unsaved { node: node.clone(), error: error.to_string(), is_vital }]);
     }
     let has = |is_it: fn(&Step) -> bool| plan.work.iter().any(|own| own.runbook.steps().any(is_it));
-    let losses = if has(|step| matches!(step, Step::Recover { .. })) {
-        without(inventory, copies, Keeper::Snapshot, Some(kept))
-    } else if has_quorum || has(|step| matches!(step, Step::Force { .. })) {
-        without(inventory, copies, Keeper::Node(keeper), None)
-    } else {
-        Vec::new()
+    let (rebuilds, forces) =
+        (has(|it| matches!(it, Step::Recover { .. })), has(|it| matches!(it, Step::Force { .. })));
+    let losses = match (source, keeper.as_ref().and_then(|node| Some((node, copies.of(node)?)))) {
+        (Some(source), _) => {
+            plan.add(source.findings.clone());
+            without(inventory, copies, Keeper::Snapshot, Some(&source.copy.snapshot))
+        }
+        (None, Some((node, kept))) => {
+            let newer = input.baselines.iter().filter(|(_, snapshot)| lacks(kept, snapshot));
+            let file = newer.map(|(path, _)| path.display().to_string());
+            plan.add(file.map(|file| Finding::SnapshotHasMore {
+                file,
+                node: node.clone(),
+                is_chosen: has_chosen,
+            }));
+            match rebuilds {
+                true => without(inventory, copies, Keeper::Snapshot, Some(kept)),
+                false if has_quorum || forces => {
+                    without(inventory, copies, Keeper::Node(node.clone()), None)
+                }
+                false => Vec::new(),
+            }
+        }
+        (None, None) => Vec::new(),
     };
-    let is_damaged = |node| copies.failures().any(|(own, error)| *own == node && error.is_damage());
-    show(plan, &losses, consent, |loss| match loss {
-        Loss::Writes { revision, .. } => has_chosen || *revision <= 1,
-        Loss::Unread { node, .. } => has_chosen && is_damaged(node.clone()),
-        Loss::Logged { .. } | Loss::Unseen { .. } => true,
-    });
-    losses
+    let is_damaged =
+        |node: &NodeName| copies.failures().any(|(own, error)| own == node && error.is_damage());
+    let unfenced = Vec::from_iter(plan.unfenced().cloned());
+    plan.add(losses.into_iter().filter_map(|loss| {
+        let is_chosen = match &loss {
+            Loss::Unseen { node, .. } if unfenced.contains(node) => return None,
+            Loss::Unseen { node, .. } if !recovery.consent.fenced.contains(node) => {
+                return Some(Finding::Unfenced {
+                    node: node.clone(),
+                    error: "no answer at its addresses".into(),
+                });
+            }
+            Loss::Writes { revision, .. } => has_chosen || *revision <= 1,
+            Loss::Unread { node, .. } => source.is_some() || (is_named && is_damaged(node)),
+            Loss::Logged { .. } | Loss::Unseen { .. } => true,
+        };
+        Some(Finding::Drops { loss, is_chosen })
+    }));
 }
 
 /// A rescue or a restore gives up on a cluster that is down. If that is up again, it must not go on.
@@ -140,7 +140,7 @@ impl Context<'_> {
         consent: Consent,
     ) -> Result<Consent, Stop> {
         let state = store.state().clone();
-        let inspection = self.inspect_for_recovery(Some(&state), None).await?;
+        let inspection = self.observe(Some(&state), &Mapping::default()).await?;
         let (copies, survivor) = (self.copies(&inspection).await?, &state.run.plan.survivor);
         let mut losses =
             without(&inspection.inventory, &copies, Keeper::Node(survivor.clone()), None);

@@ -1,27 +1,27 @@
-//! What each command does with a cluster: what it looks at, when it refuses, and what it runs.
+//! What the commands do with a cluster. Each `gather`s an input for the planner, has the plan approved,
+//! `record`s it and `run`s it. They differ only in the `end` that they name.
 
-mod apply;
+mod approve;
 mod before;
 mod done;
+mod end;
 mod find;
+mod gather;
+mod input;
 mod losses;
-mod recovery;
-mod rescue;
-mod restore;
+mod record;
 mod resume;
-mod rollback;
 mod run;
+mod snapshot;
 mod status;
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-pub use apply::{AS_MAPPED, Input, Wanted};
-pub use recovery::open_if_present;
-pub use rescue::RescueOptions;
-pub use restore::Occasion;
+pub use input::{AS_MAPPED, Input, Wanted};
 pub use run::Ending;
 pub use status::Standing;
 
@@ -31,8 +31,8 @@ use super::runbook::Runbook;
 use crate::clients::Computer;
 use crate::clients::talos::Talosconfig;
 use crate::engine::Progress;
-use crate::model::{Cluster, Consent, Outcome, Stop, View};
-use crate::state::{Halted, Store};
+use crate::model::{Advice, Cluster, Consent, Invocation, Outcome, Stop, View};
+use crate::state::{Halted, Store, StoreError};
 
 /// The person or program that runs reip.
 pub trait Console {
@@ -52,7 +52,7 @@ pub trait Console {
     /// Says how the run ended, where the cluster stands and what comes next.
     fn end(
         &self,
-        outcome: Result<(), Halted<Runbook>>,
+        outcome: Result<(), (Advice, Halted<Runbook>)>,
         store: &Store<Runbook>,
         view: &View,
     ) -> Outcome;
@@ -70,6 +70,29 @@ pub struct Context<'a> {
     pub consent: Consent,
     /// The longest that the operator wants to wait for anything.
     pub timeout: Duration,
+    /// The flags that lead to the cluster and the state file, each with its value.
+    pub connection: Vec<Vec<String>>,
+    /// The state file, once this process has locked it.
+    pub store: OnceCell<Store<Runbook>>,
+}
+
+impl Context<'_> {
+    fn open_state(&self) -> Result<Option<&Store<Runbook>>, Stop> {
+        if self.store.get().is_none() {
+            match Store::open(self.state_file) {
+                Ok(store) => drop(self.store.set(store)),
+                Err(StoreError::Absent(_)) => {}
+                Err(error) => return Err(Stop::refused(error)),
+            }
+        }
+        Ok(self.store.get())
+    }
+
+    /// What any next command needs of this one.
+    fn again(&self, consent: &Consent) -> Invocation {
+        let fenced = consent.fenced.iter().cloned().collect();
+        Invocation { connection: self.connection.clone(), fenced, ..Invocation::default() }
+    }
 }
 
 impl std::fmt::Debug for Context<'_> {

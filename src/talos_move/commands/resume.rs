@@ -1,80 +1,80 @@
-//! Going on with the run in a state file.
+//! Going on with the run in a state file: by its own steps while they fit, and else by a new plan.
 
 use std::process::ExitCode;
 
 use anyhow::anyhow;
 
-use super::recovery::{self, Takeover};
 use super::run::lift_fences;
-use super::{Context, Ending, Wanted, done, losses, rollback};
+use super::{Context, Ending, Wanted, done, end, losses};
 use crate::engine::{Cause, Job};
-use crate::mapping::Mapping;
-use crate::model::text::list;
-use crate::model::{Activity, Consent, Mark, NodeName, RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{Activity, Consent, Mark, NodeName, Stop, View, list, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
-use crate::talos_move::inspect::{Fleet, answering, returned};
-use crate::talos_move::plan::recovery::{Destination, Redirect, onward, toward};
-use crate::talos_move::plan::{Finding, Options, Request};
-use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook, Step};
+use crate::talos_move::inspect::{Fleet, returned};
+use crate::talos_move::plan::{Finding, Options, Order, USUAL_BOOT};
+use crate::talos_move::runbook::{ConfigStage, Runbook, Step, is_outrun};
 
 impl Context<'_> {
     /// With a mapping, the move gets a new destination.
-    pub async fn resume(
-        &self,
-        store: &Store<Runbook>,
-        wanted: Option<&Wanted>,
-        take_over: bool,
-    ) -> Result<Ending, Stop> {
+    pub async fn resume(&self, wanted: Option<Wanted>, options: Options) -> Result<Ending, Stop> {
+        let store = self
+            .open_state()?
+            .ok_or_else(|| Stop::refused(StoreError::Absent(self.state_file.into())))?;
         let state = store.state().clone();
+        let wanted = wanted.filter(|wanted| wanted.record() != state.mapping);
+        if wanted.iter().any(|wanted| wanted.saved.is_some()) {
+            refuse!(
+                "that plan, with its patches as they are now, is not the one that this run began with, so nothing was \
+                 changed. Run `reip resume` to go on with the run as it was approved"
+            );
+        }
         self.bind(&state).await?;
         let book = &state.run.plan;
         let run = format!("the {} of cluster {}", book.purpose, state.cluster.name);
-        let Some((number, step)) = state.run.next_step() else {
-            if wanted.is_some_and(|wanted| wanted.record() != state.mapping) {
+        if end::unfinished(&state).is_none() {
+            if wanted.is_some() {
                 refuse!(
                     "{run} is finished. To move it again, run `reip apply` with a mapping from its current addresses"
                 );
             }
             self.still_works(&state).await?;
-            done::left_open(&state)?;
+            done::nothing_is_left(&state)?;
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
-        };
+        }
         check_folder(store).map_err(Stop::refused)?;
-        let marks = Marks::new(&self.computer, book);
-        let (consent, mark) = tokio::join!(self.consent_within(store), marks.newest());
+        let (marks, fleet) = (Marks::new(&self.computer, book), Fleet::new(&self.computer, book));
+        let (consent, mark, view) =
+            tokio::join!(self.consent_within(store), marks.newest(), fleet.look_at_all());
         let (mut consent, mark) = (consent?, mark.as_ref());
         let is_lost_copy = |mark: &Mark| {
-            take_over && mark.begun == state.begun() && mark.activity != Activity::Finished
+            options.take_over && mark.begun == state.begun() && mark.activity != Activity::Finished
         };
         self.up_to_date(&state, mark.filter(|mark| !is_lost_copy(mark)))?;
 
-        let has_snapshot = state.baselines().next().is_some();
-        if let Some(wanted) = wanted.filter(|wanted| wanted.record() != state.mapping) {
-            return self.redirect(store, consent, wanted).await;
-        }
-        let is_move = matches!(book.purpose, Purpose::Move | Purpose::Rollback);
-        let needs_new_plan = store.state().needs_new_plan;
-        if needs_new_plan && !is_move {
-            let cause =
-                anyhow!("a node that {run} has left out is on again, so nothing was changed");
-            return Err(losses::plan_again(Stop::refused(cause), book.purpose));
-        }
-        if take_over
-            || needs_new_plan
-            || *step == Step::PlanTheRest
-            || book.must_be_planned_anew(&consent.fenced, has_snapshot)
-            || (ends_on_a_lost_endpoint(store, book, &consent)
-                && self.has_quorum_without(book, &consent).await)
-        {
-            return self.plan_anew(store, consent).await;
-        }
-        if !is_move {
-            losses::still_as_planned(
-                &state,
-                &Fleet::new(&self.computer, book).look_at_all().await,
-            )?;
+        let is_asked = wanted.is_some() || options.take_over || !options.may_choose_strategy;
+        let next = state.run.next_step().filter(|_| !is_asked && fits(store, &consent, &view));
+        let Some((number, step)) = next else {
+            let order = match state.run.next_step() {
+                Some((_, Step::PlanTheRest)) if !book.is_a_move() => {
+                    Order::Rescue { data_from: None, rebuild: false }
+                }
+                // The yes to a recovery was for the data as it was then.
+                Some(_) if !book.is_a_move() && wanted.is_none() => {
+                    let cause = anyhow!(
+                        "the cluster has changed since {run} was planned, so nothing was changed"
+                    );
+                    let stop = losses::plan_again(Stop::refused(cause), book.purpose);
+                    return Err(self.again(&consent).complete_stop(stop));
+                }
+                _ => Order::Resume,
+            };
+            let input =
+                self.gather_within(order, wanted.unwrap_or_default(), options, consent).await?;
+            return self.run(input, USUAL_BOOT).await;
+        };
+        if !book.is_a_move() {
+            losses::still_as_planned(&state, &view)?;
         } else if state.run.has_stopped_for(Cause::Loss) {
             consent = self.offer_losses(store, consent).await?;
         }
@@ -94,92 +94,9 @@ impl Context<'_> {
         store.update(adopt).map_err(Stop::refused)?;
         let ending = self.execute(store, claim).await?;
         if ending.exit == ExitCode::SUCCESS {
-            done::left_open(&state)?;
+            done::nothing_is_left(&store.state())?;
         }
         Ok(ending)
-    }
-
-    /// A new plan needs that, and every other node. Until then the run's own steps lead there.
-    async fn has_quorum_without(&self, book: &Runbook, consent: &Consent) -> bool {
-        let view = Fleet::new(&self.computer, book).look_at_all().await;
-        let others = view.iter().filter(|(node, _)| !consent.fenced.contains(*node));
-        let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
-        others.is_some_and(|all| all.iter().any(|live| live.etcd.is_serving()))
-    }
-
-    /// Plans the rest from what the nodes show, for a run whose own steps no longer fit.
-    async fn plan_anew(&self, store: &Store<Runbook>, consent: Consent) -> Result<Ending, Stop> {
-        let state = store.state().clone();
-        let inspection = self.inspect_for_recovery(Some(&state), None).await?;
-        let inventory = &inspection.inventory;
-        let (end, conflicts) =
-            recovery::destination(store, (&state, &state.run.plan), ConfigStage::Final, inventory)?;
-        let options = Options {
-            carry: rollback::awaits_carry(&state.run),
-            spare: end.spare(),
-            ..Options::default()
-        };
-        let mut plan = toward(inventory, &end, &consent, options);
-        plan.add(conflicts);
-        self.console.show(&state.cluster, &plan)?;
-        let work = recovery::approved(&plan, RESUME, &consent)?;
-        self.confirm(&format!("Finish the {} this way?", plan.purpose), &inspection).await?;
-        self.take_over(Takeover::new(work, consent), Some(store), inventory).await
-    }
-
-    async fn redirect(
-        &self,
-        store: &Store<Runbook>,
-        consent: Consent,
-        wanted: &Wanted,
-    ) -> Result<Ending, Stop> {
-        let (state, Wanted { mapping, patches, .. }) = (store.state().clone(), wanted);
-        let first = state.runs().find(|run| run.plan.purpose == Purpose::Move);
-        let Some(first) = first.filter(|_| state.run.plan.purpose == Purpose::Move) else {
-            let refusal = anyhow!(
-                "only a move can get a new destination, and this is a {}",
-                state.run.plan.purpose
-            );
-            let next = advice!(
-                "Finish it with {}. If it cannot finish, {} says what stands in the way.",
-                RESUME,
-                RESCUE
-            );
-            return Err(Stop::refused(refusal).advising(next));
-        };
-        let mut inspection = self.inspect_for_recovery(Some(&state), Some(mapping)).await?;
-        let ends = first.plan.machines.values().map(|machine| mapping.after(machine.from));
-        let free = ends.filter(|end| inspection.inventory.holder(*end).is_none()).collect();
-        inspection.inventory.occupied = answering(&self.computer, free).await;
-        let inventory = &inspection.inventory;
-        let end = |book, stage| recovery::destination(store, (&state, book), stage, inventory);
-        let (origin, conflicts) = end(&first.plan, ConfigStage::Original)?;
-        let (planned, _) = end(&state.run.plan, ConfigStage::Final)?;
-        let earlier = Mapping::parse("the state file", state.mapping.pairs.join("\n").as_bytes())
-            .unwrap_or_default();
-        let redirect =
-            Redirect { origin: &origin, planned: &planned, earlier: &earlier, mapping, patches };
-        let (book, configs) = redirect
-            .runbook()
-            .map_err(|finding| Stop::refused(finding.clone()).advising(finding.fix()))?;
-
-        let end = Destination { book: &book, configs, ..planned.clone() };
-        let options = Options {
-            carry: rollback::awaits_carry(&state.run),
-            spare: end.spare(),
-            ..Options::default()
-        };
-        let mut plan = onward(Request { inventory, mapping, patches, options }, &end, &consent);
-        plan.add(conflicts);
-        self.console.show(&state.cluster, &plan)?;
-        let work = recovery::approved(&plan, RESUME, &consent)?;
-        self.confirm(
-            &format!("Take cluster {} to these addresses instead?", state.cluster.name),
-            &inspection,
-        )
-        .await?;
-        let takeover = Takeover { mapping: Some(wanted.record()), ..Takeover::new(work, consent) };
-        self.take_over(takeover, Some(store), inventory).await
     }
 
     /// Without a mark, as after a run of an earlier release, the configs must show it.
@@ -217,6 +134,21 @@ impl Context<'_> {
         back.iter().for_each(|node| consent.lift_fence(node));
         Ok(consent)
     }
+}
+
+/// Whether the open steps can still lead to the end.
+fn fits(store: &Store<Runbook>, consent: &Consent, view: &View) -> bool {
+    let (state, fenced) = (store.state(), &consent.fenced);
+    let (run, book) = (&state.run, &state.run.plan);
+    // A new plan needs every other node. Until they answer, the run's own steps wait for them.
+    let others = view.iter().filter(|(node, _)| !fenced.contains(*node));
+    let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
+    let has_quorum = others.iter().flatten().any(|live| live.etcd.is_serving());
+    !(state.needs_new_plan
+        || run.next_step().is_some_and(|(_, step)| *step == Step::PlanTheRest)
+        || book.must_be_planned_anew(fenced, state.baselines().next().is_some())
+        || (has_quorum && ends_on_a_lost_endpoint(store, book, consent))
+        || (others.is_some() && is_outrun(run, consent, view)))
 }
 
 /// A worker that boots with such a config gets no certificate, and is out of reach for good.

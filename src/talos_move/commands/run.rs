@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use super::Context;
+use super::{Context, end};
 use crate::engine::Halt;
-use crate::model::{Activity, NodeName, Stop};
-use crate::state::{Executor, Store, StoreError};
+use crate::model::{Activity, Advice, NodeName, RESCUE, ROLLBACK, Stop};
+use crate::state::{Executor, Halted, State, Store, StoreError};
 use crate::talos_move::drive::{Claim, TalosDriver};
 use crate::talos_move::inspect::returned;
 use crate::talos_move::runbook::Runbook;
@@ -59,7 +59,18 @@ impl Context<'_> {
         }
         let has_given_up =
             outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();
+        let outcome = outcome.map_err(|halt| (self.way_on(&halt, &store.state()), halt));
         Ok(Ending { exit: self.console.end(outcome, store, &view)?, has_given_up })
+    }
+
+    /// A step knows neither what its run is for, nor how reip was called.
+    fn way_on(&self, halt: &Halted<Runbook>, state: &State<Runbook>) -> Advice {
+        let mut advice = halt.advice();
+        let can_go_back = state.run.plan.is_a_move() && end::first_move(state).is_some();
+        if !can_go_back {
+            advice = advice.replacing(&ROLLBACK, RESCUE);
+        }
+        self.again(&state.consent).complete(advice)
     }
 }
 

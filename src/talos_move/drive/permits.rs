@@ -172,9 +172,8 @@ impl TalosDriver<'_> {
 
     /// A recovery was planned for one state of the data, and has to be planned again for another.
     fn explain(&self, refusal: Refusal) -> Failure {
-        let is_move = matches!(self.book.purpose, Purpose::Move | Purpose::Rollback);
         let advice = match (&refusal, self.book.purpose) {
-            (Refusal::Loses(_), _) if is_move => advice!(
+            (Refusal::Loses(_), _) if self.book.is_a_move() => advice!(
                 "To agree, run {}, which shows that loss as it is then, and asks. {} shows what each node holds.",
                 RESUME,
                 RESCUE.with("--dry-run")

@@ -10,7 +10,7 @@ use crate::clients::talos::{self, Client, ETCD_FOLDER};
 use crate::guard::{self, Data, Disk, Evidence, Keeper, Seen};
 use crate::model::{Live, MemberId, NodeName};
 use crate::state::snapshot::{Log, Snapshot, compare};
-use crate::talos_move::plan::recovery::EtcdCopy;
+use crate::talos_move::plan::EtcdCopy;
 
 /// A control plane, as it was just seen.
 #[derive(Debug)]

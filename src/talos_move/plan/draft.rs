@@ -1,6 +1,6 @@
 //! A runbook while a strategy writes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use rayon::prelude::*;
@@ -52,10 +52,6 @@ impl Draft {
     /// Adds steps for Kubernetes, which are left out again if it is down.
     pub fn steps(&mut self, title: &str, steps: impl IntoIterator<Item = KubernetesStep>) {
         self.phase(title, steps.into_iter().map(Step::Kubernetes));
-    }
-
-    pub fn has(&self, step: &Step) -> bool {
-        self.phases.iter().any(|phase| phase.steps.contains(step))
     }
 
     /// Whether some node asks the same DNS servers already. One is enough.
@@ -111,12 +107,20 @@ impl Draft {
         }
         let render = |target: &Target<'_>| {
             let named = needed.get(target.name()).into_iter().flatten().copied();
-            let stages = named.chain([ConfigStage::Original, ConfigStage::Final]);
-            let config = |stage| {
+            // Stages with the same settings must stay the same text, and so get the same note.
+            let (mut notes, mut configs) = (HashMap::new(), Vec::new());
+            for stage in [ConfigStage::Final, ConfigStage::Original].into_iter().chain(named) {
                 let provided = self.provided.get(&(target.name().clone(), stage)).cloned();
-                Ok((stage, provided.map_or_else(|| target.stage(stage), Ok)?))
-            };
-            stages.map(config).collect::<Result<Vec<_>, ConfigError>>()
+                let plain = provided.map_or_else(|| target.stage(stage), Ok)?;
+                let noted = match notes.get(plain.text()).filter(|_| stage != ConfigStage::Original)
+                {
+                    Some(same) => MachineConfig::clone(same),
+                    None => target.noted(stage, &plain)?,
+                };
+                notes.entry(plain.text().to_owned()).or_insert_with(|| noted.clone());
+                configs.push((stage, noted));
+            }
+            Ok::<_, ConfigError>(configs)
         };
         let (mut machines, mut configs) = (BTreeMap::new(), BTreeMap::new());
         for (target, rendered) in
@@ -145,11 +149,11 @@ impl Draft {
             unreached: Vec::new(),
             phases: self.phases,
         };
-        Ok(Work { runbook, configs, notes: self.notes })
+        Ok(Work { runbook, configs })
     }
 }
 
-fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
+pub(super) fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
     let node = target.node;
     Machine {
         id: node.id.clone(),
@@ -173,7 +177,7 @@ fn machine(target: &Target<'_>, spare: Option<IpAddr>) -> Machine {
 }
 
 /// The addresses of a node and of its VIPs that change, which a talosconfig may name.
-fn moved(target: &Target<'_>) -> Vec<(IpAddr, IpAddr)> {
+pub(super) fn moved(target: &Target<'_>) -> Vec<(IpAddr, IpAddr)> {
     let own = target.renumbered.iter().map(|(old, new)| (old.addr(), new.addr()));
     let old_vips = target.before().links.iter().flat_map(|link| link.vips.iter().copied());
     own.chain(old_vips.zip(target.vips())).filter(|(old, new)| old != new).collect()

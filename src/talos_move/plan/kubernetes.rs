@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::Draft;
-use super::recovery::Destination;
-use super::{Finding, Plan, Strategy, Target};
+use super::{End, Finding, Plan, Request, Strategy, Target};
 use crate::engine::Job;
 use crate::kubernetes::desired::{DesiredState, Registration, Renumbering};
 use crate::kubernetes::edits::Edit;
@@ -19,16 +18,15 @@ use crate::talos_move::runbook::{Purpose, Step};
 impl Plan<'_> {
     /// Completes the runbook with its steps. Where Kubernetes is down, an earlier run's knowledge
     /// stands in, since this one is to bring it back; without that it is left alone.
-    pub(super) fn involve_kubernetes(
-        &mut self,
-        inventory: &Inventory,
-        end: Option<&Destination<'_>>,
-    ) {
-        let history = end.map_or(&[][..], |end| &end.history);
+    pub(super) fn involve_kubernetes(&mut self, request: &Request<'_>) {
+        let (inventory, end) = (request.inventory, request.end());
+        let history = Vec::from_iter(end.into_iter().flat_map(End::history));
         let earlier: Vec<_> = history.iter().filter_map(|book| book.kubernetes.as_ref()).collect();
-        let found =
-            || inventory.kubernetes.iter().flat_map(|own| own.leftovers.edits.clone()).collect();
-        let desired = self.desired(inventory, &earlier, end.map_or_else(found, Destination::edits));
+        let found = inventory.kubernetes.iter().flat_map(|own| own.leftovers.edits.clone());
+        let mut edits = end.map(|end| end.edits(request.mapping)).unwrap_or_default();
+        let known = BTreeSet::from_iter(edits.iter().map(|edit| edit.object.clone()));
+        edits.extend(found.filter(|edit| !known.contains(&edit.object)));
+        let desired = self.desired(inventory, &earlier, edits);
         let Some(work) = &mut self.work else { return };
         let book = &mut work.runbook;
         let Some(desired) = desired else {

@@ -1,16 +1,15 @@
 //! What a list of steps will cost.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::survivor::Endpoint;
-use super::{Finding, Options, Strategy, Target, strategy};
+use super::{Finding, Options, Request, Strategy, Target, strategy};
 use crate::engine::Phase;
 use crate::model::{NodeName, count, list};
-use crate::talos_move::inventory::Inventory;
 use crate::talos_move::runbook::{ConfigStage, Step};
 
 pub const USUAL_BOOT: Duration = Duration::from_secs(180);
@@ -125,7 +124,11 @@ fn loss_of_quorum(phases: &[Phase<Step>], members: &[&Target<'_>], mut voters: u
     let is_voter_down = |step: &&Step| {
         let is_outside = matches!(
             step,
-            Step::Join { .. } | Step::Boot { config: ConfigStage::SpareAddress, .. }
+            Step::Join { .. }
+                | Step::Boot {
+                    config: ConfigStage::SpareAddress | ConfigStage::MovedEtcdStopped,
+                    ..
+                }
         );
         step.reboots() && !is_outside && members.iter().any(|own| Some(own.name()) == step.node())
     };
@@ -145,20 +148,33 @@ fn loss_of_quorum(phases: &[Phase<Step>], members: &[&Target<'_>], mut voters: u
 }
 
 pub fn boots<'a>(steps: impl Iterator<Item = &'a Step>) -> usize {
-    let cost = |step: &Step| {
-        usize::from(step.reboots() || matches!(step, Step::Hold { .. }))
-            + usize::from(matches!(step, Step::Force { .. }))
-    };
-    steps.map(cost).sum()
+    let mut waiting = BTreeSet::new();
+    steps.map(|step| cost(step, &mut waiting)).sum()
+}
+
+/// How many boots a step takes. `waiting` are the nodes that need none to start their etcd.
+fn cost<'a>(step: &'a Step, waiting: &mut BTreeSet<&'a NodeName>) -> usize {
+    match step {
+        Step::Boot { node, config: ConfigStage::MovedEtcdStopped } => {
+            usize::from(waiting.insert(node))
+        }
+        Step::Join { node } | Step::Recover { node } => usize::from(!waiting.remove(node)),
+        Step::Hold { .. } => 1,
+        // The restart that follows only waits for the second.
+        Step::Force { node } => usize::from(waiting.insert(node)) * 2,
+        Step::Restart { node, .. } if waiting.remove(node) => 0,
+        _ => usize::from(step.reboots()),
+    }
 }
 
 /// Without the operator's turns, and without waiting for pods.
 pub fn duration(phases: &[Phase<Step>], boot: Duration) -> Duration {
     let (mut now, mut back) = (Duration::ZERO, BTreeMap::new());
+    let mut waiting = BTreeSet::new();
     for phase in phases {
         for round in phase.steps.chunks(phase.at_once.max(1)) {
             let mut end = |step| {
-                let reboots = boot.saturating_mul(boots([step].into_iter()) as u32);
+                let reboots = boot.saturating_mul(cost(step, &mut waiting) as u32);
                 let booted = match (step, step.node()) {
                     (Step::StartReboot { .. }, node) => {
                         back.insert(node, now.saturating_add(boot));
@@ -190,17 +206,13 @@ pub struct Choice {
 }
 
 /// Empty where no member moves, since all strategies then come to the same.
-pub(super) fn compare(
-    inventory: &Inventory,
-    targets: &[Target<'_>],
-    options: Options,
-) -> Vec<Choice> {
+pub(super) fn compare(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Choice> {
     let members = || targets.iter().filter(|target| target.node.is_control_plane());
     if members().all(Target::is_member_in_place) {
         return Vec::new();
     }
     let choice = |strategy| {
-        let drafted = strategy::draft(inventory, targets, Options { strategy, ..options });
+        let drafted = strategy::draft(request, None, targets, strategy);
         let outlook = drafted.map(|(draft, _)| Outlook::of(draft.phases(), targets));
         Choice { strategy, outlook, is_recommended: false }
     };
@@ -212,9 +224,11 @@ pub(super) fn compare(
         .all(|member| member.renumbered.iter().all(|(old, new)| old.contains(&new.addr())));
     let advisable =
         choices.iter_mut().filter(|choice| choice.strategy != Strategy::Rolling || is_one_subnet);
+    let Options { strategy, carry, may_choose_strategy, .. } = request.options;
+    let usual = if carry && may_choose_strategy { Strategy::Together } else { strategy };
     let ranked = advisable.filter_map(|choice| Some((choice.outlook.clone().ok()?, choice)));
     if let Some((_, best)) = ranked.min_by_key(|(outlook, choice)| {
-        (Reverse(outlook.fewest_copies), outlook.outage, choice.strategy != options.strategy)
+        (Reverse(outlook.fewest_copies), outlook.outage, choice.strategy != usual)
     }) {
         best.is_recommended = true;
     }

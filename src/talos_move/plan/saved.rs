@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Finding, Options, Plan, Request};
+use super::{Finding, Options, Order, Plan, Request};
 use crate::engine::Job;
 use crate::kubernetes::edits::Edit;
-use crate::model::{Cluster, Digest, MemberId, NodeId, NodeName, list};
+use crate::model::{Cluster, Consent, Digest, Loss, MemberId, NodeId, NodeName, list};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::runbook::ConfigStage;
 
@@ -40,6 +41,14 @@ struct Content {
     nodes: BTreeMap<NodeName, Node>,
     objects: Vec<Edit>,
     steps: Vec<String>,
+    #[serde(default)]
+    order: Order,
+    /// What the approver was shown to be lost.
+    #[serde(default)]
+    losses: Vec<Loss>,
+    /// The revision of the snapshot that is restored, its number of keys, and its age.
+    #[serde(default)]
+    snapshot: Option<(i64, u64, Option<Timestamp>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +74,7 @@ pub enum SavedError {
 impl Saved {
     /// `request` has the mapping as the operator wrote it.
     pub fn of(request: Request<'_>, plan: &Plan<'_>) -> Self {
-        let (Request { inventory, mapping, patches, options }, book) =
+        let (Request { inventory, mapping, patches, options, recovery }, book) =
             (request, plan.work.as_ref().map(|work| &work.runbook));
         let nodes = inventory.nodes.iter().map(|node| {
             let machine = book.and_then(|book| book.machines.get(&node.name));
@@ -95,6 +104,12 @@ impl Saved {
                 .flat_map(|own| own.edits.clone())
                 .collect(),
             steps: book.iter().flat_map(|book| book.steps().map(|step| step.title(book))).collect(),
+            order: recovery.map(|own| own.order.clone()).unwrap_or_default(),
+            losses: plan.losses(),
+            snapshot: plan.findings.iter().find_map(|own| match own {
+                Finding::Loses { revision, keys, taken, .. } => Some((*revision, *keys, *taken)),
+                _ => None,
+            }),
         };
         Self { reip_plan: FORMAT, digest: digest(json!(content)), source: None, content }
     }
@@ -118,6 +133,10 @@ impl Saved {
 
     pub fn options(&self) -> Options {
         self.content.options
+    }
+
+    pub fn order(&self) -> &Order {
+        &self.content.order
     }
 
     /// Has the members planned in the order in which they were, whichever leads now.
@@ -161,6 +180,14 @@ impl Saved {
         }
         let patches = was.patches.iter().filter(|(node, own)| now.patches.get(*node) != Some(own));
         causes.extend(patches.map(|(node, _)| format!("the patch for {node} has changed")));
+        causes.extend((was.order != now.order).then(|| "it was saved by another command".into()));
+        causes.extend((was.snapshot != now.snapshot).then(|| "the snapshot is another".into()));
+        // The approver was told that a serving etcd goes on taking writes.
+        let fenced = was.losses.iter().map(|loss| loss.node().clone()).collect();
+        let approved =
+            Consent { losses: was.losses.clone(), fenced, is_fresh: true, ..Consent::default() };
+        let more = now.losses.iter().filter(|loss| !approved.covers(loss));
+        causes.extend(more.map(|loss| format!("it would lose more: {loss}")));
         let only_in = |one: &Content, other: &Content| {
             BTreeSet::from_iter(
                 one.objects

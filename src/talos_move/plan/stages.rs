@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 
-use super::Target;
 use super::target::name_follows_address;
+use super::{Pin, Target};
 use crate::config::{ConfigError, MachineConfig, StaticLink, rewrite};
 use crate::kubernetes::desired::Renumbering;
 use crate::kubernetes::facts::KubeService;
@@ -62,7 +62,7 @@ impl Target<'_> {
     pub(super) fn stage(&self, stage: ConfigStage) -> Result<MachineConfig, ConfigError> {
         let old_peers = Vec::from_iter(self.node.peers.iter().copied());
         match stage {
-            ConfigStage::Original => Ok(self.node.config.clone()),
+            ConfigStage::Original => Ok(self.node.config.without_note()),
             ConfigStage::FirewallOpen => {
                 self.widening.widen(&self.widening.opened, [&self.base, &self.config])
             }
@@ -122,6 +122,29 @@ impl Target<'_> {
             ConfigStage::MovedEtcdStopped => self.stage(ConfigStage::Moved)?.with_etcd_stopped(),
             ConfigStage::Final => Ok(self.config.clone()),
         }
+    }
+
+    /// A config of that stage, with the note by which any later reip gets the base back.
+    pub(super) fn noted(
+        &self,
+        stage: ConfigStage,
+        config: &MachineConfig,
+    ) -> Result<MachineConfig, ConfigError> {
+        use ConfigStage::*;
+        let base = match stage {
+            Original => return Ok(self.node.config.clone()),
+            Moved | MovedEtcdStopped | Final => self.config.clone(),
+            // What came with the lease could not be read again.
+            BothAddresses | NewPeerUrl | SpareAddress
+                if self.pins.contains(&Pin::StaticAddress) =>
+            {
+                without_leases(self.node, &self.lasting, |net| {
+                    !self.addresses.contains(&net) || self.after().networks().any(|own| *own == net)
+                })?
+            }
+            _ => self.lasting.clone(),
+        };
+        config.as_overlay_of(&base, stage.label())
     }
 
     /// The node as it is, but at another address. It keeps the old cluster endpoint, so a worker

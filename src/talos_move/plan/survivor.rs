@@ -4,10 +4,12 @@
 //! servers that Kubernetes lists, and the control planes from discovery. If none of those leads
 //! to a live member, a Leave hangs and a join never starts.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Finding, Options, Strategy, Target};
-use crate::model::Host;
+use super::diagnosis::actual_peers;
+use super::{Finding, Target};
+use crate::model::{Host, NodeName};
 
 /// What a node's cluster endpoint stands for after the move.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,11 @@ impl<'t, 'a> Endpoint<'t, 'a> {
             .find(|target| target.will_hold(address))
             .map_or(Self::Outside(host), Self::Node)
     }
+
+    /// Whether it is that node's own address.
+    pub fn is(self, node: &NodeName) -> bool {
+        matches!(self, Self::Node(target) if target.name() == node)
+    }
 }
 
 /// The survivor, the members that stay beside it, and those that leave and rejoin.
@@ -48,6 +55,12 @@ impl<'t, 'a> Roles<'t, 'a> {
     /// Prefers a member that does not move, since then only those that move need to leave; then
     /// the leader, which saves a handover.
     pub fn choose(all: &'t [Target<'a>]) -> Result<Self, Box<Finding>> {
+        let all_roles = Self::ranked(all);
+        let objection = all_roles.first().and_then(Self::objection).unwrap_or(Finding::NoQuorum);
+        all_roles.into_iter().find(|roles| roles.objection().is_none()).ok_or(objection.into())
+    }
+
+    fn ranked(all: &'t [Target<'a>]) -> Vec<Self> {
         let mut members: Vec<_> = all.iter().filter(|target| target.is_member).collect();
         members.sort_by_key(|target| {
             let etcd = &target.node.live.etcd;
@@ -58,8 +71,7 @@ impl<'t, 'a> Roles<'t, 'a> {
         all_roles.sort_by_key(|roles| {
             (!roles.survivor.node.live.etcd.is_serving(), !roles.keeps_the_endpoint(all))
         });
-        let objection = all_roles.first().and_then(Self::objection).unwrap_or(Finding::NoQuorum);
-        all_roles.into_iter().find(|roles| roles.objection().is_none()).ok_or(objection.into())
+        all_roles
     }
 
     fn around(survivor: &'t Target<'a>, all: &'t [Target<'a>]) -> Self {
@@ -100,6 +112,7 @@ impl<'t, 'a> Roles<'t, 'a> {
         Some(Finding::CannotLeave {
             node: lost.name().clone(),
             survivor: self.survivor.name().clone(),
+            instead: None,
         })
     }
 
@@ -140,14 +153,50 @@ impl<'t, 'a> Roles<'t, 'a> {
     }
 }
 
-/// Points each joiner that might not find etcd straight at the survivor, until it is in.
-pub(super) fn lead_joiners(all: &mut [Target<'_>], options: Options) {
-    let is_scaling_down = options.strategy == Strategy::ScaleDown;
-    let Some(roles) = Roles::choose(all).ok().filter(|_| is_scaling_down) else { return };
-    let lost = roles.leaving.iter().filter(|joiner| !roles.is_found_by(joiner, all));
-    let (lost, address) =
-        (Vec::from_iter(lost.map(|joiner| joiner.name())), roles.survivor.etcd_address());
-    for joiner in all.iter_mut().filter(|target| lost.contains(&target.name())) {
-        joiner.detour = joiner.endpoint_at(address);
+/// For a restore: a node without data, or else the one that the others look for anyway.
+pub(super) fn first_to_restore<'t, 'a>(
+    control_planes: impl Iterator<Item = &'t Target<'a>>,
+    all: &'t [Target<'a>],
+) -> Option<&'t Target<'a>> {
+    control_planes
+        .min_by_key(|own| (own.node.live.etcd.has_data, !Endpoint::of(own, all).is(own.name())))
+}
+
+/// For a scale-down. A move that begins has endpoints that work, and no dead member to remove.
+pub(super) fn lead_joiners(all: &mut [Target<'_>], is_recovery: bool) -> Result<(), Box<Finding>> {
+    let roles =
+        if is_recovery { Roles::ranked(all).into_iter().next() } else { Roles::choose(all).ok() };
+    let Some(roles) = roles else { return Ok(()) };
+    let names = |targets: Vec<&Target<'_>>| {
+        BTreeSet::from_iter(targets.iter().map(|own| own.name().clone()))
+    };
+    let has_joiners = is_recovery && !roles.leaving.is_empty();
+    let seekers =
+        || roles.leaving.iter().chain(roles.staying.iter().filter(|_| has_joiners)).copied();
+    let later = names(seekers().filter(|own| !roles.is_found_by(own, all)).collect());
+    let members = all.iter().filter(|own| is_recovery && own.node.live.etcd.status.is_some());
+    let now = names(members.filter(|own| !roles.can_leave(own)).collect());
+    lead_to(all, roles.survivor.name(), &now, &later)
+}
+
+/// Makes the survivor the cluster endpoint of some nodes: `now`, since Talos removes a member through
+/// that, and `later`, until all have joined.
+pub(super) fn lead_to(
+    all: &mut [Target<'_>],
+    survivor: &NodeName,
+    now: &BTreeSet<NodeName>,
+    later: &BTreeSet<NodeName>,
+) -> Result<(), Box<Finding>> {
+    let Some(survivor) = all.iter().find(|own| own.name() == survivor) else { return Ok(()) };
+    let (here, there) = (actual_peers(survivor.node).pop_first(), survivor.etcd_address());
+    for target in all {
+        target.detour = target.endpoint_at(there).filter(|_| later.contains(target.name()));
+        if let Some(url) =
+            here.and_then(|own| target.endpoint_at(own)).filter(|_| now.contains(target.name()))
+        {
+            let base = target.base.moved_to_endpoint(&url);
+            target.base = base.map_err(|error| Finding::unwritable(target.node, &error))?;
+        }
     }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::stages::{Widening, without_leases};
 use super::{Finding, Request};
 use crate::config::{
-    self, Change, ConfigError, Filter, MachineConfig, MachineType, Misfit, Role, Settings,
+    self, Change, ConfigError, MachineConfig, MachineType, Misfit, Role, Settings,
 };
 use crate::model::net::Url;
 use crate::model::{Digest, Member, NodeName};
@@ -22,6 +22,8 @@ pub struct Target<'a> {
     pub node: &'a Node,
     /// Its current config with what must be pinned before anything moves.
     pub base: MachineConfig,
+    /// Likewise, but without the overlay that it may have. What it is sent on its way builds on this.
+    pub(super) lasting: MachineConfig,
     /// Its final config.
     pub config: MachineConfig,
     pub changes: Vec<Change>,
@@ -41,6 +43,8 @@ pub struct Target<'a> {
     pub(super) may_rejoin: bool,
     /// It is as it was before any run, so it can take its new address beside the old.
     pub(super) is_untouched: bool,
+    /// It has never run with the addresses that it is going to.
+    pub(super) is_unproven: bool,
     /// Addresses on the old network that are not Talos's to move, and that go by themselves.
     pub(super) transient: Vec<IpAddr>,
     pub(super) widening: Widening,
@@ -148,7 +152,7 @@ impl<'a> Target<'a> {
             node.addresses.iter().any(|own| own.origin == Origin::Dhcp && mapping.pins(own.net));
         let mut pins = Vec::new();
 
-        let mut base = node.config.clone();
+        let mut base = node.config.without_note();
         if (moves || pins_a_lease) && name_follows_address(node) {
             base = base.with_hostname(&node.hostname.value)?;
             pins.push(Pin::Hostname(node.hostname.value.clone()));
@@ -184,17 +188,9 @@ impl<'a> Target<'a> {
             .collect();
         let mut target = Self::toward(request.inventory, node, config, addresses, renumbered);
         target.needs_reboot |= pins.contains(&Pin::Patch);
-        let changes = rewrite.changes;
+        let (changes, lasting, may_rejoin) = (rewrite.changes, base.clone(), etcd_moves);
         Ok((
-            Self {
-                base,
-                changes,
-                pins,
-                may_rejoin: etcd_moves,
-                is_untouched: true,
-                transient,
-                ..target
-            },
+            Self { base, lasting, changes, pins, may_rejoin, transient, ..target },
             rewrite.misfits,
         ))
     }
@@ -211,10 +207,17 @@ impl<'a> Target<'a> {
         addresses.dedup();
         let is_voter =
             |member: &Member| member.name.as_ref() == Some(&node.name) && !member.is_learner;
-        let loses_address = node.addresses.iter().any(|own| !addresses.contains(&own.net));
+        // A connection of etcd or the kubelet may come from any address of the family that they use.
+        let mut used = node.peers.iter().chain(&node.kubelet).chain([&node.address]);
+        let uses_ipv6 = used.any(IpAddr::is_ipv6);
+        let mut lost = node.addresses.iter().filter(|own| !addresses.contains(&own.net));
+        let loses_address =
+            lost.any(|own| own.net.addr().is_ipv4() || uses_ipv6 || own.origin != Origin::Config);
+        let base = node.config.without_note();
         Self {
             node,
-            base: node.config.clone(),
+            lasting: node.config.base().unwrap_or_else(|| base.clone()),
+            base,
             changes: Vec::new(),
             pins: Vec::new(),
             is_member: node.live.etcd.has_data
@@ -223,6 +226,7 @@ impl<'a> Target<'a> {
             detour: None,
             may_rejoin: false,
             is_untouched: false,
+            is_unproven: false,
             transient: Vec::new(),
             widening: Widening::default(),
             config,
@@ -273,14 +277,9 @@ impl<'a> Target<'a> {
         addresses.filter(|address| !ranges().any(|range| range.contains(address))).collect()
     }
 
-    /// What etcd will advertise. Without a filter, that is the lowest address alone.
+    /// What etcd will advertise.
     pub fn peers(&self) -> BTreeSet<IpAddr> {
-        let filter: &Filter = &self.after().etcd_advertised;
-        match self.node.is_control_plane() {
-            false => BTreeSet::new(),
-            true if filter.is_empty() => self.candidates().into_iter().take(1).collect(),
-            true => filter.select(&self.candidates()).into_iter().collect(),
-        }
+        advertised(self.after(), &self.candidates())
     }
 
     pub fn vips(&self) -> impl Iterator<Item = IpAddr> {
@@ -353,6 +352,15 @@ impl<'a> Target<'a> {
     }
 }
 
+/// What etcd advertises of these addresses. Without a filter, that is the lowest alone.
+pub(super) fn advertised(settings: &Settings, addresses: &[IpAddr]) -> BTreeSet<IpAddr> {
+    match &settings.etcd_advertised {
+        _ if settings.machine_type == Some(MachineType::Worker) => BTreeSet::new(),
+        filter if filter.is_empty() => addresses.iter().take(1).copied().collect(),
+        filter => filter.select(addresses).into_iter().collect(),
+    }
+}
+
 /// An address from SLAAC or kube-vip on which neither reip nor etcd depends.
 pub(super) fn is_incidental(node: &Node, own: &Address) -> bool {
     let address = own.net.addr();
@@ -382,6 +390,8 @@ fn patches_by_node<'a>(request: &Request<'a>) -> (BTreeMap<&'a NodeName, &'a str
     for (key, text) in request.patches {
         match by_name.get(key.as_str()).or_else(|| holder(key.parse().ok()?)) {
             None => findings.push(Finding::UnknownPatch { name: key.clone() }),
+            // A node that an unfinished run has moved has its patch, which might append again.
+            Some(&node) if request.has_moved(node) => {}
             Some(&node) => {
                 let earlier = patches.insert(node, text.as_str());
                 findings.extend(earlier.map(|_| Finding::TwoPatches { node: node.clone() }));

@@ -8,8 +8,7 @@ use ipnet::IpNet;
 
 use crate::config::{self, Role};
 use crate::mapping::{Mapping, Value};
-use crate::model::NodeName;
-use crate::model::text::list;
+use crate::model::{Mark, NodeName, list};
 use crate::talos_move::inventory::Inventory;
 
 #[derive(Debug, Default)]
@@ -97,7 +96,16 @@ pub(super) fn arrivals(mapping: &Mapping, inventory: &Inventory) -> BTreeMap<IpA
     let uses = Uses::of(inventory);
     let is_gone = |old| uses.hosts.get(&old).is_none_or(|own| !own.is_ours() && !own.is_a_server());
     let has_arrived = |new| inventory.holder(new).is_some() && mapping.address(new).is_none();
-    mapping.address_pairs().filter(|&(old, new)| is_gone(old) && has_arrived(new)).collect()
+    let endpoints =
+        inventory.nodes.iter().filter_map(|node| node.config.settings().endpoint_address());
+    let named =
+        uses.hosts.keys().copied().filter(|_| inventory.mark.as_ref().is_some_and(Mark::is_midway));
+    let implied = endpoints.chain(named).filter_map(|old| Some((old, mapping.address(old)?.to)));
+    mapping
+        .address_pairs()
+        .chain(implied)
+        .filter(|&(old, new)| is_gone(old) && has_arrived(new))
+        .collect()
 }
 
 impl Use<'_> {

@@ -1,6 +1,7 @@
 //! The job of moving Talos nodes: its steps, and the pure logic that decides each.
 
 mod action;
+mod fit;
 mod goals;
 mod health;
 mod machine;
@@ -15,6 +16,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub use action::Action;
+pub use fit::is_outrun;
 pub use goals::{Decision, Situation};
 pub use health::clusters;
 pub use machine::{ConfigStage, Machine, Volume};
@@ -23,7 +25,7 @@ pub use step::{Servers, Step, Task};
 
 use crate::engine::{Job, Phase};
 use crate::kubernetes::desired::{Addresses, DesiredState, MachineAddresses};
-use crate::model::{MemberId, NodeName, Observation, View};
+use crate::model::{Member, MemberId, NodeName, Observation, View};
 
 /// A plan as the executor needs it. It holds no secrets: configs appear as digests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +84,31 @@ pub struct Lineage {
 }
 
 impl Runbook {
+    /// Whether it is for a move or a rollback, rather than for a recovery.
+    pub fn is_a_move(&self) -> bool {
+        matches!(self.purpose, Purpose::Move | Purpose::Rollback)
+    }
+
+    pub fn moves_ranges(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|own| own.pods.change() || own.services.change())
+    }
+
+    /// A name may have followed an address. A member has no name until it first starts, and is then
+    /// known only by its address.
+    pub fn owner(&self, member: &Member) -> Option<&NodeName> {
+        let find = |is_it: &dyn Fn(&NodeName, &Machine) -> bool| {
+            self.control_planes().find(|(node, machine)| is_it(node, machine)).map(|(node, _)| node)
+        };
+        match &member.name {
+            _ if let Some(node) = find(&|_, machine| machine.member == Some(member.id)) => {
+                Some(node)
+            }
+            Some(name) => find(&|node, _| node == name),
+            None => find(&|_, machine| !member.peers.is_disjoint(&machine.peers))
+                .or_else(|| find(&|_, machine| member.peers.contains(&machine.from))),
+        }
+    }
+
     /// Makes another member the survivor, if that is among the lost.
     pub fn pass_over(&mut self, lost: &BTreeSet<NodeName>) {
         let heir =

@@ -71,6 +71,8 @@ pub enum Obstacle {
     QuorumLost { node: NodeName },
     #[error("another reip has taken over the cluster: {0}")]
     TakenOver(Box<Mark>),
+    #[error("{node} was to keep etcd's data, and has none any more")]
+    Emptied { node: NodeName },
     #[error("{node} holds the data, so the run cannot go on without it")]
     SurvivorFenced { node: NodeName },
     #[error("{node} was declared switched off, but it answers")]
@@ -197,17 +199,10 @@ impl engine::Obstacle for Obstacle {
                 RESUME,
                 ROLLBACK
             )),
-            Self::UnknownVoter { member } => other(advice!(
-                "Make it leave, or run `talosctl etcd remove-member {member}`; then run {}.",
+            Self::Unremovable { .. } => other(advice!(
+                "Talos looks for etcd at the cluster endpoint, which may have been that node. Run {}, which plans \
+                 the rest with another endpoint.",
                 RESUME
-            )),
-            Self::Unremovable { member } => other(advice!(
-                "Talos looks for etcd at the cluster endpoint, which may have been that node. Make it lead to a \
-                 member, or open port 2379 to this computer, so that reip can remove member {member} itself; \
-                 then run {}. If neither can be done, \
-                 {} gives the nodes another endpoint, and goes back to the snapshot.",
-                RESUME,
-                RESTORE
             )),
             Self::ListedForAnother { .. } => other(advice!(
                 "Talos cannot correct this by itself. Open port 2379 of the control planes to this \
@@ -246,6 +241,9 @@ impl engine::Obstacle for Obstacle {
                 "Read `talosctl dmesg` on {node}. Then run {} again, if need be with another --snapshot.",
                 RESTORE
             )),
+            Self::Emptied { .. } | Self::UnknownVoter { .. } => {
+                other(advice!("Run {}, which plans the rest from what the nodes hold now.", RESUME))
+            }
             Self::RestUnplanned => {
                 other(advice!("Run {}, which shows that plan and asks.", RESUME))
             }

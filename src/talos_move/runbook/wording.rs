@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{ConfigStage, Runbook, Step, Task};
 use crate::engine::Job;
-use crate::model::list;
+use crate::model::{NodeName, list};
 
 impl Step {
     pub fn title(&self, book: &Runbook) -> String {
@@ -28,6 +28,13 @@ impl Step {
         let has_begun = || {
             book.steps()
                 .any(|own| matches!(own, Self::StartReboot { .. }) && own.node() == self.node())
+        };
+        let is_waiting = || {
+            let stopped = |node: &NodeName| Self::Boot {
+                node: node.clone(),
+                config: ConfigStage::MovedEtcdStopped,
+            };
+            self.node().map(stopped).is_some_and(|boot| book.steps().any(|own| *own == boot))
         };
         let work = match self {
             Self::Snapshot { .. } => {
@@ -72,6 +79,7 @@ impl Step {
             Self::Boot { config, .. } => format!("boot {}", boot_with(config)),
             Self::StartReboot { config, .. } => format!("begin to reboot {}", boot_with(config)),
             Self::ShutDown { .. } => format!("stage its config for {to}, and shut down"),
+            Self::Join { .. } if is_waiting() => "rejoin etcd".into(),
             Self::Join { .. } if has_begun() => format!("come back on {to}, and rejoin etcd"),
             Self::Join { .. } => format!("boot on {to}, and rejoin etcd"),
             Self::Reboot { .. } => "reboot".into(),
@@ -85,6 +93,7 @@ impl Step {
             Self::Force { .. } => {
                 "start etcd as the only member, with its data (two reboots)".into()
             }
+            Self::Recover { .. } if is_waiting() => "start etcd from the snapshot".into(),
             Self::Recover { .. } => "boot, and start etcd from the snapshot".into(),
             Self::RestartKubelet { .. } => "restart the kubelet".into(),
             Self::Promote { .. } => "become a voting member of etcd".into(),

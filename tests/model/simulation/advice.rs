@@ -10,7 +10,7 @@ use super::process::{Line, Report};
 use crate::world::{Addresses, name_of};
 
 /// Needing more counts as a dead end.
-const COMMANDS: usize = 8;
+const COMMANDS: usize = 5;
 
 impl Operator {
     /// Does by hand what the last stop has asked for.

@@ -1,6 +1,6 @@
 //! One run of reip: its real commands, with a console that says yes and takes notes.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,14 +10,14 @@ use clap::Parser;
 use reip::clients::Computer;
 use reip::clients::talos::Talosconfig;
 use reip::engine::Progress;
-use reip::model::{Cluster, Consent, Loss, NodeName, Outcome, Status, Stop, View};
+use reip::model::{
+    Advice, Cluster, Consent, Invocation, Loss, NodeName, Outcome, Status, Stop, View,
+};
 use reip::output::{StatusReport, progress_line};
 use reip::state::{self, Halted, Store};
-use reip::talos_move::commands::{
-    Console, Context, Occasion, RescueOptions, Wanted, open_if_present,
-};
+use reip::talos_move::commands::{Console, Context, Wanted};
 use reip::talos_move::inspect::Seeds;
-use reip::talos_move::plan::{Finding, Options, Plan, USUAL_BOOT};
+use reip::talos_move::plan::{Finding, Options, Order, Plan, USUAL_BOOT};
 use reip::talos_move::runbook::{Runbook, Task};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -125,6 +125,7 @@ impl Process {
             seeds.subnets = line.nodes.iter().map(|subnet| subnet.parse().unwrap()).collect();
         }
         let fenced = line.fenced.iter().cloned().collect();
+        let searched = (!line.nodes.is_empty()).then(|| vec!["-n".into(), line.nodes.join(",")]);
         let context = Context {
             console: self,
             state_file,
@@ -134,43 +135,37 @@ impl Process {
             seeds,
             consent: Consent { wipe: line.allow_wipe, fenced, ..Consent::default() },
             timeout: TIMEOUT,
+            connection: searched.into_iter().collect(),
+            store: OnceCell::new(),
         };
-        let mapping = || Wanted { mapping: self.scenario.mapping(), ..Wanted::default() };
-        let wanted = line.mapping.as_ref().map(|_| mapping());
-        let open = || Store::open(state_file).map_err(Stop::refused);
-        let (store, ending) = match line.verb.as_str() {
+        let outcome = self.carry_out(&context).await;
+        let invocation = Invocation { connection: context.connection, ..Invocation::default() };
+        outcome.map_err(|stop| invocation.complete_stop(stop))
+    }
+
+    async fn carry_out(&self, context: &Context<'_>) -> Outcome {
+        let Line { snapshot, from_another_cluster, data_from, rebuild, take_over, .. } =
+            self.line.clone();
+        let (line, state_file) = (&self.line, context.state_file);
+        let mapped = |file: &String| Wanted {
+            mapping: self.scenario.mapping(),
+            file: Some(file.clone()),
+            ..Wanted::default()
+        };
+        let (wanted, mut options) = (line.mapping.as_ref().map(mapped), Options::choosing(None));
+        options.take_over = take_over;
+        let order = match line.verb.as_str() {
             "apply" => {
-                let options = Options { take_over: line.take_over, ..self.scenario.options };
-                let Some(run) = context.apply(mapping(), options, USUAL_BOOT).await? else {
-                    return Ok(ExitCode::SUCCESS);
-                };
-                run
+                // Whoever takes over knows whether the machines are yet to be carried.
+                let carry = self.network.site.now().world.awaits_carry;
+                options =
+                    if take_over { Options { carry, ..options } } else { self.scenario.options };
+                Order::Apply
             }
-            "resume" => {
-                let store = open()?;
-                let ending = context.resume(&store, wanted.as_ref(), line.take_over).await?;
-                (store, ending)
-            }
-            "rollback" => return context.rollback(&open()?, Options::default(), None).await,
-            "restore" => {
-                let snapshot = line.snapshot.as_deref();
-                let occasion =
-                    Occasion::Asked { snapshot, from_another_cluster: line.from_another_cluster };
-                return context.restore(occasion, open_if_present(state_file)?.as_ref()).await;
-            }
-            "rescue" => {
-                let searched =
-                    (!line.nodes.is_empty()).then(|| ["-n".into(), line.nodes.join(",")]);
-                let options = RescueOptions {
-                    wanted: wanted.as_ref(),
-                    file: line.mapping.as_deref(),
-                    connection: searched.as_ref().map_or(&[], |words| &words[..]),
-                    data_from: line.data_from.as_ref(),
-                    rebuild: line.rebuild,
-                    dry_run: line.dry_run,
-                };
-                return context.rescue(open_if_present(state_file)?.as_ref(), options).await;
-            }
+            "resume" => Order::Resume,
+            "rollback" => Order::Rollback,
+            "restore" => Order::Restore { snapshot, from_another_cluster },
+            "rescue" => Order::Rescue { data_from, rebuild },
             "status" => {
                 let (state, folder) = state::peek(state_file).map_err(Stop::refused)?;
                 let view = context.status(&state).await?.view;
@@ -180,11 +175,18 @@ impl Process {
             }
             other => panic!("the simulation cannot run `reip {other}`"),
         };
-        if line.fallback.is_some() {
-            context.fall_back(ending, &store).await
+        let ending = if order == Order::Resume {
+            context.resume(wanted, options).await?
         } else {
-            Ok(ending.exit)
-        }
+            let input = context.gather(order, wanted.unwrap_or_default(), options).await?;
+            if line.dry_run {
+                let plan = input.plan().await;
+                self.show(&input.inspection.inventory.cluster, &plan)?;
+                return context.verdict(&input, &plan).map(|_| ExitCode::SUCCESS);
+            }
+            context.run(input, USUAL_BOOT).await?
+        };
+        if line.fallback.is_some() { context.fall_back(ending).await } else { Ok(ending.exit) }
     }
 }
 
@@ -203,7 +205,7 @@ impl Console for Process {
             }
         }
         if let Some(blocker) = plan.findings.first().filter(|_| plan.blockers() > 0) {
-            (report.reason, report.next) = (format!("({blocker})"), blocker.fix().text);
+            (report.reason, report.next) = (format!("({blocker})"), plan.fix(blocker).text);
         }
         Ok(())
     }
@@ -239,17 +241,17 @@ impl Console for Process {
 
     fn end(
         &self,
-        outcome: Result<(), Halted<Runbook>>,
+        outcome: Result<(), (Advice, Halted<Runbook>)>,
         store: &Store<Runbook>,
         view: &View,
     ) -> Outcome {
         let status = StatusReport::new(&store.state(), &store.folder(), view).to_string();
-        let Err(halt) = outcome else {
+        let Err((advice, halt)) = outcome else {
             self.report.replace(Report { status, ..Report::default() });
             return Ok(ExitCode::SUCCESS);
         };
         let tasks = halt.obstacle().map(|obstacle| obstacle.tasks()).unwrap_or_default();
-        let (reason, next) = (halt.to_string(), halt.advice().text);
+        let (reason, next) = (halt.to_string(), advice.text);
         self.report.replace(Report { exit: 0, reason, next, tasks, status });
         Ok(if halt.is_operators_turn() { Status::Waiting } else { Status::Failed }.into())
     }

@@ -4,12 +4,11 @@ use std::net::IpAddr;
 
 use reip::model::Consent;
 use reip::talos_move::inventory::Origin;
-use reip::talos_move::plan::recovery::{self, Rescue};
-use reip::talos_move::plan::{Finding, Request, plan, rest_of};
+use reip::talos_move::plan::{Finding, Recovery};
 use reip::talos_move::runbook::Step;
 
 use super::Case;
-use super::recovery::{copies, readdressed, request, without_quorum};
+use super::recovery::{readdressed, recover, rescuing, without_quorum};
 use crate::site::*;
 
 fn rescue(site: &Site, mapping: Option<&str>) -> Vec<Finding> {
@@ -23,10 +22,8 @@ fn with_old_endpoint() -> Site {
 
 pub fn arrived() -> Case {
     let site = with_old_endpoint();
-    ["192.168.1.99: 192.168.1.101", "nameservers: [192.168.1.53]"].map(|mapping| {
-        let request = site.request(mapping);
-        plan(Request { mapping: &rest_of(request.mapping, request.inventory), ..request }).findings
-    })
+    ["192.168.1.99: 192.168.1.101", "nameservers: [192.168.1.53]"]
+        .map(|mapping| site.findings(mapping))
 }
 
 pub fn contradicted() -> Case {
@@ -45,10 +42,9 @@ pub fn name_taken() -> Case {
 }
 
 pub fn unreached() -> Case {
-    let (site, consent) = (readdressed(), Consent::default());
+    let site = readdressed();
     ["w2", "w1"].map(|known| {
-        let known = &[known.into()].into();
-        recovery::rescue(Rescue { known, ..request(&site, &copies(&site), &consent) }).findings
+        recover(&site, None, &Recovery { known: [known.into()].into(), ..rescuing(&site) }).0
     })
 }
 
@@ -65,13 +61,9 @@ pub fn gateway_gone() -> Case {
 fn a_silent_address_that_a_member_had_may_have_been_leased_to_another_node() {
     let moved = || without_quorum(site().after("192.168.1.102: 192.168.1.152"));
     let is_reported = |site: Site, named: &[IpAddr], mapping: Option<&str>| {
-        let (known, consent) = (&["192.168.1.102".into()].into(), Consent::default());
-        let mapping = mapping.map(|lines| site.request(lines).mapping);
-        let plan = |copies| {
-            let rescue = Rescue { known, named, mapping, ..request(&site, &copies, &consent) };
-            recovery::rescue(rescue).findings
-        };
-        plan(copies(&site)).iter().any(|finding| matches!(finding, Finding::Unreached { .. }))
+        let (known, named) = (["192.168.1.102".into()].into(), named.into());
+        let (findings, _) = recover(&site, mapping, &Recovery { known, named, ..rescuing(&site) });
+        findings.iter().any(|finding| matches!(finding, Finding::Unreached { .. }))
     };
     let (leased, named) =
         (|| moved().seen("", |node| node.addresses[0].origin = Origin::Dhcp), [old(102)]);
@@ -89,14 +81,14 @@ pub fn still_to_move() -> Case {
 
 #[test]
 fn a_member_gives_up_its_place_in_the_list_before_the_one_that_has_its_old_address() {
-    let (listed, consent) = (site().inventory.members().unwrap().to_vec(), Consent::default());
+    let listed = site().inventory.members().unwrap().to_vec();
     for (leases, order) in [
         ("192.168.1.102: 192.168.1.152\n192.168.1.103: 192.168.1.102", ["cp2", "cp3"]),
         ("192.168.1.103: 192.168.1.153\n192.168.1.102: 192.168.1.103", ["cp3", "cp2"]),
     ] {
         let site =
             site().after(leases).seen("cp", |node| node.live.etcd.members = Some(listed.clone()));
-        let plan = Ready(recovery::rescue(request(&site, &copies(&site), &consent)).work.unwrap());
+        let plan = Ready(recover(&site, None, &rescuing(&site)).1.unwrap());
         assert_eq!(plan.nodes(|step| matches!(step, Step::Register { .. })), order);
     }
 }

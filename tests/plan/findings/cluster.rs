@@ -2,6 +2,7 @@
 
 use reip::model::*;
 use reip::talos_move::inventory::*;
+use reip::talos_move::runbook::ConfigStage;
 
 use super::Case;
 use crate::site::*;
@@ -79,6 +80,11 @@ pub fn pending_config() -> Case {
         site().seen("w1", |node| node.live.saved = Some(Digest::of("another"))),
         site().seen("w1", |node| node.live.saved = Some(node.live.running)),
     )
+}
+
+pub fn has_overlay() -> Case {
+    let pinned = site().ready(MOVE).config("cp2", ConfigStage::Pinned).clone();
+    either(site().seen("cp2", |node| node.config = pinned.clone()), site())
 }
 
 pub fn possible_try() -> Case {

@@ -7,7 +7,7 @@ mod losses;
 mod mapping;
 mod network;
 mod proofs;
-mod recovery;
+pub mod recovery;
 
 use reip::model::check::Severity;
 use reip::talos_move::plan::Finding;
@@ -135,6 +135,10 @@ cases! {
     Webhooks => kubernetes::webhooks,
     Unscanned => kubernetes::unscanned,
 
+    HasOverlay => cluster::has_overlay,
+    KeepsMembers => network::keeps_members,
+    Taken => recovery::taken,
+    Apart => recovery::apart,
     Unfenced => recovery::unfenced,
     FencedButUp => recovery::fenced_but_up,
     SetsAside => recovery::sets_aside,

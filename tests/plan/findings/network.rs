@@ -222,6 +222,14 @@ pub fn untried() -> Case {
     patched([&relink("eth1", "192.168.10.111/24"), &relink("eth0", "192.168.10.111/24")])
 }
 
+pub fn keeps_members() -> Case {
+    let site = etcd("advertisedSubnets", "192.168.1.0/24")
+        .with_vip()
+        .with(|site| site.options.may_choose_strategy = true);
+    assert_eq!(site.plan(MOVE).options.strategy, reip::talos_move::plan::Strategy::Together);
+    [site.findings(MOVE), site.with_kubernetes().findings(MOVE)]
+}
+
 pub fn cannot_leave() -> Case {
     // An etcd that listens on chosen addresses does not answer at the VIP.
     let site = etcd("advertisedSubnets", "192.168.1.0/24").with_vip();

@@ -2,21 +2,21 @@
 
 use reip::engine::Job;
 use reip::model::Consent;
-use reip::talos_move::plan::recovery::{Rescue, rescue};
+use reip::talos_move::plan::{Order, Recovery};
 use reip::talos_move::runbook::Step;
 
-use super::recovery::{copies, readdressed, request, without_quorum};
+use super::recovery::{readdressed, recover, rescuing, without_quorum};
 use crate::site::*;
 
 /// The checks and the stops of a rescue that goes on with one member, and all its findings as text.
 fn forced(site: &Site, mapping: Option<&str>, consent: &Consent) -> (Vec<String>, String) {
-    let (copies, mapping) = (copies(site), mapping.map(|mapping| site.request(mapping).mapping));
-    let plan = rescue(Rescue { rebuild: true, mapping, ..request(site, &copies, consent) });
-    let findings = String::from_iter(plan.findings.iter().map(ToString::to_string));
-    let work = plan.work.expect(&findings);
+    let (order, consent) = (Order::Rescue { data_from: None, rebuild: true }, consent.clone());
+    let (findings, work) = recover(site, mapping, &Recovery { order, consent, ..rescuing(site) });
+    let findings = String::from_iter(findings.iter().map(ToString::to_string));
+    let work = work.expect(&findings);
     let steps = work.runbook.steps().filter_map(|step| match step {
         Step::ProveSetAside { .. } => Some("check".into()),
-        Step::Hold { .. } | Step::Empty { .. } => Some("stop".into()),
+        Step::Hold { .. } | Step::Boot { .. } => Some("stop".into()),
         _ => None,
     });
     (steps.collect(), findings)

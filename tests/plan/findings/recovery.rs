@@ -1,19 +1,17 @@
 //! Rollbacks, restores and rescues that would be unsafe.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use reip::engine::Job;
 use reip::model::{Consent, Member, MemberId, NodeName, Service};
 use reip::talos_move::inventory::Node;
-use reip::talos_move::plan::recovery::{self, Destination, EtcdCopy, Rescue};
-use reip::talos_move::plan::{Finding, Options};
+use reip::talos_move::plan::{
+    self, End, EtcdCopy, Finding, Options, Order, Recovery, Request, Work,
+};
 use reip::talos_move::runbook::{ConfigStage, Step};
 
 use super::{Case, check};
 use crate::site::*;
-
-static NO_PATCHES: BTreeMap<String, String> = BTreeMap::new();
-static NOBODY: BTreeSet<NodeName> = BTreeSet::new();
 
 fn consent(wipe: bool, fenced: &[&str]) -> Consent {
     Consent {
@@ -56,24 +54,21 @@ pub fn copies(site: &Site) -> BTreeMap<NodeName, EtcdCopy> {
     holders.map(|(node, member)| (node.name.clone(), copy(member))).collect()
 }
 
-pub fn request<'a>(
-    site: &'a Site,
-    copies: &'a BTreeMap<NodeName, EtcdCopy>,
-    consent: &'a Consent,
-) -> Rescue<'a> {
-    let inventory = &site.inventory;
-    Rescue {
-        inventory,
-        copies,
-        mapping: None,
-        patches: &NO_PATCHES,
-        known: &NOBODY,
-        named: &[],
-        consent,
-        rebuild: false,
-        data_from: None,
-        unfinished: None,
-    }
+pub fn rescuing(site: &Site) -> Recovery {
+    let order = Order::Rescue { data_from: None, rebuild: false };
+    Recovery { order, copies: copies(site), ..Recovery::default() }
+}
+
+pub fn recover(
+    site: &Site,
+    mapping: Option<&str>,
+    recovery: &Recovery,
+) -> (Vec<Finding>, Option<Work>) {
+    let request = site.request(mapping.unwrap_or("192.168.10.0/24: 192.168.1.0/24"));
+    let mapping = if mapping.is_some() { request.mapping } else { &Default::default() };
+    let options = Options::choosing(None);
+    let plan = plan::plan(Request { mapping, options, recovery: Some(recovery), ..request });
+    (plan.findings, plan.work)
 }
 
 pub fn rescue(
@@ -82,8 +77,8 @@ pub fn rescue(
     consent: &Consent,
     rebuild: bool,
 ) -> Vec<Finding> {
-    let mapping = mapping.map(|mapping| site.request(mapping).mapping);
-    recovery::rescue(Rescue { mapping, rebuild, ..request(site, &copies(site), consent) }).findings
+    let (order, consent) = (Order::Rescue { data_from: None, rebuild }, consent.clone());
+    recover(site, mapping, &Recovery { order, consent, ..rescuing(site) }).0
 }
 
 /// Without what every rebuild says.
@@ -97,27 +92,42 @@ fn objections(mut findings: Vec<Finding>) -> Vec<Finding> {
 fn restore(now: &Site, consent: &Consent) -> Vec<Finding> {
     let first = site().inventory;
     let members = first.control_planes().map(|node| (node.name.clone(), node.peers.clone()));
-    recovery::restore(&now.inventory, None, &members.collect(), consent).findings
+    let order = Order::Restore { snapshot: None, from_another_cluster: false };
+    let (members, consent) = (members.collect(), consent.clone());
+    recover(now, None, &Recovery { order, members, consent, ..Recovery::default() }).0
+}
+
+/// One end of the usual move.
+pub fn end_of_the_move(now: &Site, stage: ConfigStage) -> End {
+    let Ready(work) = site().ready(MOVE);
+    let load = |node: &NodeName, digest| {
+        let mut configs = work.configs_of(node);
+        configs
+            .find(|config| reip::model::Digest::of(config.text()) == digest)
+            .cloned()
+            .ok_or(digest)
+    };
+    End::of((&work.runbook, stage), &[&work.runbook], &now.inventory, load).unwrap()
 }
 
 fn rollback(now: &Site, consent: &Consent) -> Vec<Finding> {
-    let Ready(work) = site().ready(MOVE);
-    let originals = site().inventory.nodes.into_iter().map(|node| (node.name, node.config));
-    let book = &work.runbook;
-    let mut origin = Destination {
-        book,
-        end: ConfigStage::Original,
-        configs: originals.collect(),
-        history: vec![book],
-    };
-    let inventory = now.request("192.168.10.0/24: 192.168.1.0/24").inventory;
-    let mut findings = origin.keep_changes(inventory, |node, digest| {
-        work.configs_of(node)
-            .find(|config| reip::model::Digest::of(config.text()) == digest)
-            .cloned()
-    });
-    findings.extend(recovery::toward(inventory, &origin, consent, Options::default()).findings);
-    findings
+    let (end, consent) = (Some(end_of_the_move(now, ConfigStage::Original)), consent.clone());
+    recover(now, None, &Recovery { order: Order::Rollback, end, consent, ..rescuing(now) }).0
+}
+
+pub fn taken() -> Case {
+    let moved = || site().after(MOVE);
+    [moved().with(|site| site.inventory.occupied = [old(102)].into()), moved()]
+        .map(|site| rollback(&site, &Consent::default()))
+}
+
+pub fn apart() -> Case {
+    let site = site()
+        .seen("cp3", |node| *node = crate::site::site().after(MOVE).inventory.nodes.remove(2));
+    let site = site.edited("cp3", "192.168.10.101:6443", "192.168.1.101:6443");
+    [[].into(), ["cp3".into()].into()].map(|routed| {
+        recover(&site, None, &Recovery { is_half_moved: true, routed, ..rescuing(&site) }).0
+    })
 }
 
 pub fn unfenced() -> Case {
@@ -174,13 +184,10 @@ pub fn changed_since() -> Case {
 }
 
 pub fn no_data_on() -> Case {
-    let (site, consent) = (readdressed(), Consent::default());
+    let site = readdressed();
     ["w1", "cp2"].map(|node| {
-        recovery::rescue(Rescue {
-            data_from: Some(&node.into()),
-            ..request(&site, &copies(&site), &consent)
-        })
-        .findings
+        let order = Order::Rescue { data_from: Some(node.into()), rebuild: false };
+        recover(&site, None, &Recovery { order, ..rescuing(&site) }).0
     })
 }
 
@@ -205,24 +212,18 @@ fn bootstrapped_again(revision: i64, differs: bool) -> (Site, BTreeMap<NodeName,
 }
 
 pub fn split() -> Case {
-    let ((site, copies), consent) = (bootstrapped_again(9, true), Consent::default());
-    [None, Some("cp2".into())].map(|named: Option<NodeName>| {
-        objections(
-            recovery::rescue(Rescue {
-                data_from: named.as_ref(),
-                ..request(&site, &copies, &consent)
-            })
-            .findings,
-        )
+    let (site, copies) = bootstrapped_again(9, true);
+    [None, Some("cp2".into())].map(|data_from| {
+        let (order, copies) = (Order::Rescue { data_from, rebuild: false }, copies.clone());
+        objections(recover(&site, None, &Recovery { order, copies, ..Recovery::default() }).0)
     })
 }
 
 #[test]
 fn quorum_never_decides_which_data_is_real() {
-    let consent = Consent::default();
     let forced = |revision, differs| {
         let (site, copies) = bootstrapped_again(revision, differs);
-        let work = recovery::rescue(request(&site, &copies, &consent)).work?;
+        let work = recover(&site, None, &Recovery { copies, ..rescuing(&site) }).1?;
         work.runbook.steps().find(|step| matches!(step, Step::Force { .. }))?.node().cloned()
     };
     assert_eq!(forced(1, false), Some("cp2".into()), "the other cluster is empty");
@@ -250,6 +251,11 @@ pub fn unmatched() -> Case {
     [None, Some(MemberId(3))].map(|member| {
         let mut copies = copies(&renamed);
         copies.get_mut(&"talos-192-168-10-103".into()).unwrap().member = member;
-        recovery::rescue(request(&renamed, &copies, &consent)).findings
+        recover(
+            &renamed,
+            None,
+            &Recovery { copies, consent: consent.clone(), ..rescuing(&renamed) },
+        )
+        .0
     })
 }

@@ -86,9 +86,10 @@ impl Finding {
                 "Bring it back, or open its port 50000 to this computer. \
                  If it is gone for good, remove it from the cluster and from the talosconfig's nodes."
             )),
-            Self::NoQuorum => {
-                blocker(advice!("If the addresses have changed already, run {}.", RESCUE))
-            }
+            Self::NoQuorum => blocker(advice!(
+                "It may only be starting, so try again first. Then run {}, which says why and repairs it.",
+                RESCUE
+            )),
             Self::Unhealthy { node } => blocker(advice!(
                 "Read `talosctl service etcd` and `talosctl logs etcd` on {node}. A move needs every member."
             )),
@@ -117,6 +118,10 @@ impl Finding {
             Self::PossibleTry { .. } => {
                 warning(advice!("Make sure that nobody is trying a config now."))
             }
+            Self::HasOverlay { .. } => blocker(advice!(
+                "To finish that move, run `reip apply MAPPING --take-over`. To remove them, run {}.",
+                RESCUE
+            )),
             Self::Omni { .. } => blocker(advice!("Change the addresses in Omni.")),
             Self::ClusterApi { .. } => {
                 blocker(advice!("Run `reip capi plan` against its management cluster."))
@@ -145,7 +150,7 @@ impl Finding {
                 warning(advice!("Give their kubelets the new endpoint, and move them, yourself."))
             }
 
-            Self::UnknownAddress { .. } => blocker(advice!(
+            Self::UnknownAddress { is_certain, .. } => blocker_unless(!is_certain)(advice!(
                 "Correct that line, or remove it if the address is none of the cluster's. If it is a node, it does not answer on port 50000."
             )),
             Self::UnknownRange { .. } => warning(advice!(
@@ -259,7 +264,7 @@ impl Finding {
                 warning(advice!("To keep more copies of the data, fix that first."))
             }
             Self::NotAsSaved { .. } => blocker(advice!(
-                "Undo that change, or save a new plan with `reip plan MAPPING --out PLAN` and have it approved."
+                "Undo that change, or save the plan again with --out, and have it approved."
             )),
             Self::Unscanned { .. } => warning(advice!("`reip scan MAPPING` says why.")),
             Self::Unwritable { .. } | Self::Rejected { .. } => {
@@ -279,9 +284,10 @@ impl Finding {
                 "reip will not choose between them, and quorum proves nothing. Compare what each holds, \
                  then name a node with the real data: `reip rescue --data-from NODE`. The other data is set aside."
             )),
-            Self::NoDataOn { .. } => {
-                blocker(advice!("{} shows what each node holds.", RESCUE.with("--dry-run")))
-            }
+            Self::NoDataOn { .. } => blocker(advice!(
+                "Without --data-from, {} shows what each node holds.",
+                RESCUE.with("--dry-run")
+            )),
             Self::ForeignSnapshot { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
                 "Check the file and the talosconfig's context. If this snapshot is meant, pass \
                  --from-another-cluster."
@@ -295,9 +301,8 @@ impl Finding {
             )),
             Self::Late { .. } => blocker(advice!("The node may be busy. Run this again.")),
             Self::Unfinished { is_accepted, .. } => blocker_unless(*is_accepted)(advice!(
-                "Go to that computer, and run `reip status` and then {} there. If that state file is lost, run {}; once etcd is whole, pass --take-over to begin anew from where the nodes are.",
-                RESUME,
-                RESCUE.with("--dry-run")
+                "Go to that computer, and run `reip status` and then {} there. If that state file is lost, run `reip apply MAPPING --take-over`, which plans the rest from where the nodes are.",
+                RESUME
             )),
             Self::Container { .. } => {
                 blocker(advice!("Create the containers anew on the new network."))
@@ -458,6 +463,16 @@ impl Finding {
             Self::Untried { .. } => {
                 warning(advice!("Check the switch ports, and have a console at hand."))
             }
+            Self::KeepsMembers { .. } => note(advice!("Nothing. The outage is as shown above.")),
+            Self::Taken { .. } => {
+                blocker(advice!("Switch it off or give it another address, and run this again."))
+            }
+            Self::Apart { is_vital, .. } => blocker_unless(!is_vital)(advice!(
+                "Run `reip rescue MAPPING` with the mapping of that move, which takes them the rest of the way."
+            )),
+            Self::CannotLeave { instead: Some(strategy), .. } => blocker(advice!(
+                "Run `reip apply MAPPING --strategy {strategy}`, in which no member leaves."
+            )),
             Self::CannotLeave { .. } => blocker(advice!(
                 "First set the cluster endpoint of all control planes to one control plane's address, or turn on discovery."
             )),

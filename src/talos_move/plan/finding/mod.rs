@@ -57,6 +57,8 @@ pub enum Finding {
         "a config was tried on {node} since it booted, so it was not asked to check the new one: that would make a pending try permanent"
     )]
     PossibleTry { node: NodeName },
+    #[error("{node} still has settings that an unfinished run of reip has given it")]
+    HasOverlay { node: NodeName },
     #[error("{node} is managed by Omni, which would put its own config back")]
     Omni { node: NodeName },
     #[error("{node} belongs to Cluster API, which would go on using its old address or replace it")]
@@ -80,7 +82,7 @@ pub enum Finding {
 
     // The mapping against the cluster.
     #[error("line {line} of the mapping moves {old}, which no node has or refers to")]
-    UnknownAddress { line: usize, old: String },
+    UnknownAddress { line: usize, old: String, is_certain: bool },
     #[error(
         "line {line} of the mapping moves the range {old}, which is in no machine config and in no pool that reip knows"
     )]
@@ -242,9 +244,15 @@ pub enum Finding {
     #[error("{node} changes link, so its new address cannot be tried before it reboots")]
     Untried { node: NodeName },
     #[error("{node} could not leave etcd: none of the endpoints that it knows leads to {survivor}")]
-    CannotLeave { node: NodeName, survivor: NodeName },
+    CannotLeave { node: NodeName, survivor: NodeName, instead: Option<Strategy> },
+    #[error("this plan keeps all members, because it cannot shrink etcd: {why}")]
+    KeepsMembers { why: String },
 
     // Recovery.
+    #[error("another machine answers at {address}, where {node} would go")]
+    Taken { node: NodeName, address: IpAddr },
+    #[error("a run has stopped midway, and has left {} on another network than {other}, with no route between them", few(.nodes))]
+    Apart { nodes: Vec<NodeName>, other: NodeName, is_vital: bool },
     #[error("{node} does not answer, and may still be running: {error}")]
     Unfenced { node: NodeName, error: String },
     #[error("{node} was declared switched off, but it answers")]
@@ -382,10 +390,15 @@ impl Finding {
         matches!(
             self,
             Self::Unreached { .. }
+                | Self::Apart { .. }
                 | Self::EndpointGone { .. }
                 | Self::GatewayGone { .. }
                 | Self::StillToMove { .. }
         )
+    }
+
+    pub(super) fn unreached(&self) -> &[NodeName] {
+        if let Self::Unreached { nodes, .. } = self { nodes } else { &[] }
     }
 
     pub(super) fn is_collision(&self) -> bool {

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use crate::config::Role;
+use crate::kubernetes::facts::NoKubernetes;
 use crate::mapping::{Dhcp, New, Value};
+use crate::model::NodeName;
 use crate::talos_move::inventory::{Address, Node, Origin};
 use crate::talos_move::plan::target::is_incidental;
 use crate::talos_move::plan::uses::{Use, Uses};
@@ -27,6 +30,18 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
         };
         uses.touches(value) || of_objects.any(meets)
     };
+    // A recovery goes on without a node, or Kubernetes, that might show the address to be in use.
+    let is_certain = request.recovery.is_none_or(|own| {
+        let is_down = matches!(request.inventory.kubernetes, Err(NoKubernetes::Silent(_)));
+        let mut members =
+            own.copies.values().flat_map(|copy| &copy.members).flat_map(|own| &own.name);
+        let is_here =
+            |name: &NodeName| request.inventory.nodes.iter().any(|node| node.name == *name);
+        !is_down
+            && own.consent.fenced.is_empty()
+            && members.all(is_here)
+            && request.inventory.missing.is_empty()
+    });
     for pair in request.mapping.pairs() {
         let new = match pair.new {
             New::Keep => continue,
@@ -35,14 +50,19 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
             New::Subnet(subnet) => Value::Subnet(subnet),
             New::Range(first, last) => Value::Range(first, last),
         };
-        // Where the new side is in use, the pair has been carried out already.
-        if !is_used(pair.old) && !is_used(new) {
-            let (line, old) = (pair.line, pair.old.to_string());
-            findings.push(match pair.old {
-                Value::Range(..) => Finding::UnknownRange { line, old },
-                Value::Address(_) | Value::Subnet(_) => Finding::UnknownAddress { line, old },
-            });
-        }
+        let (line, old) = (pair.line, pair.old.to_string());
+        findings.extend(match request.end().and_then(|end| end.replaced.as_ref()) {
+            _ if is_used(pair.old) => None,
+            // A mapping from the planned addresses to the true ones would move every node back.
+            Some(replaced) => (replaced.pairs().iter().all(|own| own.old != pair.old))
+                .then_some(Finding::NotOriginal { line, old }),
+            // The pair has been carried out already.
+            None if is_used(new) => None,
+            None if matches!(pair.old, Value::Range(..)) => {
+                Some(Finding::UnknownRange { line, old })
+            }
+            None => Some(Finding::UnknownAddress { line, old, is_certain }),
+        });
     }
     for address in uses.hosts.keys() {
         if let Some(pair) = request.mapping.does_not_fit(*address) {
@@ -59,7 +79,8 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
         if request.mapping.has_arrived(address)
             && let Some(node) = request.inventory.holder(target)
         {
-            findings.push(Finding::Arrived { node: node.name.clone(), old: address, new: target });
+            let arrived = Finding::Arrived { node: node.name.clone(), old: address, new: target };
+            findings.extend(request.recovery.is_none().then_some(arrived));
             continue;
         }
         let earlier = findings.len();
@@ -82,6 +103,15 @@ fn check_targets(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Find
             (Some(_), Some(_)) if used.holder.is_some() => None,
             (_, Some(_)) if used.is_ours() && sitting.is_some_and(Use::is_ours) => {
                 Some(Finding::VipOverlap { address, target })
+            }
+            // Some control planes have the new VIP already.
+            (None, None)
+                if request.recovery.is_some()
+                    && [Some(used), sitting]
+                        .iter()
+                        .all(|own| own.is_some_and(|own| own.roles.contains(&Role::Vip))) =>
+            {
+                None
             }
             (None, None) => sitting
                 .filter(|sitting| sitting.excludes(used))

@@ -1,10 +1,10 @@
 //! Is the cluster fit to be moved at all?
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use crate::model::{Mark, Version};
+use crate::model::Version;
 use crate::talos_move::inventory::{Inventory, Node};
-use crate::talos_move::plan::{Finding, Options};
+use crate::talos_move::plan::{Finding, Order, Request};
 
 /// Talos lets these through, and they then override its own idea of the cluster.
 const PINNING_FLAGS: [&str; 5] = [
@@ -19,24 +19,27 @@ const PINNING_FLAGS: [&str; 5] = [
 const SNAPSHOTS: u64 = 3;
 const SPARE_BYTES: u64 = 16 << 20;
 
-pub(super) fn check(inventory: &Inventory, options: Options, findings: &mut Vec<Finding>) {
-    if let Some(mark) = inventory.mark.clone().filter(Mark::is_midway) {
+pub(in crate::talos_move::plan) fn check(request: &Request<'_>) -> Vec<Finding> {
+    let (Request { inventory, options, recovery, .. }, mut findings) = (*request, Vec::new());
+    let is_move = recovery.is_none_or(|own| own.order == Order::Apply);
+    if let Some(mark) = inventory.mark.clone().filter(|mark| is_move && mark.is_midway()) {
         findings.push(Finding::Unfinished { mark: mark.into(), is_accepted: options.take_over });
     }
-    for missing in &inventory.missing {
-        findings.push(Finding::Unreachable {
-            node: missing.name.clone(),
-            error: missing.error.clone(),
-        });
-    }
-    let mut names = BTreeSet::new();
+    let mut names = BTreeMap::new();
     for node in &inventory.nodes {
-        if !names.insert(&node.name) {
-            findings.push(Finding::DuplicateName { node: node.name.clone() });
-        }
-        check_node(node, findings);
+        findings.extend(names.insert(&node.name, node.address).map(|other| match recovery {
+            None => Finding::DuplicateName { node: node.name.clone() },
+            Some(_) => Finding::NameTaken { address: node.address, other },
+        }));
+        check_node(node, request, &mut findings);
     }
-    check_etcd(inventory, findings);
+    // What stops a move from beginning is what a recovery is there to repair.
+    if recovery.is_none() {
+        let missing = inventory.missing.iter().cloned();
+        findings
+            .extend(missing.map(|own| Finding::Unreachable { node: own.name, error: own.error }));
+        check_etcd(inventory, &mut findings);
+    }
 
     let largest = inventory
         .nodes
@@ -48,34 +51,32 @@ pub(super) fn check(inventory: &Inventory, options: Options, findings: &mut Vec<
     if let Some(free) = inventory.free_bytes.filter(|free| *free < needed) {
         findings.push(Finding::DiskSpace { needed, free });
     }
-    if !inventory.discovery && inventory.kubernetes.is_err() {
+    if is_move && !inventory.discovery && inventory.kubernetes.is_err() {
         let workers = inventory.nodes.iter().filter(|node| !node.is_control_plane());
         findings.push(Finding::WorkersUncertain {
             found: workers.map(|node| node.name.clone()).collect(),
         });
     }
+    findings
 }
 
-fn check_node(node: &Node, findings: &mut Vec<Finding>) {
+fn check_node(node: &Node, request: &Request<'_>, findings: &mut Vec<Finding>) {
     let (name, settings) = (|| node.name.clone(), node.config.settings());
     if !(Version::OLDEST..=Version::NEWEST).contains(&node.version) {
         findings.push(Finding::UnknownVersion { node: name(), version: node.version });
     }
-    if node.is_cluster_api {
-        findings.push(Finding::ClusterApi { node: name() });
-    }
-    if node.is_container {
-        findings.push(Finding::Container { node: name() });
-    }
-    if settings.omni {
-        findings.push(Finding::Omni { node: name() });
-    }
-    if node.live.is_pending() {
-        findings.push(Finding::PendingConfig { node: name() });
-    }
-    if node.may_be_trying {
-        findings.push(Finding::PossibleTry { node: name() });
-    }
+    // Whoever owns the node's addresses has no quarrel with a repair that leaves them alone.
+    let may_change = request.recovery.is_none() || !request.mapping.pairs().is_empty();
+    let is_beginning = request.recovery.is_none();
+    let objections = [
+        (may_change && node.is_cluster_api, Finding::ClusterApi { node: name() }),
+        (may_change && node.is_container, Finding::Container { node: name() }),
+        (settings.omni, Finding::Omni { node: name() }),
+        (is_beginning && node.live.is_pending(), Finding::PendingConfig { node: name() }),
+        (is_beginning && node.may_be_trying, Finding::PossibleTry { node: name() }),
+        (is_beginning && node.has_overlay(), Finding::HasOverlay { node: name() }),
+    ];
+    findings.extend(objections.into_iter().filter_map(|(is_so, finding)| is_so.then_some(finding)));
     for flag in PINNING_FLAGS.into_iter().filter(|flag| settings.etcd_flags.contains(*flag)) {
         findings.push(Finding::PinnedEtcdFlag { node: name(), flag: flag.into() });
     }

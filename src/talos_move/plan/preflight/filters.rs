@@ -12,6 +12,8 @@ pub(super) fn check(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
     let is_checked = |target: &&Target<'_>| {
         (target.config != target.node.config || target.moves())
             && target.candidates().contains(&target.to())
+            // Talos may still show an address that the node has lost.
+            && target.node.peers.iter().chain(&target.node.kubelet).all(|own| target.node.holds(*own))
     };
     for target in targets.iter().filter(is_checked) {
         findings.extend([etcd, kubelet, kubespan].iter().filter_map(|check| check(target)));
@@ -91,12 +93,8 @@ fn chooses_other(
     let candidates = target.candidates();
     let is_possible = intended.iter().all(|address| candidates.contains(address));
     let node = target.name().clone();
-    (is_possible && chosen != intended).then_some(Finding::FilterChoosesOther {
-        node,
-        service,
-        chosen,
-        intended,
-    })
+    (is_possible && !intended.is_empty() && chosen != intended)
+        .then_some(Finding::FilterChoosesOther { node, service, chosen, intended })
 }
 
 /// The first match of each family; without a filter, of each family that has a service range.

@@ -14,7 +14,7 @@ use crate::talos_move::plan::{Finding, Pin, Request, Target};
 
 pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mut Vec<Finding>) {
     for target in targets {
-        check_own(request, target, findings);
+        check_own(target, findings);
     }
     check_patched_addresses(targets, findings);
     check_prefixes(request.mapping, targets, findings);
@@ -104,7 +104,7 @@ fn check_prefixes(mapping: &Mapping, targets: &[Target<'_>], findings: &mut Vec<
     );
 }
 
-fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Finding>) {
+fn check_own(target: &Target<'_>, findings: &mut Vec<Finding>) {
     let (node, after) = (|| target.name().clone(), target.after());
     let new_vips = target
         .vips()
@@ -137,7 +137,9 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
         findings.push(Finding::AddressMissing { node: node(), address: target.to() });
     }
     if after.hostname != target.base.settings().hostname
-        && after.hostname.as_ref() != Some(&target.node.hostname.value)
+        && !after.hostname.as_deref().is_some_and(|name| {
+            [&target.node.hostname.value, target.name().as_str()].contains(&name)
+        })
     {
         findings.push(Finding::Renames { node: node() });
     }
@@ -158,14 +160,6 @@ fn check_own(request: &Request<'_>, target: &Target<'_>, findings: &mut Vec<Find
         findings.extend(
             destinations.map(|destination| Finding::LeasedRoute { node: node(), destination }),
         );
-    }
-    if !request.options.carry && target.to() != target.node.address {
-        if !target.node.is_forwarded && !request.inventory.operator.contains_key(&target.to()) {
-            findings.push(Finding::NoRoute { node: node(), address: target.to() });
-        }
-        if !target.stays_on_its_link() {
-            findings.push(Finding::Untried { node: node() });
-        }
     }
 }
 
@@ -199,9 +193,7 @@ fn strays(links: &[Link], all: &[IpNet]) -> Vec<(IpAddr, Role)> {
 }
 
 /// The gateways that nodes cannot reach now, and that their new configs still name.
-pub(in crate::talos_move::plan) fn stale_gateways(
-    targets: &[Target<'_>],
-) -> BTreeMap<IpAddr, Vec<NodeName>> {
+pub(super) fn stale_gateways(targets: &[Target<'_>]) -> BTreeMap<IpAddr, Vec<NodeName>> {
     shared(targets, |target| {
         let (new, all) = (off_link_of(target), strays(&target.after().links, &target.addresses));
         let old = all.into_iter().filter(move |stray| !new.contains(stray));

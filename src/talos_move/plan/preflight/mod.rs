@@ -9,39 +9,66 @@ mod firewall;
 mod kubernetes;
 mod links;
 mod ranges;
+mod recovery;
 mod routes;
 mod servers;
 
 use std::collections::BTreeMap;
 
+use super::destination::Destination;
+use super::diagnosis::Diagnosis;
 use super::{Finding, Request, Target};
 use crate::model::NodeName;
 
-pub(super) use links::stale_gateways;
+pub(super) use cluster::check as of_the_cluster;
 
 /// What can be said without the new configs.
-pub(super) fn before(request: &Request<'_>) -> Vec<Finding> {
+pub(super) fn of_the_mapping(start: &Request<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    cluster::check(request.inventory, request.options, &mut findings);
-    addresses::check(request, &mut findings);
+    addresses::check(start, &mut findings);
     findings
 }
 
-pub(super) fn after(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
-    let mut findings = of_links(request, targets);
-    servers::check(request, targets, &mut findings);
+/// These compare with the start, so they say the same wherever the nodes are now.
+pub(super) fn of_the_destination(start: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    links::check(start, targets, &mut findings);
+    routes::check(start, targets, &mut findings);
+    servers::check(start, targets, &mut findings);
     filters::check(targets, &mut findings);
-    firewall::check(request, targets, &mut findings);
-    ranges::check(request, targets, &mut findings);
-    kubernetes::check(request, targets, &mut findings);
+    firewall::check(start, targets, &mut findings);
+    ranges::check(start, targets, &mut findings);
+    kubernetes::check(start, targets, &mut findings);
     findings
 }
 
-/// The checks that a recovery makes too: without these, a node would not come back at all.
-pub(super) fn of_links(request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Finding> {
+/// These compare with the nodes as they are now.
+pub(super) fn of_the_way(
+    request: &Request<'_>,
+    diagnosis: Option<&Diagnosis<'_>>,
+    destination: &Destination<'_>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    links::check(request, targets, &mut findings);
-    routes::check(request, targets, &mut findings);
+    for target in destination
+        .targets
+        .iter()
+        .filter(|own| own.to() != own.node.address && !request.options.carry)
+    {
+        let (node, address) = (|| target.name().clone(), target.to());
+        if !target.node.is_forwarded && !request.inventory.operator.contains_key(&address) {
+            findings.push(Finding::NoRoute { node: node(), address });
+        }
+        if !target.stays_on_its_link() {
+            findings.push(Finding::Untried { node: node() });
+        }
+        // An address of the mapping's has been reported with the pair to change.
+        if request.inventory.occupied.contains(&address)
+            && request.mapping.origin(address).is_none()
+        {
+            findings.push(Finding::Taken { node: node(), address });
+        }
+    }
+    recovery::check(request, diagnosis, destination, &mut findings);
     findings
 }
 

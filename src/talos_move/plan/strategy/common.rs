@@ -14,13 +14,6 @@ use crate::talos_move::plan::survivor::Endpoint;
 use crate::talos_move::plan::{Options, Pin, Target};
 use crate::talos_move::runbook::{ConfigStage, Servers, Step, Task};
 
-impl Endpoint<'_, '_> {
-    /// Whether it is that node's own address.
-    pub fn is(self, node: &NodeName) -> bool {
-        matches!(self, Self::Node(target) if target.name() == node)
-    }
-}
-
 /// For steps that disturb nothing.
 pub const MANY: usize = 32;
 
@@ -56,7 +49,8 @@ pub fn add_addresses(target: &Target<'_>, options: Options) -> Vec<Step> {
     let has = |net: &IpNet| target.node.addresses.iter().any(|own| own.net == *net);
     let has_both = target.renumbered.iter().all(|(_, new)| has(new));
     if has_both || (!is_there && !options.carry) {
-        return Vec::new();
+        // An earlier run may have stopped at these very checks.
+        return if is_there && target.is_unproven { checks(target) } else { Vec::new() };
     }
     // A control plane that has only its old address cannot forward to a new one.
     let via = if is_there && !target.node.is_forwarded { target.to() } else { target.node.address };
@@ -66,6 +60,18 @@ pub fn add_addresses(target: &Target<'_>, options: Options) -> Vec<Step> {
     ];
     steps.extend(is_there.then(|| checks(target)).into_iter().flatten());
     steps
+}
+
+/// For a recovery, which has provided these configs itself.
+pub fn give_both_addresses(draft: &mut Draft, title: &str, members: &[&Target<'_>]) {
+    let pins = each(members, |node| Step::Configure { node, config: ConfigStage::Pinned });
+    draft.phase_at_once("Keep the current addresses for now", MANY, pins);
+    let add = |own: &&Target<'_>| Step::Try {
+        node: own.name().clone(),
+        config: ConfigStage::BothAddresses,
+        via: own.to(),
+    };
+    draft.phase_at_once(title, MANY, members.iter().map(add));
 }
 
 /// What the node must find from its new address, or it would not come back from its reboot.

@@ -1,20 +1,27 @@
-//! The ways to move a cluster. Each is one file that reads like its runbook; the parts that they
-//! share are in `common`.
+//! The ways to a destination. Each is one file that reads like its runbook; `way` chooses among them,
+//! and the parts that they share are in `common`.
 
 mod at_once;
-pub(super) mod common;
+mod common;
+mod joiners;
 mod ranges;
+mod recover;
+mod repair;
+mod reunite;
 mod rolling;
 mod scale_down;
 mod together;
-pub(super) mod turns;
+mod turns;
+mod wake;
+mod way;
 
 pub(super) use self::ranges::Extent;
+pub(super) use self::way::Way;
+use super::diagnosis::Diagnosis;
 use super::draft::Draft;
 use super::survivor::Roles;
-use super::{Finding, Options, Target, Unsuited, Work};
-use crate::talos_move::inventory::Inventory;
-use crate::talos_move::runbook::{Purpose, Strategy};
+use super::{Finding, Options, Request, Target, Unsuited};
+use crate::talos_move::runbook::Strategy;
 
 impl Strategy {
     pub fn needs(self) -> &'static str {
@@ -26,24 +33,14 @@ impl Strategy {
     }
 }
 
-pub(super) fn work(
-    purpose: Purpose,
-    inventory: &Inventory,
-    targets: &[Target<'_>],
-    options: Options,
-) -> Result<Work, Box<Finding>> {
-    let (draft, survivor) = draft(inventory, targets, options)?;
-    let mut work = draft.finish(purpose, inventory, targets, survivor)?;
-    work.runbook.strategy = Some(options.strategy);
-    Ok(work)
-}
-
-/// The steps, and the member whose list counts.
+/// The steps of a strategy, and the member whose list counts.
 pub(super) fn draft<'t, 'a>(
-    inventory: &Inventory,
+    request: &Request<'t>,
+    diagnosis: Option<&Diagnosis<'_>>,
     targets: &'t [Target<'a>],
-    options: Options,
+    strategy: Strategy,
 ) -> Result<(Draft, &'t Target<'a>), Box<Finding>> {
+    let (inventory, options) = (request.inventory, Options { strategy, ..request.options });
     let stays = |target: &Target<'_>| !target.moves();
     if let Some(extent) = Extent::of(inventory, targets).filter(|_| targets.iter().all(stays)) {
         return ranges::draft(inventory, targets, &extent, options);
@@ -61,22 +58,32 @@ pub(super) fn draft<'t, 'a>(
     match strategy {
         Strategy::ScaleDown => {
             let roles = Roles::choose(targets)?;
-            Ok((scale_down::draft(inventory, targets, &roles, options)?, roles.survivor))
+            Ok((scale_down::draft(inventory, diagnosis, targets, &roles, options)?, roles.survivor))
         }
-        Strategy::Rolling => rolling::draft(targets, members(targets, options)?, options),
-        Strategy::Together => together::draft(targets, members(targets, options)?, options),
+        Strategy::Rolling => {
+            rolling::draft(targets, members(targets, diagnosis, options)?, options)
+        }
+        Strategy::Together => {
+            together::draft(targets, members(targets, diagnosis, options)?, options)
+        }
     }
 }
 
 /// The members, leader last, for a strategy in which each holds both its addresses for a while.
 fn members<'t, 'a>(
     targets: &'t [Target<'a>],
+    diagnosis: Option<&Diagnosis<'_>>,
     options: Options,
 ) -> Result<Vec<&'t Target<'a>>, Box<Finding>> {
     let mut members: Vec<_> =
         targets.iter().filter(|target| target.node.is_control_plane()).collect();
     members.sort_by_key(|member| member.node.live.etcd.is_leader());
+    let is_whole = diagnosis.is_none_or(|diagnosis| {
+        let serves = |own: &&Target<'_>| own.is_member && own.node.live.etcd.is_serving();
+        members.iter().all(serves) && diagnosis.members.len() == members.len()
+    });
     let why = match options.strategy {
+        _ if !is_whole => Unsuited::MemberDown,
         Strategy::Rolling if options.carry => Unsuited::Carried,
         Strategy::Rolling if members.len() < 3 => Unsuited::TooFewMembers,
         _ if !options.carry && !members.iter().all(|member| member.stays_on_its_link()) => {

@@ -9,8 +9,10 @@
 
 use super::at_once::begin_reboots;
 use super::common::{self, Workers, each};
+use super::repair;
 use super::turns::Turns;
 use crate::talos_move::inventory::Inventory;
+use crate::talos_move::plan::diagnosis::Diagnosis;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::survivor::Roles;
 use crate::talos_move::plan::{Finding, Options, Pin, Target};
@@ -18,6 +20,7 @@ use crate::talos_move::runbook::{ConfigStage, Step};
 
 pub(super) fn draft<'t, 'a>(
     inventory: &'t Inventory,
+    diagnosis: Option<&Diagnosis<'_>>,
     all: &'t [Target<'a>],
     roles: &Roles<'t, 'a>,
     options: Options,
@@ -36,6 +39,9 @@ pub(super) fn draft<'t, 'a>(
 
     draft.phase("Back up", snapshot());
     common::open(&mut draft, all);
+    if let Some(diagnosis) = diagnosis.filter(|own| own.has_quorum) {
+        repair::before_a_scale_down(&mut draft, diagnosis, roles);
+    }
     common::try_servers(&mut draft, all);
 
     // Find out now, while nothing is lost, whether the new network works.

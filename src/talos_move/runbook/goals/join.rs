@@ -34,11 +34,14 @@ impl Situation<'_> {
     fn launched(&self, node: &NodeName) -> Goal {
         self.gate()?;
         self.saved(node, ConfigStage::Moved)?;
-        // An etcd that has been waiting for an address since the boot starts as soon as it has one.
-        let is_waiting = self.has_booted(node, ConfigStage::MovedEtcdStopped)?
-            && self.up(node)?.etcd.service == Service::Waiting;
-        let node = node.clone();
+        let (is_waiting, node) = (self.awaits_its_address(node)?, node.clone());
         act(if is_waiting { Action::ApplyToJoin { node } } else { Action::RebootToJoin { node } })
+    }
+
+    /// An etcd that has been waiting for an address since the boot starts as soon as it has one.
+    pub(super) fn awaits_its_address(&self, node: &NodeName) -> Goal<bool> {
+        let is_waiting = self.up(node)?.etcd.service == Service::Waiting;
+        Ok(is_waiting && self.has_booted(node, ConfigStage::MovedEtcdStopped)?)
     }
 
     fn asking(&self, node: &NodeName) -> Goal {

@@ -5,9 +5,9 @@
 //! node's etcd is kept stopped once it has left.
 
 use super::{Goal, Situation, act, ask, wait};
-use crate::engine::Cause;
+use crate::engine::{Cause, Job};
 use crate::model::{Live, Member, NodeName, Service};
-use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
+use crate::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
 
 const ETCD_STOPPED: &[ConfigStage] =
     &[ConfigStage::EtcdStopped, ConfigStage::SpareAddress, ConfigStage::MovedEtcdStopped];
@@ -87,6 +87,12 @@ impl Situation<'_> {
     pub(super) fn called_off(&self, node: &NodeName) -> Goal {
         self.stays_out(node)?;
         act(Action::Reboot { node: node.clone() })
+    }
+
+    /// A member that is to leave, and has come back since the plan was made, can do that by itself.
+    pub(super) fn held_unless_back(&self, node: &NodeName) -> Goal {
+        let leaves = self.book.steps().any(|step| *step == Step::Leave { node: node.clone() });
+        if leaves && self.up(node)?.etcd.is_serving() { Ok(()) } else { self.held(node) }
     }
 
     /// Its etcd does not run, and will not in this boot or the next.

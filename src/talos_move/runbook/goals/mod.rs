@@ -110,7 +110,7 @@ impl<'a> Situation<'a> {
                     self.on_both_networks(node).and(self.up(from))
                 }),
             Step::Reboot { node, boot } => self.rebooted(node, boot),
-            Step::Hold { node } => self.held(node),
+            Step::Hold { node } => self.held_unless_back(node),
             Step::Force { node } => self.forced(node),
             Step::ProveSetAside { node } => self.can_set_aside(node),
             Step::Empty { node } => self.emptied(node),

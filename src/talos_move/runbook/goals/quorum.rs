@@ -2,7 +2,7 @@
 
 use super::{Goal, Situation, act, blocked, wait};
 use crate::model::{Live, Member, NodeName, Observation, Service};
-use crate::talos_move::runbook::{Action, ConfigStage, Machine, Obstacle};
+use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
 
 impl<'a> Situation<'a> {
     /// The node's etcd has quorum.
@@ -51,6 +51,9 @@ impl<'a> Situation<'a> {
     pub(super) fn members(&self) -> Goal<&'a [Member]> {
         let node = &self.book.survivor;
         let live = self.up(node)?;
+        if !live.etcd.has_data {
+            return blocked(Obstacle::Emptied { node: node.clone() });
+        }
         if !live.etcd.is_serving() {
             self.revived(live)?;
         }
@@ -63,27 +66,8 @@ impl<'a> Situation<'a> {
         Ok(members)
     }
 
-    /// A name may have followed an address. A member has no name until it first starts, and is then
-    /// known only by its address.
-    pub(super) fn owner(&self, member: &Member) -> Option<&'a NodeName> {
-        let find = |is_it: &dyn Fn(&NodeName, &Machine) -> bool| {
-            self.book
-                .control_planes()
-                .find(|(node, machine)| is_it(node, machine))
-                .map(|(node, _)| node)
-        };
-        match &member.name {
-            _ if let Some(node) = find(&|_, machine| machine.member == Some(member.id)) => {
-                Some(node)
-            }
-            Some(name) => find(&|node, _| node == name),
-            None => find(&|_, machine| !member.peers.is_disjoint(&machine.peers))
-                .or_else(|| find(&|_, machine| member.peers.contains(&machine.from))),
-        }
-    }
-
     pub(super) fn member(&self, node: &NodeName) -> Goal<Option<&'a Member>> {
-        Ok(self.members()?.iter().find(|member| self.owner(member) == Some(node)))
+        Ok(self.members()?.iter().find(|member| self.book.owner(member) == Some(node)))
     }
 
     pub(super) fn remove<T>(&self, member: &Member) -> Goal<T> {
@@ -96,7 +80,7 @@ impl<'a> Situation<'a> {
         // etcd lets no live member go while a dead one is listed.
         if let Some(lost) = members
             .iter()
-            .find(|member| self.owner(member).is_some_and(|node| self.is_fenced(node)))
+            .find(|member| self.book.owner(member).is_some_and(|node| self.is_fenced(node)))
         {
             let through = self.book.survivor.clone();
             if self.memory.recently_sent(&Action::Remove { member: lost.id, through }) >= 3 {
@@ -105,7 +89,7 @@ impl<'a> Situation<'a> {
             return self.remove(lost);
         }
         for member in members {
-            match self.owner(member) {
+            match self.book.owner(member) {
                 // One that never started blocks every joiner, and Talos does not clean it up.
                 None if member.is_learner && member.name.is_none() && self.is_past_grace() => {
                     self.remove(member)?
@@ -146,7 +130,7 @@ impl<'a> Situation<'a> {
     /// next boot founds a second cluster. Health does not show a stale URL.
     pub(super) fn gate(&self) -> Goal {
         self.whole()?;
-        let mut nodes = self.members()?.iter().filter_map(|member| self.owner(member));
+        let mut nodes = self.members()?.iter().filter_map(|member| self.book.owner(member));
         nodes.try_for_each(|node| self.registered(node))
     }
 

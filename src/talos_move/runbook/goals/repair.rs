@@ -25,6 +25,9 @@ impl Situation<'_> {
         for other in self.others() {
             if self.is_fenced(other) { self.stays_off(other)? } else { self.emptied(other)? }
         }
+        if self.awaits_its_address(node)? {
+            return act(Action::Apply { node: node.clone(), config: ConfigStage::Moved });
+        }
         if !self.has_booted(node, ConfigStage::Moved)? || etcd.service == Service::Ended {
             self.saved(node, ConfigStage::Moved)?;
             return act(Action::Reboot { node: node.clone() });

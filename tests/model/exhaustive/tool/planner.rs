@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use reip::kubernetes::facts::NoKubernetes;
 use reip::model::check::Severity;
-use reip::model::{Cluster, Version};
+use reip::model::{Cluster, NodeName, Version};
 use reip::talos_move::inventory::{Address, Endpoints, Inventory, Node, Origin, Sourced};
-use reip::talos_move::plan::recovery::{
-    Destination, EtcdCopy, Rescue, back, rescue, restore, toward,
+use reip::talos_move::plan::{
+    self, End, EtcdCopy, Finding, Options, Order, Plan, Request, Work, plan,
 };
-use reip::talos_move::plan::{Finding, Options, Plan, Request, Work, plan};
 use reip::talos_move::runbook::{ConfigStage, Purpose, Runbook};
 
 use super::{Book, Consent};
@@ -27,6 +26,9 @@ pub enum Recovery {
     Onward,
 }
 
+const RESCUE: Order = Order::Rescue { data_from: None, rebuild: false };
+const RESTORE: Order = Order::Restore { snapshot: None, from_another_cluster: false };
+
 #[derive(Clone)]
 pub enum Planned {
     Book(Ref<Book>),
@@ -38,7 +40,7 @@ pub enum Planned {
 struct Inspection {
     in_reach: Addresses,
     awaits_carry: bool,
-    /// What a rescue reads from the disks.
+    /// What a recovery reads from the disks.
     data: Vec<(Disk, Option<Member>)>,
     nodes: Vec<Option<(Showing, Addresses, Addresses)>>,
 }
@@ -57,9 +59,17 @@ impl Planner {
     pub fn first(scenario: &Scenario, world: &World) -> Ref<Book> {
         let (inventory, mapping) = (&Inspection::of(world, false).inventory(), &scenario.mapping());
         let patches = &BTreeMap::new();
-        let plan = plan(Request { inventory, mapping, patches, options: scenario.options });
+        let plan = plan(Request {
+            inventory,
+            mapping,
+            patches,
+            options: scenario.options,
+            recovery: None,
+        });
         let mut work = match scenario.has_moved_already {
-            true => Inspection::of(world, true).rescue(None, Consent::default()).unwrap(),
+            true => {
+                Inspection::of(world, true).plan(RESCUE, None, Consent::default()).unwrap().unwrap()
+            }
             false => {
                 assert_eq!(blockers(&plan), []);
                 plan.work.unwrap()
@@ -77,7 +87,8 @@ impl Planner {
         world: &World,
         scenario: &Scenario,
     ) -> Planned {
-        let key = (recovery, current, consent, Inspection::of(world, recovery == Recovery::Rescue));
+        let key =
+            (recovery, current, consent, Inspection::of(world, recovery != Recovery::Restore));
         if let Some(known) = self.plans.get(&key) {
             return known.clone();
         }
@@ -104,42 +115,24 @@ fn work(
     consent: Consent,
     inspection: &Inspection,
 ) -> Result<Work, Vec<Finding>> {
-    let (inventory, history, given) = (inspection.inventory(), current.history(), consent);
-    let consent = consent.real();
-    let moved = history[0];
-    let plan = match recovery {
-        Recovery::Rollback => {
-            let origin = destination(moved, ConfigStage::Original, &history);
-            let options = Options {
-                carry: inspection.in_reach == Addresses::NEW,
-                spare: origin.spare(),
-                ..Options::default()
-            };
-            back(&inventory, &origin, &consent, options, None)
-        }
-        Recovery::Onward => {
-            let end = destination(current, ConfigStage::Final, &history);
-            let options = Options {
-                carry: inspection.awaits_carry,
-                spare: end.spare(),
-                ..Options::default()
-            };
-            toward(&inventory, &end, &consent, options)
-        }
-        Recovery::Rescue => {
-            return inspection
-                .rescue(Some(&destination(current, ConfigStage::Final, &history)), given);
-        }
-        Recovery::Restore => {
-            let end = if inspection.awaits_carry && current.earlier.is_none() {
-                ConfigStage::Original
-            } else {
-                ConfigStage::Final
-            };
-            let destination = destination(current, end, &history);
-            restore(&inventory, Some(&destination), &BTreeMap::new(), &consent)
-        }
+    let moved = current.history()[0];
+    let is_first = inspection.awaits_carry && current.earlier.is_none();
+    let (order, book, stage) = match recovery {
+        Recovery::Rollback => (Order::Rollback, moved, ConfigStage::Original),
+        Recovery::Onward => (Order::Resume, current, ConfigStage::Final),
+        Recovery::Rescue if is_first => (RESCUE, current, ConfigStage::Original),
+        Recovery::Rescue => (RESCUE, current, ConfigStage::Final),
+        Recovery::Restore if is_first => (RESTORE, current, ConfigStage::Original),
+        Recovery::Restore => (RESTORE, current, ConfigStage::Final),
     };
+    let history = current.history();
+    let load = |node: &NodeName, digest| {
+        let mut configs = history.iter().flat_map(|book| &book.configs);
+        let found = configs.find(|((own, _), config)| own == node && config.digest == digest);
+        found.map(|(_, config)| config.source.clone()).ok_or(digest)
+    };
+    let books = Vec::from_iter(history.iter().map(|book| &book.runbook));
+    let end = End::of((&book.runbook, stage), &books, &inspection.inventory(), load).unwrap();
     let idle = || Work {
         runbook: Runbook {
             purpose: Purpose::Rollback,
@@ -147,24 +140,14 @@ fn work(
             ..moved.runbook.clone()
         },
         configs: BTreeMap::new(),
-        notes: Vec::new(),
     };
-    if plan.blockers() == 0 { Ok(plan.work.unwrap_or_else(idle)) } else { Err(blockers(&plan)) }
+    let work = inspection.plan(order, Some(end), consent)?;
+    work.or_else(|| (recovery == Recovery::Rollback).then(idle)).ok_or(Vec::new())
 }
 
 fn blockers(plan: &Plan<'_>) -> Vec<Finding> {
     let findings = plan.findings.iter().cloned();
     findings.filter(|finding| finding.severity() == Severity::Blocker).collect()
-}
-
-fn destination<'a>(book: &'a Book, end: ConfigStage, history: &[&'a Book]) -> Destination<'a> {
-    let configs = book.configs.iter().filter(|((_, stage), _)| *stage == end);
-    Destination {
-        book: &book.runbook,
-        end,
-        configs: configs.map(|((node, _), config)| (node.clone(), config.source.clone())).collect(),
-        history: history.iter().map(|book| &book.runbook).collect(),
-    }
 }
 
 impl Inspection {
@@ -185,11 +168,12 @@ impl Inspection {
         }
     }
 
-    fn rescue(
+    fn plan(
         &self,
-        unfinished: Option<&Destination<'_>>,
+        order: Order,
+        end: Option<End>,
         consent: Consent,
-    ) -> Result<Work, Vec<Finding>> {
+    ) -> Result<Option<Work>, Vec<Finding>> {
         let members = self
             .data
             .iter()
@@ -212,21 +196,23 @@ impl Inspection {
         };
         let (inventory, copies) =
             (self.inventory(), self.data.iter().enumerate().filter_map(copy).collect());
-        let (patches, known, consent) = (BTreeMap::new(), Default::default(), consent.real());
-        let plan = rescue(Rescue {
+        let carry = match order {
+            Order::Rollback => self.in_reach == Addresses::NEW,
+            _ => order == Order::Resume && self.awaits_carry,
+        };
+        let options =
+            Options { carry, spare: end.as_ref().and_then(End::spare), ..Options::choosing(None) };
+        let recovery =
+            plan::Recovery { order, end, copies, consent: consent.real(), ..Default::default() };
+        let (mapping, patches) = (&Default::default(), &BTreeMap::new());
+        let plan = plan(Request {
             inventory: &inventory,
-            copies: &copies,
-            mapping: None,
-            patches: &patches,
-            known: &known,
-            named: &[],
-            consent: &consent,
-            rebuild: false,
-            data_from: None,
-            unfinished,
+            mapping,
+            patches,
+            options,
+            recovery: Some(&recovery),
         });
-        let blockers = blockers(&plan);
-        plan.work.filter(|_| blockers.is_empty()).ok_or(blockers)
+        if plan.blockers() == 0 { Ok(plan.work) } else { Err(blockers(&plan)) }
     }
 
     fn inventory(&self) -> Inventory {

@@ -73,7 +73,10 @@ impl<'a> Holdings<'a, '_> {
                 candidates.clear();
             }
         } else if candidates.is_empty() {
-            return Err(Finding::NoData.into());
+            // Data that could not be copied is still the real data, if there is no other.
+            let unread = self.inventory.control_planes().filter(|node| node.live.etcd.has_data);
+            let [only] = Vec::from_iter(unread)[..] else { return Err(Finding::NoData.into()) };
+            return Ok(only);
         } else {
             candidates.retain(|node| self.holders().all(|other| self.covers(node, other)));
         }

@@ -8,19 +8,19 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::diagnosis::{Diagnosis, actual_peers};
+use super::common::{self, MANY, each};
 use super::repair::refresh;
 use crate::config::{ConfigError, MachineConfig};
 use crate::model::Member;
 use crate::talos_move::inventory::Inventory;
+use crate::talos_move::plan::diagnosis::{Diagnosis, actual_peers};
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::stages::without_leases;
-use crate::talos_move::plan::strategy::common::{self, MANY, each};
 use crate::talos_move::plan::target::name_follows_address;
 use crate::talos_move::plan::{Finding, Pin, Target};
 use crate::talos_move::runbook::{ConfigStage, Step};
 
-/// The members that answer, with the best of them last.
+/// The members that answer and have their data, with the best of them last.
 #[derive(Debug)]
 pub(super) struct Members<'t, 'a> {
     diagnosis: &'t Diagnosis<'t>,
@@ -30,19 +30,22 @@ pub(super) struct Members<'t, 'a> {
 impl<'t, 'a> Members<'t, 'a> {
     pub fn of(diagnosis: &'t Diagnosis<'t>, targets: &'t [Target<'a>]) -> Self {
         let member = |target: &'t Target<'a>| Some((diagnosis.member_of(target.node)?, target));
-        let mut all = Vec::from_iter(targets.iter().filter_map(member));
+        let mut all = Vec::from_iter(
+            targets.iter().filter(|own| !diagnosis.is_stray(own.node)).filter_map(member),
+        );
         all.sort_by_key(|(_, target)| target.node.id == diagnosis.best.id);
         Self { diagnosis, all }
     }
 
-    fn targets(&self) -> Vec<&'t Target<'a>> {
+    pub fn targets(&self) -> Vec<&'t Target<'a>> {
         self.all.iter().map(|(_, target)| *target).collect()
     }
 
     /// Whether some member is to end up elsewhere than etcd lists it.
     pub fn are_displaced(&self) -> bool {
-        let mut holders = self.all.iter().filter(|(_, target)| target.node.live.etcd.has_data);
-        holders.any(|(member, target)| member.name.is_some() && member.peers != target.peers())
+        self.all
+            .iter()
+            .any(|(member, target)| member.name.is_some() && member.peers != target.peers())
     }
 
     pub fn obstacle(&self, inventory: &Inventory) -> Option<&'static str> {
@@ -58,9 +61,7 @@ impl<'t, 'a> Members<'t, 'a> {
             inventory.occupied.contains(old)
                 || inventory.nodes.iter().any(|node| node.live.addresses.contains(old))
         };
-        if targets.iter().filter(|own| own.node.live.etcd.has_data).count() * 2
-            <= self.diagnosis.members.len()
-        {
+        if targets.len() * 2 <= self.diagnosis.members.len() {
             Some("too few members answer to make a quorum")
         } else if !targets.iter().all(|a| targets.iter().all(|b| on_link(a, b))) {
             Some("the members no longer share a link")
@@ -71,7 +72,7 @@ impl<'t, 'a> Members<'t, 'a> {
 
     pub fn draft(&self, draft: &mut Draft) -> Result<(), Box<Finding>> {
         let members = self.targets();
-        let lost = self.diagnosis.absent().map(|(_, member)| Step::Evict { member: member.id });
+        let lost = self.diagnosis.dead().map(|member| Step::Evict { member });
         let regain = lost.chain([Step::Gate]);
         if !self.are_displaced() {
             draft.phase_at_once(
@@ -109,14 +110,7 @@ impl<'t, 'a> Members<'t, 'a> {
             };
             draft.provide(target, ConfigStage::BothAddresses, with_both())?;
         }
-        let pins = each(&members, |node| Step::Configure { node, config: ConfigStage::Pinned });
-        draft.phase_at_once("Keep the current addresses for now", MANY, pins);
-        let tries = members.iter().map(|own| Step::Try {
-            node: own.name().clone(),
-            config: ConfigStage::BothAddresses,
-            via: own.to(),
-        });
-        draft.phase_at_once("Give the members both addresses", MANY, tries);
+        common::give_both_addresses(draft, "Give the members both addresses", &members);
         let bound = members.iter().filter(|target| !target.listens_everywhere());
         let reboots = bound
             .map(|own| Step::Reboot { node: own.name().clone(), boot: own.node.live.boot.clone() });

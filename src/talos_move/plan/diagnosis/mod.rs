@@ -1,19 +1,22 @@
 //! Works out what has happened to a cluster, from what etcd has stored and where the nodes are.
 
+mod holdings;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::EtcdCopy;
-use super::holdings::Holdings;
+pub use self::holdings::EtcdCopy;
+use self::holdings::Holdings;
 use crate::config::MachineConfig;
 use crate::mapping::Mapping;
 use crate::model::text::list;
 use crate::model::{Member, MemberId, NodeName};
 use crate::talos_move::inventory::{Inventory, Node, Origin};
-use crate::talos_move::plan::Finding;
 use crate::talos_move::plan::target::named_after;
+use crate::talos_move::plan::{End, Finding, Request, Target, kubernetes};
+use crate::talos_move::runbook::Purpose;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -56,7 +59,7 @@ pub enum Symptom {
         "the kubelet on {node} has no address, because its validSubnets match none of the node's"
     )]
     NoKubeletAddress { node: NodeName },
-    #[error("{node} still has a setting that an unfinished run of reip has given it for a moment")]
+    #[error("{node} still has a setting that an unfinished run of reip has given it")]
     Temporary { node: NodeName },
     #[error("the config of {} still names {}", list(.nodes), list(.addresses))]
     Outdated { nodes: Vec<NodeName>, addresses: BTreeSet<String> },
@@ -79,7 +82,7 @@ impl<'a> Diagnosis<'a> {
     pub fn of(
         inventory: &'a Inventory,
         copies: &BTreeMap<NodeName, EtcdCopy>,
-        mapping: Option<&Mapping>,
+        mapping: &Mapping,
         data_from: Option<&NodeName>,
     ) -> Result<Self, Box<Finding>> {
         let holdings = Holdings { inventory, copies };
@@ -110,6 +113,21 @@ impl<'a> Diagnosis<'a> {
             .iter()
             .find(|(_, own)| own.is_some_and(|own| own.id == node.id))
             .map(|(member, _)| member)
+    }
+
+    /// Whether it has to join etcd anew: it is no member, or it lacks its member's data.
+    pub fn is_stray(&self, node: &Node) -> bool {
+        let etcd = &node.live.etcd;
+        let is_in = |own: &Member| etcd.has_data && (!own.is_learner || etcd.status.is_some());
+        node.is_control_plane()
+            && (self.foreign.contains(&node.name) || !self.member_of(node).is_some_and(is_in))
+    }
+
+    /// The members that no node serves as, nor ever will.
+    pub fn dead(&self) -> impl Iterator<Item = MemberId> {
+        let dead =
+            self.members.iter().filter(|(_, node)| node.is_none_or(|own| self.is_stray(own)));
+        dead.map(|(member, _)| member.id)
     }
 
     /// Whether enough members have their data, or may yet answer, for a quorum to come back.
@@ -145,7 +163,37 @@ impl<'a> Diagnosis<'a> {
         pairs.collect()
     }
 
-    pub fn symptoms(
+    pub fn symptoms(&self, request: &Request<'_>, targets: &[Target<'_>]) -> Vec<Symptom> {
+        let mut symptoms = self.of_etcd(
+            request.inventory,
+            request.recovery.map_or(&BTreeMap::new(), |own| &own.copies),
+        );
+        if request.purpose() != Purpose::Rescue {
+            return symptoms;
+        }
+        let is_moving = request.end().is_some_and(End::is_of_a_move);
+        let overlaid = request
+            .inventory
+            .nodes
+            .iter()
+            .filter(|node| !is_moving && node.has_overlay() && !node.has_temporary_setting());
+        symptoms.extend(overlaid.map(|node| Symptom::Temporary { node: node.name.clone() }));
+        let stale = Vec::from_iter(targets.iter().filter(|target| !target.changes.is_empty()));
+        symptoms.extend((!stale.is_empty()).then(|| Symptom::Outdated {
+            nodes: stale.iter().map(|target| target.name().clone()).collect(),
+            addresses:
+                stale.iter().flat_map(|own| &own.changes).map(|own| own.old.clone()).collect(),
+        }));
+        // Whatever the configs lack also shows in Kubernetes, where it is no cause.
+        let is_current =
+            !is_moving && targets.iter().all(|own| own.config == own.node.config && !own.moves());
+        symptoms.extend(
+            (is_current && kubernetes::lags(request.inventory)).then_some(Symptom::KubernetesLags),
+        );
+        symptoms
+    }
+
+    fn of_etcd(
         &self,
         inventory: &Inventory,
         copies: &BTreeMap<NodeName, EtcdCopy>,
@@ -183,16 +231,10 @@ impl<'a> Diagnosis<'a> {
             self.members.iter().filter(|(member, node)| member.is_learner && !has_started(node));
         symptoms.extend(dead.map(|(member, _)| Symptom::DeadLearner { member: member.id }));
         symptoms.extend(inventory.control_planes().filter_map(|node| {
-            let (etcd, member, node) = (&node.live.etcd, self.member_of(node), node.name.clone());
-            match member {
-                _ if self.foreign.contains(&node) => Some(Symptom::Stray { node }),
-                Some(member) if member.is_learner && etcd.status.is_some() => {
-                    Some(Symptom::StuckLearner { node })
-                }
-                Some(member) if member.is_learner || !etcd.has_data => {
-                    Some(Symptom::Stray { node })
-                }
-                Some(_) => etcd.members.is_none().then_some(Symptom::Stalled { node }),
+            let (own, node) = (node, node.name.clone());
+            match self.member_of(own).filter(|_| !self.is_stray(own)) {
+                Some(member) if member.is_learner => Some(Symptom::StuckLearner { node }),
+                Some(_) => own.live.etcd.members.is_none().then_some(Symptom::Stalled { node }),
                 None => Some(Symptom::Stray { node }),
             }
         }));
@@ -231,7 +273,7 @@ pub(super) fn lacks_kubelet_address(node: &Node, config: &MachineConfig) -> bool
 pub fn restore_names(
     inventory: &mut Inventory,
     copies: &mut BTreeMap<NodeName, EtcdCopy>,
-    mapping: Option<&Mapping>,
+    mapping: &Mapping,
     data_from: Option<&NodeName>,
 ) -> BTreeMap<NodeName, NodeName> {
     let diagnosis = Diagnosis::of(inventory, copies, mapping, data_from).ok();
@@ -239,7 +281,7 @@ pub fn restore_names(
     let listed = members.filter_map(|(member, node)| Some((node?, member.name?)));
     // A member with quorum has told etcd its new name already, but perhaps not its new address.
     let moved = diagnosis.iter().flat_map(Diagnosis::moved);
-    let pairs = moved.chain(mapping.into_iter().flat_map(Mapping::address_pairs));
+    let pairs = moved.chain(mapping.address_pairs());
     let implied = pairs.filter_map(|(old, new)| {
         let node = inventory.holder(new).filter(|node| node.hostname.origin == Origin::Default)?;
         (node.name == named_after(new)).then(|| (node, named_after(old)))
@@ -263,14 +305,9 @@ pub(super) fn actual_peers(node: &Node) -> BTreeSet<IpAddr> {
 }
 
 /// For a member whose data no node has: by name, and then by address.
-fn likely_node<'a>(
-    member: &Member,
-    nodes: &[&'a Node],
-    mapping: Option<&Mapping>,
-) -> Option<&'a Node> {
+fn likely_node<'a>(member: &Member, nodes: &[&'a Node], mapping: &Mapping) -> Option<&'a Node> {
     let find = |is_it: &dyn Fn(&Node) -> bool| nodes.iter().copied().find(|node| is_it(node));
-    let moved =
-        |peer: &IpAddr| mapping.and_then(|mapping| mapping.address(*peer)).map(|moved| moved.to);
+    let moved = |peer: &IpAddr| mapping.address(*peer).map(|moved| moved.to);
     find(&|node| member.name.as_ref() == Some(&node.name))
         .or_else(|| {
             find(&|node| member.peers.iter().filter_map(moved).any(|peer| node.holds(peer)))

@@ -2,31 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use super::Destination;
+use super::End;
 use crate::config::{MachineConfig, MergeError};
 use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::Finding;
 use crate::talos_move::runbook::{ConfigStage, Machine};
 
-impl Destination<'_> {
-    /// Carries those changes over into the configs to go to. `load` gives a config that a run has made.
-    pub fn keep_changes(
+impl End {
+    /// Carries those changes over into the configs to go to.
+    pub(super) fn keep_changes(
         &mut self,
         inventory: &Inventory,
         load: impl Fn(&NodeName, Digest) -> Option<MachineConfig>,
-    ) -> Vec<Finding> {
-        let mut findings = Vec::new();
+    ) {
         for node in &inventory.nodes {
-            let known = self.book.machines.iter().find(|(_, machine)| machine.id == node.id);
-            let Some((name, machine)) = known else { continue };
+            let Some((name, machine)) = self.machine(&node.id) else { continue };
             let Some(wanted) = self.configs.get(name) else { continue };
             match self.with_changes(node, machine, wanted, |digest| load(name, digest)) {
-                Ok(config) => drop(self.configs.insert(name.clone(), config)),
-                Err(finding) => findings.push(*finding),
+                Ok(config) => drop(self.configs.insert(name.clone(), config.without_note())),
+                Err(finding) => self.conflicts.push(*finding),
             }
         }
-        findings
     }
 
     /// A later run began with whatever the node had then, so a change may lie before any of them.
@@ -37,8 +34,10 @@ impl Destination<'_> {
         wanted: &MachineConfig,
         load: impl Fn(Digest) -> Option<MachineConfig>,
     ) -> Result<MachineConfig, Box<Finding>> {
-        let later = self.history.iter().skip_while(|book| !std::ptr::eq(**book, self.book)).skip(1);
-        let later = later.filter_map(|book| book.machines.values().find(|own| own.id == node.id));
+        let later = self
+            .later
+            .iter()
+            .filter_map(|book| book.machines.values().find(|own| own.id == node.id));
         let starts = later
             .filter_map(|own| Some((load(*own.configs.get(&ConfigStage::Original)?)?, Some(own))));
         let (mut ours, mut merged) =
@@ -71,7 +70,7 @@ impl Destination<'_> {
             return Err(Finding::PendingConfig { node: node.name.clone() }.into());
         }
         // Something that was added, such as a route, may name an address that is about to be left.
-        let (there, here) = if self.end == ConfigStage::Original {
+        let (there, here) = if self.stage == ConfigStage::Original {
             (&planned.before, &planned.after)
         } else {
             (&planned.after, &planned.before)
