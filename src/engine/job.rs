@@ -98,6 +98,19 @@ pub enum Verdict<A, O> {
     Blocked(O),
 }
 
+impl<A, O> Verdict<A, O> {
+    /// In the terms of a job that these actions and obstacles are a part of.
+    pub fn map<B, P>(self, action: fn(A) -> B, obstacle: fn(O) -> P) -> Verdict<B, P> {
+        match self {
+            Self::Done => Verdict::Done,
+            Self::Act(own) => Verdict::Act(action(own)),
+            Self::Wait(own) => Verdict::Wait(obstacle(own)),
+            Self::Ask(own) => Verdict::Ask(obstacle(own)),
+            Self::Blocked(own) => Verdict::Blocked(obstacle(own)),
+        }
+    }
+}
+
 /// What has happened in a step so far.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Memory<A> {
@@ -151,18 +164,23 @@ impl<A: PartialEq> Memory<A> {
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = &Attempt<A>> {
+    fn all(&self) -> impl DoubleEndedIterator<Item = &Attempt<A>> {
         self.earlier.iter().chain(&self.recent)
     }
 
     /// Oldest first.
-    pub fn sent(&self) -> impl Iterator<Item = &A> {
+    pub fn sent(&self) -> impl DoubleEndedIterator<Item = &A> {
         self.all().map(|attempt| &attempt.action)
     }
 
     /// The operator has been told of `cause` and wants to go on, and nothing was tried since.
     pub fn is_just_resumed(&self, cause: Cause) -> bool {
         self.stopped == Some(cause) && self.recent.is_empty()
+    }
+
+    /// The cluster has had its chance, or the operator has been told of this very cause and wants to go on.
+    pub fn is_overdue(&self, grace: Duration, cause: Cause) -> bool {
+        self.waited >= grace || self.is_just_resumed(cause)
     }
 
     pub fn ever_sent(&self, action: &A) -> bool {

@@ -4,6 +4,7 @@
 //! told what each look and each call came to, and how much time has passed, and says what to do
 //! next. `state::Executor` does that against a real cluster, and the model check against a model.
 
+pub mod goal;
 mod halt;
 mod job;
 mod journal;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::pods::Pace;
-use super::{Goal, Situation, change, wait_for};
+use super::{Goal, Situation, act, wait};
 use crate::kubernetes::desired::MachineAddresses;
 use crate::kubernetes::facts::{Addon, Announcement, Item, Kind};
 use crate::kubernetes::steps::{Change, KubernetesObstacle, Query, Scope, addon};
@@ -15,7 +15,7 @@ impl<'a> Situation<'a> {
         let objects = self.read(Query::Addon(addon), self.readings.addons.get(&addon))?;
         for (item, object) in objects {
             if addon::updated(object, self.desired) != *object {
-                return change(Change::Edit { object: item.clone() });
+                return act(Change::Edit { object: item.clone() });
             }
         }
         Ok(objects.iter().map(|(item, _)| item).find(|item| item.kind == Kind::DaemonSet))
@@ -61,9 +61,7 @@ impl<'a> Situation<'a> {
         // The new pod is ready before it has spoken. It may also choose an address that reip does
         // not know of, so in the end verification judges.
         let awaited = awaited.filter(|_| !self.is_overdue());
-        awaited.map_or(Ok(()), |node| {
-            wait_for(KubernetesObstacle::Misannounced { node: node.clone() })
-        })
+        awaited.map_or(Ok(()), |node| wait(KubernetesObstacle::Misannounced { node: node.clone() }))
     }
 
     fn overrides_moved(&self, announcement: &Announcement, machine: &MachineAddresses) -> Goal {
@@ -71,7 +69,7 @@ impl<'a> Situation<'a> {
         for (key, old) in announcement.overrides.iter().filter(|(_, old)| !holds(**old)) {
             if let Some(&address) = self.addresses.moved.get(old).filter(|new| holds(**new)) {
                 let (node, key) = (announcement.node.clone().into(), key.clone());
-                return change(Change::Annotate { node, key, address });
+                return act(Change::Annotate { node, key, address });
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Goal, Situation, change, in_batches, wait_for};
+use super::{Goal, Situation, act, in_batches, wait};
 use crate::kubernetes::facts::{Cordon, Keeper, KubeNode, Pod};
 use crate::kubernetes::steps::{Change, KubernetesObstacle, Query, Scope};
 
@@ -19,7 +19,7 @@ impl<'a> Situation<'a> {
     pub fn drained(&self, name: &str) -> Goal {
         let Some(node) = self.node(name)? else { return Ok(()) };
         if node.cordon.is_none() {
-            return change(Change::Cordon { node: node.item.clone() });
+            return act(Change::Cordon { node: node.item.clone() });
         }
         let pods = self.pods(Scope::Node(name.into()))?.iter();
         let (going, staying): (Vec<_>, Vec<_>) = pods
@@ -29,7 +29,7 @@ impl<'a> Situation<'a> {
         // Only the kubelet can end a pod, and it may have lost its way to the API server.
         match going.first() {
             Some(pod) if node.is_ready => {
-                wait_for(KubernetesObstacle::Deleting { object: pod.item.clone() })
+                wait(KubernetesObstacle::Deleting { object: pod.item.clone() })
             }
             _ => Ok(()),
         }
@@ -57,15 +57,15 @@ impl<'a> Situation<'a> {
             }
         }
         in_batches(free, |pods| Change::Evict { pods })?;
-        held.map_or(Ok(()), wait_for)
+        held.map_or(Ok(()), wait)
     }
 
     pub fn uncordoned(&self, name: &str) -> Goal {
         match self.node(name)?.filter(|node| node.cordon == Some(Cordon::Ours)) {
-            Some(node) if node.is_ready => change(Change::Uncordon { node: node.item.clone() }),
+            Some(node) if node.is_ready => act(Change::Uncordon { node: node.item.clone() }),
             // Its kubelet may be waiting for an endpoint that a later step brings up.
             Some(_) if self.is_overdue() => Ok(()),
-            Some(node) => wait_for(KubernetesObstacle::NotReady { node: node.item.clone() }),
+            Some(node) => wait(KubernetesObstacle::NotReady { node: node.item.clone() }),
             None => Ok(()),
         }
     }

@@ -15,6 +15,7 @@ use super::edits::Edit;
 use super::facts::{Addon, KubeNode};
 use super::products::Turn;
 use super::steps::{Change, KubernetesObstacle, KubernetesStep, Query, Readings, SetAside};
+use crate::engine::goal::{Decision, act, wait};
 use crate::engine::{Cause, Memory};
 use crate::model::NodeName;
 
@@ -32,26 +33,7 @@ pub struct Situation<'a> {
     pub readings: &'a Readings,
 }
 
-/// The one thing that brings a goal closer.
-#[derive(Debug)]
-pub enum Need {
-    /// Add this to the readings, and ask again.
-    Read(Query),
-    /// Kubernetes gave this error instead.
-    Answer(String),
-    Change(Change),
-    Wait(KubernetesObstacle),
-}
-
-type Goal<T = ()> = Result<T, Need>;
-
-fn change<T>(change: Change) -> Goal<T> {
-    Err(Need::Change(change))
-}
-
-fn wait_for<T>(obstacle: KubernetesObstacle) -> Goal<T> {
-    Err(Need::Wait(obstacle))
-}
+pub type Goal<T = ()> = Result<T, Decision<Change, KubernetesObstacle, Query>>;
 
 /// Holds once there are no such objects.
 fn in_batches<'i, T: Clone + 'i>(
@@ -60,13 +42,13 @@ fn in_batches<'i, T: Clone + 'i>(
 ) -> Goal {
     let all = Vec::from_iter(objects);
     let batch: Vec<_> = all.iter().take(BATCH.max(all.len() / 10)).copied().cloned().collect();
-    if batch.is_empty() { Ok(()) } else { change(action(batch)) }
+    if batch.is_empty() { Ok(()) } else { act(action(batch)) }
 }
 
 impl<'a> Situation<'a> {
     pub fn step(&self, step: &KubernetesStep) -> Goal {
         match step {
-            KubernetesStep::IssueToken => self.once(Change::IssueToken, || Ok(())),
+            KubernetesStep::IssueToken => self.memory.once(Change::IssueToken, || Ok(())),
             KubernetesStep::FollowEndpoint if self.is_down() && !self.has_edited() => Ok(()),
             KubernetesStep::FollowEndpoint => self.addon_updated(Addon::KubeProxy),
             KubernetesStep::Update { addon } => self.addon_updated(*addon),
@@ -84,7 +66,7 @@ impl<'a> Situation<'a> {
                 self.objects_updated(objects)
             }
             KubernetesStep::WriteReplacements { objects } => {
-                self.once(Change::WriteReplacements { objects: objects.clone() }, || Ok(()))
+                self.memory.once(Change::WriteReplacements { objects: objects.clone() }, || Ok(()))
             }
             KubernetesStep::SavePods => self.pods_saved(),
             KubernetesStep::StopApplications => self.applications_stopped(),
@@ -100,30 +82,22 @@ impl<'a> Situation<'a> {
             KubernetesStep::RenumberServices => self.services_renumbered(),
             KubernetesStep::RestartPods => self.pods_restarted(),
             KubernetesStep::SettleServiceRange => self.service_range_settled(),
-            KubernetesStep::Verify => self.once(Change::Verify, || {
+            KubernetesStep::Verify => self.memory.once(Change::Verify, || {
                 let doubt = self.read(Query::Doubt, self.readings.doubt.as_ref())?;
-                doubt.clone().map_or(Ok(()), wait_for)
+                doubt.clone().map_or(Ok(()), wait)
             }),
-            KubernetesStep::UpdateKubeconfig => self.once(Change::UpdateKubeconfig, || Ok(())),
+            KubernetesStep::UpdateKubeconfig => {
+                self.memory.once(Change::UpdateKubeconfig, || Ok(()))
+            }
         }
     }
 
-    /// For a change that leaves no trace in the cluster, and is harmless to repeat.
-    fn once(&self, own: Change, ready: impl FnOnce() -> Goal) -> Goal {
-        if self.memory.ever_acknowledged(&own) { Ok(()) } else { ready().and(change(own)) }
-    }
-
-    /// It has had its time, or the operator has been told and wants to go on.
     fn is_overdue(&self) -> bool {
-        self.memory.waited >= GRACE || self.memory.is_just_resumed(Cause::Component)
+        self.memory.is_overdue(GRACE, Cause::Component)
     }
 
     fn read<T>(&self, query: Query, answer: Option<&'a T>) -> Goal<&'a T> {
-        match (answer, &self.readings.silence) {
-            (Some(answer), _) => Ok(answer),
-            (None, Some(error)) => Err(Need::Answer(error.clone())),
-            (None, None) => Err(Need::Read(query)),
-        }
+        answer.ok_or(Decision::Read(query))
     }
 
     /// Silent for longer than an API server takes to start. The work on etcd does not wait for it.
@@ -148,7 +122,7 @@ impl<'a> Situation<'a> {
         let gone = saved.iter().filter(|saved| !saved.lingers).map(|saved| &saved.item);
         in_batches(gone, |objects| Change::PutBack { objects })?;
         saved.first().map_or(Ok(()), |saved| {
-            wait_for(KubernetesObstacle::Deleting { object: saved.item.clone() })
+            wait(KubernetesObstacle::Deleting { object: saved.item.clone() })
         })
     }
 }

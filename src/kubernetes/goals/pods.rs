@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Goal, Situation, change, in_batches, wait_for};
+use super::{Goal, Situation, act, in_batches, wait};
 use crate::engine::Cause;
 use crate::kubernetes::facts::{Keeper, Pod};
 use crate::kubernetes::steps::{Change, KubernetesObstacle, Query, Scope};
@@ -84,7 +84,7 @@ impl<'a> Situation<'a> {
             return Ok((pods, None));
         };
         let available = if pace == Pace::Gentle { count_available(&pods) } else { BTreeMap::new() };
-        change(Change::NotePods { newest, available })
+        act(Change::NotePods { newest, available })
     }
 
     fn running(&self, scope: Scope, is_meant: impl Fn(&Pod) -> bool) -> Goal<Vec<&'a Pod>> {
@@ -122,7 +122,7 @@ impl<'a> Situation<'a> {
         }
         self.evicted_pods(next)?;
         match held {
-            Some(pod) => wait_for(KubernetesObstacle::Replacement { pod: pod.item.clone() }),
+            Some(pod) => wait(KubernetesObstacle::Replacement { pod: pod.item.clone() }),
             None => self.deleted(bare),
         }
     }

@@ -1,6 +1,6 @@
 //! Goals for a change of the pod range or the service range.
 
-use super::{Goal, Situation, change, in_batches, wait_for};
+use super::{Goal, Situation, act, in_batches, wait};
 use crate::kubernetes::facts::{Component, Kind, KubeService, ServiceCidr};
 use crate::kubernetes::steps::{Change, KubernetesObstacle, Query};
 use crate::model::NodeName;
@@ -18,7 +18,7 @@ impl<'a> Situation<'a> {
         if is_back && own().all(|component| desired.is_shared_by(component)) {
             return Ok(());
         }
-        wait_for(KubernetesObstacle::OldFlags { node: node.clone() })
+        wait(KubernetesObstacle::OldFlags { node: node.clone() })
     }
 
     /// A copy takes each Node's place at once, so that its pods are not collected as orphans and
@@ -29,9 +29,8 @@ impl<'a> Situation<'a> {
         let stale = nodes.iter().filter(|node| desired.must_recreate_node(node));
         in_batches(stale.map(|node| &node.item), |objects| Change::Recreate { objects })?;
         let unallotted = nodes.iter().find(|node| node.pod_ranges.is_empty());
-        unallotted.map_or(Ok(()), |node| {
-            wait_for(KubernetesObstacle::Unallotted { node: node.item.clone() })
-        })
+        unallotted
+            .map_or(Ok(()), |node| wait(KubernetesObstacle::Unallotted { node: node.item.clone() }))
     }
 
     fn service_cidrs(&self) -> Goal<Option<&'a [ServiceCidr]>> {
@@ -49,9 +48,9 @@ impl<'a> Situation<'a> {
         match right.iter().find(|cidr| !cidr.is_deleting) {
             Some(cidr) if cidr.is_ready => {}
             Some(cidr) => {
-                return wait_for(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() });
+                return wait(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() });
             }
-            None => return change(Change::AddServiceRange),
+            None => return act(Change::AddServiceRange),
         }
         let standing = wrong.iter().filter(|cidr| !cidr.is_deleting).map(|cidr| &cidr.item);
         in_batches(standing, |objects| Change::Delete { objects })
@@ -74,7 +73,7 @@ impl<'a> Situation<'a> {
         in_batches(stale(KubeService::is_api), |objects| Change::Delete { objects })?;
         match services.iter().any(KubeService::is_api) {
             true => Ok(()),
-            false => wait_for(KubernetesObstacle::Absent(Kind::Service)),
+            false => wait(KubernetesObstacle::Absent(Kind::Service)),
         }
     }
 
@@ -83,12 +82,12 @@ impl<'a> Situation<'a> {
         // An API server that was late to restart may have made it with the old range once more.
         self.service_range_switched()?;
         match all.iter().find(|cidr| cidr.is_default()) {
-            None => wait_for(KubernetesObstacle::Absent(Kind::ServiceCidr))?,
+            None => wait(KubernetesObstacle::Absent(Kind::ServiceCidr))?,
             Some(cidr) if cidr.is_deleting => {
-                wait_for(KubernetesObstacle::Deleting { object: cidr.item.clone() })?
+                wait(KubernetesObstacle::Deleting { object: cidr.item.clone() })?
             }
             Some(cidr) if !cidr.is_ready => {
-                wait_for(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() })?
+                wait(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() })?
             }
             Some(_) => {}
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::pods::Pace;
-use super::{Goal, Situation, change, in_batches, wait_for};
+use super::{Goal, Situation, act, in_batches, wait};
 use crate::engine::Cause;
 use crate::kubernetes::facts::{Cordon, Item, Keeper, KubeNode, Pod};
 use crate::kubernetes::steps::{Change, KubernetesObstacle, Query, Scope};
@@ -25,7 +25,7 @@ impl<'a> Situation<'a> {
         self.put_back()?;
         let (workloads, nodes) = (&self.desired.workloads, self.nodes()?);
         if let Some(node) = nodes.iter().find(|node| node.cordon.is_none()) {
-            return change(Change::Cordon { node: node.item.clone() });
+            return act(Change::Cordon { node: node.item.clone() });
         }
         self.stopped(|pod| workloads.is_application(pod))?;
         if !workloads.has_storage {
@@ -37,13 +37,11 @@ impl<'a> Situation<'a> {
             pod.has_claim && pod.ended.is_none() && up.iter().any(|node| node.item.name == pod.node)
         };
         if let Some(pod) = self.pods(Scope::Cluster)?.iter().find(writes) {
-            return wait_for(KubernetesObstacle::Writing { pod: pod.item.clone() });
+            return wait(KubernetesObstacle::Writing { pod: pod.item.clone() });
         }
         // The storage may have volumes of its own.
         let mounted = up.iter().find(|node| node.has_volumes && !self.is_overdue());
-        mounted.map_or(Ok(()), |node| {
-            wait_for(KubernetesObstacle::Mounted { node: node.item.clone() })
-        })
+        mounted.map_or(Ok(()), |node| wait(KubernetesObstacle::Mounted { node: node.item.clone() }))
     }
 
     /// A webhook's own controller would undo a change to it, so that stops first. But once it is gone,
@@ -88,7 +86,7 @@ impl<'a> Situation<'a> {
         let rollouts = self.read(Query::Rollouts, self.readings.rollouts.as_ref())?;
         match workloads.incomplete(rollouts, down).find(|own| workloads.is_basic(own)) {
             Some(own) if !self.was_told() => {
-                wait_for(KubernetesObstacle::Incomplete { workload: own.id.clone() })
+                wait(KubernetesObstacle::Incomplete { workload: own.id.clone() })
             }
             _ => Ok(()),
         }
@@ -103,7 +101,7 @@ impl<'a> Situation<'a> {
         }
         in_batches(adjusted, |objects| Change::RestoreWebhooks { objects })?;
         if let Some(node) = self.nodes()?.iter().find(|node| node.cordon == Some(Cordon::Ours)) {
-            return change(Change::Uncordon { node: node.item.clone() });
+            return act(Change::Uncordon { node: node.item.clone() });
         }
         self.pods_revived()?;
 
@@ -112,7 +110,7 @@ impl<'a> Situation<'a> {
             .partition(|own| !own.balancer.is_empty() || self.was_told());
         in_batches(served.iter().map(|own| &own.item), |services| Change::Unpin { services })?;
         waiting.first().map_or(Ok(()), |own| {
-            wait_for(KubernetesObstacle::Unbalanced { service: own.item.clone() })
+            wait(KubernetesObstacle::Unbalanced { service: own.item.clone() })
         })
     }
 

@@ -1,14 +1,15 @@
 //! Hands a step over to the goals for Kubernetes.
 
-use super::{Decision, Goal, Situation, act, blocked, wait};
-use crate::kubernetes::goals::{self, Need};
+use super::{Goal, Situation, blocked, wait};
+use crate::engine::goal::Decision;
+use crate::kubernetes::goals;
 use crate::model::NodeName;
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
 
 impl Situation<'_> {
     pub(super) fn in_kubernetes(
         &self,
-        goal: impl FnOnce(&goals::Situation<'_>) -> Result<(), Need>,
+        goal: impl FnOnce(&goals::Situation<'_>) -> goals::Goal,
     ) -> Goal {
         let Some(desired) = &self.book.kubernetes else { return blocked(Obstacle::NoDesiredState) };
         let situation = goals::Situation {
@@ -18,13 +19,13 @@ impl Situation<'_> {
             memory: &self.memory.only(|action| action.in_kubernetes().cloned()),
             readings: self.readings,
         };
-        match goal(&situation) {
-            Ok(()) => Ok(()),
-            Err(Need::Read(query)) => Err(Decision::Read(query)),
-            Err(Need::Answer(error)) => wait(Obstacle::KubernetesSilent { error }),
-            Err(Need::Change(change)) => act(Action::Kubernetes(change)),
-            Err(Need::Wait(obstacle)) => wait(Obstacle::Kubernetes(obstacle.into())),
-        }
+        goal(&situation).or_else(|decision| match (decision, self.readings.silence.clone()) {
+            (Decision::Read(query), None) => Err(Decision::Read(query)),
+            (Decision::Read(_), Some(error)) => wait(Obstacle::KubernetesSilent { error }),
+            (Decision::Verdict(verdict), _) => Err(Decision::Verdict(
+                verdict.map(Action::Kubernetes, |own| Obstacle::Kubernetes(own.into())),
+            )),
+        })
     }
 
     /// Runs a goal that reboots the node, with the node drained if the runbook says so.

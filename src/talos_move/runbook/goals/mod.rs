@@ -1,8 +1,7 @@
 //! What each step asks for next, given what the nodes show.
 //!
-//! A goal returns `Ok` if it holds and otherwise the one thing that brings it closer, so `?`
-//! chains goals in the order of a runbook. Nothing here remembers progress that a look could
-//! show: a lost reply, a kill and a power cut are all settled by looking again.
+//! Nothing here remembers progress that a look could show: a lost reply, a kill and a power cut
+//! are all settled by looking again.
 
 mod force;
 mod join;
@@ -17,7 +16,8 @@ mod trial;
 use std::time::Duration;
 
 use super::{Action, ConfigStage, Machine, Obstacle, Runbook, Step};
-use crate::engine::{Cause, Memory, Verdict};
+use crate::engine::goal::{self, act, ask, blocked, wait};
+use crate::engine::{Cause, Memory};
 use crate::kubernetes::steps::{Query, Readings};
 use crate::model::{Consent, NodeName, Observation, View};
 
@@ -33,36 +33,12 @@ pub struct Situation<'a> {
     pub readings: &'a Readings,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    /// Add this node to the view and ask again. A step thus looks only at what it needs.
-    Look(NodeName),
-    /// Likewise, add this to the readings of Kubernetes.
-    Read(Query),
-    Verdict(Verdict<Action, Obstacle>),
-}
-
+pub type Decision = goal::Decision<Action, Obstacle, Query, NodeName>;
 type Goal<T = ()> = Result<T, Decision>;
-
-fn act<T>(action: Action) -> Goal<T> {
-    Err(Decision::Verdict(Verdict::Act(action)))
-}
-
-fn wait<T>(obstacle: Obstacle) -> Goal<T> {
-    Err(Decision::Verdict(Verdict::Wait(obstacle)))
-}
-
-fn ask<T>(obstacle: Obstacle) -> Goal<T> {
-    Err(Decision::Verdict(Verdict::Ask(obstacle)))
-}
-
-fn blocked<T>(obstacle: Obstacle) -> Goal<T> {
-    Err(Decision::Verdict(Verdict::Blocked(obstacle)))
-}
 
 impl<'a> Situation<'a> {
     pub fn decide(&self, step: &Step) -> Decision {
-        self.goal(step).err().unwrap_or(Decision::Verdict(Verdict::Done))
+        self.goal(step).into()
     }
 
     fn goal(&self, step: &Step) -> Goal {
@@ -130,13 +106,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// For an action that leaves no trace on a node, and is harmless to repeat.
     fn once<T>(&self, action: Action, ready: impl FnOnce() -> Goal<T>) -> Goal {
-        if self.memory.ever_acknowledged(&action) {
-            return Ok(());
-        }
-        ready()?;
-        act(action)
+        self.memory.once(action, ready)
     }
 
     fn machine(&self, node: &NodeName) -> Goal<&'a Machine> {
@@ -160,12 +131,15 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn is_past_grace(&self) -> bool {
-        self.memory.waited >= self.memory.time_scale.shorten(GRACE, 3)
+    fn grace(&self) -> Duration {
+        self.memory.time_scale.shorten(GRACE, 3)
     }
 
-    /// Talos has had its chance, or the operator has been told of this very cause and wants to go on.
+    fn is_past_grace(&self) -> bool {
+        self.memory.waited >= self.grace()
+    }
+
     fn is_overdue(&self, cause: Cause) -> bool {
-        self.is_past_grace() || self.memory.is_just_resumed(cause)
+        self.memory.is_overdue(self.grace(), cause)
     }
 }
