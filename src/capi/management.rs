@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::bail;
+use backon::{ConstantBuilder, Retryable};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 
@@ -181,13 +182,9 @@ impl Management {
             return self.client.create(self.resource(object.kind())?, object.clone(), write).await;
         }
         for id in action.subjects() {
-            let mut outcome = self.send_for(id, action, write).await;
-            for _ in 0..RACES {
-                if matches!(outcome, Err(Error::Conflict(_))) {
-                    outcome = self.send_for(id, action, write).await;
-                }
-            }
-            outcome?;
+            let again = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(RACES);
+            let send = || self.send_for(id, action, write);
+            send.retry(again).when(|error| matches!(error, Error::Conflict(_))).await?;
         }
         Ok(())
     }
@@ -249,14 +246,9 @@ impl Driver<Runbook> for CapiDriver<'_> {
                 | Action::Pin { .. }
                 | Action::Unpin { .. }
         );
-        self.management.send(action, Write::Real).await.map_err(|error| {
-            let lost_race =
-                can_lose_a_race && matches!(error, Error::Denied(_) | Error::NotFound(_));
-            if lost_race || error.is_transient() {
-                Failure::transient(error)
-            } else {
-                Failure::fatal(error)
-            }
+        self.management.send(action, Write::Real).await.map_err(|error| match error {
+            Error::Denied(_) | Error::NotFound(_) if can_lose_a_race => Failure::transient(error),
+            error => error.into(),
         })
     }
 }

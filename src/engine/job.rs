@@ -168,7 +168,7 @@ impl<A: PartialEq> Memory<A> {
         self.earlier.iter().chain(&self.recent)
     }
 
-    /// Oldest first.
+    /// Oldest first, whether or not it arrived.
     pub fn sent(&self) -> impl DoubleEndedIterator<Item = &A> {
         self.all().map(|attempt| &attempt.action)
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Goal, Memory, Trust, Verdict, existing, not_generated, sent, unpaused};
+use super::{Goal, Memory, Trust, act, ask, blocked, existing, not_generated, unpaused, wait};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
 use crate::engine::Cause;
@@ -30,36 +30,31 @@ pub fn set(
         unpaused(inventory, [cluster, id])?;
         not_generated(inventory, id)?;
         let seen = successes.chain(failures).map(occurrence).collect();
-        return Ok(Verdict::Act(Action::SetNameservers {
-            object: id.clone(),
-            servers: servers.into(),
-            seen,
-        }));
+        return act(Action::SetNameservers { object: id.clone(), servers: servers.into(), seen });
     }
     // Proxmox reads the field itself whenever it makes a machine.
     if id.kind != "OpenStackCluster" || trust.confirmed.contains(cluster) {
-        return Ok(Verdict::Done);
+        return Ok(());
     }
-    let seen = sent(memory).rev().find_map(|action| {
+    let seen = memory.sent().rev().find_map(|action| {
         if let Action::SetNameservers { seen, .. } = action { Some(seen) } else { None }
     });
     let is_new = |event: &&Object| seen.is_some_and(|seen| !seen.contains(&occurrence(event)));
     if successes.filter(is_new).count() > 0 {
-        return Ok(Verdict::Done);
+        return Ok(());
     }
     // After a resume, a provider that failed gets time to try again.
-    let (has_waited, is_resumed) =
-        (memory.waited >= trust.patience, memory.is_just_resumed(Cause::Provider));
-    Ok(match failures.filter(is_new).last() {
-        Some(event) if has_waited || !is_resumed => Verdict::Blocked(Obstacle::SubnetFailed {
+    let may_retry = memory.is_just_resumed(Cause::Provider) && memory.waited < trust.patience;
+    match failures.filter(is_new).last() {
+        Some(event) if !may_retry => blocked(Obstacle::SubnetFailed {
             object: id.clone(),
             message: event.text("/message").unwrap_or_default().replace(char::is_control, " "),
         }),
-        None if has_waited || is_resumed => {
-            Verdict::Ask(Obstacle::Unconfirmed { cluster: cluster.clone() })
+        None if memory.is_overdue(trust.patience, Cause::Provider) => {
+            ask(Obstacle::Unconfirmed { cluster: cluster.clone() })
         }
-        _ => Verdict::Wait(Obstacle::NoEvent(id.clone())),
-    })
+        _ => wait(Obstacle::NoEvent(id.clone())),
+    }
 }
 
 /// An event that happens again is the same object at a later version. No clock is compared.

@@ -1,5 +1,7 @@
 //! Decides the next action of each step, from the management cluster and from what was tried.
 
+#![expect(clippy::result_large_err, reason = "a step makes one decision for each look")]
+
 mod dns;
 mod objects;
 mod pool;
@@ -11,10 +13,12 @@ use std::time::Duration;
 use super::inventory::Inventory;
 use super::{Action, Obstacle, Step};
 use crate::engine;
+use crate::engine::goal::{Decision, act, ask, blocked, wait};
 use crate::model::Id;
 
 type Verdict = engine::Verdict<Action, Obstacle>;
 type Memory = engine::Memory<Action>;
+type Goal<T = ()> = Result<T, Decision<Action, Obstacle>>;
 
 /// What to do if OpenStack reports no event for the update of a subnet.
 #[derive(Clone, Debug, Default)]
@@ -26,21 +30,22 @@ pub struct Trust {
 }
 
 pub fn decide(step: &Step, inventory: &Inventory, memory: &Memory, trust: &Trust) -> Verdict {
-    let verdict = match step {
+    let goal = match step {
         Step::Redirect { pool, range, link } => pool::redirect(inventory, pool, range, *link),
         Step::Narrow { pool, range } => pool::narrow(inventory, pool, range),
-        Step::CreatePool { pool } => Ok(objects::create_pool(inventory, pool)),
-        Step::DeletePool { pool } => Ok(objects::delete(inventory, pool, inventory.user_of(pool))),
+        Step::CreatePool { pool } => objects::create_pool(inventory, pool),
+        Step::DeletePool { pool } => objects::delete(inventory, pool, inventory.user_of(pool)),
         Step::AddZone(zone) => objects::add_zone(inventory, zone),
         Step::RemoveZone(zone) => objects::remove_zone(inventory, zone),
-        Step::CopyTemplate(copy) => Ok(objects::copy_template(inventory, copy)),
-        Step::DeleteTemplate { template } => Ok(objects::delete_template(inventory, template)),
+        Step::CopyTemplate(copy) => objects::copy_template(inventory, copy),
+        Step::DeleteTemplate { template } => objects::delete_template(inventory, template),
         Step::Nameservers { cluster, object, servers } => {
             dns::set(inventory, cluster, object, servers, memory, trust)
         }
         Step::Roll(roll) => roll::roll(inventory, roll, memory),
     };
-    verdict.unwrap_or_else(|obstacle| Verdict::Blocked(*obstacle))
+    let Decision::Verdict(verdict) = goal.into();
+    verdict
 }
 
 /// The actions that a step takes until it has to wait for a controller.
@@ -73,24 +78,16 @@ pub fn reads(step: &Step, kind: &str) -> bool {
     }
 }
 
-/// An error blocks the step.
-type Goal<T = Verdict> = Result<T, Box<Obstacle>>;
-
 fn existing<T>(found: Option<T>, id: &Id) -> Goal<T> {
-    found.ok_or_else(|| Obstacle::Missing(id.clone()).into())
+    found.map_or_else(|| blocked(Obstacle::Missing(id.clone())), Ok)
 }
 
-fn unpaused<'a>(inventory: &Inventory, ids: impl IntoIterator<Item = &'a Id>) -> Goal<()> {
+fn unpaused<'a>(inventory: &Inventory, ids: impl IntoIterator<Item = &'a Id>) -> Goal {
     let paused = ids.into_iter().find(|id| inventory.is_paused(id));
-    paused.map_or(Ok(()), |id| Err(Obstacle::Paused(id.clone()).into()))
+    paused.map_or(Ok(()), |id| blocked(Obstacle::Paused(id.clone())))
 }
 
 /// Preflight has checked this too, but a run may last for days.
-fn not_generated(inventory: &Inventory, id: &Id) -> Goal<()> {
-    if inventory.is_generated(id) { Err(Obstacle::Generated(id.clone()).into()) } else { Ok(()) }
-}
-
-/// Everything sent in this step, oldest first, whether or not it arrived.
-fn sent(memory: &Memory) -> impl DoubleEndedIterator<Item = &Action> {
-    memory.earlier.iter().chain(&memory.recent).map(|attempt| &attempt.action)
+fn not_generated(inventory: &Inventory, id: &Id) -> Goal {
+    if inventory.is_generated(id) { blocked(Obstacle::Generated(id.clone())) } else { Ok(()) }
 }

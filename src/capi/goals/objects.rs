@@ -2,19 +2,19 @@
 
 use serde_json::Value;
 
-use super::{Goal, Verdict, existing};
+use super::{Goal, act, blocked, existing, wait};
 use crate::capi::changes::{TemplateCopy, Zone};
 use crate::capi::inventory::{Inventory, provider};
 use crate::capi::{Action, Obstacle};
 use crate::model::{Id, Object, Ranges};
 
-pub fn create_pool(inventory: &Inventory, pool: &Object) -> Verdict {
+pub fn create_pool(inventory: &Inventory, pool: &Object) -> Goal {
     let addresses = |pool: &Object| pool.get::<Ranges>("/spec/addresses");
     let is_right = |found: &Object| addresses(found) == addresses(pool);
     create(inventory, pool.id(), is_right, Action::Create { object: pool.clone() })
 }
 
-pub fn copy_template(inventory: &Inventory, copy: &TemplateCopy) -> Verdict {
+pub fn copy_template(inventory: &Inventory, copy: &TemplateCopy) -> Goal {
     let is_right = |found: &Object| {
         copy.settings.iter().all(|(pointer, value)| found.0.pointer(pointer) == Some(value))
     };
@@ -26,27 +26,27 @@ fn create(
     id: Id,
     is_right: impl Fn(&Object) -> bool,
     action: Action,
-) -> Verdict {
+) -> Goal {
     match inventory.object(&id) {
-        None => Verdict::Act(action),
-        Some(found) if found.is_deleting() => Verdict::Wait(Obstacle::Lingering(id)),
-        Some(found) if is_right(found) => Verdict::Done,
-        Some(_) => Verdict::Blocked(Obstacle::Altered(id)),
+        None => act(action),
+        Some(found) if found.is_deleting() => wait(Obstacle::Lingering(id)),
+        Some(found) if is_right(found) => Ok(()),
+        Some(_) => blocked(Obstacle::Altered(id)),
     }
 }
 
-pub fn delete_template(inventory: &Inventory, template: &Id) -> Verdict {
+pub fn delete_template(inventory: &Inventory, template: &Id) -> Goal {
     let user = inventory.owners.iter().find(|owner| owner.template == *template);
     delete(inventory, template, user.map(|owner| owner.id.clone()))
 }
 
-pub fn delete(inventory: &Inventory, id: &Id, user: Option<Id>) -> Verdict {
+pub fn delete(inventory: &Inventory, id: &Id, user: Option<Id>) -> Goal {
     let object = id.clone();
     match (inventory.object(id), user) {
-        (None, _) => Verdict::Done,
-        (_, Some(user)) => Verdict::Wait(Obstacle::InUse { object, user }),
-        (Some(found), None) if found.is_deleting() => Verdict::Wait(Obstacle::Lingering(object)),
-        (Some(_), None) => Verdict::Act(Action::Delete { object }),
+        (None, _) => Ok(()),
+        (_, Some(user)) => wait(Obstacle::InUse { object, user }),
+        (Some(found), None) if found.is_deleting() => wait(Obstacle::Lingering(object)),
+        (Some(_), None) => act(Action::Delete { object }),
     }
 }
 
@@ -54,7 +54,7 @@ pub fn delete(inventory: &Inventory, id: &Id, user: Option<Id>) -> Verdict {
 pub fn add_zone(inventory: &Inventory, zone: &Zone) -> Goal {
     let cluster = existing(inventory.object(&zone.cluster), &zone.cluster)?;
     if entry(cluster, provider::ZONES, zone).is_none() {
-        return Ok(Verdict::Act(Action::AddZone(zone.clone())));
+        return act(Action::AddZone(zone.clone()));
     }
     let recorded = entry(cluster, "/status/inClusterZoneRef", zone).unwrap_or(&Value::Null);
     let is_ready = |pool: &Id| {
@@ -62,20 +62,19 @@ pub fn add_zone(inventory: &Inventory, zone: &Zone) -> Goal {
         inventory.pool(pool).is_some()
             && fields.iter().any(|field| recorded[field]["name"] == pool.name)
     };
-    Ok(zone.pools.iter().find(|pool| !is_ready(pool)).map_or(Verdict::Done, |pool| {
-        Verdict::Wait(Obstacle::Underived { pool: pool.clone(), cluster: zone.cluster.clone() })
-    }))
+    zone.pools.iter().find(|pool| !is_ready(pool)).map_or(Ok(()), |pool| {
+        wait(Obstacle::Underived { pool: pool.clone(), cluster: zone.cluster.clone() })
+    })
 }
 
 pub fn remove_zone(inventory: &Inventory, zone: &Zone) -> Goal {
     let cluster = existing(inventory.object(&zone.cluster), &zone.cluster)?;
     let in_use =
         |pool: &Id| Some(Obstacle::InUse { object: pool.clone(), user: inventory.user_of(pool)? });
-    Ok(match (entry(cluster, provider::ZONES, zone), zone.pools.iter().find_map(in_use)) {
-        (None, _) => Verdict::Done,
-        (_, Some(obstacle)) => Verdict::Wait(obstacle),
-        (_, None) => Verdict::Act(Action::RemoveZone(zone.clone())),
-    })
+    if entry(cluster, provider::ZONES, zone).is_none() {
+        return Ok(());
+    }
+    zone.pools.iter().find_map(in_use).map_or_else(|| act(Action::RemoveZone(zone.clone())), wait)
 }
 
 fn entry<'a>(cluster: &'a Object, list: &str, zone: &Zone) -> Option<&'a Value> {

@@ -5,7 +5,7 @@
 //! are therefore pinned by a finalizer, which keeps them in use until all can be dropped together.
 //! The pool is paused whenever it lists an old address that is not pinned.
 
-use super::{Goal, Verdict, existing};
+use super::{Goal, act, blocked, existing, wait};
 use crate::capi::action::OUR_PAUSE;
 use crate::capi::inventory::{Address, Inventory, Link, Pool, provider};
 use crate::capi::{Action, Obstacle};
@@ -23,60 +23,48 @@ pub fn redirect(inventory: &Inventory, pool: &Id, range: &Ranges, link: Option<L
     // Only a rollback finds these: the move pinned them, and now they are wanted again.
     let to_unpin: Vec<_> = inside.into_iter().filter(|address| address.is_pinned).collect();
 
-    let work = if let Some(going) = unpinned.iter().find(|address| address.is_deleting) {
-        Some(Verdict::Wait(Obstacle::Lingering(going.id.clone())))
-    } else if !unpinned.is_empty() {
-        Some(Verdict::Act(Action::Pin { addresses: ids(&unpinned) }))
-    } else {
-        let unpin = || Verdict::Act(Action::Unpin { addresses: ids(&to_unpin) });
-        listing(inventory, pool, wanted, link).or_else(|| (!to_unpin.is_empty()).then(unpin))
-    };
-    Ok(while_paused(pool, work))
+    while_paused(pool, || {
+        gone(unpinned.iter().copied().find(|address| address.is_deleting))?;
+        all_at_once(&unpinned, |addresses| Action::Pin { addresses })?;
+        listed(inventory, pool, wanted, link)?;
+        all_at_once(&to_unpin, |addresses| Action::Unpin { addresses })
+    })
 }
 
 pub fn narrow(inventory: &Inventory, id: &Id, range: &Ranges) -> Goal {
     let pool = ours_to_edit(inventory, id)?;
-    let outside: Vec<_> =
-        inventory.addresses_in(id).filter(|address| !range.contains(address.ip)).collect();
-    if let Some(user) = outside.iter().find_map(|address| address.user()) {
+    let outside = || inventory.addresses_in(id).filter(|address| !range.contains(address.ip));
+    if let Some(user) = outside().find_map(Address::user) {
         // A paused pool releases nothing, so it must be in working order while this lasts.
-        let repair = redirect(inventory, id, range, None)?;
-        let in_use = Obstacle::InUse { object: id.clone(), user: user.clone() };
-        return Ok(if matches!(repair, Verdict::Done) { Verdict::Wait(in_use) } else { repair });
+        redirect(inventory, id, range, None)?;
+        return wait(Obstacle::InUse { object: id.clone(), user: user.clone() });
     }
     let pinned: Vec<_> = inventory.addresses_in(id).filter(|address| address.is_pinned).collect();
-    let work = match outside.first() {
-        _ if !pinned.is_empty() => Some(Verdict::Act(Action::Unpin { addresses: ids(&pinned) })),
-        Some(going) => Some(Verdict::Wait(Obstacle::Lingering(going.id.clone()))),
-        None => listing(inventory, pool, range.clone(), None),
-    };
-    Ok(while_paused(pool, work))
+    while_paused(pool, || {
+        all_at_once(&pinned, |addresses| Action::Unpin { addresses })?;
+        gone(outside().next())?;
+        listed(inventory, pool, range.clone(), None)
+    })
 }
 
 fn ours_to_edit<'a>(inventory: &'a Inventory, id: &Id) -> Goal<&'a Pool> {
     let pool = existing(inventory.pool(id), id)?;
     match pool.paused_by.as_deref() {
         None | Some(OUR_PAUSE) => Ok(pool),
-        Some(_) => Err(Obstacle::Paused(id.clone()).into()),
+        Some(_) => blocked(Obstacle::Paused(id.clone())),
     }
 }
 
-fn while_paused(pool: &Pool, work: Option<Verdict>) -> Verdict {
-    match (work, pool.paused_by.is_some()) {
-        (Some(_), false) => Verdict::Act(Action::Pause { pool: pool.id.clone() }),
-        (Some(work), true) => work,
-        (None, true) => Verdict::Act(Action::Unpause { pool: pool.id.clone() }),
-        (None, false) => Verdict::Done,
+fn while_paused(pool: &Pool, work: impl FnOnce() -> Goal) -> Goal {
+    match (work(), pool.paused_by.is_some()) {
+        (Err(_), false) => act(Action::Pause { pool: pool.id.clone() }),
+        (Ok(()), true) => act(Action::Unpause { pool: pool.id.clone() }),
+        (work, _) => work,
     }
 }
 
-/// The next thing to do so that the pool and its source both list these addresses.
-fn listing(
-    inventory: &Inventory,
-    pool: &Pool,
-    addresses: Ranges,
-    link: Option<Link>,
-) -> Option<Verdict> {
+/// The pool and its source both list these addresses.
+fn listed(inventory: &Inventory, pool: &Pool, addresses: Ranges, link: Option<Link>) -> Goal {
     let in_pool = (pool.layout.addresses.clone(), pool.layout.link());
     let source = pool.source.as_ref().and_then(|source| inventory.object(source));
     let in_source = source.and_then(|source| {
@@ -88,12 +76,22 @@ fn listing(
     };
     let (object, id) = (pool.source.as_ref().unwrap_or(&pool.id).clone(), pool.id.clone());
     if !is_wanted(in_source.as_ref().unwrap_or(&in_pool)) {
-        return Some(Verdict::Act(Action::SetAddresses { object, pool: id, addresses, link }));
+        return act(Action::SetAddresses { object, pool: id, addresses, link });
     }
-    (!is_wanted(&in_pool))
-        .then_some(Verdict::Wait(Obstacle::Underived { pool: id, cluster: object }))
+    if is_wanted(&in_pool) {
+        Ok(())
+    } else {
+        wait(Obstacle::Underived { pool: id, cluster: object })
+    }
 }
 
-fn ids(addresses: &[&Address]) -> Vec<Id> {
-    addresses.iter().map(|address| address.id.clone()).collect()
+/// Holds once there is no such address.
+fn gone(address: Option<&Address>) -> Goal {
+    address.map_or(Ok(()), |going| wait(Obstacle::Lingering(going.id.clone())))
+}
+
+/// Holds once there are no such addresses.
+fn all_at_once(addresses: &[&Address], action: fn(Vec<Id>) -> Action) -> Goal {
+    let ids = Vec::from_iter(addresses.iter().map(|address| address.id.clone()));
+    if ids.is_empty() { Ok(()) } else { act(action(ids)) }
 }

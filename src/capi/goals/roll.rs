@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Goal, Memory, Verdict, existing, not_generated, sent, unpaused};
+use super::{Goal, Memory, act, blocked, existing, not_generated, unpaused, wait};
 use crate::capi::inventory::provider::NETWORK;
 use crate::capi::inventory::{Address, Inventory, Machine, Owner, OwnerKind};
 use crate::capi::runbook::{Health, Roll};
@@ -13,9 +13,9 @@ use crate::capi::{Action, Obstacle};
 pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
     let owner = existing(inventory.owner(&roll.owner), &roll.owner)?;
     if ![&roll.from, &roll.to].contains(&&owner.template.name) {
-        return Err(Obstacle::Altered(owner.id.clone()).into());
+        return blocked(Obstacle::Altered(owner.id.clone()));
     }
-    let begun = sent(memory).find_map(|action| {
+    let begun = memory.sent().find_map(|action| {
         if let Action::Roll { machines, .. } = action { Some(machines) } else { None }
     });
     let rollout = Rollout { inventory, roll, owner, begun };
@@ -33,23 +33,19 @@ pub fn roll(inventory: &Inventory, roll: &Roll, memory: &Memory) -> Goal {
     if let Some(action) = trigger {
         not_generated(inventory, &owner.id)?;
         let must_be_healthy = roll.health == Health::BeforeAndAfter && begun.is_none();
-        return Ok(unsettled
-            .filter(|_| must_be_healthy)
-            .map_or(Verdict::Act(action), Verdict::Wait));
+        return unsettled.filter(|_| must_be_healthy).map_or(act(action), wait);
     }
     let machines = rollout.newly_gone(memory);
     if !machines.is_empty() {
-        return Ok(Verdict::Act(Action::Replaced { machines, left: left.len() }));
+        return act(Action::Replaced { machines, left: left.len() });
     }
-    if let Some(verdict) = rollout.obstacle() {
-        return Ok(verdict);
-    }
+    rollout.machines().try_for_each(|machine| rollout.not_held_up_by(machine))?;
     let is_watched = roll.health != Health::IfRolled || begun.is_some() || !left.is_empty();
     let unreplaced = left.first().map(|machine| Obstacle::Unreplaced {
         owner: owner.id.clone(),
         machine: machine.id.name.clone(),
     });
-    Ok(unsettled.filter(|_| is_watched).or(unreplaced).map_or(Verdict::Done, Verdict::Wait))
+    unsettled.filter(|_| is_watched).or(unreplaced).map_or(Ok(()), wait)
 }
 
 struct Rollout<'a> {
@@ -119,7 +115,7 @@ impl Rollout<'_> {
         // Rolling again would only make more such machines.
         if let Some(address) = self.vacated_address(newest).filter(|_| !self.is_from_before(newest))
         {
-            return Err(Obstacle::Strayed { machine, address: address.ip }.into());
+            return blocked(Obstacle::Strayed { machine, address: address.ip });
         }
         // The earliest time that catches them all. It comes from the server's clock, and is the
         // same however often it is worked out.
@@ -128,33 +124,30 @@ impl Rollout<'_> {
             newest.created.checked_add(SignedDuration::from_secs(1)),
         ) {
             (Some(_), Ok(after)) => Ok(Some(action(Some(after)))),
-            _ => Err(Obstacle::Overlooked(machine).into()),
+            _ => blocked(Obstacle::Overlooked(machine)),
         }
     }
 
-    /// What blocks the rollout. A machine that is only slow does not count.
-    fn obstacle(&self) -> Option<Verdict> {
-        let mut without_node = self.machines().filter(|it| !it.has_node && !it.is_deleting);
-        without_node.find_map(|machine| {
-            let id = machine.id.clone();
-            // A control plane removes its oldest machine, and only while all others have nodes.
-            match (self.owner.kind, self.is_outdated(machine)) {
-                (OwnerKind::Kubeadm, true) if !machine.goes_first => {
-                    Some(Verdict::Act(Action::PutFirst { machine: id }))
-                }
-                (OwnerKind::Talos, true) => Some(Verdict::Wait(Obstacle::Nodeless(id))),
-                (_, true) => None,
-                (_, false) => {
-                    let pool = self.inventory.exhausted_pool_for(&id)?.id.clone();
-                    Some(Verdict::Wait(Obstacle::Exhausted { pool, machine: id }))
-                }
+    /// A machine that is only slow does not count.
+    fn not_held_up_by(&self, machine: &Machine) -> Goal {
+        let id = machine.id.clone();
+        // A control plane removes its oldest machine, and only while all others have nodes.
+        match (self.owner.kind, self.is_outdated(machine)) {
+            _ if machine.has_node || machine.is_deleting => Ok(()),
+            (OwnerKind::Kubeadm, true) if !machine.goes_first => {
+                act(Action::PutFirst { machine: id })
             }
-        })
+            (OwnerKind::Talos, true) => wait(Obstacle::Nodeless(id)),
+            (_, true) => Ok(()),
+            (_, false) => self.inventory.exhausted_pool_for(&id).map_or(Ok(()), |pool| {
+                wait(Obstacle::Exhausted { pool: pool.id.clone(), machine: id })
+            }),
+        }
     }
 
     fn newly_gone(&self, memory: &Memory) -> Vec<String> {
         let is_noted = |name: &String| {
-            sent(memory).any(|action| matches!(action, Action::Replaced { machines, .. } if machines.contains(name)))
+            memory.sent().any(|action| matches!(action, Action::Replaced { machines, .. } if machines.contains(name)))
         };
         let is_gone = |uid: &String| self.machines().all(|machine| machine.uid != *uid);
         let before = self.begun.into_iter().flatten();
