@@ -183,8 +183,27 @@ pub fn each_text(object: &mut Object, mut visit: impl FnMut(&str, &mut String)) 
     walk("", &mut object.0, &mut visit);
 }
 
+/// Visits each key and each text, with the name of its field and whether it is a key. A list item
+/// goes by its index.
+pub fn each_word<'v>(field: &str, value: &'v Value, visit: &mut impl FnMut(&str, &'v str, bool)) {
+    match value {
+        Value::String(text) => visit(field, text, false),
+        Value::Object(map) => map.iter().for_each(|(key, value)| {
+            let field = entry(field, key);
+            visit(&field, key, true);
+            each_word(&field, value, visit);
+        }),
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                each_word(&format!("{field}[{index}]"), item, visit);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
 /// The name of a field within another.
-pub fn entry(outer: &str, key: &str) -> String {
+fn entry(outer: &str, key: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     match (!key.is_empty() && key.chars().all(is_plain), outer) {
         (true, "") => key.into(),

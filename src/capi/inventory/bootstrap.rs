@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use serde_json::Value;
-
 use super::{Inventory, Owner};
+use crate::kubernetes::edits::each_word;
 use crate::mapping::text;
 use crate::model::Id;
 
@@ -19,7 +18,7 @@ pub fn nameservers(inventory: &Inventory, owner: &Owner) -> Option<(Id, BTreeSet
         object = inventory.object(&template)?;
     }
     let mut lines = Vec::new();
-    flatten(&object.0["spec"], &mut lines);
+    each_word("", &object.0["spec"], &mut |_, text, _| lines.extend(text.lines()));
     let (mut servers, mut is_listing) = (BTreeSet::new(), false);
     for line in lines {
         // The list may go on below its heading, or under the `value` of a JSON patch.
@@ -35,16 +34,4 @@ pub fn nameservers(inventory: &Inventory, owner: &Owner) -> Option<(Id, BTreeSet
         );
     }
     (!servers.is_empty()).then(|| (object.id(), servers))
-}
-
-fn flatten<'a>(value: &'a Value, lines: &mut Vec<&'a str>) {
-    match value {
-        Value::String(text) => lines.extend(text.lines()),
-        Value::Array(items) => items.iter().for_each(|item| flatten(item, lines)),
-        Value::Object(map) => map.iter().for_each(|(key, value)| {
-            lines.push(key);
-            flatten(value, lines);
-        }),
-        Value::Null | Value::Bool(_) | Value::Number(_) => {}
-    }
 }
