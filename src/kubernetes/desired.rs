@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edits::Edit;
 use super::facts::{Component, KubeNode, KubeService};
+use super::products::Turn;
 use super::workloads::Workloads;
 use crate::model::{Id, NodeName, Url};
 
@@ -56,6 +57,12 @@ pub struct MachineAddresses {
     pub retired: BTreeSet<IpAddr>,
 }
 
+impl MachineAddresses {
+    pub fn will_have(&self, address: IpAddr) -> bool {
+        self.after.iter().any(|net| net.addr() == address)
+    }
+}
+
 impl Addresses {
     pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &MachineAddresses)> {
         self.machines.iter().filter(|(_, machine)| machine.is_control_plane)
@@ -80,6 +87,11 @@ impl DesiredState {
 
     pub fn edits_of<'a>(&'a self, objects: &'a [Id]) -> impl Iterator<Item = &'a Edit> {
         self.edits.iter().filter(|edit| objects.contains(&edit.object))
+    }
+
+    /// Those that reip makes itself.
+    pub fn own_edits(&self) -> impl Iterator<Item = &Edit> + Clone {
+        self.edits.iter().filter(|edit| edit.turn != Turn::ByHand)
     }
 
     pub fn is_shared_by(&self, component: &Component) -> bool {

@@ -1,7 +1,6 @@
 //! The little that reip needs to know of Kubernetes' objects.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
 use ::kube::core::Selector;
@@ -75,7 +74,8 @@ pub enum Kind {
 }
 
 /// One object, and not a later one of the same name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
+#[display("{}", self.id())]
 pub struct Item {
     pub kind: Kind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,17 +85,18 @@ pub struct Item {
 }
 
 impl Item {
+    pub fn of(kind: Kind, object: &Object) -> Self {
+        let Id { namespace, name, .. } = object.id();
+        Self { kind, namespace, name, uid: object.uid().into() }
+    }
+
+    pub fn id(&self) -> Id {
+        let Self { kind, namespace, name, .. } = self.clone();
+        Id { kind: kind.to_string(), namespace, name }
+    }
+
     pub fn is(&self, namespace: &str, name: &str) -> bool {
         self.namespace.as_deref() == Some(namespace) && self.name == name
-    }
-}
-
-impl fmt::Display for Item {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
-            None => write!(f, "{} {}", self.kind, self.name),
-        }
     }
 }
 

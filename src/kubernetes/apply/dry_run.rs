@@ -9,40 +9,35 @@ use super::{AT_ONCE, patch};
 use crate::clients::kube::{Client, Error, Write};
 use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::facts::{Addon, Item, Kind, Kubernetes};
-use crate::kubernetes::products::Turn;
 use crate::kubernetes::read::Reader;
 use crate::kubernetes::steps::{KubernetesStep, addon, copy};
 use crate::kubernetes::webhooks;
 use crate::model::{Id, Object};
 
+type Editor<'a> = Box<dyn Fn(&Object) -> Object + 'a>;
+
 /// The objects whose change or copy is refused, and why. A server that does not answer refuses nothing.
-pub async fn refusals(
+pub async fn refusals<'a>(
     client: &Client,
     kubernetes: &Kubernetes,
-    desired: &DesiredState,
+    desired: &'a DesiredState,
     steps: &[&KubernetesStep],
 ) -> Vec<(Id, String)> {
     let has = |step| steps.contains(&&step);
-    let mut changes = Vec::<(_, _, Box<dyn Fn(&Object) -> Object>)>::new();
-    for edit in desired.edits.iter().filter(|edit| edit.turn != Turn::ByHand) {
-        changes.push((
-            edit.resource.clone(),
-            edit.object.clone(),
-            Box::new(|own| edit.applied_to(own)),
-        ));
+    let mut changes: Vec<(_, _, Editor<'a>)> = Vec::new();
+    for edit in desired.own_edits() {
+        let updated = Box::new(|own: &Object| edit.applied_to(own));
+        changes.push((edit.resource.clone(), edit.object.clone(), updated));
     }
+    let mut add =
+        |item: &Item, editor: Editor<'a>| changes.push((item.kind.resource(), item.id(), editor));
     for addon in [Addon::KubeProxy, Addon::Flannel] {
         for (item, _) in Reader(client).addon(addon).await.unwrap_or_default() {
-            changes.push((
-                item.kind.resource(),
-                item.id(),
-                Box::new(|own| addon::updated(own, desired)),
-            ));
+            add(&item, Box::new(|own| addon::updated(own, desired)));
         }
     }
     for (item, _) in kubernetes.webhooks.iter().filter(|_| has(KubernetesStep::StopSystem)) {
-        let adjusted = |own: &Object| webhooks::for_the_move(own, &desired.workloads.system);
-        changes.push((item.kind.resource(), item.id(), Box::new(adjusted)));
+        add(item, Box::new(|own| webhooks::for_the_move(own, &desired.workloads.system)));
     }
     let changes = stream::iter(changes).map(async |(resource, id, changed)| {
         match patch(client, &resource, &id, Write::DryRun, |own| *own = changed(own)).await {

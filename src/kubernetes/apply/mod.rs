@@ -7,7 +7,8 @@ mod recreate;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, stream};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::backups::Backups;
@@ -21,9 +22,10 @@ use crate::clients::kube::{self, Client, Resource, Write};
 use crate::engine::Failure;
 use crate::model::check::Outcome;
 use crate::model::{Check, Digest, Id, Object, list};
-use recreate::Recreator;
 
 const AT_ONCE: usize = 8;
+/// Long enough for a move that rests for weeks.
+const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// An API server that has just answered, and the run on whose behalf it is called.
 pub struct Connection<'a> {
@@ -34,9 +36,13 @@ pub struct Connection<'a> {
 }
 
 impl Connection<'_> {
+    fn client(&self) -> &Client {
+        &self.access.client
+    }
+
     pub async fn read(&self, query: Query, readings: &mut Readings) -> anyhow::Result<()> {
         let Self { access, desired, addresses, backups } = self;
-        let reader = Reader(&access.client);
+        let reader = Reader(self.client());
         match query {
             Query::Nodes => readings.nodes = Some(reader.nodes().await?),
             Query::Node(name) => readings.node = Some(reader.node(name).await?),
@@ -56,9 +62,7 @@ impl Connection<'_> {
             Query::Refusal(pod) => {
                 drop(readings.refusals.insert(pod.clone(), reader.refusal(&pod).await?))
             }
-            Query::SetAside => {
-                readings.set_aside = Some(recreate::set_aside(&access.client, backups).await?)
-            }
+            Query::SetAside => readings.set_aside = Some(self.set_aside().await?),
             Query::Doubt => {
                 let checks = verify::run(access, addresses, desired, backups).await?;
                 let failed = checks.into_iter().find(|check| check.outcome == Outcome::Failed);
@@ -71,12 +75,11 @@ impl Connection<'_> {
     }
 
     pub async fn change(&self, change: &Change) -> Result<(), Failure> {
-        let (client, desired) = (&self.access.client, self.desired);
-        let recreator = Recreator { client, backups: &self.backups, desired };
+        let (client, desired) = (self.client(), self.desired);
         match change {
             Change::IssueToken => self.issue_token().await.map_err(Failure::fatal)?,
             Change::Edit { object } => {
-                edit(client, object, |object| *object = addon::updated(object, desired)).await?
+                self.edit(object, |object| *object = addon::updated(object, desired)).await?
             }
             Change::Update { objects } => {
                 let update = async |own: &&Edit| {
@@ -85,44 +88,34 @@ impl Connection<'_> {
                 };
                 each(&Vec::from_iter(desired.edits_of(objects)), update).await?
             }
-            Change::WriteReplacements { objects } => {
-                let found = Reader(client).edited(desired.edits_of(objects)).await?;
-                for (own, object) in
-                    desired.edits.iter().filter_map(|own| Some((own, found.get(&own.object)?)))
-                {
-                    let replacement = copy::replacement(own.applied_to(object));
-                    self.backups
-                        .keep_replacement(&own.file(), &replacement)
-                        .map_err(Failure::fatal)?;
-                }
-            }
-            Change::Save { pods } => each(pods, async |pod| recreator.save(pod).await).await?,
-            Change::Admit { pods } => edit_each(client, pods, tolerate_cordons).await?,
+            Change::WriteReplacements { objects } => self.write_replacements(objects).await?,
+            Change::Save { pods } => each(pods, async |pod| self.save(pod).await).await?,
+            Change::Admit { pods } => self.edit_each(pods, tolerate_cordons).await?,
             Change::AdjustWebhooks { objects } => {
                 let system = &desired.workloads.system;
-                edit_each(client, objects, |own| *own = webhooks::for_the_move(own, system)).await?
+                self.edit_each(objects, |own| *own = webhooks::for_the_move(own, system)).await?
             }
             Change::RestoreWebhooks { objects } => {
-                edit_each(client, objects, |own| *own = webhooks::restored(own)).await?
+                self.edit_each(objects, |own| *own = webhooks::restored(own)).await?
             }
-            Change::Unpin { services } => edit_each(client, services, unpin).await?,
+            Change::Unpin { services } => self.edit_each(services, unpin).await?,
             Change::Annotate { node, key, address } => {
-                edit(client, node, |node| _ = node.annotate(key, address.to_string())).await?
+                self.edit(node, |node| _ = node.annotate(key, address.to_string())).await?
             }
-            Change::Cordon { node } => edit(client, node, cordon).await?,
-            Change::Uncordon { node } => edit(client, node, uncordon).await?,
+            Change::Cordon { node } => self.edit(node, cordon).await?,
+            Change::Uncordon { node } => self.edit(node, uncordon).await?,
             Change::Evict { pods } => {
                 let evict = async |pod: &Item| client.evict(&pod.id(), &pod.uid, Write::Real).await;
                 each(pods, async |pod| Ok(evict(pod).await.map(drop)?)).await?
             }
             Change::Delete { objects } => {
-                each(objects, async |object| Ok(delete(client, object).await?)).await?
+                each(objects, async |object| self.delete(object).await).await?
             }
             Change::Recreate { objects } => {
-                each(objects, async |object| recreator.recreate(object).await).await?
+                each(objects, async |object| self.recreate(object).await).await?
             }
             Change::PutBack { objects } => {
-                each(objects, async |object| recreator.put_back(object).await).await?
+                each(objects, async |object| self.put_back(object).await).await?
             }
             Change::AddServiceRange => {
                 let resource = Kind::ServiceCidr.resource();
@@ -134,16 +127,38 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Of an account that has no rights, and long-lived enough for a move that rests for weeks.
+    async fn write_replacements(&self, objects: &[Id]) -> Result<(), Failure> {
+        let found = Reader(self.client()).edited(self.desired.edits_of(objects)).await?;
+        for edit in &self.desired.edits {
+            let Some(object) = found.get(&edit.object) else { continue };
+            let replacement = copy::replacement(edit.applied_to(object));
+            self.backups.keep_replacement(&edit.file(), &replacement).map_err(Failure::fatal)?;
+        }
+        Ok(())
+    }
+
+    /// Of an account that has no rights.
     async fn issue_token(&self) -> anyhow::Result<()> {
         let name = "default".to_owned();
         let account = Id { kind: "ServiceAccount".into(), namespace: Some(name.clone()), name };
-        let token = self
-            .access
-            .client
-            .issue_token(&account, jiff::SignedDuration::from_hours(30 * 24))
-            .await?;
+        let token = self.client().issue_token(&account, TOKEN_LIFETIME).await?;
         Ok(self.backups.keep_token(&token)?)
+    }
+
+    async fn edit_each(&self, items: &[Item], change: impl Fn(&mut Object)) -> Result<(), Failure> {
+        each(items, async |item| self.edit(item, &change).await).await
+    }
+
+    async fn edit(&self, item: &Item, change: impl Fn(&mut Object)) -> Result<(), Failure> {
+        Ok(patch(self.client(), &item.kind.resource(), &item.id(), Write::Real, change).await?)
+    }
+
+    async fn delete(&self, item: &Item) -> Result<(), Failure> {
+        match self.client().delete_instance(&item.kind.resource(), &item.id(), &item.uid).await {
+            // It is gone, or another has its name already.
+            Err(kube::Error::NotFound(_) | kube::Error::Conflict(_)) => Ok(()),
+            other => Ok(other?),
+        }
     }
 }
 
@@ -152,24 +167,8 @@ async fn each<T>(
     action: impl AsyncFn(&T) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     // None is abandoned half-way because another has failed.
-    let outcomes = futures::stream::iter(objects).map(|object| action(object)).buffered(AT_ONCE);
-    futures::stream::iter(outcomes.collect::<Vec<_>>().await).try_collect().await
-}
-
-async fn edit_each(
-    client: &Client,
-    items: &[Item],
-    change: impl Fn(&mut Object),
-) -> Result<(), Failure> {
-    each(items, async |item| Ok(edit(client, item, &change).await?)).await
-}
-
-async fn edit(
-    client: &Client,
-    item: &Item,
-    change: impl Fn(&mut Object),
-) -> Result<(), kube::Error> {
-    patch(client, &item.kind.resource(), &item.id(), Write::Real, change).await
+    let outcomes = stream::iter(objects).map(|object| action(object)).buffered(AT_ONCE);
+    outcomes.collect::<Vec<_>>().await.into_iter().collect()
 }
 
 /// An object that is gone needs no edit, as the next look will show.
@@ -189,14 +188,6 @@ async fn patch(
     // Controllers keep writing the status, so a lost race is normal.
     let again = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(5);
     (|| attempt()).retry(again).when(|error| matches!(error, kube::Error::Conflict(_))).await
-}
-
-async fn delete(client: &Client, item: &Item) -> Result<(), kube::Error> {
-    match client.delete_instance(&item.kind.resource(), &item.id(), &item.uid).await {
-        // It is gone, or another has its name already.
-        Err(kube::Error::NotFound(_) | kube::Error::Conflict(_)) => Ok(()),
-        other => other,
-    }
 }
 
 fn tolerate_cordons(pod: &mut Object) {

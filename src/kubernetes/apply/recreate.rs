@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::{delete, dry_run, edit, patch};
-use crate::clients::kube::{Client, Error, Write};
+use super::{Connection, dry_run, patch};
+use crate::clients::kube::{Error, Write};
 use crate::engine::Failure;
-use crate::kubernetes::backups::{Backups, Saved};
-use crate::kubernetes::desired::DesiredState;
+use crate::kubernetes::backups::Saved;
 use crate::kubernetes::facts::{Item, Kind};
 use crate::kubernetes::read::objects;
 use crate::kubernetes::steps::{SetAside, copy};
@@ -17,53 +16,50 @@ use crate::model::{Object, RESUME, advice};
 /// For the endpoints controller to delete a deleted Service's Endpoints once more.
 const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);
 
-pub(super) async fn set_aside(client: &Client, backups: &Backups) -> anyhow::Result<Vec<SetAside>> {
-    let mut all = Vec::new();
-    for saved in backups.pending()? {
-        let (item, is_for_the_end) = (saved.item(), saved.is_for_the_end);
-        let lingers = original(client, &item).await?.is_some_and(|object| object.is_deleting());
-        all.push(SetAside { item, lingers, is_for_the_end });
+impl Connection<'_> {
+    pub(super) async fn set_aside(&self) -> anyhow::Result<Vec<SetAside>> {
+        let mut all = Vec::new();
+        for saved in self.backups.pending()? {
+            let (item, is_for_the_end) = (saved.item(), saved.is_for_the_end);
+            let lingers = self.original(&item).await?.is_some_and(|object| object.is_deleting());
+            all.push(SetAside { item, lingers, is_for_the_end });
+        }
+        Ok(all)
     }
-    Ok(all)
-}
 
-async fn original(client: &Client, item: &Item) -> Result<Option<Object>, Error> {
-    let found = client.find(&item.kind.resource(), &item.id()).await?;
-    Ok(found.filter(|object| object.uid() == item.uid))
-}
+    async fn original(&self, item: &Item) -> Result<Option<Object>, Error> {
+        Ok(self.namesake(item).await?.filter(|object| object.uid() == item.uid))
+    }
 
-pub(super) struct Recreator<'a> {
-    pub client: &'a Client,
-    pub backups: &'a Backups,
-    pub desired: &'a DesiredState,
-}
+    async fn namesake(&self, item: &Item) -> Result<Option<Object>, Error> {
+        self.client().find(&item.kind.resource(), &item.id()).await
+    }
 
-impl Recreator<'_> {
-    pub async fn recreate(&self, item: &Item) -> Result<(), Failure> {
-        let Some(object) = original(self.client, item).await? else { return Ok(()) };
+    pub(super) async fn recreate(&self, item: &Item) -> Result<(), Failure> {
+        let Some(object) = self.original(item).await? else { return Ok(()) };
         self.try_out(item, &object).await?;
         // They go with their Service, and without a selector nothing makes them again.
         let endpoints = match item.kind == Kind::Service && object.0["spec"]["selector"].is_null() {
-            true => self.client.find(&Kind::Endpoints.resource(), &item.id()).await?,
+            true => self.client().find(&Kind::Endpoints.resource(), &item.id()).await?,
             false => None,
         };
         self.backups
             .set_aside(&Saved { kind: item.kind, object, endpoints, is_for_the_end: false })
             .map_err(Failure::fatal)?;
         self.hand_dependents(item, None).await?;
-        delete(self.client, item).await?;
+        self.delete(item).await?;
         self.put_back(item).await
     }
 
     /// For a pod that a reboot, or a later step, will end.
-    pub async fn save(&self, pod: &Item) -> Result<(), Failure> {
-        let Some(object) = original(self.client, pod).await? else { return Ok(()) };
+    pub(super) async fn save(&self, pod: &Item) -> Result<(), Failure> {
+        let Some(object) = self.original(pod).await? else { return Ok(()) };
         let saved = Saved { kind: pod.kind, object, endpoints: None, is_for_the_end: true };
         self.backups.set_aside(&saved).map_err(Failure::fatal)
     }
 
     async fn try_out(&self, item: &Item, object: &Object) -> Result<(), Failure> {
-        let Some(why) = dry_run::of_copy(self.client, item.kind, object).await? else {
+        let Some(why) = dry_run::of_copy(self.client(), item.kind, object).await? else {
             return Ok(());
         };
         let advice =
@@ -86,14 +82,14 @@ impl Recreator<'_> {
                 }));
                 object.set("/metadata/ownerReferences", owners);
             };
-            patch(self.client, &own.resource, &own.object, Write::Real, change).await?;
+            patch(self.client(), &own.resource, &own.object, Write::Real, change).await?;
         }
         Ok(())
     }
 
-    pub async fn put_back(&self, item: &Item) -> Result<(), Failure> {
+    pub(super) async fn put_back(&self, item: &Item) -> Result<(), Failure> {
         let (saved, earlier) = self.backups.saved(item).map_err(Failure::fatal)?;
-        match original(self.client, item).await? {
+        match self.original(item).await? {
             Some(object) if object.is_deleting() => return Ok(()),
             Some(object) => {
                 self.hand_dependents(item, Some(&object)).await?;
@@ -111,15 +107,14 @@ impl Recreator<'_> {
         self.create_one_of(item, copies).await?;
         if item.kind == Kind::Node {
             // After a kill, its kubelet may have registered a bare one first.
-            edit(self.client, item, |node| copy::remind(node, &saved.object)).await?;
+            self.edit(item, |node| copy::remind(node, &saved.object)).await?;
         }
         // Whoever creates an object owns all its fields, and the next server-side apply would conflict.
         let managers = saved.object.items("/metadata/managedFields");
         if !managers.is_empty() {
-            edit(self.client, item, |copy| _ = copy.set("/metadata/managedFields", managers))
-                .await?;
+            self.edit(item, |copy| _ = copy.set("/metadata/managedFields", managers)).await?;
         }
-        let heir = self.client.find(&item.kind.resource(), &item.id()).await?;
+        let heir = self.namesake(item).await?;
         self.hand_dependents(item, heir.as_ref()).await?;
         if let Some(endpoints) = &saved.endpoints {
             tokio::time::sleep(ENDPOINTS_PAUSE).await;
@@ -130,14 +125,13 @@ impl Recreator<'_> {
     }
 
     async fn create_one_of(&self, item: &Item, copies: Vec<Object>) -> Result<(), Failure> {
-        let resource = item.kind.resource();
         let mut refusal = "the new range has no place for it".to_owned();
         // After a kill the copy may be there already, holding the very address that is asked for.
-        if self.client.find(&resource, &item.id()).await?.is_some() {
+        if self.namesake(item).await?.is_some() {
             return Ok(());
         }
         for copy in copies {
-            match self.client.create(&resource, copy, Write::Real).await {
+            match self.client().create(&item.kind.resource(), copy, Write::Real).await {
                 Ok(()) | Err(Error::Conflict(_)) => return Ok(()),
                 Err(Error::Denied(why)) => refusal = why,
                 // Its namespace has been deleted, and it would have gone with that.

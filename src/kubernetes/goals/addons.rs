@@ -65,7 +65,7 @@ impl<'a> Situation<'a> {
     }
 
     fn overrides_moved(&self, announcement: &Announcement, machine: &MachineAddresses) -> Goal {
-        let holds = |address| machine.after.iter().any(|net| net.addr() == address);
+        let holds = |address| machine.will_have(address);
         for (key, old) in announcement.overrides.iter().filter(|(_, old)| !holds(**old)) {
             if let Some(&address) = self.addresses.moved.get(old).filter(|new| holds(**new)) {
                 let (node, key) = (announcement.node.clone().into(), key.clone());

@@ -45,13 +45,8 @@ impl<'a> Situation<'a> {
         let (right, wrong): (Vec<_>, Vec<_>) = (all.iter())
             .filter(|cidr| cidr.is_default() || cidr.is_temporary())
             .partition(|cidr| cidr.ranges == *wanted);
-        match right.iter().find(|cidr| !cidr.is_deleting) {
-            Some(cidr) if cidr.is_ready => {}
-            Some(cidr) => {
-                return wait(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() });
-            }
-            None => return act(Change::AddServiceRange),
-        }
+        let usable = right.into_iter().find(|cidr| !cidr.is_deleting);
+        usable.map_or(act(Change::AddServiceRange), ready)?;
         let standing = wrong.iter().filter(|cidr| !cidr.is_deleting).map(|cidr| &cidr.item);
         in_batches(standing, |objects| Change::Delete { objects })
     }
@@ -81,17 +76,17 @@ impl<'a> Situation<'a> {
         let Some(all) = self.service_cidrs()? else { return Ok(()) };
         // An API server that was late to restart may have made it with the old range once more.
         self.service_range_switched()?;
-        match all.iter().find(|cidr| cidr.is_default()) {
-            None => wait(KubernetesObstacle::Absent(Kind::ServiceCidr))?,
-            Some(cidr) if cidr.is_deleting => {
-                wait(KubernetesObstacle::Deleting { object: cidr.item.clone() })?
-            }
-            Some(cidr) if !cidr.is_ready => {
-                wait(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() })?
-            }
-            Some(_) => {}
-        }
+        let default = all.iter().find(|cidr| cidr.is_default());
+        default.map_or(wait(KubernetesObstacle::Absent(Kind::ServiceCidr)), ready)?;
         let temporary = all.iter().filter(|cidr| cidr.is_temporary() && !cidr.is_deleting);
         in_batches(temporary.map(|cidr| &cidr.item), |objects| Change::Delete { objects })
+    }
+}
+
+fn ready(cidr: &ServiceCidr) -> Goal {
+    match (cidr.is_deleting, cidr.is_ready) {
+        (true, _) => wait(KubernetesObstacle::Deleting { object: cidr.item.clone() }),
+        (_, false) => wait(KubernetesObstacle::RangeNotReady { range: cidr.item.clone() }),
+        _ => Ok(()),
     }
 }

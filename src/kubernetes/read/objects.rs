@@ -15,7 +15,7 @@ use crate::kubernetes::facts::{
 use crate::kubernetes::steps::copy::CORDON_TAINT;
 use crate::kubernetes::{edits, products};
 use crate::mapping::text;
-use crate::model::{Id, Object};
+use crate::model::Object;
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const ANNOUNCED: [&str; 4] = [
@@ -51,21 +51,6 @@ impl Kind {
         };
         let (api_version, plural) = (api_version.into(), plural.into());
         Resource { api_version, kind: self.to_string(), plural, namespaced }
-    }
-}
-
-impl Item {
-    pub fn of(kind: Kind, object: &Object) -> Self {
-        let Id { namespace, name, .. } = object.id();
-        Self { kind, namespace, name, uid: object.uid().into() }
-    }
-
-    pub fn id(&self) -> Id {
-        Id {
-            kind: self.kind.to_string(),
-            namespace: self.namespace.clone(),
-            name: self.name.clone(),
-        }
     }
 }
 

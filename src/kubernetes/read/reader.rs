@@ -96,8 +96,7 @@ impl Reader<'_> {
     pub async fn webhooks(self) -> Result<Vec<(Item, Object)>, Error> {
         let mut all = Vec::new();
         for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
-            let configurations = self.all(kind, Object::clone).await?;
-            all.extend(configurations.into_iter().map(|own| (Item::of(kind, &own), own)));
+            all.extend(self.all(kind, |own| whole(kind, own)).await?);
         }
         Ok(all)
     }
@@ -136,14 +135,12 @@ impl Reader<'_> {
         let mut objects = Vec::new();
         for volume in daemon_set.items("/spec/template/spec/volumes") {
             if let Some(name) = volume["configMap"]["name"].as_str() {
-                objects.extend(self.config_map(daemon_set, name).await?);
+                let config_map = self.config_map(daemon_set, name).await?;
+                objects.extend(config_map.map(|own| whole(Kind::ConfigMap, &own)));
             }
         }
-        let config_maps =
-            objects.into_iter().map(|object| (Item::of(Kind::ConfigMap, &object), object));
-        Ok(config_maps
-            .chain([(Item::of(Kind::DaemonSet, daemon_set), daemon_set.clone())])
-            .collect())
+        objects.push(whole(Kind::DaemonSet, daemon_set));
+        Ok(objects)
     }
 
     pub async fn refusal(self, pod: &Item) -> Result<Option<String>, Error> {
@@ -175,7 +172,7 @@ impl Reader<'_> {
         self.0.find(&Kind::ConfigMap.resource(), &beside.id().sibling("ConfigMap", name)).await
     }
 
-    async fn all<T>(self, kind: Kind, read: fn(&Object) -> T) -> Result<Vec<T>, Error> {
+    async fn all<T>(self, kind: Kind, read: impl Fn(&Object) -> T) -> Result<Vec<T>, Error> {
         self.some(&kind.resource(), Filter::default(), |object| Some(read(object))).await
     }
 
@@ -189,6 +186,10 @@ impl Reader<'_> {
         let pages = self.0.pages(resource, filter);
         pages.map_ok(|page| page.iter().filter_map(&read).collect::<Vec<_>>()).try_concat().await
     }
+}
+
+fn whole(kind: Kind, object: &Object) -> (Item, Object) {
+    (Item::of(kind, object), object.clone())
 }
 
 /// `None` if the server has no such kind.

@@ -41,6 +41,7 @@ impl KubernetesObstacle {
     pub fn explain(&self) -> (Cause, Advice) {
         let [replacement, component, other] = [Cause::Replacement, Cause::Component, Cause::Other]
             .map(|cause| move |advice: Advice| (cause, advice));
+        let then_resume = |fix: &str| advice!("{fix}, then run {}.", RESUME);
         match self {
             Self::Budget { .. } => other(advice!(
                 "Make room for the pod elsewhere, relax its disruption budget or delete it yourself, \
@@ -68,27 +69,22 @@ impl KubernetesObstacle {
                     RESUME
                 ))
             }
-            Self::NotReady { .. } => component(advice!(
-                "Read `talosctl logs kubelet` on that node, then run {}.",
-                RESUME
+            Self::NotReady { .. } => {
+                component(then_resume("Read `talosctl logs kubelet` on that node"))
+            }
+            Self::Misannounced { .. } => {
+                component(then_resume("Read the log of the CNI's pod on that node"))
+            }
+            Self::OldFlags { node } => component(then_resume(&format!(
+                "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}"
+            ))),
+            Self::Unallotted { .. } | Self::RangeNotReady { .. } => other(then_resume(
+                "After a crash, the controller manager may take five minutes to start again. \
+                 Read its log (`talosctl logs -k`)",
             )),
-            Self::Misannounced { .. } => component(advice!(
-                "Read the log of the CNI's pod on that node, then run {}.",
-                RESUME
-            )),
-            Self::OldFlags { node } => component(advice!(
-                "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run {}.",
-                RESUME
-            )),
-            Self::Unallotted { .. } | Self::RangeNotReady { .. } => other(advice!(
-                "After a crash, the controller manager may take five \
-                 minutes to start again. Read its log (`talosctl logs -k`), then run {}.",
-                RESUME
-            )),
-            Self::Absent(_) => other(advice!(
-                "Read the log of an API server (`talosctl logs -k`), then run {}.",
-                RESUME
-            )),
+            Self::Absent(_) => {
+                other(then_resume("Read the log of an API server (`talosctl logs -k`)"))
+            }
             Self::Untrue { .. } => other(advice!(
                 "The nodes and etcd have their final addresses. `reip verify` shows every check. Fix \
                  the cause and run {}, or go back with {}.",

@@ -1,12 +1,11 @@
 //! The claims about Kubernetes, each judged from the evidence.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::evidence::Evidence;
-use crate::kubernetes::desired::DesiredState;
-use crate::kubernetes::desired::{Addresses, MachineAddresses};
+use crate::kubernetes::desired::{Addresses, DesiredState, MachineAddresses};
 use crate::kubernetes::facts::{Addon, Announcement, KubeNode, KubeService};
-use crate::kubernetes::products::Turn;
 use crate::kubernetes::scan::balancers::pool;
 use crate::kubernetes::steps::addon;
 use crate::model::check::{Outcome, unless};
@@ -55,18 +54,15 @@ impl<'a> Case<'a> {
     }
 
     fn nodes(&self) -> Judgement {
-        let objections = self.registered().filter_map(|(name, machine, node)| {
-            let is_own = |address| machine.after.iter().any(|net| net.addr() == address);
-            match node {
-                None => Some(format!("{name} has no Node")),
-                Some(node)
-                    if !node.addresses.iter().copied().any(is_own)
-                        || !node.addresses.is_disjoint(&machine.retired) =>
-                {
-                    Some(format!("{name} is registered at {}", list(&node.addresses)))
-                }
-                Some(node) => (!node.is_ready).then(|| format!("{name} is not Ready")),
+        let objections = self.registered().filter_map(|(name, machine, node)| match node {
+            None => Some(format!("{name} has no Node")),
+            Some(node)
+                if !node.addresses.iter().any(|own| machine.will_have(*own))
+                    || !node.addresses.is_disjoint(&machine.retired) =>
+            {
+                Some(format!("{name} is registered at {}", list(&node.addresses)))
             }
+            Some(node) => (!node.is_ready).then(|| format!("{name} is not Ready")),
         });
         unless(objections.take(OBJECTIONS), count(self.registered().count(), "Node"))
     }
@@ -74,22 +70,17 @@ impl<'a> Case<'a> {
     /// An API server may be told to advertise another address than its node's, such as a VIP.
     fn endpoints(&self) -> Judgement {
         let listed = &self.evidence.endpoints;
-        let held: BTreeSet<_> = self
-            .addresses
-            .control_planes()
-            .flat_map(|(_, machine)| &machine.after)
-            .map(|net| net.addr())
-            .collect();
-        let retired: BTreeSet<_> =
-            self.addresses.control_planes().flat_map(|(_, machine)| &machine.retired).collect();
+        let machines = || self.addresses.control_planes().map(|(_, machine)| machine);
+        let is_held = |address: &IpAddr| machines().any(|own| own.will_have(*address));
+        let is_retired = |address| machines().any(|own| own.retired.contains(address));
         let old = listed.iter().filter(|address| {
-            !held.contains(address)
-                && (retired.contains(address) || self.addresses.moved.contains_key(address))
+            !is_held(address)
+                && (is_retired(*address) || self.addresses.moved.contains_key(address))
         });
         let absent = self.registered().filter(|(_, machine, _)| {
             machine.is_control_plane
-                && listed.is_subset(&held)
-                && machine.after.iter().all(|net| !listed.contains(&net.addr()))
+                && listed.iter().all(is_held)
+                && !listed.iter().any(|own| machine.will_have(*own))
         });
         let objections = (old.map(|address| format!("it still lists {address}")))
             .chain(absent.map(|(name, ..)| format!("it does not list {name}")));
@@ -97,17 +88,16 @@ impl<'a> Case<'a> {
     }
 
     fn certificates(&self) -> Judgement {
-        let servers = &self.evidence.servers;
+        let servers = &self.evidence.missing_names;
         if servers.is_empty() {
             return (
                 Outcome::Unproven,
                 format!("needs port {} on the control planes", self.desired.port),
             );
         }
-        let lacking = servers.iter().filter(|(_, server)| !server.missing_names.is_empty());
-        let lacking = lacking.map(|(node, server)| {
-            format!("{node} does not answer as {}", list(&server.missing_names))
-        });
+        let lacking = servers.iter().filter(|(_, names)| !names.is_empty());
+        let lacking =
+            lacking.map(|(node, names)| format!("{node} does not answer as {}", list(names)));
         unless(lacking, format!("{}, on {}", self.desired.endpoint.host(), list(servers.keys())))
     }
 
@@ -143,7 +133,7 @@ impl<'a> Case<'a> {
             .filter(|(told, machine)| !told.addresses.is_disjoint(&machine.retired))
             .map(|(told, _)| shown(told));
         // A node that moved before this run has no address to retire.
-        let unknown = announced.clone().find(|(told, machine)| !told.is_true_of(&machine.after));
+        let unknown = announced.clone().filter(|(told, machine)| !told.is_true_of(&machine.after));
         let agents = pods
             .iter()
             .filter(|pod| pod.addon().is_some() && !pod.is_deleting && pod.ended.is_none());
@@ -160,12 +150,9 @@ impl<'a> Case<'a> {
         });
         let leaseless = leaseless.map(|pod| format!("flannel has no lease on {}", pod.node));
         let objections = stale.chain(misled).chain(down).chain(leaseless).take(OBJECTIONS);
-        match (unless(objections, count(agents.len(), "pod")), unknown) {
-            ((Outcome::Passed, _), Some((told, _))) => {
-                (Outcome::Unproven, format!("{}, which the plan does not give it", shown(told)))
-            }
-            (judgement, _) => judgement,
-        }
+        let doubts =
+            unknown.map(|(told, _)| format!("{}, which the plan does not give it", shown(told)));
+        doubting(unless(objections, count(agents.len(), "pod")), doubts)
     }
 
     /// A disagreement that the run did not cause is told, but not held against it.
@@ -199,7 +186,7 @@ impl<'a> Case<'a> {
     }
 
     fn objects(&self) -> Judgement {
-        let edits = self.desired.edits.iter().filter(|edit| edit.turn != Turn::ByHand);
+        let edits = self.desired.own_edits();
         let found = edits.filter_map(|edit| Some((edit, self.evidence.edited.get(&edit.object)?)));
         let stale = found.clone().filter(|(edit, object)| edit.is_due_in(object));
         let stale = stale.map(|(edit, _)| match &edit.manager {
@@ -208,17 +195,11 @@ impl<'a> Case<'a> {
             }
             None => format!("{} has an old address", edit.object),
         });
-        let altered = found.clone().find(|(edit, object)| !edit.altered_in(object).is_empty());
-        match (unless(stale.take(OBJECTIONS), count(found.count(), "object")), altered) {
-            ((Outcome::Passed, _), Some((edit, object))) => {
-                let fields = list(edit.altered_in(object));
-                (
-                    Outcome::Unproven,
-                    format!("somebody else has changed {fields} of {}", edit.object),
-                )
-            }
-            (judgement, _) => judgement,
-        }
+        let altered = found.clone().map(|(edit, object)| (&edit.object, edit.altered_in(object)));
+        let doubts = (altered.filter(|(_, fields)| !fields.is_empty())).map(|(object, fields)| {
+            format!("somebody else has changed {} of {object}", list(fields))
+        });
+        doubting(unless(stale.take(OBJECTIONS), count(found.count(), "object")), doubts)
     }
 
     fn rollouts(&self) -> Judgement {
@@ -268,6 +249,12 @@ impl<'a> Case<'a> {
             format!("{}, {}", count(pods.len(), "pod"), count(services.len(), "Service")),
         )
     }
+}
+
+/// The first doubt leaves unproven what would have passed.
+fn doubting(judgement: Judgement, mut doubts: impl Iterator<Item = String>) -> Judgement {
+    let doubt = doubts.next().filter(|_| judgement.0 == Outcome::Passed);
+    doubt.map_or(judgement, |doubt| (Outcome::Unproven, doubt))
 }
 
 #[cfg(test)]

@@ -7,8 +7,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use crate::clients::kube::{Error, Token};
-use crate::kubernetes::desired::Addresses;
-use crate::kubernetes::desired::{DesiredState, Renumbering};
+use crate::kubernetes::desired::{Addresses, DesiredState, Renumbering};
 use crate::kubernetes::facts::{
     Addon, Announcement, Component, Item, Kind, KubeNode, KubeService, Pod, Rollout,
 };
@@ -30,16 +29,10 @@ pub(super) struct Evidence {
     pub addons: Vec<(Item, Object)>,
     /// The addresses behind the `kubernetes` Service.
     pub endpoints: BTreeSet<IpAddr>,
-    /// Of the API servers whose port is open to this computer.
-    pub servers: BTreeMap<NodeName, Server>,
+    /// For each API server whose port is open to this computer, the names that its certificate lacks.
+    pub missing_names: BTreeMap<NodeName, Vec<Host>>,
     /// Whether each of those accepts the token, or else the one that was reached. `None` without one.
     pub token: Option<Vec<(String, bool)>>,
-}
-
-#[derive(Debug)]
-pub(super) struct Server {
-    /// The names that its certificate must have and does not.
-    pub missing_names: Vec<Host>,
 }
 
 pub(super) async fn gather(
@@ -71,13 +64,9 @@ pub(super) async fn gather(
     let mut verdicts = Vec::new();
     let token = token.filter(|token| token.expires > Timestamp::now());
     if let Some(token) = &token {
-        for (node, address, _) in
-            visits.iter().filter(|(.., server)| server.missing_names.is_empty())
-        {
-            verdicts.push((
-                node.to_string(),
-                access.credentials.at(*address, None)?.accepts(token).await?,
-            ));
+        for (node, address, _) in visits.iter().filter(|(.., missing)| missing.is_empty()) {
+            let server = access.credentials.at(*address, None)?;
+            verdicts.push((node.to_string(), server.accepts(token).await?));
         }
         if verdicts.is_empty() {
             verdicts.push((access.client.server().to_owned(), access.client.accepts(token).await?));
@@ -93,7 +82,7 @@ pub(super) async fn gather(
         edited,
         addons: [proxy, flannel].concat(),
         endpoints,
-        servers: visits.into_iter().map(|(node, _, server)| (node, server)).collect(),
+        missing_names: visits.into_iter().map(|(node, _, names)| (node, names)).collect(),
         token: token.map(|_| verdicts),
     })
 }
@@ -109,8 +98,8 @@ async fn endpoints(access: &Access) -> Result<BTreeSet<IpAddr>, Error> {
     Ok(listed.filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect())
 }
 
-/// Shakes hands under each name by which it is dialled. `None` if it answers to none.
-async fn visit(access: &Access, address: SocketAddr, desired: &DesiredState) -> Option<Server> {
+/// The names by which it is dialled and to which it does not answer. `None` if that is all of them.
+async fn visit(access: &Access, address: SocketAddr, desired: &DesiredState) -> Option<Vec<Host>> {
     let in_cluster = Renumbering::hosts(desired.services.wanted.first(), KubeService::API_HOST);
     let addresses = in_cluster.into_iter().chain([address.ip()]).map(Host::Address);
     let names: Vec<_> = addresses.chain([desired.endpoint.host().clone()]).collect();
@@ -119,6 +108,5 @@ async fn visit(access: &Access, address: SocketAddr, desired: &DesiredState) -> 
         .map(async |name| answering(access.credentials.at(address, Some(name)).ok()?).await.ok());
     let answers = join_all(answers).await;
     let missing = names.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
-    let missing_names = missing.map(|(name, _)| name.clone()).collect();
-    answers.iter().any(Option::is_some).then_some(Server { missing_names })
+    answers.iter().any(Option::is_some).then(|| missing.map(|(name, _)| name.clone()).collect())
 }
