@@ -12,6 +12,9 @@ use crate::talos_move::plan::{Options, Order};
     after_help = "Examples:\n  reip restore --fenced cp1\n  reip restore --snapshot etcd.snapshot"
 )]
 pub struct Args {
+    /// New addresses for the nodes, such as those of a move whose state file is lost
+    mapping: Option<PathBuf>,
+
     /// A snapshot from talosctl, or a raw copy of member/snap/db [default: the run's newest]
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
@@ -23,6 +26,10 @@ pub struct Args {
     recovery: Recovery,
 }
 
-pub fn run(Args { snapshot, from_another_cluster, recovery }: Args) -> Outcome {
-    recovery.run(Order::Restore { snapshot, from_another_cluster }, None, Options::choosing(None))
+pub fn run(Args { mapping, snapshot, from_another_cluster, recovery }: Args) -> Outcome {
+    recovery.run(
+        Order::Restore { snapshot, from_another_cluster },
+        mapping.as_deref(),
+        Options::choosing(None),
+    )
 }

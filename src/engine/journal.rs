@@ -62,6 +62,14 @@ impl<J: Job> Run<J> {
         (1..).zip(self.plan.steps()).find(|(number, _)| !done.contains(number))
     }
 
+    pub fn open_steps(&self) -> impl Iterator<Item = &J::Step> {
+        let done = self.done();
+        (1..)
+            .zip(self.plan.steps())
+            .filter(move |(number, _)| !done.contains(number))
+            .map(|(_, step)| step)
+    }
+
     pub fn is_finished(&self) -> bool {
         self.next_step().is_none()
     }

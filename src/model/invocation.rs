@@ -16,7 +16,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// Completes each command between backticks. Doing that twice changes nothing more.
+    /// Completes each command between backticks, where `COMMAND` stands for this one. Doing that twice changes nothing more.
     pub fn complete(&self, advice: Advice) -> Advice {
         let (mut parts, mut commands) =
             (Vec::from_iter(advice.text.split('`').map(String::from)), Vec::new());
@@ -38,6 +38,11 @@ impl Invocation {
     }
 
     fn add_to(&self, mut words: Vec<String>, whole_text: &str) -> Vec<String> {
+        if let Some(verb) =
+            words.first_mut().filter(|verb| *verb == "COMMAND" && !self.verb.is_empty())
+        {
+            *verb = self.verb.into();
+        }
         let verb = words.first().cloned().unwrap_or_default();
         let is_own = verb == self.verb;
         let plans = ["rollback", "restore", "rescue"].contains(&&*verb);

@@ -1,9 +1,13 @@
 //! What a run writes on the cluster itself, so that others see it without its state file.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::NodeName;
 
 /// Kept under a user key of each control plane's META partition. Of several, the newest counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +28,9 @@ pub struct Mark {
     /// Another reip wants to know whether the holder is alive. The holder answers by clearing this.
     #[serde(default)]
     pub is_asked: bool,
+    /// Where each was and where it was to go, for whoever has lost the state file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub control_planes: BTreeMap<NodeName, BTreeSet<IpAddr>>,
 }
 
 /// How far a state file has come.

@@ -314,7 +314,8 @@ impl Site {
         let mut inventory = self.inventory.clone();
         let now = inventory.nodes.iter().map(|node| node.address);
         let first = [101, 102, 103, 111].map(old);
-        let then = now.clone().chain(first).filter_map(|address| Some(mapping.address(address)?.to));
+        let then =
+            now.clone().chain(first).filter_map(|address| Some(mapping.address(address)?.to));
         inventory.operator =
             now.chain(then).filter_map(|to| Some((to, (self.operator)(to)?))).collect();
         Request {

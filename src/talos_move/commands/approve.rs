@@ -102,17 +102,15 @@ impl Context<'_> {
     }
 
     fn find_or_fence(&self, plan: &Plan<'_>) -> Advice {
-        let again = format!("reip {}", plan.invocation.verb);
         let fences = String::from_iter(plan.unfenced().map(|node| format!(" --fenced {node}")));
-        let mildest = match self.unsearched() {
-            Some(subnets) => format!(
-                "Bring them back and run `{again}`. If they have new addresses, search for them with `{again} -n {subnets}`."
-            ),
-            None => format!("Bring them back and run `{again}`."),
-        };
-        let text =
-            format!("{mildest} If they are lost, switch them off and run `{again}{fences}`.");
-        plan.invocation.complete(Advice { text, commands: Vec::new() })
+        let search = self.unsearched().map_or(String::new(), |subnets| {
+            format!(
+                " If they have new addresses, search for them with `reip COMMAND -n {subnets}`."
+            )
+        });
+        plan.invocation.complete(advice!(
+            "Bring them back and run `reip COMMAND`.{search} If they are lost, switch them off and run `reip COMMAND{fences}`."
+        ))
     }
 
     /// Restores only if the run has given up, and only where that loses nothing that a node has.

@@ -110,8 +110,8 @@ impl Context<'_> {
                 RESUME.with("--take-over")
             ),
             false => advice!(
-                "Move this file aside, or choose another with --state. Then {} shows how the cluster is.",
-                RESCUE.with("--dry-run")
+                "Move this file aside, or choose another with --state. Then run {}, which first shows how the cluster is.",
+                RESCUE
             ),
         };
         let file = self.state_file.display();
@@ -128,7 +128,7 @@ impl Context<'_> {
         book: &Runbook,
         seen: Option<&Mark>,
     ) -> Result<Claim, Stop> {
-        let own = Mark {
+        let mut own = Mark {
             begun: state.begun(),
             turn: state.turn.unwrap_or_default(),
             holder: fastrand::u32(..),
@@ -142,7 +142,11 @@ impl Context<'_> {
                 .to_string(),
             updated: self.computer.now(),
             is_asked: false,
+            control_planes: seen.map(|mark| mark.control_planes.clone()).unwrap_or_default(),
         };
+        own.control_planes.retain(|node, _| !book.machines.contains_key(node));
+        own.control_planes
+            .extend(book.control_planes().map(|(node, own)| (node.clone(), own.addresses())));
         // Only a state that is on disk is locked.
         let has_lock = state.turn.is_some();
         let claim = Claim::take(Marks::new(&self.computer, book), own, seen, has_lock);

@@ -29,7 +29,10 @@ impl Context<'_> {
     ) -> Result<Input, Stop> {
         let saved = wanted.saved.as_ref().filter(|_| order == Order::Apply);
         let order = saved.map_or(order, |saved| saved.order().clone());
-        self.gather_within(order, wanted, options, self.consent.clone()).await
+        let input = self.gather_within(order, wanted, options, self.consent.clone()).await?;
+        let mark = input.inspection.inventory.mark.as_ref();
+        self.store.get().map_or(Ok(()), |store| self.up_to_date(&store.state(), mark))?;
+        Ok(input)
     }
 
     pub(super) async fn gather_within(
@@ -56,9 +59,6 @@ impl Context<'_> {
             self.wait_for_kubernetes(&mut inspection, &wanted.mapping).await?;
         }
         let inventory = &mut inspection.inventory;
-        if let Some(state) = state.as_ref().filter(|_| order != Order::Resume) {
-            self.up_to_date(state, inventory.mark.as_ref())?;
-        }
         inventory.free_bytes = state::free_bytes(self.state_file);
         let mut for_objects = plan::rest_of(&wanted.mapping, inventory);
         if let Some(previous) = previous.flatten() {
@@ -81,6 +81,9 @@ impl Context<'_> {
             own.known = self.known_nodes(&inspection.inventory, &copies, state.as_ref());
             own.named = self.named().filter_map(|node| node.host.address()).collect();
             own.is_half_moved = own.end.is_none() && is_half_moved(&inspection.inventory);
+            let marked =
+                inspection.inventory.mark.iter().flat_map(|mark| mark.control_planes.clone());
+            own.members = marked.filter(|(node, _)| consent.fenced.contains(node)).collect();
             if own.is_half_moved {
                 own.routed = routed(&inspection).await;
             }
@@ -137,13 +140,23 @@ impl Context<'_> {
         seeds
             .endpoints
             .extend(answering(&self.computer, moved.collect()).await.into_iter().map(Target::from));
-        let inspection = self.inspect(&seeds, Some(mapping)).await.map_err(|stop| {
+        let mut inspection = self.inspect(&seeds, Some(mapping)).await.map_err(|stop| {
             let unfinished = state.map(|state| &state.run).filter(|run| !run.is_finished());
             match unfinished.and_then(|run| run.plan.how_to_reach()) {
                 Some(how) => stop.advising(advice!("Check that the machines are on. {how}")),
                 None => stop,
             }
         })?;
+        // The mark of a run knows where its control planes were going.
+        let marked = inspection.inventory.mark.iter().flat_map(|mark| &mark.control_planes);
+        let unseen = marked
+            .filter(|(name, _)| inspection.inventory.nodes.iter().all(|node| node.name != **name));
+        let found =
+            answering(&self.computer, unseen.flat_map(|(_, own)| own).copied().collect()).await;
+        if found.iter().any(|own| !seeds.endpoints.contains(&(*own).into())) {
+            seeds.endpoints.extend(found.into_iter().map(Target::from));
+            inspection = self.inspect(&seeds, Some(mapping)).await?;
+        }
         state.map_or(Ok(()), |state| {
             self.same_cluster(&state.cluster, &inspection.inventory.cluster)
         })?;
@@ -213,7 +226,9 @@ impl Context<'_> {
             .flat_map(|end| end.absent(inventory))
             .flat_map(|(_, own)| own.addresses());
         let silent = BTreeSet::from_iter(silent);
-        inventory.occupied.retain(|address| !silent.contains(address));
+        let links = inventory.nodes.iter().flat_map(|node| &node.config.settings().links);
+        let vips = BTreeSet::from_iter(links.flat_map(|link| link.vips.iter().copied()));
+        inventory.occupied.retain(|address| !silent.contains(address) && !vips.contains(address));
     }
 
     /// An API server restarts after most changes to a config, which on a busy node takes a minute.

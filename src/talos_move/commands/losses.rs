@@ -89,9 +89,8 @@ pub fn add(plan: &mut Plan<'_>, input: &Input) {
 
 /// A rescue or a restore gives up on a cluster that is down. If that is up again, it must not go on.
 pub fn still_as_planned(state: &State<Runbook>, view: &View) -> Result<(), Stop> {
-    let (book, done) = (&state.run.plan, state.run.done());
-    let mut open = (1..).zip(book.steps()).filter(|(number, _)| !done.contains(number));
-    let rebuilds = open.any(|(_, step)| matches!(step, Step::Force { .. } | Step::Recover { .. }));
+    let (book, mut open) = (&state.run.plan, state.run.open_steps());
+    let rebuilds = open.any(|step| matches!(step, Step::Force { .. } | Step::Recover { .. }));
     let was_shown = |node| state.consent.losses.iter().any(|it| it.serves() && it.node() == node);
     let serving = Vec::from_iter(view.iter().filter_map(|(node, seen)| {
         let members = seen.live()?.etcd.members.as_ref()?;

@@ -74,7 +74,8 @@ fn take_over(
     found.retain(|_| !is_move && !work.runbook.phases.is_empty());
     found.sort_by_key(|(node, _)| Some(node) == data_from.as_ref());
     let found = found.into_iter().map(|(node, copy)| (Some(node), copy));
-    let data = Vec::from_iter(found.chain(input.source.map(|source| (None, source.copy))));
+    let (source, _its_folder) = input.source.map(|own| ((None, own.copy), own.folder)).unzip();
+    let data = Vec::from_iter(found.chain(source));
 
     // Verification compares with every copy that the operator has not given up.
     let kept = data.last().map(|(_, copy)| &copy.snapshot);

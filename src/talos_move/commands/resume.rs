@@ -55,23 +55,7 @@ impl Context<'_> {
         let is_asked = wanted.is_some() || options.take_over || !options.may_choose_strategy;
         let next = state.run.next_step().filter(|_| !is_asked && fits(store, &consent, &view));
         let Some((number, step)) = next else {
-            let order = match state.run.next_step() {
-                Some((_, Step::PlanTheRest)) if !book.is_a_move() => {
-                    Order::Rescue { data_from: None, rebuild: false }
-                }
-                // The yes to a recovery was for the data as it was then.
-                Some(_) if !book.is_a_move() && wanted.is_none() => {
-                    let cause = anyhow!(
-                        "the cluster has changed since {run} was planned, so nothing was changed"
-                    );
-                    let stop = losses::plan_again(Stop::refused(cause), book.purpose);
-                    return Err(self.again(&consent).complete_stop(stop));
-                }
-                _ => Order::Resume,
-            };
-            let input =
-                self.gather_within(order, wanted.unwrap_or_default(), options, consent).await?;
-            return self.run(input, USUAL_BOOT).await;
+            return self.plan_again(&state, wanted, options, consent).await;
         };
         if !book.is_a_move() {
             losses::still_as_planned(&state, &view)?;
@@ -97,6 +81,37 @@ impl Context<'_> {
             done::nothing_is_left(&store.state())?;
         }
         Ok(ending)
+    }
+
+    async fn plan_again(
+        &self,
+        state: &State<Runbook>,
+        wanted: Option<Wanted>,
+        options: Options,
+        consent: Consent,
+    ) -> Result<Ending, Stop> {
+        let (run, book) = (&state.run, &state.run.plan);
+        let is_empty = run.open_steps().any(|step| matches!(step, Step::Recover { .. }));
+        let order = match () {
+            _ if book.is_a_move() || run.is_finished() || wanted.is_some() => Order::Resume,
+            _ if is_empty && !options.take_over => {
+                Order::Restore { snapshot: None, from_another_cluster: false }
+            }
+            _ => Order::Rescue { data_from: None, rebuild: false },
+        };
+        let is_bound = order != Order::Resume;
+        let input =
+            self.gather_within(order, wanted.unwrap_or_default(), options, consent.clone()).await?;
+        // The yes to a recovery was for the data as it was then.
+        let losses =
+            if is_bound && !options.take_over { input.plan().await.losses() } else { Vec::new() };
+        if let Some(loss) = losses.iter().find(|loss| !consent.covers(loss)) {
+            let cause = anyhow!("if the {} goes on, {loss}. Nothing was changed", book.purpose);
+            return Err(self
+                .again(&consent)
+                .complete_stop(losses::plan_again(Stop::refused(cause), book.purpose)));
+        }
+        self.run(input, USUAL_BOOT).await
     }
 
     /// Without a mark, as after a run of an earlier release, the configs must show it.

@@ -55,7 +55,7 @@ impl Context<'_> {
             outcome = outcome.and(Err(Halt::Unrecorded(error.to_string())));
         }
         if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
-            obstacle.reconsider(&view);
+            obstacle.reconsider(&view, &consent.fenced);
         }
         let has_given_up =
             outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();

@@ -23,7 +23,7 @@ pub struct Source {
     pub copy: Download,
     /// What the plan has to say about it.
     pub findings: Vec<Finding>,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Source {
@@ -44,7 +44,7 @@ impl Source {
         };
         let folder = state::scratch(state_file).map_err(Stop::refused)?;
         let copy = load(&path, taken, folder.path()).map_err(Stop::refused)?;
-        Ok(Some(Self { copy, findings: Vec::new(), _folder: folder }))
+        Ok(Some(Self { copy, findings: Vec::new(), folder }))
     }
 
     /// Compares it with what the nodes hold.
@@ -60,8 +60,11 @@ impl Source {
             return Ok(());
         };
         let Download { taken, snapshot: own, .. } = &self.copy;
-        recovery.members =
-            old_members(inventory, copies, (!is_accepted).then_some(&self.copy), state);
+        for (node, peers) in
+            old_members(inventory, copies, (!is_accepted).then_some(&self.copy), state)
+        {
+            recovery.members.entry(node).or_default().extend(peers);
+        }
         self.findings.push(Finding::Loses {
             taken: *taken,
             minutes_old: taken.map(|taken| now.duration_since(taken).as_mins()),

@@ -108,10 +108,8 @@ fn same_cluster(
         Failure::transient(error)
     };
     Err(failure.advising(advice!(
-        "Run {} to see what each node holds. Stop the cluster that is not the real one \
-         and run {}, or let {} do that.",
-        RESCUE.with("--dry-run"),
-        RESUME,
-        RESCUE
+        "Run {}, which first shows what each node holds. Or stop the cluster that is not the real one, and run {}.",
+        RESCUE,
+        RESUME
     )))
 }

@@ -384,7 +384,7 @@ impl<'a> TalosDriver<'a> {
             checks.extend(verify::kubernetes(self.store, &self.fleet).await);
         }
         self.judge(&checks).map_err(|untrue| {
-            Failure::fatal(untrue).advising(advice!("Run {} to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run {}.", RESUME, RESCUE.with("--dry-run")))
+            Failure::fatal(untrue).advising(advice!("Run {} to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run {}.", RESUME, RESCUE))
         })
     }
 

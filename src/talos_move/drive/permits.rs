@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use super::{TalosDriver, parse};
 use crate::clients::talos::{ApplyMode, Client, kind};
 use crate::config::MachineConfig;
-use crate::engine::{Cause, Failure, Job};
+use crate::engine::{Cause, Failure};
 use crate::guard::{self, Call, Evidence, Keeper, Permit, Refusal, Risk, call};
 use crate::model::{Live, NodeName, RESCUE, RESTORE, RESUME, Service, advice};
 use crate::state::{self, snapshot::Snapshot};
@@ -83,9 +83,7 @@ impl TalosDriver<'_> {
 
     /// Until a restore has started etcd, only the snapshot has the data that goes on.
     fn keeper(&self) -> Keeper {
-        let done = self.store.state().run.done();
-        let mut open = (1..).zip(self.book.steps()).filter(|(number, _)| !done.contains(number));
-        match open.any(|(_, step)| matches!(step, Step::Recover { .. })) {
+        match self.store.state().run.open_steps().any(|step| matches!(step, Step::Recover { .. })) {
             true => Keeper::Snapshot,
             false => Keeper::Node(self.book.survivor.clone()),
         }
@@ -186,9 +184,9 @@ impl TalosDriver<'_> {
             ),
             _ => {
                 let advice = advice!(
-                    "Run {} to try again. If it stops here again, {} shows what each node holds.",
+                    "Run {} to try again. If it stops here again, run {}, which first shows what each node holds.",
                     RESUME,
-                    RESCUE.with("--dry-run")
+                    RESCUE
                 );
                 return Failure::transient(refusal).advising(advice);
             }

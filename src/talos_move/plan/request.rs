@@ -52,7 +52,7 @@ pub struct Recovery {
     pub consent: Consent,
     /// What the copy of each member's data says.
     pub copies: BTreeMap<NodeName, EtcdCopy>,
-    /// For a restore, whoever may hold the old cluster's data.
+    /// Control planes that are known from elsewhere, such as a snapshot, and their addresses.
     pub members: BTreeMap<NodeName, BTreeSet<IpAddr>>,
     /// The names and addresses of nodes that there should be.
     pub known: BTreeSet<NodeName>,

@@ -1,15 +1,13 @@
 //! Whether the steps of a run that has stopped can still lead to its end.
 
-use super::{Action, Decision, Obstacle, Runbook, Situation, Step};
-use crate::engine::{Job, Run, Verdict};
+use super::{Action, Decision, Obstacle, Runbook, Situation, Step, clusters};
+use crate::engine::{Cause, Run, Verdict};
 use crate::kubernetes::steps::Readings;
 use crate::model::{Consent, Member, NodeName, View};
 
 /// Whether the cluster has changed in a way that no open step undoes.
 pub fn is_outrun(run: &Run<Runbook>, consent: &Consent, view: &View) -> bool {
-    let (book, done) = (&run.plan, run.done());
-    let open = (1..).zip(book.steps()).filter(|(number, _)| !done.contains(number));
-    let open = Vec::from_iter(open.map(|(_, step)| step));
+    let (book, open) = (&run.plan, Vec::from_iter(run.open_steps()));
     let etcd = |node: &NodeName| Some(&view.get(node)?.live()?.etcd);
     let rebuilds =
         open.iter().any(|step| matches!(step, Step::Force { .. } | Step::Recover { .. }));
@@ -27,7 +25,11 @@ pub fn is_outrun(run: &Run<Runbook>, consent: &Consent, view: &View) -> bool {
             && book.owner(member).is_none()
             && !open.contains(&&Step::Evict { member: member.id })
     };
-    book.control_planes().any(|(node, _)| is_out(node))
+    // A run that has stopped before a loss has its own question to ask.
+    let is_split =
+        clusters(view).len() > 1 && book.is_a_move() && !run.has_stopped_for(Cause::Loss);
+    is_split
+        || book.control_planes().any(|(node, _)| is_out(node))
         || listed.into_iter().flatten().any(is_unknown)
         || (view.keys().filter_map(etcd).any(|own| own.is_serving())
             && is_stuck(run, consent, view))
@@ -53,7 +55,12 @@ fn is_stuck(run: &Run<Runbook>, consent: &Consent, view: &View) -> bool {
                 ) && has_failed(&action)
             }
             Decision::Verdict(Verdict::Wait(obstacle) | Verdict::Blocked(obstacle)) => {
-                matches!(obstacle, Obstacle::Unhealthy { .. } | Obstacle::PeerUrl { .. })
+                matches!(
+                    obstacle,
+                    Obstacle::Unhealthy { .. }
+                        | Obstacle::PeerUrl { .. }
+                        | Obstacle::OtherCluster { .. }
+                )
             }
             _ => false,
         }

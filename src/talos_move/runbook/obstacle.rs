@@ -20,6 +20,8 @@ pub enum Obstacle {
         at: BTreeSet<IpAddr>,
         error: String,
         is_survivor: bool,
+        /// The other nodes that do not answer, or `None` if none does.
+        others: Option<Vec<NodeName>>,
         how_to_reach: Option<String>,
     },
     #[error("{node} to go down")]
@@ -97,11 +99,14 @@ impl Obstacle {
 
     /// A step looks only at the nodes that it needs. With all in view, it may show that another
     /// member can go on in the survivor's place.
-    pub fn reconsider(&mut self, view: &View) {
-        let mut etcds = view.values().filter_map(Observation::live).map(|live| &live.etcd);
-        if let Self::Silent { is_survivor, .. } = self {
-            *is_survivor &= !etcds.any(Etcd::may_be_voter);
-        }
+    pub fn reconsider(&mut self, view: &View, fenced: &BTreeSet<NodeName>) {
+        let Self::Silent { node, is_survivor, others, .. } = self else { return };
+        let etcds = || view.values().filter_map(Observation::live).map(|live| &live.etcd);
+        *is_survivor &= !etcds().any(Etcd::may_be_voter);
+        let silent = view
+            .iter()
+            .filter(|(own, seen)| *own != node && seen.live().is_none() && !fenced.contains(*own));
+        *others = etcds().next().map(|_| silent.map(|(own, _)| own.clone()).collect());
     }
 }
 
@@ -117,16 +122,28 @@ impl engine::Obstacle for Obstacle {
         let [task, join, learner, other] = [Cause::Task, Cause::Join, Cause::Learner, Cause::Other]
             .map(|cause| move |advice: Advice| (cause, advice));
         match self {
-            Self::Silent { node, is_survivor, how_to_reach, .. } => {
+            Self::Silent { node, is_survivor, how_to_reach, others, .. } => {
                 let without_it = if *is_survivor { RESTORE } else { RESUME }.fencing([node]);
-                let elsewhere =
-                    how_to_reach.as_ref().map_or(String::new(), |how| format!(" {how}"));
-                other(advice!(
-                    "Check that {node} is on and cabled and that this computer has a route to it, then \
-                     run {}. If it is lost, keep it off and run {}.{elsewhere}",
-                    RESUME,
-                    without_it.clone()
-                ))
+                let mildest = advice!(
+                    "Check that this computer has a route to {node} and that {node} is on and cabled, then run {}.",
+                    RESUME
+                );
+                let if_lost = advice!("If it is lost, keep it off and run {}.", without_it.clone());
+                let advice = match others.as_deref() {
+                    None => advice!(
+                        "No node answers, so suspect this computer's own connection first, and then the power. Fix that and run {}.",
+                        RESUME
+                    ),
+                    Some([]) => mildest.and(if_lost),
+                    Some(others) => {
+                        let names = list(others);
+                        mildest.and(if_lost).and(advice!(
+                            "There is no answer from {names} either. To go on without all of them, run {}.",
+                            without_it.clone().fencing(others)
+                        ))
+                    }
+                };
+                other(how_to_reach.iter().fold(advice, |all, how| all.and(advice!("{how}"))))
             }
             Self::GoingDown { node } => other(advice!(
                 "Look at the console of {node}, and power-cycle it if it hangs. Then run {}.",
@@ -218,9 +235,7 @@ impl engine::Obstacle for Obstacle {
                 RESUME.with("--allow-wipe")
             )),
             Self::OtherCluster { .. } => other(advice!(
-                "reip will not choose between them. Run {} to see what \
-                 each node holds, and then {}.",
-                RESCUE.with("--dry-run"),
+                "reip will not choose between them. Run {}, which first shows what each node holds.",
                 RESCUE
             )),
             Self::QuorumLost { .. } => other(advice!(

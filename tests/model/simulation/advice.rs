@@ -83,13 +83,15 @@ impl Operator {
             }
             let has_helped = !tasks.is_empty() || next.starts_with("Move this file aside");
             tried.push((words.clone(), if has_helped { String::new() } else { reason.clone() }));
-            // The same command is worth another try only where it has led to another stop.
+            // A command that has led to this very stop is tried again only if there is no other.
             let is_spent = |next: &String| {
                 tried.contains(&(next.clone(), reason.clone()))
                     || tried.iter().filter(|(own, _)| own == next).count() > 2
             };
             let for_real = (is_dry && exit == 0).then(|| words.replace(" --dry-run", ""));
-            let next = for_real.or_else(|| self.advised().into_iter().find(|it| !is_spent(it)));
+            let advised = self.advised();
+            let untried = advised.iter().find(|it| !is_spent(it));
+            let next = for_real.or(untried.or(advised.first()).cloned());
             let Some(next) = next else { return Err(format!("`reip {words}`: {reason}")) };
             words = next;
         }

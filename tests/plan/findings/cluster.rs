@@ -129,6 +129,7 @@ pub fn unfinished() -> Case {
             state_file: "/home/ops/reip-state.json".into(),
             updated: jiff::Timestamp::UNIX_EPOCH,
             is_asked: false,
+            control_planes: Default::default(),
         };
         site().with(|site| site.inventory.mark = Some(mark))
     };

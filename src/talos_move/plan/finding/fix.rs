@@ -94,10 +94,7 @@ impl Finding {
                 "Read `talosctl service etcd` and `talosctl logs etcd` on {node}. A move needs every member."
             )),
             Self::Learner { .. } | Self::MembersDiffer { .. } | Self::StalePeerUrl { .. } => {
-                blocker(advice!(
-                    "If that is still so in a minute, run {}.",
-                    RESCUE.with("--dry-run")
-                ))
+                blocker(advice!("If that is still so in a minute, run {}.", RESCUE))
             }
             Self::RenamedMember { node, .. } => {
                 blocker(advice!("Reboot {node}, so that etcd takes its current name."))
@@ -327,9 +324,8 @@ impl Finding {
                 "Compare what each node holds, then name one with the real data: `reip rescue --data-from NODE`."
             )),
             Self::SnapshotHasMore { node, .. } => blocker(advice!(
-                "If another control plane has those writes, bring it back and run {}. Otherwise go back to the \
+                "If another control plane has those writes, bring it back and run this again. Otherwise go back to the \
                  snapshot with {}, or give them up with {}.",
-                RESCUE,
                 RESTORE,
                 RESCUE.with("--data-from").with(node)
             )),
@@ -468,7 +464,7 @@ impl Finding {
                 blocker(advice!("Switch it off or give it another address, and run this again."))
             }
             Self::Apart { is_vital, .. } => blocker_unless(!is_vital)(advice!(
-                "Run `reip rescue MAPPING` with the mapping of that move, which takes them the rest of the way."
+                "Run `reip COMMAND MAPPING` with the mapping of that move, which takes them the rest of the way."
             )),
             Self::CannotLeave { instead: Some(strategy), .. } => blocker(advice!(
                 "Run `reip apply MAPPING --strategy {strategy}`, in which no member leaves."

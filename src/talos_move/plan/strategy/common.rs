@@ -185,6 +185,8 @@ pub fn operator(all: &[Target<'_>], first: &Target<'_>, carry: Option<Task>) -> 
 pub fn update(target: &Target<'_>) -> Option<Step> {
     let is_needed = target.needs_reboot
         || target.node.live.is_pending()
+        // Only the note of an overlay is left to remove.
+        || (target.node.config != target.config && target.node.config.without_note() == target.config)
         || differ(target, ConfigStage::FirewallOpen, ConfigStage::Moved);
     is_needed.then(|| bring(target, ConfigStage::Moved, target.needs_reboot))
 }

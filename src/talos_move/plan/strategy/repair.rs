@@ -39,11 +39,12 @@ pub(super) fn before_a_scale_down(
 ) {
     let foreign = diagnosis.foreign.iter().map(|node| Step::Empty { node: node.clone() });
     draft.phase("Stop the other cluster", foreign);
+    let is_listed = |own: &Target<'_>| !diagnosis.is_stray(own.node);
     let stalled = roles
         .leaving
         .iter()
         .copied()
-        .filter(|own| own.is_member && !own.node.live.etcd.is_serving());
+        .filter(|own| is_listed(own) && !own.node.live.etcd.is_serving());
     let stalled = Vec::from_iter(stalled);
     draft.phase_at_once(
         "Stop the members that do not serve",

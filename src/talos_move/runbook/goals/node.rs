@@ -29,6 +29,7 @@ impl<'a> Situation<'a> {
                     at: machine.addresses(),
                     error: error.clone(),
                     is_survivor,
+                    others: Some(Vec::new()),
                     how_to_reach: self.book.how_to_reach(),
                 })
             }

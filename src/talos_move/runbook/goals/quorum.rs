@@ -97,7 +97,9 @@ impl<'a> Situation<'a> {
                 Some(node) if member.is_learner => self.promoted(node, member)?,
                 None if member.is_learner => wait(Obstacle::Learner { member: member.id })?,
                 None => blocked(Obstacle::UnknownVoter { member: member.id })?,
-                Some(node) if self.is_held_back(node, self.up(node)?) => self.remove(member)?,
+                Some(node) if self.is_held_back(node, self.up(node)?) || self.is_idle(node)? => {
+                    self.remove(member)?
+                }
                 Some(node) => self.serving_as(node, member)?,
             }
         }

@@ -76,6 +76,7 @@ impl System {
             state_file: String::new(),
             updated: Timestamp::UNIX_EPOCH,
             is_asked: false,
+            control_planes: Default::default(),
         };
         for done in (0..=reip.steps_done()).filter(|_| reip.book.earlier.is_none()) {
             if self.scenario.ignores_the_mark || !mark(0, reip.marked).overtakes(&mark(1, done)) {
