@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use super::record::Approved;
 use super::{AS_MAPPED, Context, Ending, Input, Wanted, done};
 use crate::model::{
-    Advice, Consent, Loss, Outcome, RESCUE, Severity, Status, Stop, advice, refuse,
+    Advice, Consent, Loss, Outcome, Severity, Status, Stop, advice, fences, refuse,
 };
 use crate::talos_move::plan::{Finding, Options, Order, Plan, Work};
 use crate::talos_move::runbook::{Purpose, Runbook};
@@ -91,8 +91,7 @@ impl Context<'_> {
         let next = match (finding, self.unsearched()) {
             (Finding::Unreached { .. }, Some(subnets)) => {
                 let search = advice!(
-                    "If it has a new address, search for it with {}.",
-                    RESCUE.with("-n").with(&subnets)
+                    "If it has a new address, search for it with `reip rescue -n {subnets}`."
                 );
                 plan.invocation.complete(search).and(plan.fix(finding))
             }
@@ -102,7 +101,7 @@ impl Context<'_> {
     }
 
     fn find_or_fence(&self, plan: &Plan<'_>) -> Advice {
-        let fences = String::from_iter(plan.unfenced().map(|node| format!(" --fenced {node}")));
+        let fences = fences(plan.unfenced());
         let search = self.unsearched().map_or(String::new(), |subnets| {
             format!(
                 " If they have new addresses, search for them with `reip COMMAND -n {subnets}`."
@@ -138,8 +137,9 @@ impl Context<'_> {
             );
         }
         if let Some(loss) = plan.losses().iter().find(|loss| !matches!(loss, Loss::Unseen { .. })) {
-            let next =
-                plan.invocation.complete(advice!("Run {}, which keeps the newest data.", RESCUE));
+            let next = plan
+                .invocation
+                .complete(advice!("Run `reip rescue`, which keeps the newest data."));
             return Err(Stop::refused(anyhow!("not restoring: {loss}")).advising(next));
         }
         self.console.show(&inventory.cluster, &plan)?;

@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
-use crate::model::{Activity, Cluster, Live, Mark, RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{Activity, Cluster, Live, Mark, Stop, advice, refuse};
 use crate::state::State;
 use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
@@ -106,12 +106,11 @@ impl Context<'_> {
         let Some(mark) = mark.filter(|mark| state.is_behind(mark)) else { return Ok(()) };
         let way_on = match mark.begun == state.begun() && mark.activity != Activity::Finished {
             true => advice!(
-                "Go on with that copy. If it is lost, run {}, which plans the rest anew.",
-                RESUME.with("--take-over")
+                "Go on with that copy. If it is lost, run `reip resume --take-over`, which plans the rest anew."
             ),
             false => advice!(
-                "Move this file aside, or choose another with --state. Then run {}, which first shows how the cluster is.",
-                RESCUE
+                "Move this file aside, or choose another with --state. Then run `reip rescue`, which first shows how \
+                 the cluster is."
             ),
         };
         let file = self.state_file.display();

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::{Context, end};
 use crate::mapping::Mapping;
-use crate::model::{Consent, NodeName, RESCUE, RESUME, ROLLBACK, Stop, advice, list};
+use crate::model::{Consent, NodeName, Stop, advice, fences, list};
 use crate::state::State;
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::runbook::{Purpose, Runbook};
@@ -39,9 +39,9 @@ fn works(inventory: &Inventory, book: &Runbook, consent: &Consent) -> Result<(),
         return Ok(());
     }
     let cause = anyhow!("no step is left, but the cluster does not work on {}", list(amiss));
-    let rescue = RESCUE.fencing(consent.fenced.iter().filter(is_absent));
+    let fences = fences(consent.fenced.iter().filter(is_absent));
     Err(Stop::failed(cause)
-        .advising(advice!("Run {}, which says why and repairs it.", rescue.clone())))
+        .advising(advice!("Run `reip rescue{fences}`, which says why and repairs it.")))
 }
 
 /// What a rescue has left to the operator is not done when its steps are.
@@ -53,8 +53,10 @@ pub fn nothing_is_left(state: &State<Runbook>) -> Result<(), Stop> {
             Ok(())
         };
     };
-    let next =
-        advice!("Run {}, which says what to do about it.", RESCUE.fencing(&state.consent.fenced));
+    let next = advice!(
+        "Run `reip rescue{}`, which says what to do about it.",
+        fences(&state.consent.fenced)
+    );
     Err(Stop::waiting(anyhow!("{what}.")).advising(next))
 }
 
@@ -64,9 +66,6 @@ pub fn no_move_is_open(state: &State<Runbook>) -> Result<(), Stop> {
         return Ok(());
     };
     let cause = anyhow!("etcd is healthy, but the {} is not finished.", run.plan.purpose);
-    Err(Stop::waiting(cause).advising(advice!(
-        "Finish it with {}, or go back with {}.",
-        RESUME,
-        ROLLBACK
-    )))
+    Err(Stop::waiting(cause)
+        .advising(advice!("Finish it with `reip resume`, or go back with `reip rollback`.")))
 }

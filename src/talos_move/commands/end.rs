@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::Wanted;
 use crate::engine::Run;
 use crate::mapping::Mapping;
-use crate::model::{RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{Stop, advice, refuse};
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::{End, Options, Order};
@@ -50,9 +50,8 @@ fn lacks_the_beginning(state: &State<Runbook>, refusal: &str) -> Stop {
         ""
     };
     let next = advice!(
-        "Finish it with {}, or if that cannot, with {}. After that, `reip apply MAPPING` moves the cluster from where it is.",
-        RESUME,
-        RESCUE
+        "Finish it with `reip resume`, or if that cannot, with `reip rescue`. After that, `reip apply MAPPING` moves \
+         the cluster from where it is."
     );
     Stop::refused(anyhow!("{refusal}{why}")).advising(next)
 }

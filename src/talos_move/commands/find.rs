@@ -4,7 +4,7 @@ use super::Context;
 use crate::clients::talos::Target;
 use crate::mapping::Mapping;
 use crate::model::text::{count, list};
-use crate::model::{Advice, RESCUE, Stop, advice};
+use crate::model::{Advice, Stop, advice};
 use crate::talos_move::inspect::{InspectError, Inspection, Seeds, Subnet, inspect, recognised};
 
 impl Context<'_> {
@@ -37,9 +37,8 @@ impl Context<'_> {
     fn where_to_look(&self) -> Advice {
         match self.unsearched() {
             Some(subnets) => advice!(
-                "If the nodes have new addresses, search the networks of this computer for them with {}. Any other \
-                 subnet can be named in the same way.",
-                RESCUE.with("-n").with(&subnets)
+                "If the nodes have new addresses, search the networks of this computer for them with `reip rescue -n \
+                 {subnets}`. Any other subnet can be named in the same way."
             ),
             None => advice!(
                 "Check that the nodes are on, and that this computer reaches their port 50000. If they have new \

@@ -6,7 +6,7 @@ use super::{Context, Input};
 use crate::engine::Job;
 use crate::guard::Keeper;
 use crate::mapping::Mapping;
-use crate::model::{Consent, Loss, NodeName, RESCUE, RESTORE, RESUME, Stop, View, advice, list};
+use crate::model::{Consent, Loss, NodeName, Stop, View, advice, list};
 use crate::state::snapshot::Snapshot;
 use crate::state::{self, State, Store};
 use crate::talos_move::inspect::{Copies, Inspection, lacks};
@@ -111,12 +111,13 @@ pub fn still_as_planned(state: &State<Runbook>, view: &View) -> Result<(), Stop>
 pub fn plan_again(stop: Stop, purpose: Purpose) -> Stop {
     stop.advising(match purpose {
         Purpose::Restore => advice!(
-            "Run {}, which keeps the newest data. To go back to the snapshot all the same, run {}.",
-            RESCUE,
-            RESTORE
+            "Run `reip rescue`, which keeps the newest data. To go back to the snapshot all the same, run `reip \
+             restore`."
         ),
         Purpose::Move | Purpose::Rollback | Purpose::Rescue => {
-            advice!("Run {}, which plans for the cluster as it is now.", RESCUE)
+            advice!(
+                "Run `reip rescue`, which plans for the cluster as it is now."
+            )
         }
     })
 }
@@ -149,7 +150,7 @@ impl Context<'_> {
         });
         if let Some((node, error)) = copies.failures().find(|(_, error)| !error.is_damage()) {
             let cause = anyhow!("the etcd data of {node} could not be read: {error}");
-            return Err(Stop::refused(cause).advising(advice!("Fix this, then run {}.", RESUME)));
+            return Err(Stop::refused(cause).advising(advice!("Fix this, then run `reip resume`.")));
         }
         let before = store.baselines().next_back().map(|(_, snapshot)| snapshot);
         let (kept, before) = (copies.of(survivor), before.as_ref());

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::{Context, end};
 use crate::engine::Halt;
-use crate::model::{Activity, Advice, NodeName, RESCUE, ROLLBACK, Stop};
+use crate::model::{Activity, Advice, NodeName, Stop};
 use crate::state::{Executor, Halted, State, Store, StoreError};
 use crate::talos_move::drive::{Claim, TalosDriver};
 use crate::talos_move::inspect::returned;
@@ -68,7 +68,7 @@ impl Context<'_> {
         let mut advice = halt.advice();
         let can_go_back = state.run.plan.is_a_move() && end::first_move(state).is_some();
         if !can_go_back {
-            advice = advice.replacing(&ROLLBACK, RESCUE);
+            advice = advice.without_rollback();
         }
         self.again(&state.consent).complete(advice)
     }

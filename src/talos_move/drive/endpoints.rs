@@ -13,7 +13,7 @@ use super::TalosDriver;
 use crate::clients::talos::{self, ApplyMode, Client, kind};
 use crate::engine::Failure;
 use crate::guard::call;
-use crate::model::{Member, NodeName, RESCUE, RESUME, advice};
+use crate::model::{Member, NodeName, advice};
 use crate::talos_move::runbook::ConfigStage;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -108,8 +108,7 @@ fn same_cluster(
         Failure::transient(error)
     };
     Err(failure.advising(advice!(
-        "Run {}, which first shows what each node holds. Or stop the cluster that is not the real one, and run {}.",
-        RESCUE,
-        RESUME
+        "Run `reip rescue`, which first shows what each node holds. Or stop the cluster that is not the real one, and \
+         run `reip resume`."
     )))
 }

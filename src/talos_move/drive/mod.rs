@@ -31,8 +31,7 @@ use crate::guard::call;
 use crate::kubernetes::steps::Readings;
 use crate::model::check::Outcome;
 use crate::model::{
-    BootId, Check, Consent, ETCD_PEER_PORT, NodeName, RESCUE, RESUME, ROLLBACK, Temporary, View,
-    advice, count, list,
+    BootId, Check, Consent, ETCD_PEER_PORT, NodeName, Temporary, View, advice, count, list,
 };
 use crate::state::snapshot::Snapshot;
 use crate::state::{Driver, Store};
@@ -350,10 +349,8 @@ impl<'a> TalosDriver<'a> {
     /// Talos has no ping, but a control plane forwards calls, which proves a path there and back.
     async fn reach(&self, from: &Client, node: &NodeName, at: IpAddr) -> Result<(), Failure> {
         let advice = advice!(
-            "The old and the new network do not reach each other. Route between them, without NAT, and run \
-            {}; or run {} and use --strategy together or scale-down, which need no route.",
-            RESUME,
-            ROLLBACK
+            "The old and the new network do not reach each other. Route between them, without NAT, and run `reip \
+             resume`; or run `reip rollback` and use --strategy together or scale-down, which need no route."
         );
         let client = from.forwarding_to(at);
         let ask = || client.require(kind::IDENTITY, "local");
@@ -384,7 +381,10 @@ impl<'a> TalosDriver<'a> {
             checks.extend(verify::kubernetes(self.store, &self.fleet).await);
         }
         self.judge(&checks).map_err(|untrue| {
-            Failure::fatal(untrue).advising(advice!("Run {} to check again. If it still fails, keep the folder beside the state file, which has the snapshots, and run {}.", RESUME, RESCUE))
+            Failure::fatal(untrue).advising(advice!(
+                "Run `reip resume` to check again. If it still fails, keep the folder beside the state file, which has \
+                 the snapshots, and run `reip rescue`."
+            ))
         })
     }
 

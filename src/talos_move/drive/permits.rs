@@ -11,7 +11,7 @@ use crate::clients::talos::{ApplyMode, Client, kind};
 use crate::config::MachineConfig;
 use crate::engine::{Cause, Failure};
 use crate::guard::{self, Call, Evidence, Keeper, Permit, Refusal, Risk, call};
-use crate::model::{Live, NodeName, RESCUE, RESTORE, RESUME, Service, advice};
+use crate::model::{Live, NodeName, Service, advice};
 use crate::state::{self, snapshot::Snapshot};
 use crate::talos_move::inspect::{Copies, Holder, newest_log, returned};
 use crate::talos_move::runbook::{Obstacle, Purpose, Step};
@@ -172,21 +172,17 @@ impl TalosDriver<'_> {
     fn explain(&self, refusal: Refusal) -> Failure {
         let advice = match (&refusal, self.book.purpose) {
             (Refusal::Loses(_), _) if self.book.is_a_move() => advice!(
-                "To agree, run {}, which shows that loss as it is then, and asks. {} shows what each node holds.",
-                RESUME,
-                RESCUE.with("--dry-run")
+                "To agree, run `reip resume`, which shows that loss as it is then, and asks. `reip rescue --dry-run` \
+                 shows what each node holds."
             ),
             (Refusal::Loses(_) | Refusal::InUse(_), Purpose::Rescue | Purpose::Restore) => advice!(
-                "The cluster has changed since this run was planned. Run {}, which keeps the newest data. To go \
-                 back to the snapshot all the same, run {}.",
-                RESCUE,
-                RESTORE
+                "The cluster has changed since this run was planned. Run `reip rescue`, which keeps the newest data. \
+                 To go back to the snapshot all the same, run `reip restore`."
             ),
             _ => {
                 let advice = advice!(
-                    "Run {} to try again. If it stops here again, run {}, which first shows what each node holds.",
-                    RESUME,
-                    RESCUE
+                    "Run `reip resume` to try again. If it stops here again, run `reip rescue`, which first shows what \
+                     each node holds."
                 );
                 return Failure::transient(refusal).advising(advice);
             }

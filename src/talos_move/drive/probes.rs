@@ -11,7 +11,7 @@ use super::TAKE_EFFECT;
 use crate::clients::talos::{self, Client, kind};
 use crate::config::Settings;
 use crate::engine::Failure;
-use crate::model::{Host, RESUME, ROLLBACK, advice, list};
+use crate::model::{Host, advice, list};
 use crate::talos_move::runbook::Servers;
 
 /// How Go reports an answer that a name does not exist.
@@ -48,7 +48,10 @@ pub(super) async fn gateway(client: &Client, gateway: IpAddr) -> Result<(), Fail
         !answer.is_err_and(|error| error.to_string().to_lowercase().contains("no route to host"))
     };
     is_there.then_some(()).ok_or_else(|| {
-        Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(advice!("Bring the gateway up and run {}; or, if its address is wrong, run {} and correct the mapping.", RESUME, ROLLBACK))
+        Failure::fatal(anyhow!("nothing on the new network has the gateway's address")).advising(advice!(
+            "Bring the gateway up and run `reip resume`; or, if its address is wrong, run `reip rollback` and correct \
+             the mapping."
+        ))
     })
 }
 
@@ -58,8 +61,10 @@ pub(super) async fn time(client: &Client, servers: &[Host]) -> Result<(), Failur
         return Ok(());
     }
     let Some(errors) = silence_of(client, servers).await? else { return Ok(()) };
-    Err(Failure::fatal(anyhow!("no NTP server answers on the new network ({errors})")).advising(advice!("Without the time, etcd would not start after the reboot. Bring the server up and run {}; or, if \
-         its address or the gateway's is wrong, run {} and correct the mapping.", RESUME, ROLLBACK)))
+    Err(Failure::fatal(anyhow!("no NTP server answers on the new network ({errors})")).advising(advice!(
+        "Without the time, etcd would not start after the reboot. Bring the server up and run `reip resume`; or, if \
+         its address or the gateway's is wrong, run `reip rollback` and correct the mapping."
+    )))
 }
 
 pub async fn servers(client: &Client, which: Servers, settings: &Settings) -> Result<(), Failure> {

@@ -7,7 +7,7 @@ use super::container::{Container, Script, remove_pod};
 use super::permits::OnNode;
 use crate::engine::{Cause, Failure, Job, Progress};
 use crate::model::script::{Move, Proof};
-use crate::model::{Advice, BootId, NodeName, RESCUE, RESTORE, RESUME, advice};
+use crate::model::{Advice, BootId, NodeName, advice, fences};
 use crate::state::{SetAside, stamp};
 use crate::talos_move::inspect::Session;
 use crate::talos_move::runbook::{Purpose, Step};
@@ -69,25 +69,19 @@ impl TalosDriver<'_> {
             if has_begun { "No etcd data was moved or erased" } else { "Nothing was changed" };
         // A cluster that still serves takes writes meanwhile, and only a new restore asks about those.
         let is_restore = self.book.purpose == Purpose::Restore;
-        let mut again = if is_restore { RESTORE.fencing(&self.consent.fenced) } else { RESUME };
-        if let Some(image) = &self.consent.image {
-            again = again.with("--set-aside-image").with(image);
-        }
-        let mut advice = advice!(
-            "{so_far}. Let the node reach a registry and run {}. Or name another image with `--set-aside-image IMAGE`: \
-             one that you trust, that has `sh`, `grep`, `mv` and `sync`, and that `talosctl image list` \
-             shows on the node. As a last resort, copy off what you need from its /var (hostPath and local volumes) \
-             and run {}, which erases all of that.",
-            again.clone(),
-            again.clone().with("--allow-wipe")
+        let verb = if is_restore { "restore" } else { "resume" };
+        let fences = fences(self.consent.fenced.iter().filter(|_| is_restore));
+        let image = self.consent.image.as_ref();
+        let image = image.map_or(String::new(), |image| format!(" --set-aside-image {image}"));
+        let advice = advice!(
+            "{so_far}. Let the node reach a registry and run `reip {verb}{image}{fences}`. Or name another image with \
+             `--set-aside-image IMAGE`: one that you trust, that has `sh`, `grep`, `mv` and `sync`, and that \
+             `talosctl image list` shows on the node. As a last resort, copy off what you need from its /var \
+             (hostPath and local volumes) and run `reip {verb}{image} --allow-wipe{fences}`, which erases all of that."
         );
-        if is_restore {
-            let rescue = RESCUE.fencing(&self.consent.fenced);
-            advice.text +=
-                &format!(" To give up the restore and keep the newest data, run {rescue}.");
-            advice.commands.push(rescue);
-        }
-        advice
+        let give_up =
+            advice!("To give up the restore and keep the newest data, run `reip rescue{fences}`.");
+        if is_restore { advice.and(give_up) } else { advice }
     }
 
     pub(super) async fn undo_pod(&self, node: &NodeName) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{TAKE_EFFECT, TalosDriver, parse, probes};
 use crate::clients::talos::{ApplyMode, TRY_TIMEOUT};
 use crate::engine::Failure;
-use crate::model::{Host, NodeName, RESUME, ROLLBACK, advice};
+use crate::model::{Host, NodeName, advice};
 use crate::talos_move::runbook::ConfigStage;
 
 impl TalosDriver<'_> {
@@ -45,7 +45,10 @@ impl TalosDriver<'_> {
         // A node that has gone down shows nothing about the server.
         client.while_present(client.boot_id()).await?;
         let outcome = outcome.map_err(|failure| {
-            Failure { is_transient: false, ..failure }.advising(advice!("The node has its previous DNS servers again. Bring that server up and run {}. If the address is wrong, run {} and correct the mapping.", RESUME, ROLLBACK))
+            Failure { is_transient: false, ..failure }.advising(advice!(
+                "The node has its previous DNS servers again. Bring that server up and run `reip resume`. If the \
+                 address is wrong, run `reip rollback` and correct the mapping."
+            ))
         });
         self.undone_if_final(node, outcome).await
     }
