@@ -12,7 +12,7 @@ use super::flags::{Common, Limits, Pace, duration};
 use super::report::Report;
 use super::terminal::{Planned, Terminal};
 use super::{load, runtime};
-use crate::model::{Advice, Invocation, Outcome, Stop};
+use crate::model::{Invocation, Outcome, Stop, advice};
 use crate::output::PlanReport;
 use crate::state;
 use crate::talos_move::commands::{self, Console, Input};
@@ -115,13 +115,8 @@ async fn show(
     }
     context.verdict(input, &plan)?;
     if let Some(out) = saving {
-        let apply = Advice {
-            text: format!(
-                "`reip apply {}`",
-                shlex::try_quote(&out.to_string_lossy()).unwrap_or_default()
-            ),
-            commands: Vec::new(),
-        };
+        let out = out.to_string_lossy();
+        let apply = advice!("`reip apply {}`", shlex::try_quote(&out).unwrap_or_default());
         let invocation = Invocation {
             verb: "apply",
             mapping: None,

@@ -8,7 +8,7 @@ use super::flags::Common;
 use super::report::Report;
 use super::terminal::Terminal;
 use super::{Outcome, Stop, capi, print, print_json, runtime};
-use crate::model::{RESUME, ROLLBACK, advice};
+use crate::model::advice;
 use crate::output::StatusReport;
 use crate::state::{self, StoreError};
 use crate::talos_move::commands::Standing;
@@ -48,7 +48,8 @@ async fn status(common: &Common) -> Outcome {
         (true, _) => print_json(&report)?,
         (false, true) => print(&report)?,
         (false, false) => {
-            let next = advice!("{}, unless a reip is still running; or {}.", RESUME, ROLLBACK);
+            let next =
+                advice!("`reip resume`, unless a reip is still running; or `reip rollback`.");
             print(format_args!("{report}Next: {}\n", common.invocation().complete(next).text))?
         }
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Cause, Event, Obstacle};
-use crate::model::{Advice, RESUME, ROLLBACK, advice};
+use crate::model::{Advice, advice};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Failure {
@@ -32,7 +32,7 @@ impl Failure {
 }
 
 fn fix_or_go_back() -> Advice {
-    advice!("Fix this and run {}, or go back with {}.", RESUME, ROLLBACK)
+    advice!("Fix this and run `reip resume`, or go back with `reip rollback`.")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -101,8 +101,12 @@ impl<A: Display, O: Obstacle> Halt<A, O> {
             }
             Self::Failed { failure, .. } => failure.advice.clone(),
             Self::NoEffect(_) | Self::Unsteady => fix_or_go_back(),
-            Self::Interrupted => advice!("Run {} to go on, or {} to go back.", RESUME, ROLLBACK),
-            Self::Unrecorded(_) => advice!("Make room beside the state file, then run {}.", RESUME),
+            Self::Interrupted => {
+                advice!("Run `reip resume` to go on, or `reip rollback` to go back.")
+            }
+            Self::Unrecorded(_) => {
+                advice!("Make room beside the state file, then run `reip resume`.")
+            }
         }
     }
 }

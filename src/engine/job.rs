@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Advice, TimeScale};
+use crate::model::{Advice, Explain, TimeScale};
 
 pub trait Job: Clone + Debug + Serialize + DeserializeOwned {
     /// Names this sort of job in a state file.
@@ -55,14 +55,13 @@ pub enum Weight {
 }
 
 /// Why a step is not done. It displays as what is awaited or what is wrong.
-pub trait Obstacle: Clone + Debug + Display + PartialEq {
-    /// What a resumed step must know of it, and what the operator can do about it.
-    fn explain(&self) -> (Cause, Advice);
-
+pub trait Obstacle: Clone + Debug + Display + PartialEq + Explain<Cause> {
     fn advice(&self) -> Advice {
         self.explain().1
     }
 }
+
+impl<O: Clone + Debug + Display + PartialEq + Explain<Cause>> Obstacle for O {}
 
 /// Why a step stopped, as far as a resumed step acts on that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! How reip was called, so that each command which it names runs as printed.
 
 use super::advice::shell;
-use super::{Advice, Command, NodeName, Stop};
+use super::{Advice, NodeName, Stop};
 
 #[derive(Clone, Debug, Default)]
 pub struct Invocation {
@@ -18,21 +18,17 @@ pub struct Invocation {
 impl Invocation {
     /// Completes each command between backticks, where `COMMAND` stands for this one. Doing that twice changes nothing more.
     pub fn complete(&self, advice: Advice) -> Advice {
-        let (mut parts, mut commands) =
-            (Vec::from_iter(advice.text.split('`').map(String::from)), Vec::new());
-        for part in parts.iter_mut().skip(1).step_by(2) {
-            let Some(words) = part.strip_prefix("reip ").and_then(shlex::split) else { continue };
-            let words = self.add_to(words, &advice.text);
-            commands.extend(Command::from_words(&words));
-            *part = format!("reip {}", shell(&words));
-        }
-        Advice { text: parts.join("`"), commands }
+        let complete = |(part, words): (&str, Option<_>)| match words {
+            Some(words) => format!("reip {}", shell(&self.add_to(words, &advice.text))),
+            None => part.into(),
+        };
+        Advice { text: Vec::from_iter(advice.parts().map(complete)).join("`") }
     }
 
     /// A refusal may name commands in its cause too.
     pub fn complete_stop(&self, stop: Stop) -> Stop {
         let text = format!("{:#}", stop.cause);
-        let complete = self.complete(Advice { text: text.clone(), commands: Vec::new() }).text;
+        let complete = self.complete(Advice { text: text.clone() }).text;
         let cause = if complete == text { stop.cause } else { anyhow::anyhow!(complete) };
         Stop { cause, next: stop.next.map(|next| self.complete(next)), ..stop }
     }
@@ -82,7 +78,7 @@ impl Invocation {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{RESCUE, RESUME, advice};
+    use crate::model::advice;
 
     #[test]
     fn every_command_gets_the_connection_and_only_the_same_one_its_own_flags() {
@@ -93,15 +89,16 @@ mod tests {
             mapping: Some("m.yaml".into()),
             flags: vec![vec!["--rebuild".into()]],
         };
-        let advice = advice!("{}, {}, `reip apply MAPPING`, `reip scan` or `a: b`", RESCUE, RESUME);
+        let advice =
+            advice!("`reip rescue`, `reip resume`, `reip apply MAPPING`, `reip scan` or `a: b`");
         let advice = invocation.complete(advice);
         assert_eq!(
             advice.text,
             "`reip rescue m.yaml --state 'my move.json' --rebuild --fenced cp3`, `reip resume --state 'my move.json'`, \
              `reip apply m.yaml --state 'my move.json'`, `reip scan` or `a: b`"
         );
-        let resume = RESUME.with("--state").with("my move.json");
-        assert_eq!((advice.commands.len(), advice.commands.last()), (2, Some(&resume)));
+        let [_, resume] = &advice.commands()[..] else { panic!("{:?}", advice.commands()) };
+        assert_eq!(resume.words(), ["resume", "--state", "my move.json"]);
         assert_eq!(invocation.complete(advice.clone()), advice);
     }
 }

@@ -17,8 +17,8 @@ mod time_scale;
 mod view;
 pub(crate) mod yaml;
 
-pub(crate) use advice::advice;
-pub use advice::{Advice, Command, RESCUE, RESTORE, RESUME, ROLLBACK, Verb};
+pub use advice::{Advice, Command, Explain, Verb};
+pub(crate) use advice::{advice, explained, fences};
 pub use check::{Check, Judgement, Severity};
 pub use ids::{BootId, Cluster, ClusterId, Digest, MemberId, NodeId, NodeName, Release, Version};
 pub use image::Image;

@@ -65,14 +65,14 @@ fn words(text: &str) -> Vec<String> {
 mod tests {
     use super::super::process::Phase;
     use super::*;
-    use crate::model::{RESTORE, RESUME, ROLLBACK};
+    use crate::model::Advice;
 
-    fn stop(command: &str, phases: usize, offers: &[Command]) -> Run {
+    fn stop(command: &str, phases: usize, advice: &str) -> Run {
         let phases = vec![Phase { title: String::new(), seconds: 0.0 }; phases];
         Run {
             command: words(command),
             exit: Some(1),
-            offers: offers.into(),
+            offers: Advice { text: advice.into() }.commands(),
             phases,
             ..Run::default()
         }
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn only_the_dead_are_fenced() {
-        let run = stop("apply", 2, &[RESUME, RESTORE.fencing([&"cp1".into()])]);
+        let run = stop("apply", 2, "`reip resume` or `reip restore --fenced cp1`");
         assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "restore --fenced cp1");
         assert_eq!(next(&run, 1, &["cp2".into()]).unwrap(), "resume");
         assert_eq!(next(&run, 4, &[]), None);
@@ -93,14 +93,14 @@ mod tests {
 
     #[test]
     fn what_does_not_help_gives_way_to_the_next_offer() {
-        let run = stop("resume", 2, &[RESUME, ROLLBACK]);
+        let run = stop("resume", 2, "`reip resume` or `reip rollback`");
         assert_eq!(next(&run, 2, &[]).unwrap(), "resume");
         assert_eq!(next(&run, 3, &[]).unwrap(), "rollback");
     }
 
     #[test]
     fn a_refusal_is_answered_with_the_flag_that_it_names() {
-        let run = Run { unfenced: vec!["cp1".into()], ..stop("rescue", 1, &[]) };
+        let run = Run { unfenced: vec!["cp1".into()], ..stop("rescue", 1, "") };
         assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "rescue --fenced cp1");
     }
 }

@@ -134,7 +134,7 @@ impl<'a> Terminal<'a> {
         tracing::debug!("stopped: {halt}. {next}");
         self.emit(&json!({
             "event": "stopped", "exit": exit as u8, "reason": halt.to_string(), "advice": next,
-            "commands": advice.commands, "tasks": tasks, "status": status,
+            "commands": advice.commands(), "tasks": tasks, "status": status,
         }));
         screen::say(&format!(
             "\n{status}\n{BOLD}{heading}:{BOLD:#} {halt}.\n{BOLD}Next:{BOLD:#} {next}"

@@ -11,7 +11,7 @@ use crate::kubernetes::backups::Saved;
 use crate::kubernetes::facts::{Item, Kind};
 use crate::kubernetes::read::objects;
 use crate::kubernetes::steps::{SetAside, copy};
-use crate::model::{Object, RESUME, advice};
+use crate::model::{Object, advice};
 
 /// For the endpoints controller to delete a deleted Service's Endpoints once more.
 const ENDPOINTS_PAUSE: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ impl Connection<'_> {
             return Ok(());
         };
         let advice =
-            advice!("It has not been deleted. Correct it or delete it, then run {}.", RESUME);
+            advice!("It has not been deleted. Correct it or delete it, then run `reip resume`.");
         Err(Failure::fatal(anyhow!("a copy of {item} would be refused: {why}")).advising(advice))
     }
 
@@ -143,8 +143,7 @@ impl Connection<'_> {
         // Node ports and quota are freed a moment after the object.
         Err(Failure::transient(anyhow!("{item} is deleted, and its copy is refused: {refusal}"))
             .advising(advice!(
-                "It is saved in {folder}. Remove the cause, or create it yourself; then run {}.",
-                RESUME
+                "It is saved in {folder}. Remove the cause, or create it yourself; then run `reip resume`."
             )))
     }
 }

@@ -201,7 +201,7 @@ impl<'a> PlanReport<'a> {
             reason: finding.to_string(),
             details: finding.details(),
             fix: plan.fix(finding).text,
-            commands: plan.fix(finding).commands,
+            commands: plan.fix(finding).commands(),
         };
         let nodes = Vec::from_iter(plan.targets.iter().map(node));
         let estimate = |book: &Runbook| Estimate {

@@ -16,7 +16,7 @@ const RUNS: usize = 4;
 impl System {
     /// Tries each command that the advice names.
     pub(super) fn follow_advice(&mut self, state: State, stop: &Stop, moves: &mut Vec<Move>) {
-        let commands = stop.advice().commands;
+        let commands = stop.advice().commands();
         let offers_resume = commands.iter().any(|command| command.verb == Verb::Resume);
         for command in &commands {
             let Some(consent) = consent(state, command) else { continue };
