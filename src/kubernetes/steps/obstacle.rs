@@ -18,8 +18,8 @@ explained! {
             `reip resume`. To go back without evicting it, run `reip rollback --no-drain`.")]
         Budget { pod: Item, refusal: String },
         #[error("{object} to be deleted")]
-        #[fix(Other, "Look at the finalizers of {object} and, for a pod, at its node. Once it is gone, run `reip \
-            resume`. What reip recreates is saved in the folder beside the state file.")]
+        #[fix(Other, "Look at the finalizers of {object} and, for a pod, at its node. Once it is gone, run \
+            `reip resume`. What reip recreates is saved in the folder beside the state file.")]
         Deleting { object: Item },
         #[error("the other replicas to be ready before {pod} is stopped")]
         #[fix(Replacement, "Find out why they are not (`kubectl describe`). `reip resume` goes on without waiting for \
@@ -45,8 +45,8 @@ explained! {
         #[fix(Component, "Read the log of the CNI's pod on that node, then run `reip resume`.")]
         Misannounced { node: Item },
         #[error("the API server and the controller manager of {node} to run with the new ranges")]
-        #[fix(Component, "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run `reip \
-            resume`.")]
+        #[fix(Component, "Read `talosctl logs kubelet` and `talosctl get staticpodstatus` on {node}, then run \
+            `reip resume`.")]
         OldFlags { node: NodeName },
         #[error("the controller manager to give {node} a share of the pod range")]
         #[fix(Other, "{SLOW_MANAGER}")]

@@ -165,8 +165,8 @@ pub fn finished_state(
         ),
     };
     refuse!(
-        "{} holds an unfinished {} of cluster {}, for {which}. See `reip status`, then run `reip resume` or `reip \
-         rollback`.{redirect} For another cluster, choose another file with --state",
+        "{} holds an unfinished {} of cluster {}, for {which}. See `reip status`, then run `reip resume` or \
+         `reip rollback`.{redirect} For another cluster, choose another file with --state",
         path.display(),
         state.run.plan.purpose,
         state.cluster.name,

@@ -37,8 +37,8 @@ impl Context<'_> {
     fn where_to_look(&self) -> Advice {
         match self.unsearched() {
             Some(subnets) => advice!(
-                "If the nodes have new addresses, search the networks of this computer for them with `reip rescue -n \
-                 {subnets}`. Any other subnet can be named in the same way."
+                "If the nodes have new addresses, search the networks of this computer for them with \
+                 `reip rescue -n {subnets}`. Any other subnet can be named in the same way."
             ),
             None => advice!(
                 "Check that the nodes are on, and that this computer reaches their port 50000. If they have new \

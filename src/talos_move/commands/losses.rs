@@ -111,8 +111,8 @@ pub fn still_as_planned(state: &State<Runbook>, view: &View) -> Result<(), Stop>
 pub fn plan_again(stop: Stop, purpose: Purpose) -> Stop {
     stop.advising(match purpose {
         Purpose::Restore => advice!(
-            "Run `reip rescue`, which keeps the newest data. To go back to the snapshot all the same, run `reip \
-             restore`."
+            "Run `reip rescue`, which keeps the newest data. To go back to the snapshot all the same, run \
+             `reip restore`."
         ),
         Purpose::Move | Purpose::Rollback | Purpose::Rescue => {
             advice!(

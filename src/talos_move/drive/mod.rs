@@ -349,8 +349,8 @@ impl<'a> TalosDriver<'a> {
     /// Talos has no ping, but a control plane forwards calls, which proves a path there and back.
     async fn reach(&self, from: &Client, node: &NodeName, at: IpAddr) -> Result<(), Failure> {
         let advice = advice!(
-            "The old and the new network do not reach each other. Route between them, without NAT, and run `reip \
-             resume`; or run `reip rollback` and use --strategy together or scale-down, which need no route."
+            "The old and the new network do not reach each other. Route between them, without NAT, and run \
+             `reip resume`; or run `reip rollback` and use --strategy together or scale-down, which need no route."
         );
         let client = from.forwarding_to(at);
         let ask = || client.require(kind::IDENTITY, "local");

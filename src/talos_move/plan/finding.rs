@@ -429,8 +429,8 @@ explained! {
             how_to_certify(*old_endpoint, *old_gateway), fences(nodes))]
         Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr>, old_gateway: Option<IpAddr> },
         #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
-        #[fix(Warning, "If a control plane had that address, write a mapping with `{endpoint}: {}`, and run `reip \
-            rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`.",
+        #[fix(Warning, "If a control plane had that address, write a mapping with `{endpoint}: {}`, and run \
+            `reip rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`.",
             if let [only] = control_planes[..] { only.to_string() } else { "NEW-ADDRESS".into() })]
         EndpointGone { endpoint: IpAddr, control_planes: Vec<IpAddr>, nodes: Vec<NodeName> },
         #[error("the gateway {gateway} is outside every subnet of {}, so no route through it works", few(.nodes))]
@@ -448,9 +448,13 @@ explained! {
         #[fix(Blocker, "Name the other control planes with -n, or run `reip restore --snapshot FILE`.")]
         NoData,
         #[error("the snapshot {}, with {} at revision {revision}. Everything written after it is lost: {}",
-            .taken.zip(*.minutes_old).map_or("is of unknown age".into(), |(taken, old)| format!("is from {taken:.0}, {old} min ago")),
+            .taken.zip(*.minutes_old).map_or("is of unknown age".into(), |(taken, old)| {
+                format!("is from {taken:.0}, {old} min ago")
+            }),
             count(*.keys, "key"),
-            .newest.map_or("no node that answers can tell how much".into(), |newest| format!("the nodes that answer are at revision {newest}")))]
+            .newest.map_or("no node that answers can tell how much".into(), |newest| {
+                format!("the nodes that answer are at revision {newest}")
+            }))]
         #[fix(Warning, "If a member with newer data is alive, `reip rescue` loses less.")]
         Loses {
             taken: Option<Timestamp>,
@@ -462,10 +466,10 @@ explained! {
         #[error("{loss}")]
         #[fix(Warning if *is_chosen, "Your yes is for this loss alone. reip stops if it finds more.")]
         #[fix(Blocker if matches!(loss, Loss::Unread { .. }), "Such data counts as the newest. Fix what kept reip from \
-            copying it, and run `reip rescue`. If that node's files are damaged, name a node with the real data: `reip \
-            rescue --data-from NODE`.")]
-        #[fix(Blocker, "Compare what each node holds, then name one with the real data: `reip rescue --data-from \
-            NODE`.")]
+            copying it, and run `reip rescue`. If that node's files are damaged, name a node with the real data: \
+            `reip rescue --data-from NODE`.")]
+        #[fix(Blocker, "Compare what each node holds, then name one with the real data: \
+            `reip rescue --data-from NODE`.")]
         Drops {
             #[serde(flatten)]
             loss: Loss,

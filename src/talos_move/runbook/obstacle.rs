@@ -28,8 +28,8 @@ explained! {
         #[fix(Other, "Look at the console of {node}, and power-cycle it if it hangs. Then run `reip resume`.")]
         GoingDown { node: NodeName },
         #[error("{node} to take the address {address}")]
-        #[fix(Other, "Check the link of {node} (`talosctl get addresses`) and any DHCP reservation, then run `reip \
-            resume`.")]
+        #[fix(Other, "Check the link of {node} (`talosctl get addresses`) and any DHCP reservation, then run \
+            `reip resume`.")]
         Address { node: NodeName, address: IpAddr },
         #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
         #[fix(Other, "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Fix the network \
@@ -67,25 +67,26 @@ explained! {
         #[error(transparent)]
         #[fix({ obstacle.explain().0 }, "{}", obstacle.advice())]
         Kubernetes(obstacle: Box<KubernetesObstacle>),
+
         #[error("another machine answers at {address}, where {node} should be")]
         #[fix(Other, "Switch off whatever holds {address}, or give it another address, then run `reip resume`.")]
         Stranger { node: NodeName, address: IpAddr },
         #[error("{node} has a config that reip did not make, running or staged")]
         #[fix(Other, "Going on would overwrite that change. Stop whatever applies configs, put back the config that \
-            reip last sent (they are in the folder beside the state file) and run `reip resume`; or run `reip \
-            rollback`.")]
+            reip last sent (they are in the folder beside the state file) and run `reip resume`; or run \
+            `reip rollback`.")]
         ConfigChanged { node: NodeName },
         #[error("{node} could not be reached at {via} while it tried {config}, so Talos has put the previous config \
             back")]
-        #[fix(Other if *config == ConfigStage::BothAddresses, "Give this computer a route to {via} and run `reip \
-            resume`. If the machines must be carried to the new network, run `reip rollback` and start again with \
-            --carry.")]
+        #[fix(Other if *config == ConfigStage::BothAddresses, "Give this computer a route to {via} and run \
+            `reip resume`. If the machines must be carried to the new network, run `reip rollback` and start again \
+            with --carry.")]
         #[fix(Other, "That config cuts this computer off: suspect its gateway or its firewall rules. Run `reip resume` \
             from a computer that it admits, or `reip rollback`.")]
         TryReverted { node: NodeName, config: ConfigStage, via: IpAddr },
         #[error("{servers} does not work on {node} with the new servers, so it has its previous config again")]
-        #[fix(Other, "No other node has been given them. Bring the servers up and run `reip resume`; or run `reip \
-            rollback` and correct the mapping.")]
+        #[fix(Other, "No other node has been given them. Bring the servers up and run `reip resume`; or run \
+            `reip rollback` and correct the mapping.")]
         ServersDead { node: NodeName, servers: Servers },
         #[error("etcd has a voter, {member}, that is not one of the planned control planes")]
         #[fix(Other, "Run `reip resume`, which plans the rest from what the nodes hold now.")]
@@ -101,8 +102,8 @@ explained! {
         #[error("{node} is not a member of etcd, and its old etcd data could not be set aside")]
         #[fix(Other, "Nothing was erased, and etcd stays stopped on {node}. If it lacks an image, let it reach a \
             registry and run `reip resume`, or name an image that it has with `reip resume --set-aside-image IMAGE`. \
-            As a last resort, copy off what you need from its /var (hostPath and local volumes) and run `reip resume \
-            --allow-wipe`, which erases all of that.")]
+            As a last resort, copy off what you need from its /var (hostPath and local volumes) and run \
+            `reip resume --allow-wipe`, which erases all of that.")]
         Stranded { node: NodeName },
         #[error("{node} serves another etcd cluster than the one that is being moved")]
         #[fix(Other, "reip will not choose between them. Run `reip rescue`, which first shows what each node holds.")]
