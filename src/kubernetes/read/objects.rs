@@ -17,7 +17,6 @@ use crate::kubernetes::{edits, products};
 use crate::mapping::text;
 use crate::model::Object;
 
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const ANNOUNCED: [&str; 4] = [
     "flannel.alpha.coreos.com/public-ip",
     "flannel.alpha.coreos.com/public-ipv6",
@@ -33,25 +32,23 @@ const OVERRIDES: [&str; 4] = [
 
 impl Kind {
     pub fn resource(self) -> Resource {
-        let (api_version, plural, namespaced) = match self {
-            Self::ConfigMap => ("v1", "configmaps", true),
-            Self::DaemonSet => ("apps/v1", "daemonsets", true),
-            Self::Deployment => ("apps/v1", "deployments", true),
-            Self::MutatingWebhookConfiguration => {
-                (ADMISSION, "mutatingwebhookconfigurations", false)
+        let (api_version, namespaced) = match self {
+            Self::ConfigMap | Self::Endpoints | Self::Pod | Self::Service => ("v1", true),
+            Self::DaemonSet | Self::Deployment => ("apps/v1", true),
+            Self::MutatingWebhookConfiguration | Self::ValidatingWebhookConfiguration => {
+                ("admissionregistration.k8s.io/v1", false)
             }
-            Self::ValidatingWebhookConfiguration => {
-                (ADMISSION, "validatingwebhookconfigurations", false)
-            }
-            Self::Endpoints => ("v1", "endpoints", true),
-            Self::Node => ("v1", "nodes", false),
-            Self::Pod => ("v1", "pods", true),
-            Self::Service => ("v1", "services", true),
-            Self::ServiceCidr => ("networking.k8s.io/v1", "servicecidrs", false),
+            Self::Node => ("v1", false),
+            Self::ServiceCidr => ("networking.k8s.io/v1", false),
         };
-        let (api_version, plural) = (api_version.into(), plural.into());
-        Resource { api_version, kind: self.to_string(), plural, namespaced }
+        resource(api_version, &self.to_string(), namespaced)
     }
+}
+
+/// For a kind whose plural ends in a plain `s`.
+pub(super) fn resource(api_version: &str, kind: &str, namespaced: bool) -> Resource {
+    let plural = format!("{}s", kind.to_lowercase().trim_end_matches('s'));
+    Resource { api_version: api_version.into(), kind: kind.into(), plural, namespaced }
 }
 
 pub fn node(object: &Object) -> KubeNode {

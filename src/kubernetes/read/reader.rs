@@ -29,10 +29,7 @@ impl Reader<'_> {
             self.rollouts(),
             self.webhooks(),
         )?;
-        let budgets = Resource {
-            api_version: "policy/v1".into(),
-            ..Resource::core("PodDisruptionBudget", "poddisruptionbudgets", true)
-        };
+        let budgets = objects::resource("policy/v1", "PodDisruptionBudget", true);
         let budgets = self.some(&budgets, Filter::default(), objects::budget).await?;
         let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
         Ok(Kubernetes {
@@ -59,10 +56,7 @@ impl Reader<'_> {
     }
 
     pub async fn announcements(self) -> Result<Vec<Announcement>, Error> {
-        let cilium_nodes = Resource {
-            api_version: "cilium.io/v2".into(),
-            ..Resource::core("CiliumNode", "ciliumnodes", false)
-        };
+        let cilium_nodes = objects::resource("cilium.io/v2", "CiliumNode", false);
         let of_cilium = self.some(&cilium_nodes, Filter::default(), |node| {
             let addresses = objects::internal_addresses(node.items("/spec/addresses"), "ip");
             Some((node.id().name, Vec::from_iter(addresses)))
