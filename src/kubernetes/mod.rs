@@ -14,6 +14,6 @@ pub mod products;
 pub mod read;
 pub mod scan;
 pub mod steps;
-pub(crate) mod verify;
+mod verify;
 pub mod webhooks;
 pub mod workloads;

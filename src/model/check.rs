@@ -31,6 +31,12 @@ pub enum Outcome {
 
 pub type Judgement = (Outcome, String);
 
+impl From<(&'static str, Judgement)> for Check {
+    fn from((claim, (outcome, detail)): (&'static str, Judgement)) -> Self {
+        Self { claim, outcome, detail }
+    }
+}
+
 /// Passes with `proof` unless there are objections.
 pub fn unless(objections: impl IntoIterator<Item = String>, proof: String) -> Judgement {
     let objections: Vec<_> = objections.into_iter().collect();

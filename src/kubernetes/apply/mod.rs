@@ -17,7 +17,7 @@ use super::edits::Edit;
 use super::facts::{Cordon, Item, Kind, KubeService, ServiceCidr};
 use super::read::{Access, Reader};
 use super::steps::{Change, KubernetesObstacle, Query, Readings, addon, copy};
-use super::{verify, webhooks};
+use super::webhooks;
 use crate::clients::kube::{self, Client, Resource, Write};
 use crate::engine::Failure;
 use crate::model::check::Outcome;
@@ -41,7 +41,6 @@ impl Connection<'_> {
     }
 
     pub async fn read(&self, query: Query, readings: &mut Readings) -> anyhow::Result<()> {
-        let Self { access, desired, addresses, backups } = self;
         let reader = Reader(self.client());
         match query {
             Query::Nodes => readings.nodes = Some(reader.nodes().await?),
@@ -57,14 +56,14 @@ impl Connection<'_> {
             Query::Rollouts => readings.rollouts = Some(reader.rollouts().await?),
             Query::Webhooks => readings.webhooks = Some(reader.webhooks().await?),
             Query::Edited(objects) => {
-                readings.edited = Some(reader.edited(desired.edits_of(&objects)).await?)
+                readings.edited = Some(reader.edited(self.desired.edits_of(&objects)).await?)
             }
             Query::Refusal(pod) => {
                 drop(readings.refusals.insert(pod.clone(), reader.refusal(&pod).await?))
             }
             Query::SetAside => readings.set_aside = Some(self.set_aside().await?),
             Query::Doubt => {
-                let checks = verify::run(access, addresses, desired, backups).await?;
+                let checks = self.verify().await?;
                 let failed = checks.into_iter().find(|check| check.outcome == Outcome::Failed);
                 let untrue =
                     |Check { claim, detail, .. }| KubernetesObstacle::Untrue { claim, detail };

@@ -32,7 +32,7 @@ pub(super) fn all(
         ("DaemonSets, DNS and storage have all their pods again", case.rollouts()),
         ("load balancers have given out their addresses", case.balancers()),
     ];
-    judged.into_iter().map(|(claim, (outcome, detail))| Check { claim, outcome, detail }).collect()
+    judged.into_iter().map(Check::from).collect()
 }
 
 struct Case<'a> {
@@ -203,10 +203,9 @@ impl<'a> Case<'a> {
     }
 
     fn rollouts(&self) -> Judgement {
-        let (workloads, Evidence { rollouts, nodes, .. }) =
-            (&self.desired.workloads, self.evidence);
-        let down = nodes.iter().filter(|node| !node.is_ready).count();
-        let incomplete = workloads.incomplete(rollouts, down);
+        let workloads = &self.desired.workloads;
+        let down = self.evidence.nodes.iter().filter(|node| !node.is_ready).count();
+        let incomplete = workloads.incomplete(&self.evidence.rollouts, down);
         let incomplete =
             incomplete.map(|own| format!("{} lacks pods that are ready and up to date", own.id));
         unless(incomplete.take(OBJECTIONS), count(workloads.complete.len(), "workload"))

@@ -6,8 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use futures::future::join_all;
 use jiff::Timestamp;
 
-use crate::clients::kube::{Error, Token};
-use crate::kubernetes::desired::{Addresses, DesiredState, Renumbering};
+use crate::clients::kube::Error;
+use crate::kubernetes::apply::Connection;
+use crate::kubernetes::desired::{DesiredState, Renumbering};
 use crate::kubernetes::facts::{
     Addon, Announcement, Component, Item, Kind, KubeNode, KubeService, Pod, Rollout,
 };
@@ -35,12 +36,8 @@ pub(super) struct Evidence {
     pub token: Option<Vec<(String, bool)>>,
 }
 
-pub(super) async fn gather(
-    access: &Access,
-    addresses: &Addresses,
-    desired: &DesiredState,
-    token: Option<Token>,
-) -> Result<Evidence, Error> {
+pub(super) async fn gather(connection: &Connection<'_>) -> Result<Evidence, Error> {
+    let Connection { access, addresses, desired, backups } = connection;
     let reader = Reader(&access.client);
     let (nodes, announcements, pods, components, services, proxy, flannel, endpoints) = tokio::try_join!(
         reader.nodes(),
@@ -62,7 +59,7 @@ pub(super) async fn gather(
     let visits: Vec<_> = join_all(visits).await.into_iter().flatten().collect();
 
     let mut verdicts = Vec::new();
-    let token = token.filter(|token| token.expires > Timestamp::now());
+    let token = backups.token().filter(|token| token.expires > Timestamp::now());
     if let Some(token) = &token {
         for (node, address, _) in visits.iter().filter(|(.., missing)| missing.is_empty()) {
             let server = access.credentials.at(*address, None)?;

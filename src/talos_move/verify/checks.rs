@@ -5,57 +5,45 @@ use std::collections::BTreeSet;
 use super::evidence::Evidence;
 use crate::model::check::{Outcome, unless};
 use crate::model::{Check, Judgement, Live, NodeName, Observation, count, list};
-use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook};
+use crate::talos_move::runbook::{ConfigStage, Machine, Purpose};
 
-pub(super) fn all(book: &Runbook, evidence: &Evidence) -> Vec<Check> {
-    let case = Case { book, evidence };
-    // A change of DNS servers or of ranges has neither old addresses nor new ones.
-    let moves =
-        !book.moved.is_empty() || book.machines.values().any(|own| !own.retired().is_empty());
-    let mut judged = vec![
-        ("every node answers as itself", case.presence()),
-        ("etcd is the same cluster", case.lineage()),
-        (
-            if moves {
-                "all members are voters with only their new URLs"
-            } else {
-                "all members are voters"
-            },
-            case.membership(),
-        ),
-        ("every control plane lists the same members", case.agreement()),
-        ("every member answers with current data", case.reads()),
-        ("all members hold the same data", case.hashes()),
-        (
-            if book.purpose == Purpose::Restore {
-                "no key of the snapshot is lost"
-            } else if !evidence.consent.losses.is_empty() {
-                "no key is lost but those that you agreed to lose"
-            } else {
-                "no key is lost"
-            },
-            case.keys(),
-        ),
-    ];
-    let has_fences = !evidence.consent.fenced.is_empty();
-    judged.extend(
-        has_fences.then(|| ("no node that was declared switched off answers", case.fences())),
-    );
-    judged.extend(moves.then(|| ("no old address is left on a node", case.addresses())));
-    judged.push(("every node runs its final config and will boot with it", case.configs()));
-    judged.into_iter().map(|(claim, (outcome, detail))| Check { claim, outcome, detail }).collect()
-}
+impl Evidence<'_> {
+    pub(super) fn checks(&self) -> Vec<Check> {
+        let (book, consent) = (self.book, &self.consent);
+        // A change of DNS servers or of ranges has neither old addresses nor new ones.
+        let moves =
+            !book.moved.is_empty() || book.machines.values().any(|own| !own.retired().is_empty());
+        let voters = match moves {
+            true => "all members are voters with only their new URLs",
+            false => "all members are voters",
+        };
+        let kept = match book.purpose {
+            Purpose::Restore => "no key of the snapshot is lost",
+            _ if consent.losses.is_empty() => "no key is lost",
+            _ => "no key is lost but those that you agreed to lose",
+        };
+        let mut judged = vec![
+            ("every node answers as itself", self.presence()),
+            ("etcd is the same cluster", self.lineage()),
+            (voters, self.membership()),
+            ("every control plane lists the same members", self.agreement()),
+            ("every member answers with current data", self.reads()),
+            ("all members hold the same data", self.hashes()),
+            (kept, self.keys()),
+        ];
+        if !consent.fenced.is_empty() {
+            judged.push(("no node that was declared switched off answers", self.fences()));
+        }
+        judged.extend(moves.then(|| ("no old address is left on a node", self.addresses())));
+        judged.push(("every node runs its final config and will boot with it", self.configs()));
+        judged.into_iter().map(Check::from).collect()
+    }
 
-struct Case<'a> {
-    book: &'a Runbook,
-    evidence: &'a Evidence,
-}
-
-impl Case<'_> {
     fn nodes(&self) -> impl Iterator<Item = (&NodeName, &Machine, &Live)> {
-        self.book.machines.iter().filter_map(|(node, machine)| {
-            Some((node, machine, self.evidence.view.get(node)?.live()?))
-        })
+        self.book
+            .machines
+            .iter()
+            .filter_map(|(node, machine)| Some((node, machine, self.view.get(node)?.live()?)))
     }
 
     fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine, &Live)> {
@@ -63,24 +51,23 @@ impl Case<'_> {
     }
 
     fn survivor(&self) -> Option<&Live> {
-        self.evidence.view.get(&self.book.survivor)?.live()
+        self.view.get(&self.book.survivor)?.live()
     }
 
     fn presence(&self) -> Judgement {
-        let absent =
-            self.evidence.view.iter().filter_map(|(node, observation)| match observation {
-                Observation::Up(_) => None,
-                Observation::Silent(error) => Some(format!("{node}: {error}")),
-                Observation::Stranger(address) => {
-                    Some(format!("{node}: another machine answers at {address}"))
-                }
-            });
-        unless(absent, count(self.evidence.view.len(), "node"))
+        let absent = self.view.iter().filter_map(|(node, observation)| match observation {
+            Observation::Up(_) => None,
+            Observation::Silent(error) => Some(format!("{node}: {error}")),
+            Observation::Stranger(address) => {
+                Some(format!("{node}: another machine answers at {address}"))
+            }
+        });
+        unless(absent, count(self.view.len(), "node"))
     }
 
     fn fences(&self) -> Judgement {
-        let back = self.evidence.returned.iter().map(|node| format!("{node} answers"));
-        unless(back, list(&self.evidence.consent.fenced))
+        let back = self.returned.iter().map(|node| format!("{node} answers"));
+        unless(back, list(&self.consent.fenced))
     }
 
     /// A member keeps its ID only within one cluster, so that proves it too.
@@ -88,7 +75,7 @@ impl Case<'_> {
         let (was, node) = (self.book.lineage, &self.book.survivor);
         let member = self.survivor().and_then(|live| live.etcd.status).map(|status| status.member);
         let clusters: BTreeSet<_> =
-            self.evidence.readings.values().flatten().map(|reading| reading.cluster).collect();
+            self.readings.values().flatten().map(|reading| reading.cluster).collect();
         if clusters.len() > 1
             || was.cluster.is_some_and(|was| clusters.iter().any(|now| *now != was))
         {
@@ -120,11 +107,8 @@ impl Case<'_> {
                 format!("etcd on {} gives no member list", self.book.survivor),
             );
         };
-        let planned: Vec<_> = self
-            .book
-            .control_planes()
-            .filter(|(node, _)| self.evidence.view.contains_key(node))
-            .collect();
+        let planned: Vec<_> =
+            self.book.control_planes().filter(|(node, _)| self.view.contains_key(node)).collect();
         let wrong = planned.iter().filter_map(|(node, machine)| {
             match members.iter().find(|member| member.name.as_ref() == Some(node)) {
                 None => Some(format!("{node} is no member")),
@@ -140,12 +124,8 @@ impl Case<'_> {
         });
         let extra =
             (members.len() > planned.len()).then(|| format!("there are {} members", members.len()));
-        unless(
-            wrong.chain(extra),
-            list(
-                planned.iter().map(|(node, machine)| format!("{node} at {}", list(&machine.peers))),
-            ),
-        )
+        let at = planned.iter().map(|(node, own)| format!("{node} at {}", list(&own.peers)));
+        unless(wrong.chain(extra), list(at))
     }
 
     fn agreement(&self) -> Judgement {
@@ -161,27 +141,22 @@ impl Case<'_> {
 
     /// Talos's health check is such a read, made on the node.
     fn reads(&self) -> Judgement {
-        let readings = &self.evidence.readings;
+        let readings = &self.readings;
         let failing =
             self.control_planes().filter_map(|(node, _, live)| match readings.get(node) {
                 Some(Ok(_)) => None,
                 Some(Err(error)) => Some(format!("{node}: {error}")),
                 None => (!live.etcd.is_serving()).then(|| format!("{node} is not healthy")),
             });
-        let is_direct = readings.len() >= self.control_planes().count();
-        unless(
-            failing,
-            if is_direct {
-                "asked on port 2379"
-            } else {
-                "asked through Talos; port 2379 is closed"
-            }
-            .into(),
-        )
+        let how = match readings.len() >= self.control_planes().count() {
+            true => "asked on port 2379",
+            false => "asked through Talos; port 2379 is closed",
+        };
+        unless(failing, how.into())
     }
 
     fn hashes(&self) -> Judgement {
-        let hashes = &self.evidence.hashes;
+        let hashes = &self.hashes;
         let Some(first) =
             hashes.values().next().filter(|_| hashes.len() >= self.control_planes().count())
         else {
@@ -198,7 +173,7 @@ impl Case<'_> {
     }
 
     fn keys(&self) -> Judgement {
-        let comparisons = match &self.evidence.comparisons {
+        let comparisons = match &self.comparisons {
             Ok(comparisons) => comparisons,
             Err(error) => return (Outcome::Failed, format!("cannot compare: {error}")),
         };
@@ -241,8 +216,7 @@ impl Case<'_> {
             (!held.is_empty()).then(|| format!("{node} has {}", list(held)))
         });
         // Nobody has looked at a fenced node, so it may well have its old addresses.
-        let fenced =
-            self.book.machines.iter().filter(|(node, _)| !self.evidence.view.contains_key(*node));
+        let fenced = self.book.machines.iter().filter(|(node, _)| !self.view.contains_key(*node));
         let unseen: BTreeSet<_> =
             fenced.flat_map(|(_, machine)| &machine.before).map(|net| net.addr()).collect();
         let given_up = moved.keys().filter(|address| !unseen.contains(*address)).count();

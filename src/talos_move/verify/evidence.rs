@@ -13,7 +13,8 @@ use crate::talos_move::inspect::{Download, Fleet, Source, holds, returned};
 use crate::talos_move::runbook::Runbook;
 
 #[derive(Debug)]
-pub(super) struct Evidence {
+pub(super) struct Evidence<'a> {
+    pub book: &'a Runbook,
     /// Without the fenced machines.
     pub view: View,
     pub consent: Consent,
@@ -27,7 +28,11 @@ pub(super) struct Evidence {
     pub comparisons: Result<Vec<Comparison>, String>,
 }
 
-pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet) -> Evidence {
+pub(super) async fn gather<'a>(
+    store: &Store<Runbook>,
+    book: &'a Runbook,
+    fleet: &Fleet,
+) -> Evidence<'a> {
     let consent = store.state().consent.clone();
     let (mut view, returned) = tokio::join!(fleet.look_at_all(), returned(fleet, &consent));
     view.retain(|node, _| !consent.fenced.contains(node));
@@ -59,6 +64,7 @@ pub(super) async fn gather(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet
     });
     let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(store, book, fleet));
     Evidence {
+        book,
         view,
         consent,
         returned,

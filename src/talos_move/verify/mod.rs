@@ -6,7 +6,8 @@ mod servers;
 
 use super::inspect::Fleet;
 use super::runbook::Runbook;
-use crate::kubernetes::{self, backups::Backups};
+use crate::kubernetes::apply::Connection;
+use crate::kubernetes::backups::Backups;
 use crate::model::Check;
 use crate::model::check::Outcome;
 use crate::state::Store;
@@ -20,7 +21,7 @@ pub async fn run(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
 pub async fn nodes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
     let book = store.state().run.plan.clone();
     let evidence = evidence::gather(store, &book, fleet).await;
-    [checks::all(&book, &evidence), servers::checks(store, &book, fleet).await].concat()
+    [evidence.checks(), servers::checks(store, &book, fleet).await].concat()
 }
 
 pub async fn kubernetes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
@@ -35,7 +36,7 @@ pub async fn kubernetes(store: &Store<Runbook>, fleet: &Fleet) -> Vec<Check> {
     };
     let checks = async {
         let access = fleet.kubernetes.access().await?;
-        kubernetes::verify::run(&access, &book.addresses(), desired, &backups).await
+        Connection { access, desired, addresses: book.addresses(), backups }.verify().await
     };
     checks.await.unwrap_or_else(|error| unchecked(&error.to_string()))
 }

@@ -38,9 +38,8 @@ pub(super) async fn checks(store: &Store<Runbook>, book: &Runbook, fleet: &Fleet
             prove.await.err().map(|failure| format!("{node}: {}", failure.error))
         });
         let failures: Vec<_> = failures.buffered(32).collect().await;
-        let (outcome, detail) =
-            unless(failures.into_iter().flatten(), count(changed.len(), "node"));
-        checks.extend((!changed.is_empty()).then_some(Check { claim, outcome, detail }));
+        let judgement = unless(failures.into_iter().flatten(), count(changed.len(), "node"));
+        checks.extend((!changed.is_empty()).then_some(Check::from((claim, judgement))));
     }
     checks
 }
