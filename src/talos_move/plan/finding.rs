@@ -187,7 +187,8 @@ explained! {
         #[error("workloads will be down: {}", if *.role == Role::PodRange {
             "every Node is recreated and every node reboots, and until it has, its pods cannot reach the others"
         } else {
-            "every Service gets a new address and every pod is recreated, whatever its disruption budget, and loses its emptyDir volumes"
+            "every Service gets a new address and every pod is recreated, whatever its disruption budget, and loses \
+             its emptyDir volumes"
         })]
         #[fix(Warning if *role == Role::PodRange, "Choose a maintenance window; --parallel shortens it. A range that \
             contains the old one needs no outage.")]
@@ -312,9 +313,9 @@ explained! {
         #[error("DHCP gives {node} a route to {destination}, which its static config would lack")]
         #[fix(Warning, "If it is still needed, add it with a patch for {node}.")]
         LeasedRoute { node: NodeName, destination: IpNet },
-        #[error("the {role}s of {node} would not match its new address, so {}", match (*.role == Role::EtcdFilter, *.role == Role::KubeletFilter) {
-            (true, _) => "etcd would not start",
-            (_, true) => "the kubelet would not start",
+        #[error("the {role}s of {node} would not match its new address, so {}", match .role {
+            Role::EtcdFilter => "etcd would not start",
+            Role::KubeletFilter => "the kubelet would not start",
             _ => "it would announce none",
         })]
         #[fix(Blocker if let Some(pair) = pair, "Add {pair} to the mapping, or correct that subnet with a patch.")]
