@@ -12,7 +12,7 @@ use super::flags::{Common, Limits, Pace, duration};
 use super::report::Report;
 use super::terminal::{Planned, Terminal};
 use super::{load, runtime};
-use crate::model::{Advice, Invocation, Outcome, Stop};
+use crate::model::{Advice, Invocation, Outcome, Status, Stop};
 use crate::output::PlanReport;
 use crate::state;
 use crate::talos_move::commands::{self, Console, Input};
@@ -81,9 +81,9 @@ pub fn run(Command { args, out }: Command) -> Outcome {
 }
 
 async fn only_plan(args: &Args, out: Option<&Path>) -> Outcome {
-    let terminal = Terminal::new(&args.common);
+    let (wanted, terminal) = (load::wanted(&args.mapping)?, Terminal::new(&args.common));
     let context = terminal.context(None)?;
-    let input = context.gather(Order::Apply, load::wanted(&args.mapping)?, args.options()).await?;
+    let input = context.gather(Order::Apply, wanted, args.options()).await?;
     show((&terminal, &context), &input, args.boot_time, out).await
 }
 
@@ -113,7 +113,10 @@ async fn show(
     } else {
         terminal.show(cluster, &plan)?;
     }
-    context.verdict(input, &plan)?;
+    // A plan that is only shown has no state saved, so even a missing fence is a refusal.
+    let refused =
+        |stop| if plan.blockers() > 0 { Stop { status: Status::Refused, ..stop } } else { stop };
+    context.verdict(input, &plan).map_err(refused)?;
     if let Some(out) = saving {
         let apply = Advice {
             text: format!(

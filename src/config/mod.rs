@@ -41,7 +41,7 @@ pub use links::{Link, Route, StaticLink};
 pub use mention::{Mention, Role, Value};
 pub use merge::MergeError;
 pub use patch::patch_between;
-pub use reboot::needs_reboot;
+pub use reboot::{differs_only_in_vips, needs_reboot};
 pub use rewrite::{Change, Misfit, Rewrite, rewrite, rewrite_patched};
 pub use settings::{MachineType, Settings};
 pub use talosconfig::replace_hosts_in_context;

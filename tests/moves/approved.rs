@@ -29,7 +29,9 @@ fn a_saved_plan_runs_from_another_folder_and_is_refused_after_any_change() {
             saved.parse::<serde_json::Value>().unwrap()["digest"].as_str().unwrap().to_owned();
         assert!(fs::read_to_string("plan.md").unwrap().contains(&digest));
         let original = lab.config(CP3);
-        let mut secrets = original.split_whitespace().filter(|word| word.len() > 44);
+        // The cluster's ID is no secret. It has 44 characters, and at times quotes around them.
+        let words = original.split_whitespace().map(|word| word.trim_matches('"'));
+        let mut secrets = words.filter(|word| word.len() > 44);
         assert!(secrets.clone().count() > 4 && !secrets.any(|secret| saved.contains(secret)));
         let refused = |why| drop(unattended(lab, &["apply", "plan.json"]).exits(2).says(why));
 

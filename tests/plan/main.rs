@@ -7,6 +7,7 @@ mod findings;
 mod handled;
 mod kubernetes;
 mod objects;
+mod reboots;
 mod reports;
 mod same_checks;
 mod shapes;

@@ -8,6 +8,7 @@ mod support;
 mod causes;
 mod faults;
 mod guard;
+mod outrun;
 mod real_data;
 mod redirect;
 mod rescue;

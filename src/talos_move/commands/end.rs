@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::Wanted;
 use crate::engine::Run;
 use crate::mapping::Mapping;
-use crate::model::{RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{NodeName, RESCUE, RESUME, Stop, advice, refuse};
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::{End, Options, Order};
@@ -68,8 +68,8 @@ pub fn of(
     let Some(store) = store else { return Ok(None) };
     let state = &*store.state();
     let history = Vec::from_iter(state.runs().map(|run| &run.plan));
+    let load = |node: &NodeName, digest| store.config(node, digest);
     let end = |run: &Run<Runbook>, stage| {
-        let load = |node: &_, digest| store.config(node, digest);
         End::of((&run.plan, stage), &history, inventory, load).map_err(Stop::refused)
     };
     let (first, current) = (first_move(state), unfinished(state));
@@ -99,33 +99,34 @@ pub fn of(
             options.carry = current.is_some_and(awaits_carry);
             current.map(|run| end(run, ConfigStage::Final))
         }
+        Order::Restore { .. } | Order::Rescue { .. } if state.run.is_finished() => {
+            // Only a machine that was fenced, and is back, has yet to get to the end of that run.
+            let mut rest = Runbook { purpose: Purpose::Rescue, ..state.run.plan.clone() };
+            rest.machines.retain(|name, machine| {
+                let is_behind = |node: &Node| {
+                    machine.knows(node.live.running)
+                        && !machine.is(node.live.running, &[ConfigStage::Final])
+                };
+                inventory.nodes.iter().any(|node| node.name == *name && is_behind(node))
+            });
+            let history = [&history[..], &[&rest]].concat();
+            let end = || {
+                End::of((&rest, ConfigStage::Final), &history, inventory, load)
+                    .map_err(Stop::refused)
+            };
+            (!rest.machines.is_empty()).then(end)
+        }
         Order::Restore { .. } | Order::Rescue { .. } => {
             let (run, is_rescue) = (&state.run, matches!(order, Order::Rescue { .. }));
-            let is_on_its_way = |node: &Node| {
-                run.plan
-                    .machines
-                    .get(&node.name)
-                    .is_none_or(|own| own.addresses().into_iter().any(|at| node.holds(at)))
-            };
             // A move whose nodes have yet to leave is not begun in a hurry. `resume` goes on with it later.
+            let is_early = |first: &&Run<Runbook>| {
+                is_rescue && !run.plan.moves_ranges() && has_not_left(&first.plan, inventory)
+            };
             let origin = first.filter(|first| {
-                let is_there = |node: &Node| {
-                    let planned = first.plan.machines.get(&node.name);
-                    planned.is_none_or(|own| {
-                        node.holds(own.from)
-                            && (own.from != own.to
-                                || !own.is(node.live.running, &[ConfigStage::Final])
-                                || own.is(node.live.running, &[ConfigStage::Original]))
-                    })
-                };
-                run.plan.purpose == Purpose::Move
-                    && (awaits_carry(run)
-                        || (is_rescue
-                            && !run.plan.moves_ranges()
-                            && inventory.nodes.iter().all(is_there)))
+                run.plan.purpose == Purpose::Move && (awaits_carry(run) || is_early(first))
             });
             match origin {
-                _ if run.is_finished() || !inventory.nodes.iter().all(is_on_its_way) => None,
+                _ if !is_on_its_way(&run.plan, inventory) => None,
                 Some(first) => Some(end(first, ConfigStage::Original)),
                 None => (!awaits_carry(run)).then(|| end(run, ConfigStage::Final)),
             }
@@ -134,6 +135,22 @@ pub fn of(
     let chosen = chosen.transpose()?;
     options.spare = options.spare.or(chosen.as_ref().and_then(End::spare));
     Ok(chosen)
+}
+
+/// No node has got another address than the run knows, as by a new lease.
+fn is_on_its_way(book: &Runbook, inventory: &Inventory) -> bool {
+    let mut known =
+        inventory.nodes.iter().filter_map(|node| Some((node, book.machines.get(&node.name)?)));
+    known.all(|(node, machine)| machine.addresses().into_iter().any(|own| node.holds(own)))
+}
+
+fn has_not_left(book: &Runbook, inventory: &Inventory) -> bool {
+    let mut known =
+        inventory.nodes.iter().filter_map(|node| Some((node, book.machines.get(&node.name)?)));
+    known.all(|(node, machine)| {
+        let runs = |stage| machine.is(node.live.running, &[stage]);
+        node.holds(machine.from) && (runs(ConfigStage::Original) || !runs(ConfigStage::Final))
+    })
 }
 
 fn awaits_carry(run: &Run<Runbook>) -> bool {

@@ -1,6 +1,6 @@
 //! Looking at a cluster in any state, for any command. Nothing here changes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -81,9 +81,9 @@ impl Context<'_> {
             own.known = self.known_nodes(&inspection.inventory, &copies, state.as_ref());
             own.named = self.named().filter_map(|node| node.host.address()).collect();
             own.is_half_moved = own.end.is_none() && is_half_moved(&inspection.inventory);
-            let marked =
-                inspection.inventory.mark.iter().flat_map(|mark| mark.control_planes.clone());
-            own.members = marked.filter(|(node, _)| consent.fenced.contains(node)).collect();
+            own.members = fenced_machines(&inspection.inventory, state.as_ref(), &consent);
+            let is_fenced = |at| own.members.values().any(|all| all.contains(&at));
+            own.known.retain(|name| !name.as_str().parse().is_ok_and(is_fenced));
             if own.is_half_moved {
                 own.routed = routed(&inspection).await;
             }
@@ -333,6 +333,25 @@ impl Context<'_> {
             ..self.again(consent)
         }
     }
+}
+
+/// The addresses that the cluster's mark or the state file knows for them.
+fn fenced_machines(
+    inventory: &Inventory,
+    state: Option<&State<Runbook>>,
+    consent: &Consent,
+) -> BTreeMap<NodeName, BTreeSet<IpAddr>> {
+    let marked = inventory.mark.iter().flat_map(|mark| mark.control_planes.clone());
+    let planned = state.into_iter().flat_map(State::runs).flat_map(|run| &run.plan.machines);
+    let mut fenced = BTreeMap::<_, BTreeSet<_>>::new();
+    for (node, addresses) in
+        marked.chain(planned.map(|(node, own)| (node.clone(), own.addresses())))
+    {
+        if consent.fenced.contains(&node) {
+            fenced.entry(node).or_default().extend(addresses);
+        }
+    }
+    fenced
 }
 
 fn is_half_moved(inventory: &Inventory) -> bool {

@@ -97,7 +97,7 @@ fn take_over(
         state.backups.extend(backups);
         state.set_aside.iter_mut().for_each(|old| old.is_held &= !is_chosen);
         if !state.run.is_finished() && state.run.plan.is_a_move() {
-            state.is_postponed = !goes_on;
+            state.is_postponed = !goes_on || !work.runbook.unreached.is_empty();
         }
         state.is_postponed &= !is_move;
         (state.consent, state.turn, state.left_open) = (consent, Some(turn), left_open);

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::run::lift_fences;
 use super::{Context, Ending, Wanted, done, end, losses};
 use crate::engine::{Cause, Job};
-use crate::model::{Activity, Consent, Mark, NodeName, Stop, View, list, refuse};
+use crate::model::{Activity, Consent, Mark, NodeName, Observation, Stop, View, list, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
@@ -91,27 +91,28 @@ impl Context<'_> {
         consent: Consent,
     ) -> Result<Ending, Stop> {
         let (run, book) = (&state.run, &state.run.plan);
-        let is_empty = run.open_steps().any(|step| matches!(step, Step::Recover { .. }));
-        let order = match () {
-            _ if book.is_a_move() || run.is_finished() || wanted.is_some() => Order::Resume,
-            _ if is_empty && !options.take_over => {
-                Order::Restore { snapshot: None, from_another_cluster: false }
-            }
-            _ => Order::Rescue { data_from: None, rebuild: false },
+        let gather = |order| {
+            self.gather_within(order, wanted.clone().unwrap_or_default(), options, consent.clone())
         };
-        let is_bound = order != Order::Resume;
-        let input =
-            self.gather_within(order, wanted.unwrap_or_default(), options, consent.clone()).await?;
-        // The yes to a recovery was for the data as it was then.
-        let losses =
-            if is_bound && !options.take_over { input.plan().await.losses() } else { Vec::new() };
-        if let Some(loss) = losses.iter().find(|loss| !consent.covers(loss)) {
-            let cause = anyhow!("if the {} goes on, {loss}. Nothing was changed", book.purpose);
-            return Err(self
-                .again(&consent)
-                .complete_stop(losses::plan_again(Stop::refused(cause), book.purpose)));
+        if book.is_a_move() || run.is_finished() || wanted.is_some() {
+            return self.run(gather(Order::Resume).await?, USUAL_BOOT).await;
         }
-        self.run(input, USUAL_BOOT).await
+        let rescue = || Order::Rescue { data_from: None, rebuild: false };
+        let restore = Order::Restore { snapshot: None, from_another_cluster: false };
+        let restores = run.open_steps().any(|step| matches!(step, Step::Recover { .. }));
+        let input = gather(if restores { restore } else { rescue() }).await?;
+        // The yes to a recovery was for the data as it was then.
+        let more = input.plan().await.losses().into_iter().find(|loss| !consent.covers(loss));
+        match more {
+            None => self.run(input, USUAL_BOOT).await,
+            // The copy that went further may have restored etcd, which has then taken writes.
+            Some(_) if options.take_over => self.run(gather(rescue()).await?, USUAL_BOOT).await,
+            Some(loss) => {
+                let cause = anyhow!("if the {} goes on, {loss}. Nothing was changed", book.purpose);
+                let stop = losses::plan_again(Stop::refused(cause), book.purpose);
+                Err(self.again(&consent).complete_stop(stop))
+            }
+        }
     }
 
     /// Without a mark, as after a run of an earlier release, the configs must show it.
@@ -159,7 +160,13 @@ fn fits(store: &Store<Runbook>, consent: &Consent, view: &View) -> bool {
     let others = view.iter().filter(|(node, _)| !fenced.contains(*node));
     let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
     let has_quorum = others.iter().flatten().any(|live| live.etcd.is_serving());
+    let lost = book.control_planes().filter(|(node, _)| fenced.contains(*node)).count();
+    let is_serving = view.values().filter_map(Observation::live).any(|live| live.etcd.is_serving());
+    // A recovery has been planned without those nodes, and a move survives the loss of one.
+    let has_lost_quorum =
+        book.is_a_move() && lost >= 2 && !is_serving && !run.has_stopped_for(Cause::Task);
     !(state.needs_new_plan
+        || (has_lost_quorum && *fenced != state.consent.fenced)
         || run.next_step().is_some_and(|(_, step)| *step == Step::PlanTheRest)
         || book.must_be_planned_anew(fenced, state.baselines().next().is_some())
         || (has_quorum && ends_on_a_lost_endpoint(store, book, consent))

@@ -55,7 +55,9 @@ impl Context<'_> {
             outcome = outcome.and(Err(Halt::Unrecorded(error.to_string())));
         }
         if let Err(Halt::TimedOut { obstacle, .. }) = &mut outcome {
-            obstacle.reconsider(&view, &consent.fenced);
+            let book = &store.state().run.plan;
+            let members = book.control_planes().map(|(node, _)| node);
+            obstacle.reconsider(&view, members.filter(|node| !consent.fenced.contains(*node)));
         }
         let has_given_up =
             outcome.as_ref().is_err_and(Halt::has_given_up) && claim.rival().is_none();

@@ -174,7 +174,9 @@ pub(super) fn lead_joiners(all: &mut [Target<'_>], is_recovery: bool) -> Result<
     let seekers =
         || roles.leaving.iter().chain(roles.staying.iter().filter(|_| has_joiners)).copied();
     let later = names(seekers().filter(|own| !roles.is_found_by(own, all)).collect());
-    let members = all.iter().filter(|own| is_recovery && own.node.live.etcd.status.is_some());
+    let members = all
+        .iter()
+        .filter(|own| is_recovery && (own.is_member || own.node.live.etcd.status.is_some()));
     let now = names(members.filter(|own| !roles.can_leave(own)).collect());
     lead_to(all, roles.survivor.name(), &now, &later)
 }

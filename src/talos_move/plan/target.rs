@@ -187,7 +187,13 @@ impl<'a> Target<'a> {
             .map(|own| own.net.addr())
             .collect();
         let mut target = Self::toward(request.inventory, node, config, addresses, renumbered);
-        target.needs_reboot |= pins.contains(&Pin::Patch);
+        // A patch may change what only a boot takes up, or cut the node off for a while.
+        if pins.contains(&Pin::Patch) {
+            target.needs_reboot |= !config::differs_only_in_vips(
+                &config::rewrite(&base, mapping)?.config,
+                &target.config,
+            );
+        }
         let (changes, lasting, may_rejoin) = (rewrite.changes, base.clone(), etcd_moves);
         Ok((
             Self { base, lasting, changes, pins, may_rejoin, transient, ..target },

@@ -20,7 +20,7 @@ pub enum Obstacle {
         at: BTreeSet<IpAddr>,
         error: String,
         is_survivor: bool,
-        /// The other nodes that do not answer, or `None` if none does.
+        /// The other control planes that do not answer, or `None` if no node does.
         others: Option<Vec<NodeName>>,
         how_to_reach: Option<String>,
     },
@@ -99,14 +99,13 @@ impl Obstacle {
 
     /// A step looks only at the nodes that it needs. With all in view, it may show that another
     /// member can go on in the survivor's place.
-    pub fn reconsider(&mut self, view: &View, fenced: &BTreeSet<NodeName>) {
+    pub fn reconsider<'a>(&mut self, view: &View, members: impl Iterator<Item = &'a NodeName>) {
         let Self::Silent { node, is_survivor, others, .. } = self else { return };
         let etcds = || view.values().filter_map(Observation::live).map(|live| &live.etcd);
         *is_survivor &= !etcds().any(Etcd::may_be_voter);
-        let silent = view
-            .iter()
-            .filter(|(own, seen)| *own != node && seen.live().is_none() && !fenced.contains(*own));
-        *others = etcds().next().map(|_| silent.map(|(own, _)| own.clone()).collect());
+        let silent = members
+            .filter(|own| *own != node && view.get(*own).and_then(Observation::live).is_none());
+        *others = etcds().next().map(|_| silent.cloned().collect());
     }
 }
 

@@ -90,7 +90,9 @@ impl Operator {
 
 fn only(book: &mut Runbook, steps: Vec<Step>) {
     book.phases = vec![Phase { title: String::new(), at_once: 1, failures: 0, steps }];
-    book.phases[0].steps.push(Step::Verify);
+    // With these it looks whole, so `resume` runs it and only the guard stands in its way.
+    let joins = [1, 2].map(|node| Step::Join { node: name_of(node) });
+    book.phases[0].steps.extend(joins.into_iter().chain([Step::Verify]));
 }
 
 #[test]
@@ -172,9 +174,10 @@ fn a_fence_ends_when_the_machine_is_seen_again() {
     tell(3, FORCES, async |at| {
         at.after(&[Fault::PowerOff(NODE2 | NODE3)]).await;
         at.kill("rescue --fenced node2 --fenced node3", 1).await;
-        at.after(&[Fault::PowerOn]).await.expect("resume", 2, "is on again").await;
+        at.after(&[Fault::PowerOn]).await.expect("resume", 0, "node1, node2, node3").await;
+        assert_eq!(at.site.now().world.clusters.len(), 1);
         at.after(&[Fault::Partition { side: NODE1, with_operator: true }]).await;
-        at.expect("resume", 2, "reip rescue").await;
+        at.expect("rescue --rebuild", 3, "must be named with --fenced").await;
     });
 }
 
@@ -271,7 +274,7 @@ fn a_plan_that_forces_a_member_that_is_behind_loses_nothing() {
         at.after(&[behind, Fault::Reset(NODE3)]).await.kill("restore --snapshot FILE", 1).await;
         at.spoil_plan(|book| {
             (book.survivor, book.purpose) = (name_of(0), Purpose::Rescue);
-            only(book, vec![Step::Force { node: name_of(0) }, Step::Join { node: name_of(1) }]);
+            only(book, vec![Step::Force { node: name_of(0) }]);
         });
         at.expect("resume", 3, "node2 has").await;
         at.assert_nothing_is_lost();
@@ -321,7 +324,12 @@ fn a_rollback_with_nothing_to_do_fails_without_quorum() {
         at.kill("apply MAPPING", 1).await;
         at.expect("rollback", 0, "Safe").await;
         at.after(&[Fault::PowerOff(NODE2 | NODE3)]).await;
-        at.expect("rollback --fenced node2 --fenced node3", 1, "does not work on node1").await;
+        at.expect(
+            "rollback --fenced node2 --fenced node3",
+            2,
+            "reip rescue --fenced node2 --fenced node3",
+        )
+        .await;
     });
 }
 

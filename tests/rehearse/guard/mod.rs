@@ -37,7 +37,7 @@ fn assert_holds(lab: &Lab, voters: &[&str], keys: &[(&str, usize)]) {
 
 /// Runs reip until the lab holds a call, and kills it there.
 #[track_caller]
-fn kill_at(lab: &Lab, hold: &[&str], command: &[&str]) {
+pub fn kill_at(lab: &Lab, hold: &[&str], command: &[&str]) {
     let hold = lab.hold(hold);
     let mut reip = lab.spawn_reip(&[command, &["--yes"]].concat());
     let call = hold.wait_on(&mut reip);

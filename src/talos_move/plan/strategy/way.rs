@@ -48,7 +48,10 @@ impl Way {
                     (diagnosis.best, request.end().and_then(|end| end.history().next_back()));
                 let holders = request.inventory.nodes.iter().filter(|node| node.live.etcd.has_data);
                 let was_survivor = last.is_some_and(|book| book.survivor == best.name);
-                if holders.count() > 1 || !(was_survivor || best.live.etcd.may_be_voter()) {
+                if holders.count() > 1
+                    || diagnosis.absent().count() > 1
+                    || !(was_survivor || best.live.etcd.may_be_voter())
+                {
                     return Err(Finding::NoQuorum.into());
                 }
                 plan.add((!was_survivor).then(|| Finding::GoesOnAlone { node: best.name.clone() }));
@@ -71,14 +74,17 @@ impl Way {
                 || !diagnosis.can_regain_quorum(&own.consent.fenced)
         });
         let has_the_time = inventory.control_planes().all(|node| node.live.time_synced);
+        let is_held = members.targets().iter().any(|own| own.node.config.keeps_etcd_stopped());
         let is_moving = request.end().is_some_and(|end| end.is_of_a_move());
         let moves = members.targets().iter().any(|own| own.peers() != actual_peers(own.node));
         match members.obstacle(inventory) {
             None if diagnosis.has_quorum && moves && !has_the_time => return Ok(Self::Reunite),
             _ if diagnosis.has_quorum && (moves || is_moving) => return Ok(Self::Move),
             _ if diagnosis.has_quorum => return Ok(Self::Repair),
+            // A lone member needs nobody's vote, so it has nobody to drop.
+            None if diagnosis.members.len() == 1 => return Ok(Self::Reunite),
             _ if is_beyond_waiting => {}
-            _ if !members.are_displaced() && has_the_time => {
+            _ if !members.are_displaced() && has_the_time && !is_held => {
                 return Err(Finding::NotAboutAddresses.into());
             }
             Some(why) if members.are_displaced() => plan.symptoms.push(Symptom::NoWayBack { why }),

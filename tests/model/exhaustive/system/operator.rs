@@ -18,10 +18,14 @@ impl System {
     pub(super) fn follow_advice(&mut self, state: State, stop: &Stop, moves: &mut Vec<Move>) {
         let commands = stop.advice().commands;
         let offers_resume = commands.iter().any(|command| command.verb == Verb::Resume);
+        let is_stuck = matches!(stop.obstacle(), Some(Obstacle::Unremovable { .. }));
         for command in &commands {
             let Some(consent) = consent(state, command) else { continue };
             let recovery = match command.verb {
-                Verb::Resume if state.reip.must_plan_anew(consent) => Recovery::Onward,
+                Verb::Resume if is_stuck && !state.reip.book.runbook.is_a_move() => {
+                    Recovery::Rescue
+                }
+                Verb::Resume if is_stuck || state.reip.must_plan_anew(consent) => Recovery::Onward,
                 Verb::Resume => {
                     let world = state.world.with(|world| {
                         stop.obstacle().into_iter().for_each(|obstacle| repair(world, obstacle));
