@@ -172,14 +172,6 @@ pub struct Endpoints {
     pub discovered: BTreeSet<IpAddr>,
 }
 
-impl Endpoints {
-    pub fn contains(&self, address: &IpAddr) -> bool {
-        [&self.configured, &self.api_servers, &self.discovered]
-            .iter()
-            .any(|set| set.contains(address))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Missing {
     /// Its name if etcd or discovery knows one, else the address as given.

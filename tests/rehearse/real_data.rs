@@ -87,9 +87,9 @@ fn no_member_leaves_through_an_endpoint_that_leads_to_another_cluster() {
         resume.kill();
         bootstrap_cp1_again(lab, 1);
 
-        lab.reip(&["resume", "--yes"]).exits(1).says("cp1: another etcd cluster answers there");
-        assert!(!lab.log().contains("cp3: call EtcdLeaveCluster"));
-        assert_eq!(lab.keys(OLD[2]).len(), 50);
+        lab.reip(&["resume", "--yes"]).success().says("Stop the other cluster");
+        lab.assert_voters(&crate::NEW);
+        assert!(crate::NEW.iter().all(|address| lab.keys(address).len() == 50));
     });
 }
 

@@ -124,11 +124,17 @@ impl<'t, 'a> Roles<'t, 'a> {
 
     fn can_leave(&self, leaver: &Target<'_>) -> bool {
         let (known, given) = (&leaver.node.endpoints, leaver.base.settings().endpoint_address());
+        // A node reads the list of API servers through its endpoint, which may be the node that is out.
+        let is_whole = self.staying.iter().chain(&self.leaving).all(|own| own.is_member);
+        let is_known = |address: &IpAddr| {
+            known.configured.contains(address)
+                || known.discovered.contains(address)
+                || (is_whole && known.api_servers.contains(address))
+        };
         self.staying.iter().any(|member| {
-            let settings = member.before();
-            let mut vips = settings.links.iter().flat_map(|link| &link.vips);
-            member.node.peers.iter().any(|peer| known.contains(peer) || given == Some(*peer))
-                || (member.listens_everywhere() && vips.any(|vip| known.contains(vip)))
+            let mut vips = member.before().links.iter().flat_map(|link| &link.vips);
+            member.node.peers.iter().any(|peer| is_known(peer) || given == Some(*peer))
+                || (member.listens_everywhere() && vips.any(is_known))
         })
     }
 

@@ -182,6 +182,21 @@ fn a_fence_ends_when_the_machine_is_seen_again() {
 }
 
 #[test]
+fn no_member_leaves_once_another_cluster_has_appeared_in_the_middle_of_a_run() {
+    tell(3, FORCES, async |at| {
+        let mut apply = at.start("apply MAPPING");
+        while !at.site.now().story.iter().any(|line| line.contains("node2: Leave")) {
+            assert!(at.wait(&mut apply, Moment::after(1)).await.is_none());
+        }
+        at.pause(5).await;
+        at.suffer(Fault::Bootstrap(NODE2));
+        let report = at.wait(&mut apply, Moment::End).await.unwrap();
+        assert!(report.exit != 0 && report.reason.contains("node2"), "{report:?}");
+        assert!(at.site.now().story.iter().all(|line| !line.contains("node3: Leave")));
+    });
+}
+
+#[test]
 fn two_clusters_are_never_called_safe() {
     tell(3, FORCES, async |at| {
         at.kill_at("apply MAPPING", "node2: Reboot").await;
