@@ -45,6 +45,8 @@ impl Invocation {
         if !plans && !["apply", "plan", "resume", "status", "verify"].contains(&&*verb) {
             return words;
         }
+        // A run remembers its fences. A command that has only planned has stored none.
+        let takes_fences = plans || is_own || (verb == "resume" && !self.verb.is_empty());
         let rest = words.split_off(1);
         let is_for_a_mapping = is_own || rest.iter().any(|word| word == "MAPPING");
         let mapping = self.mapping.iter().find(|_| is_for_a_mapping);
@@ -67,9 +69,10 @@ impl Invocation {
                 .flatten()
                 .cloned(),
         );
-        let fences = self.fenced.iter().map(ToString::to_string).filter(|node| {
-            (plans || is_own) && !rest.windows(2).any(|pair| pair == ["--fenced", node])
-        });
+        let fences =
+            self.fenced.iter().map(ToString::to_string).filter(|node| {
+                takes_fences && !rest.windows(2).any(|pair| pair == ["--fenced", node])
+            });
         let fences = Vec::from_iter(fences.flat_map(|node| ["--fenced".into(), node]));
         [words, rest, fences].concat()
     }
@@ -94,11 +97,12 @@ mod tests {
         let advice = invocation.complete(advice);
         assert_eq!(
             advice.text,
-            "`reip rescue m.yaml --state 'my move.json' --rebuild --fenced cp3`, `reip resume --state 'my move.json'`, \
+            "`reip rescue m.yaml --state 'my move.json' --rebuild --fenced cp3`, \
+             `reip resume --state 'my move.json' --fenced cp3`, \
              `reip apply m.yaml --state 'my move.json'`, `reip scan` or `a: b`"
         );
         let [_, resume] = &advice.commands()[..] else { panic!("{:?}", advice.commands()) };
-        assert_eq!(resume.words(), ["resume", "--state", "my move.json"]);
+        assert_eq!(resume.words(), ["resume", "--state", "my move.json", "--fenced", "cp3"]);
         assert_eq!(invocation.complete(advice.clone()), advice);
     }
 }

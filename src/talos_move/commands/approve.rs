@@ -70,7 +70,9 @@ impl Context<'_> {
             Purpose::Move | Purpose::Restore => AS_MAPPED,
             Purpose::Rollback => "the nodes have their original configs",
             Purpose::Rescue => {
-                self.store.get().map_or(Ok(()), |store| done::no_move_is_open(&store.state()))?;
+                let open =
+                    self.store.get().map_or(Ok(()), |own| done::no_move_is_open(&own.state()));
+                open.map_err(|stop| plan.invocation.complete_stop(stop))?;
                 "etcd is healthy, and lists every member where it is"
             }
         };

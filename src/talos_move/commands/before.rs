@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
-use crate::model::{Activity, Cluster, Live, Mark, Stop, advice, refuse};
+use crate::model::{Activity, Cluster, Live, Mark, Member, Stop, advice, refuse};
 use crate::state::State;
 use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
@@ -120,12 +120,13 @@ impl Context<'_> {
     }
 
     /// Marks the cluster as this process's, for running `book` under `state`. `seen` is the mark that the
-    /// cluster had when it was looked at.
+    /// cluster had when it was looked at, and `members` are etcd's then.
     pub(super) async fn claim(
         &self,
         state: &State<Runbook>,
         book: &Runbook,
         seen: Option<&Mark>,
+        members: &[Member],
     ) -> Result<Claim, Stop> {
         let mut own = Mark {
             begun: state.begun(),
@@ -143,7 +144,8 @@ impl Context<'_> {
             is_asked: false,
             control_planes: seen.map(|mark| mark.control_planes.clone()).unwrap_or_default(),
         };
-        own.control_planes.retain(|node, _| !book.machines.contains_key(node));
+        let listed = members.iter().filter_map(|own| Some((own.name.clone()?, own.peers.clone())));
+        listed.for_each(|(node, peers)| own.control_planes.entry(node).or_default().extend(peers));
         own.control_planes
             .extend(book.control_planes().map(|(node, own)| (node.clone(), own.addresses())));
         // Only a state that is on disk is locked.

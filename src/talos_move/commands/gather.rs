@@ -81,9 +81,10 @@ impl Context<'_> {
             own.known = self.known_nodes(&inspection.inventory, &copies, state.as_ref());
             own.named = self.named().filter_map(|node| node.host.address()).collect();
             own.is_half_moved = own.end.is_none() && is_half_moved(&inspection.inventory);
-            own.members = fenced_machines(&inspection.inventory, state.as_ref(), &consent);
-            let is_fenced = |at| own.members.values().any(|all| all.contains(&at));
-            own.known.retain(|name| !name.as_str().parse().is_ok_and(is_fenced));
+            own.former = former_addresses(&inspection.inventory, state.as_ref());
+            let fenced = consent.fenced.iter().filter_map(|node| own.former.get(node)).flatten();
+            let fenced = BTreeSet::from_iter(fenced.map(|at| at.to_string().as_str().into()));
+            own.known = &own.known - &fenced;
             if own.is_half_moved {
                 own.routed = routed(&inspection).await;
             }
@@ -335,23 +336,20 @@ impl Context<'_> {
     }
 }
 
-/// The addresses that the cluster's mark or the state file knows for them.
-fn fenced_machines(
+/// Those that the cluster's mark or the state file knows of the machines that do not answer.
+fn former_addresses(
     inventory: &Inventory,
     state: Option<&State<Runbook>>,
-    consent: &Consent,
 ) -> BTreeMap<NodeName, BTreeSet<IpAddr>> {
-    let marked = inventory.mark.iter().flat_map(|mark| mark.control_planes.clone());
-    let planned = state.into_iter().flat_map(State::runs).flat_map(|run| &run.plan.machines);
-    let mut fenced = BTreeMap::<_, BTreeSet<_>>::new();
-    for (node, addresses) in
-        marked.chain(planned.map(|(node, own)| (node.clone(), own.addresses())))
+    let mut former =
+        inventory.mark.as_ref().map(|mark| mark.control_planes.clone()).unwrap_or_default();
+    for (node, machine) in
+        state.into_iter().flat_map(State::runs).flat_map(|run| &run.plan.machines)
     {
-        if consent.fenced.contains(&node) {
-            fenced.entry(node).or_default().extend(addresses);
-        }
+        former.entry(node.clone()).or_default().extend(machine.addresses());
     }
-    fenced
+    former.retain(|name, _| inventory.nodes.iter().all(|node| node.name != *name));
+    former
 }
 
 fn is_half_moved(inventory: &Inventory) -> bool {

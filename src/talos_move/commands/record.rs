@@ -36,7 +36,9 @@ impl Context<'_> {
                 Runbook { phases, ..book.clone() },
             )
         });
-        let claim = self.claim(&state, book, inventory.mark.as_ref()).await?;
+        let copies = input.recovery.iter().flat_map(|own| own.copies.values());
+        let members = Vec::from_iter(copies.flat_map(|copy| copy.members.clone()));
+        let claim = self.claim(&state, book, inventory.mark.as_ref(), &members).await?;
         let store = match self.store.get() {
             Some(store) => store,
             None => {

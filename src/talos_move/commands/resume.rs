@@ -58,7 +58,8 @@ impl Context<'_> {
             return self.plan_again(&state, wanted, options, consent).await;
         };
         if !book.is_a_move() {
-            losses::still_as_planned(&state, &view)?;
+            losses::still_as_planned(&state, &view)
+                .map_err(|stop| self.again(&consent).complete_stop(stop))?;
         } else if state.run.has_stopped_for(Cause::Loss) {
             consent = self.offer_losses(store, consent).await?;
         }
@@ -70,7 +71,7 @@ impl Context<'_> {
         if mark.is_none() && state.earlier_runs.is_empty() {
             self.not_moved_by_others(&state, number).await?;
         }
-        let claim = self.claim(&state, book, mark).await?;
+        let claim = self.claim(&state, book, mark, &[]).await?;
         let adopt = |state: &mut State<Runbook>| {
             state.run.plan.pass_over(&consent.fenced);
             (state.consent, state.turn) = (consent, Some(claim.turn()));

@@ -60,11 +60,8 @@ impl Source {
             return Ok(());
         };
         let Download { taken, snapshot: own, .. } = &self.copy;
-        for (node, peers) in
-            old_members(inventory, copies, (!is_accepted).then_some(&self.copy), state)
-        {
-            recovery.members.entry(node).or_default().extend(peers);
-        }
+        recovery.members =
+            old_members(inventory, copies, (!is_accepted).then_some(&self.copy), state);
         self.findings.push(Finding::Loses {
             taken: *taken,
             minutes_old: taken.map(|taken| now.duration_since(taken).as_mins()),

@@ -63,7 +63,13 @@ impl<'a> Plan<'a> {
                     destination.pass_on(request.end(), &mut work);
                     self.work = Some(work);
                 }
-                Err(finding) => self.add([*finding]),
+                Err(finding) => {
+                    // The rescue that must come first says which fences it needs.
+                    let needs_rescue = *finding == Finding::NoQuorum;
+                    self.findings
+                        .retain(|own| !(needs_rescue && matches!(own, Finding::Unfenced { .. })));
+                    self.add([*finding]);
+                }
             }
         }
         if self.work.is_some() || self.purpose != Purpose::Rescue {

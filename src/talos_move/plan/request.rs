@@ -52,8 +52,10 @@ pub struct Recovery {
     pub consent: Consent,
     /// What the copy of each member's data says.
     pub copies: BTreeMap<NodeName, EtcdCopy>,
-    /// Control planes that are known from elsewhere, such as a snapshot, and their addresses.
+    /// For a restore, whoever may hold the old cluster's data.
     pub members: BTreeMap<NodeName, BTreeSet<IpAddr>>,
+    /// The addresses that earlier runs knew of machines which do not answer.
+    pub former: BTreeMap<NodeName, BTreeSet<IpAddr>>,
     /// The names and addresses of nodes that there should be.
     pub known: BTreeSet<NodeName>,
     /// The addresses that the operator has given with -n.

@@ -105,6 +105,7 @@ fn endpoint(
     }
     if absent.iter().any(|own| own.will_hold(endpoint))
         || request.recovery?.lost(inventory).any(|(_, peers)| was(peers))
+        || (request.recovery?.former.values().any(was) && !inventory.occupied.contains(&endpoint))
     {
         return Some(heir.to());
     }

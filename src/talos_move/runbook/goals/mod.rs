@@ -3,6 +3,8 @@
 //! Nothing here remembers progress that a look could show: a lost reply, a kill and a power cut
 //! are all settled by looking again.
 
+#![expect(clippy::result_large_err, reason = "a step makes one decision for each look")]
+
 mod force;
 mod join;
 mod kubernetes;
