@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Advice, TimeScale};
+use crate::model::{Advice, Explain, TimeScale};
 
 pub trait Job: Clone + Debug + Serialize + DeserializeOwned {
     /// Names this sort of job in a state file.
@@ -55,14 +55,13 @@ pub enum Weight {
 }
 
 /// Why a step is not done. It displays as what is awaited or what is wrong.
-pub trait Obstacle: Clone + Debug + Display + PartialEq {
-    /// What a resumed step must know of it, and what the operator can do about it.
-    fn explain(&self) -> (Cause, Advice);
-
+pub trait Obstacle: Clone + Debug + Display + PartialEq + Explain<Cause> {
     fn advice(&self) -> Advice {
         self.explain().1
     }
 }
+
+impl<O: Clone + Debug + Display + PartialEq + Explain<Cause>> Obstacle for O {}
 
 /// Why a step stopped, as far as a resumed step acts on that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,6 +95,19 @@ pub enum Verdict<A, O> {
     Ask(O),
     /// Going on would be unsafe.
     Blocked(O),
+}
+
+impl<A, O> Verdict<A, O> {
+    /// In the terms of a job that these actions and obstacles are a part of.
+    pub fn map<B, P>(self, action: fn(A) -> B, obstacle: fn(O) -> P) -> Verdict<B, P> {
+        match self {
+            Self::Done => Verdict::Done,
+            Self::Act(own) => Verdict::Act(action(own)),
+            Self::Wait(own) => Verdict::Wait(obstacle(own)),
+            Self::Ask(own) => Verdict::Ask(obstacle(own)),
+            Self::Blocked(own) => Verdict::Blocked(obstacle(own)),
+        }
+    }
 }
 
 /// What has happened in a step so far.
@@ -151,18 +163,23 @@ impl<A: PartialEq> Memory<A> {
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = &Attempt<A>> {
+    fn all(&self) -> impl DoubleEndedIterator<Item = &Attempt<A>> {
         self.earlier.iter().chain(&self.recent)
     }
 
-    /// Oldest first.
-    pub fn sent(&self) -> impl Iterator<Item = &A> {
+    /// Oldest first, whether or not it arrived.
+    pub fn sent(&self) -> impl DoubleEndedIterator<Item = &A> {
         self.all().map(|attempt| &attempt.action)
     }
 
     /// The operator has been told of `cause` and wants to go on, and nothing was tried since.
     pub fn is_just_resumed(&self, cause: Cause) -> bool {
         self.stopped == Some(cause) && self.recent.is_empty()
+    }
+
+    /// The cluster has had its chance, or the operator has been told of this very cause and wants to go on.
+    pub fn is_overdue(&self, grace: Duration, cause: Cause) -> bool {
+        self.waited >= grace || self.is_just_resumed(cause)
     }
 
     pub fn ever_sent(&self, action: &A) -> bool {

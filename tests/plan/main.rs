@@ -2,12 +2,15 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod advice;
 mod carry;
 mod findings;
 mod handled;
 mod kubernetes;
 mod objects;
+mod reboots;
 mod reports;
+mod same_checks;
 mod shapes;
 mod site;
 mod survivor;

@@ -9,6 +9,7 @@ mod causes;
 mod faults;
 mod guard;
 mod leases;
+mod outrun;
 mod patience;
 mod real_data;
 mod redirect;

@@ -29,10 +29,7 @@ impl Reader<'_> {
             self.rollouts(),
             self.webhooks(),
         )?;
-        let budgets = Resource {
-            api_version: "policy/v1".into(),
-            ..Resource::core("PodDisruptionBudget", "poddisruptionbudgets", true)
-        };
+        let budgets = objects::resource("policy/v1", "PodDisruptionBudget", true);
         let budgets = self.some(&budgets, Filter::default(), objects::budget).await?;
         let proxy_server = proxy.iter().find_map(|(_, object)| addon::server(object));
         Ok(Kubernetes {
@@ -59,10 +56,7 @@ impl Reader<'_> {
     }
 
     pub async fn announcements(self) -> Result<Vec<Announcement>, Error> {
-        let cilium_nodes = Resource {
-            api_version: "cilium.io/v2".into(),
-            ..Resource::core("CiliumNode", "ciliumnodes", false)
-        };
+        let cilium_nodes = objects::resource("cilium.io/v2", "CiliumNode", false);
         let of_cilium = self.some(&cilium_nodes, Filter::default(), |node| {
             let addresses = objects::internal_addresses(node.items("/spec/addresses"), "ip");
             Some((node.id().name, Vec::from_iter(addresses)))
@@ -96,8 +90,7 @@ impl Reader<'_> {
     pub async fn webhooks(self) -> Result<Vec<(Item, Object)>, Error> {
         let mut all = Vec::new();
         for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
-            let configurations = self.all(kind, Object::clone).await?;
-            all.extend(configurations.into_iter().map(|own| (Item::of(kind, &own), own)));
+            all.extend(self.all(kind, |own| whole(kind, own)).await?);
         }
         Ok(all)
     }
@@ -136,14 +129,12 @@ impl Reader<'_> {
         let mut objects = Vec::new();
         for volume in daemon_set.items("/spec/template/spec/volumes") {
             if let Some(name) = volume["configMap"]["name"].as_str() {
-                objects.extend(self.config_map(daemon_set, name).await?);
+                let config_map = self.config_map(daemon_set, name).await?;
+                objects.extend(config_map.map(|own| whole(Kind::ConfigMap, &own)));
             }
         }
-        let config_maps =
-            objects.into_iter().map(|object| (Item::of(Kind::ConfigMap, &object), object));
-        Ok(config_maps
-            .chain([(Item::of(Kind::DaemonSet, daemon_set), daemon_set.clone())])
-            .collect())
+        objects.push(whole(Kind::DaemonSet, daemon_set));
+        Ok(objects)
     }
 
     pub async fn refusal(self, pod: &Item) -> Result<Option<String>, Error> {
@@ -175,7 +166,7 @@ impl Reader<'_> {
         self.0.find(&Kind::ConfigMap.resource(), &beside.id().sibling("ConfigMap", name)).await
     }
 
-    async fn all<T>(self, kind: Kind, read: fn(&Object) -> T) -> Result<Vec<T>, Error> {
+    async fn all<T>(self, kind: Kind, read: impl Fn(&Object) -> T) -> Result<Vec<T>, Error> {
         self.some(&kind.resource(), Filter::default(), |object| Some(read(object))).await
     }
 
@@ -189,6 +180,10 @@ impl Reader<'_> {
         let pages = self.0.pages(resource, filter);
         pages.map_ok(|page| page.iter().filter_map(&read).collect::<Vec<_>>()).try_concat().await
     }
+}
+
+fn whole(kind: Kind, object: &Object) -> (Item, Object) {
+    (Item::of(kind, object), object.clone())
 }
 
 /// `None` if the server has no such kind.

@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
-use crate::model::{Activity, Cluster, Live, Mark, RESCUE, RESUME, Stop, advice, refuse};
+use crate::model::{Activity, Cluster, Live, Mark, Member, Stop, advice, refuse};
 use crate::state::State;
 use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
@@ -106,12 +106,11 @@ impl Context<'_> {
         let Some(mark) = mark.filter(|mark| state.is_behind(mark)) else { return Ok(()) };
         let way_on = match mark.begun == state.begun() && mark.activity != Activity::Finished {
             true => advice!(
-                "Go on with that copy. If it is lost, run {}, which plans the rest anew.",
-                RESUME.with("--take-over")
+                "Go on with that copy. If it is lost, run `reip resume --take-over`, which plans the rest anew."
             ),
             false => advice!(
-                "Move this file aside, or choose another with --state. Then {} shows how the cluster is.",
-                RESCUE.with("--dry-run")
+                "Move this file aside, or choose another with --state. Then run `reip rescue`, which first shows how \
+                 the cluster is."
             ),
         };
         let file = self.state_file.display();
@@ -121,14 +120,15 @@ impl Context<'_> {
     }
 
     /// Marks the cluster as this process's, for running `book` under `state`. `seen` is the mark that the
-    /// cluster had when it was looked at.
+    /// cluster had when it was looked at, and `members` are etcd's then.
     pub(super) async fn claim(
         &self,
         state: &State<Runbook>,
         book: &Runbook,
         seen: Option<&Mark>,
+        members: &[Member],
     ) -> Result<Claim, Stop> {
-        let own = Mark {
+        let mut own = Mark {
             begun: state.begun(),
             turn: state.turn.unwrap_or_default(),
             holder: fastrand::u32(..),
@@ -142,7 +142,12 @@ impl Context<'_> {
                 .to_string(),
             updated: self.computer.now(),
             is_asked: false,
+            control_planes: seen.map(|mark| mark.control_planes.clone()).unwrap_or_default(),
         };
+        let listed = members.iter().filter_map(|own| Some((own.name.clone()?, own.peers.clone())));
+        listed.for_each(|(node, peers)| own.control_planes.entry(node).or_default().extend(peers));
+        own.control_planes
+            .extend(book.control_planes().map(|(node, own)| (node.clone(), own.addresses())));
         // Only a state that is on disk is locked.
         let has_lock = state.turn.is_some();
         let claim = Claim::take(Marks::new(&self.computer, book), own, seen, has_lock);

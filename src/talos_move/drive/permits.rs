@@ -9,9 +9,9 @@ use jiff::SignedDuration;
 use super::{TalosDriver, parse};
 use crate::clients::talos::{ApplyMode, Client, kind};
 use crate::config::MachineConfig;
-use crate::engine::{Cause, Failure, Job};
+use crate::engine::{Cause, Failure};
 use crate::guard::{self, Call, Evidence, Keeper, Permit, Refusal, Risk, call};
-use crate::model::{Live, NodeName, RESCUE, RESTORE, RESUME, Service, advice};
+use crate::model::{Live, NodeName, Service, advice};
 use crate::state::{self, snapshot::Snapshot};
 use crate::talos_move::inspect::{Copies, Holder, newest_log, returned};
 use crate::talos_move::runbook::{Obstacle, Purpose, Step};
@@ -83,9 +83,7 @@ impl TalosDriver<'_> {
 
     /// Until a restore has started etcd, only the snapshot has the data that goes on.
     fn keeper(&self) -> Keeper {
-        let done = self.store.state().run.done();
-        let mut open = (1..).zip(self.book.steps()).filter(|(number, _)| !done.contains(number));
-        match open.any(|(_, step)| matches!(step, Step::Recover { .. })) {
+        match self.store.state().run.open_steps().any(|step| matches!(step, Step::Recover { .. })) {
             true => Keeper::Snapshot,
             false => Keeper::Node(self.book.survivor.clone()),
         }
@@ -172,24 +170,19 @@ impl TalosDriver<'_> {
 
     /// A recovery was planned for one state of the data, and has to be planned again for another.
     fn explain(&self, refusal: Refusal) -> Failure {
-        let is_move = matches!(self.book.purpose, Purpose::Move | Purpose::Rollback);
         let advice = match (&refusal, self.book.purpose) {
-            (Refusal::Loses(_), _) if is_move => advice!(
-                "To agree, run {}, which shows that loss as it is then, and asks. {} shows what each node holds.",
-                RESUME,
-                RESCUE.with("--dry-run")
+            (Refusal::Loses(_), _) if self.book.is_a_move() => advice!(
+                "To agree, run `reip resume`, which shows that loss as it is then, and asks. `reip rescue --dry-run` \
+                 shows what each node holds."
             ),
             (Refusal::Loses(_) | Refusal::InUse(_), Purpose::Rescue | Purpose::Restore) => advice!(
-                "The cluster has changed since this run was planned. Run {}, which keeps the newest data. To go \
-                 back to the snapshot all the same, run {}.",
-                RESCUE,
-                RESTORE
+                "The cluster has changed since this run was planned. Run `reip rescue`, which keeps the newest data. \
+                 To go back to the snapshot all the same, run `reip restore`."
             ),
             _ => {
                 let advice = advice!(
-                    "Run {} to try again. If it stops here again, {} shows what each node holds.",
-                    RESUME,
-                    RESCUE.with("--dry-run")
+                    "Run `reip resume` to try again. If it stops here again, run `reip rescue`, which first shows what \
+                     each node holds."
                 );
                 return Failure::transient(refusal).advising(advice);
             }

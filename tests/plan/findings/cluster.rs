@@ -2,6 +2,7 @@
 
 use reip::model::*;
 use reip::talos_move::inventory::*;
+use reip::talos_move::runbook::ConfigStage;
 
 use super::Case;
 use crate::site::*;
@@ -81,6 +82,11 @@ pub fn pending_config() -> Case {
     )
 }
 
+pub fn has_overlay() -> Case {
+    let pinned = site().ready(MOVE).config("cp2", ConfigStage::Pinned).clone();
+    either(site().seen("cp2", |node| node.config = pinned.clone()), site())
+}
+
 pub fn possible_try() -> Case {
     either(site().seen("w1", |node| node.may_be_trying = true), site())
 }
@@ -123,6 +129,7 @@ pub fn unfinished() -> Case {
             state_file: "/home/ops/reip-state.json".into(),
             updated: jiff::Timestamp::UNIX_EPOCH,
             is_asked: false,
+            control_planes: Default::default(),
         };
         site().with(|site| site.inventory.mark = Some(mark))
     };

@@ -16,12 +16,16 @@ const RUNS: usize = 4;
 impl System {
     /// Tries each command that the advice names.
     pub(super) fn follow_advice(&mut self, state: State, stop: &Stop, moves: &mut Vec<Move>) {
-        let commands = stop.advice().commands;
+        let commands = stop.advice().commands();
         let offers_resume = commands.iter().any(|command| command.verb == Verb::Resume);
+        let is_stuck = matches!(stop.obstacle(), Some(Obstacle::Unremovable { .. }));
         for command in &commands {
             let Some(consent) = consent(state, command) else { continue };
             let recovery = match command.verb {
-                Verb::Resume if state.reip.must_plan_anew(consent) => Recovery::Onward,
+                Verb::Resume if is_stuck && !state.reip.book.runbook.is_a_move() => {
+                    Recovery::Rescue
+                }
+                Verb::Resume if is_stuck || state.reip.must_plan_anew(consent) => Recovery::Onward,
                 Verb::Resume => {
                     let world = state.world.with(|world| {
                         stop.obstacle().into_iter().for_each(|obstacle| repair(world, obstacle));
@@ -76,6 +80,7 @@ impl System {
             state_file: String::new(),
             updated: Timestamp::UNIX_EPOCH,
             is_asked: false,
+            control_planes: Default::default(),
         };
         for done in (0..=reip.steps_done()).filter(|_| reip.book.earlier.is_none()) {
             if self.scenario.ignores_the_mark || !mark(0, reip.marked).overtakes(&mark(1, done)) {
