@@ -48,6 +48,12 @@ pub enum Request {
         #[arg(long)]
         now: bool,
     },
+    /// Give the router of VIA's network a static route
+    Route {
+        #[arg(value_name = "ADDRESS/N")]
+        destination: IpNet,
+        via: IpAddr,
+    },
     /// Make a name lead to an address, from the next lookup on
     Resolve { name: String, address: IpAddr },
     /// Hold the next changing call until its client disconnects

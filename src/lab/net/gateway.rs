@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::stack::sysctl;
-use super::{Device, Namespace, Port, Switch};
+use super::{Device, Namespace, Port, Route, Switch};
 use crate::lab::host::tools;
 use crate::lab::scenario::twin::Balancer;
 use crate::lab::scenario::{Network, Scenario};
@@ -83,6 +83,16 @@ pub async fn start(
     };
     namespace.spawn(setup).await??;
     Ok(namespace)
+}
+
+pub async fn add_route(router: &Namespace, destination: IpNet, via: IpAddr) -> Result<()> {
+    let forward = async {
+        sysctl("ipv4/ip_forward", "1");
+        sysctl("ipv6/conf/all/forwarding", "1");
+    };
+    router.spawn(forward).await?;
+    let route = Route { destination: Some(destination), ..Route::default_via(via) };
+    router.stack.add_route(Device::Wire, route).await
 }
 
 /// Whether a datagram gets from the calling thread's namespace to a service and back.

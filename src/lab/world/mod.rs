@@ -8,6 +8,7 @@ mod requests;
 mod stranger;
 
 use std::fs;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ struct World {
     env: Arc<Environment>,
     files: Files,
     machines: Vec<Arc<Machine>>,
+    /// Each with its gateways.
+    routers: Vec<(Vec<IpAddr>, Namespace)>,
     switch: Switch,
     barriers: tokio::sync::Mutex<Vec<Barrier>>,
     operator: Stack,
@@ -49,12 +52,13 @@ pub async fn serve(scenario: Scenario, files: Files) -> Result<()> {
         env: Arc::new(Environment::new(scenario, &files)?),
         files,
         machines: Vec::new(),
+        routers: Vec::new(),
         switch: Switch::new().await?,
         barriers: Default::default(),
         operator: Stack::of_this_thread().await?,
         faults: Default::default(),
     };
-    let _routers = world.build_networks().await?;
+    world.routers = world.build_networks().await?;
     world.machines = world.build_machines()?;
     let world = Arc::new(world);
     let scenario = &world.env.scenario;
@@ -127,7 +131,7 @@ impl World {
         barriers
     }
 
-    async fn build_networks(&self) -> Result<Vec<Namespace>> {
+    async fn build_networks(&self) -> Result<Vec<(Vec<IpAddr>, Namespace)>> {
         let networks = self.env.scenario.networks.iter().cloned();
         let groups: Vec<Vec<_>> = if self.env.scenario.routed {
             let (old, new) = networks.partition(|network| network.site == Site::Old);
@@ -138,7 +142,11 @@ impl World {
         let mut routers = Vec::new();
         for (number, group) in (1..=u8::MAX).zip(groups) {
             let port = Port::Router(number);
-            routers.push(gateway::start(&self.switch, port, group, &self.env.scenario).await?);
+            let gateways = group.iter().map(|network| network.gateway).collect();
+            routers.push((
+                gateways,
+                gateway::start(&self.switch, port, group, &self.env.scenario).await?,
+            ));
         }
         for network in &self.env.scenario.networks {
             let fixtures = [("gateway", Some(network.gateway)), ("operator", network.operator)];

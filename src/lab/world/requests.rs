@@ -13,7 +13,7 @@ use tokio::net::{UnixListener, UnixStream};
 use super::World;
 use crate::lab::control::{Power, Reply, Request};
 use crate::lab::kubernetes;
-use crate::lab::net::Port;
+use crate::lab::net::{Port, gateway};
 use crate::lab::node::{HeldCall, Node};
 use crate::lab::scenario::{Site, Source};
 use crate::lab::witness::{Audit, KubernetesAudit, Servers};
@@ -72,6 +72,11 @@ async fn handle(world: &Arc<World>, client: &mut Client) -> Result<()> {
             if let Some(running) = world.machine(&node)?.node().filter(|_| now) {
                 running.renew_lease();
             }
+        }
+        Request::Route { destination, via } => {
+            let gateway = env.scenario.network_around(via)?.gateway;
+            let router = world.routers.iter().find(|(gateways, _)| gateways.contains(&gateway));
+            gateway::add_route(&router.context("no router")?.1, destination, via).await?;
         }
         Request::Resolve { name, address } => drop(env.names.lock().insert(name, address)),
         Request::Hold { point, call, node } => {
