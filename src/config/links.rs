@@ -180,6 +180,37 @@ impl MachineConfig {
         })
     }
 
+    /// Lets a link reach these hosts without a gateway, and gives it one more address. It keeps its
+    /// own, from whatever source.
+    pub fn with_neighbours(
+        &self,
+        (own, is_leased): (&StaticLink, bool),
+        hosts: &[IpAddr],
+        added: Option<IpAddr>,
+    ) -> Result<Self, ConfigError> {
+        let name = self.name_in_config(own)?;
+        let states_dhcp = self.settings.links.iter().any(|link| link.name == name && link.dhcp);
+        self.edited(|yaml| {
+            let named = |yaml: &Yaml| sections(yaml).into_iter().find(|s| s.link.name == name);
+            if named(yaml).is_none() {
+                declare(yaml, &name, own)?;
+            }
+            let Some(section) = named(yaml) else { return Ok(()) };
+            let key = if section.form == Form::V1alpha1 { "network" } else { "destination" };
+            for host in hosts {
+                let route = Node::map([(key, Node::string(IpNet::from(*host)))]);
+                yaml.push(&section.path.at("routes"), &route)?;
+            }
+            added.map_or(Ok(()), |address| section.add_address(yaml, address.into()))?;
+            // Talos runs DHCP unasked only on a link that the config does not mention.
+            match section.form {
+                _ if states_dhcp || !is_leased || own.address.addr().is_ipv6() => Ok(()),
+                Form::V1alpha1 => yaml.set(&section.path.at("dhcp"), &Node::boolean(true)),
+                Form::Document => yaml.add(DHCP_V4, [("name", Node::string(&name))]).map(drop),
+            }
+        })
+    }
+
     /// A node reports a link by its real name, but its config may use a selector or an alias.
     fn name_in_config(&self, pin: &StaticLink) -> Result<String, ConfigError> {
         let links = &self.settings.links;

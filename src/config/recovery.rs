@@ -36,6 +36,12 @@ impl MachineConfig {
         self.yaml.v1alpha1().at("cluster.ca.crt").text()
     }
 
+    /// The address in the issuer of tokens, which stays at the first endpoint when that changes.
+    pub fn issuer_address(&self) -> Option<std::net::IpAddr> {
+        let flag = self.settings.token_flags.get("service-account-issuer");
+        flag?.parse::<Url>().ok()?.host().address()
+    }
+
     /// Changes the cluster endpoint, and keeps the tokens that were issued under the old one valid.
     pub fn moved_to_endpoint(&self, endpoint: &Url) -> Result<Self, ConfigError> {
         match &self.settings.endpoint {

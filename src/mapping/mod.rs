@@ -149,6 +149,17 @@ impl Mapping {
         Self { arrived: moved.keys().copied().collect(), ..self.with_pairs(pairs) }
     }
 
+    /// With those of these pairs whose old address it says nothing of.
+    pub fn with_addresses(&self, more: impl IntoIterator<Item = (IpAddr, IpAddr)>) -> Self {
+        let more = more.into_iter().filter(|(old, _)| self.is_silent_on(*old));
+        let pair = |(old, new)| Pair { old: Value::Address(old), new: New::Address(new), line: 0 };
+        self.with_pairs(self.pairs().iter().cloned().chain(more.map(pair)))
+    }
+
+    pub fn is_silent_on(&self, address: IpAddr) -> bool {
+        self.address(address).is_none() && !self.keeps(address)
+    }
+
     pub fn has_arrived(&self, old: IpAddr) -> bool {
         self.arrived.contains(&old)
     }

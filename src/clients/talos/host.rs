@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{sleep, timeout};
 
 use super::client::READ_DEADLINE;
 use super::error::printable;
@@ -12,10 +14,13 @@ use super::{Client, Error};
 use crate::guard::{Permit, call};
 pub use crate::model::script::ETCD_FOLDER;
 use crate::model::script::Move;
-use crate::model::{Image, Url};
+use crate::model::{Host, Image, Url};
 use crate::proto::machine::container_reply::Event;
 use crate::proto::machine::debug_service_client::DebugServiceClient;
 use crate::proto::machine::{self as pb, ImageNamespace, Nothing, container_request};
+
+/// Long enough for a second ARP request.
+const LOOK: Duration = Duration::from_millis(1250);
 
 impl Client {
     /// What lies directly in a folder. Nothing, if there is no such folder.
@@ -63,6 +68,28 @@ impl Client {
             matches!(Vec::from_iter(line.split_whitespace())[..],
                 [listed, _, flags, ..] if listed.parse() == Ok(address) && flags != "0x0")
         }))
+    }
+
+    /// Whether the node finds a host at an address on its link. Linux lists a neighbour for up to a minute
+    /// after it has gone, so one that is listed and does not answer is watched for that long.
+    pub async fn finds(&self, address: IpAddr, patience: Duration) -> Result<bool, Error> {
+        let (through, host) = (self.forwarding_to(address), Host::Address(address));
+        for _ in 0..=patience.div_duration_f32(LOOK) as usize {
+            // Talos has no ping. Either call makes the node look for the address.
+            let (call, time) = (through.version(), self.check_time(&host));
+            let (answer, ..) = tokio::join!(timeout(LOOK, call), timeout(LOOK, time), sleep(LOOK));
+            let is_from_a_host = |error: Error| {
+                let text = error.to_string().to_lowercase();
+                ["refused", "certificate", "handshake"].iter().any(|sign| text.contains(sign))
+            };
+            if answer.is_ok_and(|answer| answer.err().is_none_or(is_from_a_host)) {
+                return Ok(true);
+            }
+            if !self.has_neighbour(address).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub async fn images(&self, namespace: ImageNamespace) -> Result<Vec<Image>, Error> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use super::record::Approved;
-use super::{AS_MAPPED, Context, Ending, Input, Wanted, done};
+use super::{AS_MAPPED, Context, Ending, Input, Wanted, done, rescue};
 use crate::model::{
     Advice, Consent, Loss, Outcome, Severity, Status, Stop, advice, fences, refuse,
 };
@@ -39,9 +39,13 @@ impl Context<'_> {
         let Some(work) = work.cloned().or_else(|| self.ending_of_the_last_run(&plan)) else {
             return Ok(ExitCode::SUCCESS.into());
         };
+        let rest = rescue::rest(&input, &work.runbook).filter(|_| plan.work.is_some());
         let approved = approved(work, &plan, &input);
         let ending = self.begin(approved, input).await?;
         if ending.exit == ExitCode::SUCCESS {
+            if let Some(rest) = rest {
+                return self.look_again(rest, boot_time).await;
+            }
             left_open.map_or(Ok(()), Err)?;
             self.store.get().map_or(Ok(()), |store| done::nothing_is_left(&store.state()))?;
         }
@@ -91,7 +95,9 @@ impl Context<'_> {
     fn left_open(&self, plan: &Plan<'_>) -> Option<Stop> {
         let finding = plan.findings.iter().find(|own| own.is_left_open())?;
         let next = match (finding, self.unsearched()) {
-            (Finding::Unreached { .. }, Some(subnets)) => {
+            (Finding::Unreached { loan, .. }, Some(subnets))
+                if loan.is_none() || self.seeds.subnets.is_empty() =>
+            {
                 let search = advice!(
                     "If it has a new address, search for it with `reip rescue -n {subnets}`."
                 );

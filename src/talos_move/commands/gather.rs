@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::snapshot::Source;
-use super::{Context, Input, Wanted, end};
+use super::{Context, Input, Wanted, end, rescue};
 use crate::clients::talos::{Target, kind};
 use crate::kubernetes::facts::NoKubernetes;
 use crate::kubernetes::scan;
@@ -76,7 +76,11 @@ impl Context<'_> {
         let (mut recovery, mut copies) = (None, Copies::default());
         if !is_apply || options.take_over {
             let mut own = Recovery { order, consent: consent.clone(), ..Recovery::default() };
-            copies = self.read_the_data(&mut own, &mut inspection, &wanted.mapping).await?;
+            copies = self.read_the_data(&mut own, &mut inspection, &mut wanted.mapping).await?;
+            if !own.proposed.is_empty() {
+                for_objects = plan::rest_of(&wanted.mapping, &inspection.inventory);
+            }
+            own.dead_endpoint = rescue::dead_endpoint(&inspection.inventory, state.as_ref());
             own.end = end::of(&own.order, &wanted, store, &inspection.inventory, &mut options)?;
             own.known = self.known_nodes(&inspection.inventory, &copies, state.as_ref());
             own.named = self.named().filter_map(|node| node.host.address()).collect();
@@ -169,7 +173,7 @@ impl Context<'_> {
         &self,
         recovery: &mut Recovery,
         inspection: &mut Inspection,
-        mapping: &Mapping,
+        mapping: &mut Mapping,
     ) -> Result<Copies, Stop> {
         let inventory = &inspection.inventory;
         let is_in = |node: &Node| {
@@ -181,6 +185,13 @@ impl Context<'_> {
         }
         let mut copies = self.copies(inspection).await?;
         recovery.copies = copies.summaries();
+        let is_midway = self.store.get().is_some_and(|own| end::unfinished(&own.state()).is_some());
+        if matches!(recovery.order, Order::Rescue { .. })
+            && !is_midway
+            && !is_half_moved(&inspection.inventory)
+        {
+            self.propose(recovery, inspection, mapping).await;
+        }
         if let Order::Rescue { data_from, .. } = &mut recovery.order {
             let renamed = restore_names(
                 &mut inspection.inventory,
@@ -205,7 +216,9 @@ impl Context<'_> {
     ) {
         let (mut wanted, end) =
             (BTreeSet::from_iter(spare), recovery.and_then(|own| own.end.as_ref()));
-        if let Some(Recovery { order: Order::Rescue { .. }, copies, .. }) = recovery {
+        if let Some(Recovery { order: Order::Rescue { .. }, copies, dead_endpoint, .. }) = recovery
+        {
+            wanted.extend(dead_endpoint);
             wanted
                 .extend(copies.values().flat_map(|copy| &copy.members).flat_map(|own| &own.peers));
             wanted.extend(
@@ -234,7 +247,7 @@ impl Context<'_> {
 
     /// An API server restarts after most changes to a config, which on a busy node takes a minute.
     /// It takes connections before it serves every path, so only a whole look shows that it is back.
-    async fn wait_for_kubernetes(
+    pub(super) async fn wait_for_kubernetes(
         &self,
         inspection: &mut Inspection,
         mapping: &Mapping,

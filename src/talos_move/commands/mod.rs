@@ -10,6 +10,7 @@ mod gather;
 mod input;
 mod losses;
 mod record;
+mod rescue;
 mod resume;
 mod run;
 mod snapshot;

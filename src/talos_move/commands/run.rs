@@ -35,7 +35,7 @@ impl Context<'_> {
         let report = &|progress| self.console.progress(progress);
         let mut driver =
             TalosDriver::new(store, &self.talosconfig, &self.computer, &claim, timeout, report);
-        driver.kubeconfigs = self.kubeconfigs.clone();
+        (driver.kubeconfigs, driver.seeds) = (self.kubeconfigs.clone(), self.seeds.clone());
         let executor = Executor { store, driver: &driver, report, interrupt, timeout };
         let mut outcome = tokio::select! {
             biased;

@@ -5,6 +5,7 @@ mod claim;
 pub mod container;
 mod endpoints;
 mod kubernetes;
+mod loan;
 mod permits;
 pub(super) mod probes;
 mod set_aside;
@@ -20,6 +21,7 @@ use backon::{ConstantBuilder, Retryable};
 
 pub use self::claim::{Claim, Marks};
 pub use self::permits::Permits;
+use super::inspect::Seeds;
 use super::inspect::{Download, DownloadError, Fleet, Source};
 use super::runbook::{Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Situation, Step};
 use super::verify;
@@ -50,6 +52,8 @@ pub struct TalosDriver<'a> {
     computer: &'a Computer,
     /// The operator's, which follow the cluster.
     pub kubeconfigs: Vec<PathBuf>,
+    /// Where the operator has said that nodes are.
+    pub seeds: Seeds,
     claim: &'a Claim,
     /// The longest that the operator wants to wait for anything.
     timeout: Duration,
@@ -105,6 +109,8 @@ impl Driver<Runbook> for TalosDriver<'_> {
             Action::CheckGateway { node, gateway } => {
                 probes::gateway(&client(node).await?, *gateway).await?
             }
+            Action::CheckFree { node, address } => self.check_free(node, *address).await?,
+            Action::AwaitWorkers { node, count } => self.await_workers(node, *count).await?,
             Action::CheckTime { node, servers } => self.check_time(node, servers).await?,
             Action::CheckResolver { node, server } => self.check_resolver(node, *server).await?,
             Action::TryNetwork { node, resolver } => self.try_network(node, *resolver).await?,
@@ -205,6 +211,7 @@ impl<'a> TalosDriver<'a> {
             talosconfig,
             computer,
             kubeconfigs: Vec::new(),
+            seeds: Seeds::default(),
             claim,
             timeout,
             report,

@@ -88,13 +88,15 @@ impl Lead {
     }
 }
 
+type Forwarding = JoinHandle<Option<Session>>;
+
 struct Search<'a> {
     computer: &'a Computer,
     turns: Semaphore,
     found: Vec<(Node, Session)>,
     failed: Vec<(Lead, String)>,
     /// Those that gave no sign of life, as behind a firewall, with any attempt through a control plane.
-    silent: Vec<(Lead, String, Option<JoinHandle<Option<Session>>>)>,
+    silent: Vec<(Lead, String, Option<Forwarding>)>,
     control_plane: OnceLock<Client>,
     followed: BTreeSet<Lead>,
     discovery: bool,
@@ -188,7 +190,7 @@ impl Search<'_> {
         }
     }
 
-    fn forward(&self, lead: &Lead) -> Option<JoinHandle<Option<Session>>> {
+    fn forward(&self, lead: &Lead) -> Option<Forwarding> {
         let unknown = lead.addresses().filter(|address| !self.knows(*address)).collect();
         Some(tokio::spawn(open_through(self.control_plane.get()?.clone(), unknown)))
     }
@@ -208,7 +210,7 @@ impl Search<'_> {
     /// Firewalls often let the operator reach only the control planes.
     async fn retry_through_a_control_plane(&mut self) {
         let silent = std::mem::take(&mut self.silent);
-        let retry = async |(lead, error, begun): (Lead, String, Option<JoinHandle<_>>)| {
+        let retry = async |(lead, error, begun): (Lead, String, Option<Forwarding>)| {
             let worker = async {
                 let session = begun.or_else(|| self.forward(&lead))?.await.ok()??;
                 let address = Some(session.client.address).filter(|at| !self.knows(*at))?;

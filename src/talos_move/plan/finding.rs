@@ -19,6 +19,7 @@ use crate::model::{
     fences, list,
 };
 use crate::talos_move::inventory::{Node, Origin};
+use crate::talos_move::runbook::Loan;
 
 explained! {
     /// Displays as its reason.
@@ -425,10 +426,28 @@ explained! {
             which gives it its old name back.")]
         NameTaken { address: IpAddr, other: IpAddr },
         #[error("{} did not answer, and reip cannot repair a node that it does not reach", few(.nodes))]
-        #[fix(Warning, "Bring it back, and run `reip rescue`. If it has another address or name now, add `OLD-ADDRESS: \
-            NEW-ADDRESS` for it to a mapping.{} If it is gone for good, run `reip rescue{}`.",
-            how_to_certify(*old_endpoint, *old_gateway), fences(nodes))]
-        Unreached { nodes: Vec<NodeName>, old_endpoint: Option<IpAddr>, old_gateway: Option<IpAddr> },
+        #[fix(Warning, "Bring it back.{} Then run `reip rescue`. If it has another address or name now, add \
+            `OLD-ADDRESS: NEW-ADDRESS` for it to a mapping. If it is gone for good, run `reip rescue{}`.",
+            loan.as_ref().map_or(String::new(), |loan| how_to_certify(loan, *old_gateway)), fences(nodes))]
+        Unreached { nodes: Vec<NodeName>, loan: Option<Loan>, old_gateway: Option<IpAddr> },
+        #[error("{}", .node.as_ref().map_or(
+            format!("the VIP {old} is outside the subnet of the control planes, and moves to {new}, which is free"),
+            |node| format!("nothing answers at the cluster endpoint {old}, so reip takes it for the old address of \
+                {node}, which is at {new}")))]
+        #[fix(Warning, "{}To choose otherwise, write a mapping with `{old}: NEW-ADDRESS` or `{old}: keep`, and run \
+            `reip rescue MAPPING`.", if node.is_none() { format!("Keep DHCP from giving out {new}. ") } else { "".into() })]
+        Proposed { old: IpAddr, new: IpAddr, node: Option<NodeName> },
+        #[error("the VIP {vip} is outside every subnet of {}", few(.nodes))]
+        #[fix(Warning, "Write a mapping with `{vip}: NEW-ADDRESS`, for a free address in their subnet, and run \
+            `reip rescue MAPPING`. If it is routed to them, write `{vip}: keep`.")]
+        VipGone { vip: IpAddr, nodes: Vec<NodeName> },
+        #[error("Kubernetes has a second Node for each machine that gets its old name back: {}", list(.nodes))]
+        #[fix(Warning, "After the rescue, run `kubectl delete node {}`.", list(nodes).replace(',', ""))]
+        SecondNodes { nodes: Vec<NodeName> },
+        #[error("DHCP may change the address of {} again", few(.nodes))]
+        #[fix(Note, "Reserve the addresses on the DHCP server. Or make them static after the rescue: write `dhcp: pin` \
+            into pin.yaml, and run `reip apply pin.yaml`.")]
+        Leased { nodes: Vec<NodeName> },
         #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
         #[fix(Warning, "If a control plane had that address, write a mapping with `{endpoint}: {}`, and run \
             `reip rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`.",
@@ -599,6 +618,7 @@ impl Finding {
                 | Self::Apart { .. }
                 | Self::EndpointGone { .. }
                 | Self::GatewayGone { .. }
+                | Self::VipGone { .. }
                 | Self::StillToMove { .. }
         )
     }
@@ -616,16 +636,17 @@ fn blocker_unless(is_tolerable: bool) -> Severity {
     if is_tolerable { Severity::Warning } else { Severity::Blocker }
 }
 
-fn how_to_certify(old_endpoint: Option<IpAddr>, old_gateway: Option<IpAddr>) -> String {
-    let router = old_gateway.map_or(String::new(), |gateway| format!(
-        " With discovery on, it finds one if your router also answers at {gateway} until the worker is repaired."
+fn how_to_certify(Loan { node, address, route, .. }: &Loan, old_gateway: Option<IpAddr>) -> String {
+    let gateway = old_gateway.map_or(String::new(), |gateway| format!(
+        " If it has the old gateway, see that your router also answers at {gateway} for that long."
     ));
-    // The worker checks the control plane's certificate against the address that it dials.
-    old_endpoint.map_or(String::new(), |endpoint| format!(
-        " A worker that has rebooted answers only after a control plane has given it a certificate.{router} \
-         Without discovery, it asks for one only at {endpoint}: add that to machine.certSANs of a control plane \
-         and forward port 50001 there, or install the worker again."
-    ))
+    let route = route.map_or(String::new(), |via| format!(
+        " From another subnet it needs a static route on your router, to {} via {via}, until it is repaired.{gateway}",
+        IpNet::from(*address)
+    ));
+    format!(
+        " A worker that has rebooted asks for its certificate at {address}, which {node} holds for it during a rescue.{route}"
+    )
 }
 
 /// A few names, and how many more there are.

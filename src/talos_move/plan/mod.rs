@@ -19,7 +19,7 @@ mod uses;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use destination::End;
+pub use destination::{End, Proposal, proposals};
 pub use diagnosis::{EtcdCopy, Symptom, restore_names};
 pub use finding::{Finding, Unfit, Unsuited};
 pub use outlook::{Choice, Outage, Outlook, USUAL_BOOT, boots, duration};

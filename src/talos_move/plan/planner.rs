@@ -4,7 +4,7 @@ use super::destination::Destination;
 use super::diagnosis::{Diagnosis, Symptom};
 use super::strategy::Way;
 use super::{Finding, Plan, Request, Target, kubernetes, outlook, preflight};
-use crate::talos_move::runbook::Purpose;
+use crate::talos_move::runbook::{Loan, Purpose};
 
 pub fn plan(request: Request<'_>) -> Plan<'_> {
     let mut plan = Plan::new(request.purpose(), request.options);
@@ -78,6 +78,13 @@ impl<'a> Plan<'a> {
         self.involve_kubernetes(request);
     }
 
+    pub(super) fn loan(&self, request: &Request<'_>) -> Option<&Loan> {
+        self.findings.iter().find_map(|finding| match finding {
+            Finding::Unreached { loan, .. } if !request.recovery?.has_waited => loan.as_ref(),
+            _ => None,
+        })
+    }
+
     fn is_needed(&self, request: &Request<'_>, targets: &[Target<'_>]) -> bool {
         let Some(recovery) = request.recovery else { return request.has_work(targets) };
         let differs = |own: &Target<'_>| {
@@ -86,7 +93,8 @@ impl<'a> Plan<'a> {
             own.config != own.node.config || own.moves() || is_staged
         };
         match request.end() {
-            _ if !self.symptoms.is_empty() => true,
+            _ if !self.symptoms.is_empty() || self.loan(request).is_some() => true,
+            _ if !recovery.missed.is_empty() && request.inventory.kubernetes.is_ok() => true,
             // Going on with a move is not a rescue's job while nothing is wrong.
             Some(end) if self.purpose == Purpose::Rescue && end.is_of_a_move() => {
                 targets.iter().any(|own| !own.changes.is_empty() || !own.pins.is_empty())

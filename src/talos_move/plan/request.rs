@@ -64,6 +64,14 @@ pub struct Recovery {
     pub is_half_moved: bool,
     /// Of such a cluster, the nodes that a control plane has reached across a router.
     pub routed: BTreeSet<NodeName>,
+    /// The pairs that a rescue has added to the mapping.
+    pub proposed: BTreeMap<IpAddr, IpAddr>,
+    /// A cluster endpoint that no node has, and that workers out of reach may still use.
+    pub dead_endpoint: Option<IpAddr>,
+    /// This command has waited for those workers already.
+    pub has_waited: bool,
+    /// What this command has moved while Kubernetes was down.
+    pub missed: BTreeMap<IpAddr, IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

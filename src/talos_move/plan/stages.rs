@@ -120,6 +120,15 @@ impl Target<'_> {
                     .map_or(Ok(config.clone()), |endpoint| config.moved_to_endpoint(endpoint))
             }
             ConfigStage::MovedEtcdStopped => self.stage(ConfigStage::Moved)?.with_etcd_stopped(),
+            ConfigStage::FinalPinned | ConfigStage::OldEndpoint => {
+                let mut config =
+                    self.config.with_etcd_advertising(&Vec::from_iter(self.peers()), &[]);
+                if !self.node.kubelet.is_empty() && self.after().kubelet_node_ips.is_empty() {
+                    let own = self.node.kubelet.iter().map(|own| self.successor(*own));
+                    config = config?.with_kubelet_addresses(&Vec::from_iter(own));
+                }
+                config
+            }
             ConfigStage::Final => Ok(self.config.clone()),
         }
     }
@@ -133,7 +142,7 @@ impl Target<'_> {
         use ConfigStage::*;
         let base = match stage {
             Original => return Ok(self.node.config.clone()),
-            Moved | MovedEtcdStopped | Final => self.config.clone(),
+            Moved | MovedEtcdStopped | FinalPinned | OldEndpoint | Final => self.config.clone(),
             // What came with the lease could not be read again.
             BothAddresses | NewPeerUrl | SpareAddress
                 if self.pins.contains(&Pin::StaticAddress) =>

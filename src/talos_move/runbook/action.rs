@@ -30,6 +30,11 @@ pub enum Action {
     Confirm { node: NodeName, config: ConfigStage, via: IpAddr },
     #[display("checking from {node} that {gateway} is there")]
     CheckGateway { node: NodeName, gateway: IpAddr },
+    #[display("looking from {node} for a machine at {address}")]
+    CheckFree { node: NodeName, address: IpAddr },
+    /// Succeeds also where they do not come.
+    #[display("waiting for the workers to get their certificates")]
+    AwaitWorkers { node: NodeName, count: usize },
     #[display("testing NTP on {node}")]
     CheckTime { node: NodeName, servers: Vec<Host> },
     #[display("testing the DNS server {server} on {node}")]
@@ -110,6 +115,8 @@ impl engine::Action for Action {
         match self {
             Self::Snapshot { .. }
             | Self::CheckGateway { .. }
+            | Self::CheckFree { .. }
+            | Self::AwaitWorkers { .. }
             | Self::AwaitDisk { .. }
             | Self::CheckTime { .. }
             | Self::CheckResolver { .. }

@@ -114,5 +114,9 @@ pub enum ConfigStage {
     Moved,
     #[serde(alias = "moved-parked")]
     MovedEtcdStopped,
+    /// The final config, with etcd and the kubelet pinned, and with a route to an old cluster endpoint.
+    FinalPinned,
+    /// Likewise, with the address of that endpoint.
+    OldEndpoint,
     Final,
 }

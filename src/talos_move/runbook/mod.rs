@@ -21,7 +21,7 @@ pub use goals::{Decision, Situation};
 pub use health::clusters;
 pub use machine::{ConfigStage, Machine, Volume};
 pub use obstacle::Obstacle;
-pub use step::{Servers, Step, Task};
+pub use step::{Loan, Servers, Step, Task};
 
 use crate::engine::{Job, Phase};
 use crate::kubernetes::desired::{Addresses, DesiredState, MachineAddresses};

@@ -31,6 +31,9 @@ explained! {
         #[fix(Other, "Check the link of {node} (`talosctl get addresses`) and any DHCP reservation, then run \
             `reip resume`.")]
         Address { node: NodeName, address: IpAddr },
+        #[error("{node} to give up the address {address}")]
+        #[fix(Other, "Check the link of {node} (`talosctl get addresses`), then run `reip resume`.")]
+        StillHeld { node: NodeName, address: IpAddr },
         #[error("{node} to synchronise its clock, without which etcd and the kubelet do not start")]
         #[fix(Other, "{node} cannot reach its NTP server: suspect the new gateway, DNS or NTP address. Fix the network \
             and run `reip resume`. If the mapping is wrong, correct it and run `reip resume MAPPING`, or go back with \

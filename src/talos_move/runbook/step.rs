@@ -37,6 +37,13 @@ pub enum Step {
         node: NodeName,
         gateway: IpAddr,
     },
+    /// Nothing on the node's link has the address.
+    CheckFree {
+        node: NodeName,
+        address: IpAddr,
+    },
+    /// The node has held the address until the workers answered, or for long enough, and has it no more.
+    Lend(Loan),
     /// One of the servers told the node the time.
     CheckTime {
         node: NodeName,
@@ -167,6 +174,16 @@ pub enum Servers {
     Ntp,
 }
 
+/// A control plane that stands in at a dead cluster endpoint, where workers ask for their certificates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Loan {
+    pub node: NodeName,
+    pub address: IpAddr,
+    pub workers: Vec<NodeName>,
+    /// The next hop that a router needs for the address, if that is in no subnet of the node.
+    pub route: Option<IpAddr>,
+}
+
 /// What a step may do to a node.
 #[derive(Default)]
 struct Effect<'a> {
@@ -219,6 +236,7 @@ impl Step {
             Self::Restart { node, config } | Self::Boot { node, config } => {
                 Effect { reboots: true, ..sending(node, config) }
             }
+            Self::Lend(Loan { node, .. }) => on(node, &[FinalPinned, OldEndpoint]),
             Self::Advertise { node } => on(node, &[NewPeerUrl]),
             Self::Leave { node } | Self::Hold { node } | Self::Empty { node } => {
                 on(node, OUT_OF_ETCD)
@@ -231,6 +249,7 @@ impl Step {
             Self::Reboot { node, .. } => booting(node, &[]),
             Self::Snapshot { node }
             | Self::CheckGateway { node, .. }
+            | Self::CheckFree { node, .. }
             | Self::CheckTime { node, .. }
             | Self::CheckResolvers { node, .. }
             | Self::Reach { node, .. }

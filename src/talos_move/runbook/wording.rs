@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ConfigStage, Runbook, Step, Task};
+use super::{ConfigStage, Loan, Runbook, Step, Task};
 use crate::engine::Job;
 use crate::model::{NodeName, list};
 
@@ -54,6 +54,14 @@ impl Step {
             }
             Self::CheckGateway { gateway, .. } => {
                 format!("check that the gateway {gateway} is there")
+            }
+            Self::CheckFree { address, .. } => format!("check that no machine has {address}"),
+            Self::Lend(Loan { address, workers, route, .. }) => {
+                let route = route.map(|via| format!(" (route {address} via {via} on your router)"));
+                let (workers, route) = (list(workers), route.unwrap_or_default());
+                format!(
+                    "hold {address} for up to 5 minutes, for the certificate of {workers}{route}"
+                )
             }
             Self::CheckTime { servers, .. } => {
                 format!("check that NTP answers at {}", list(servers))
@@ -140,6 +148,8 @@ impl ConfigStage {
             Self::MovedEtcdStopped => {
                 ("new, etcd stopped", "the new config with etcd kept stopped")
             }
+            Self::FinalPinned => ("new, pinned", "the new config with its address pinned"),
+            Self::OldEndpoint => ("old endpoint", "a config with the old endpoint's address"),
             Self::Final => ("final", "the new config without reip's temporary settings"),
         }
     }

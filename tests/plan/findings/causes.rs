@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use reip::model::Consent;
-use reip::talos_move::inventory::Origin;
-use reip::talos_move::plan::{Finding, Recovery};
+use reip::talos_move::inventory::{Origin, Sourced};
+use reip::talos_move::plan::{Finding, Recovery, proposals};
 use reip::talos_move::runbook::Step;
 
 use super::Case;
-use super::recovery::{readdressed, recover, rescuing, without_quorum};
+use super::recovery::{copies, readdressed, recover, rescuing, without_quorum};
 use crate::site::*;
 
 fn rescue(site: &Site, mapping: Option<&str>) -> Vec<Finding> {
@@ -91,4 +91,57 @@ fn a_member_gives_up_its_place_in_the_list_before_the_one_that_has_its_old_addre
         let plan = Ready(recover(&site, None, &rescuing(&site)).1.unwrap());
         assert_eq!(plan.nodes(|step| matches!(step, Step::Register { .. })), order);
     }
+}
+
+pub fn vip_gone() -> Case {
+    let site = site().with_vip().edited("", "192.168.1.100", "192.168.7.100");
+    [None, Some("192.168.7.100: 192.168.1.100")].map(|mapping| rescue(&site, mapping))
+}
+
+pub fn proposed() -> Case {
+    let site = with_old_endpoint();
+    [[(old(99), old(101))].into(), [].into()].map(|proposed| {
+        let recovery = Recovery { proposed, ..rescuing(&site) };
+        recover(&site, Some("192.168.1.99: 192.168.1.101"), &recovery).0
+    })
+}
+
+pub fn second_nodes() -> Case {
+    ["w9", "w8"].map(|registered| {
+        let site = site()
+            .seen("w1", |node| node.hostname = Sourced { value: "w9".into(), origin: Origin::Dhcp })
+            .running(|own| {
+                own.nodes.push(own.nodes[3].clone());
+                own.nodes[4].item.name = registered.into();
+            });
+        rescue(&site, None)
+    })
+}
+
+pub fn leased() -> Case {
+    [Origin::Dhcp, Origin::Config].map(|origin| {
+        rescue(&readdressed().seen("w1", |node| node.addresses[0].origin = origin), None)
+    })
+}
+
+#[test]
+fn a_pair_is_proposed_only_where_the_nodes_point_to_it() {
+    let pairs = |site: &Site, mapping: &str, named: &[u8]| {
+        let (named, mapping) =
+            (named.iter().copied().map(old).collect(), site.request(mapping).mapping);
+        let found = proposals(&site.inventory, &copies(site), mapping, &named);
+        Vec::from_iter(found.into_iter().map(|own| own.pair))
+    };
+    let (site, other) = (with_old_endpoint(), "10.9.9.9: 10.9.9.8");
+    assert_eq!(pairs(&site, other, &[99, 102, 103]), [(old(99), old(101))]);
+    assert_eq!(pairs(&site, other, &[99, 102]), [], "either of two may have had it");
+    assert_eq!(pairs(&site, other, &[99, 101, 102, 103]), [], "it is a load balancer");
+    assert_eq!(pairs(&site, "192.168.1.99: keep", &[99, 102, 103]), []);
+
+    let with_vip = |vip| crate::site::site().with_vip().edited("", "192.168.1.100", vip);
+    let leased = |vip| with_vip(vip).seen("cp", |node| node.addresses[0].origin = Origin::Dhcp);
+    let stray = "192.168.7.100";
+    assert_eq!(pairs(&leased(stray), other, &[]), [(stray.parse().unwrap(), old(100))]);
+    assert_eq!(pairs(&with_vip(stray), other, &[]), [], "no node has moved");
+    assert_eq!(pairs(&leased("192.168.7.111"), other, &[]), [], "the worker has that number");
 }

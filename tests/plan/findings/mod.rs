@@ -155,6 +155,10 @@ cases! {
     NameTaken => causes::name_taken,
     Unreached => causes::unreached,
     EndpointGone => causes::endpoint_gone,
+    VipGone => causes::vip_gone,
+    Proposed => causes::proposed,
+    SecondNodes => causes::second_nodes,
+    Leased => causes::leased,
     GatewayGone => causes::gateway_gone,
     StillToMove => causes::still_to_move,
     // The commands add these, from what nodes and files answer.

@@ -65,7 +65,7 @@ fn nodes_are_found_in_a_subnet_and_get_their_names_back() {
 
         // The worker has booted with no control plane at its endpoint, so it has no API.
         let rescued = lab.reip(&[&search[..], &["--yes"]].concat()).exits(3);
-        assert!(next(&rescued).contains("asks for one only at 192.168.1.101"), "{rescued}");
+        assert!(next(&rescued).contains("192.168.1.101/32 via 192.168.10.23"), "{rescued}");
         let found = "open at 4 addresses. Nodes with this cluster's certificate: \
                      192.168.10.23, 192.168.10.57, 192.168.10.140.";
         rescued.says(found).says("done for all nodes but 192.168.10.88");
@@ -206,8 +206,7 @@ fn nodes_that_have_moved_while_the_configs_have_not() {
             lab.members("192.168.1.31")[0].peer_urls[0].contains(".31:")
         });
         let search = ["rescue", "-n", "192.168.1.0/24", "--yes"];
-        lab.reip(&search).exits(3).says("`192.168.1.30: 192.168.1.31`");
-        lab.reip(&[&search[..], &[lab.mapping.as_str()]].concat()).success();
+        lab.reip(&search).success();
         assert!(lab.config("192.168.1.40").contains("endpoint: https://192.168.1.31:6443"));
         assert_ready(lab, "192.168.1.31 True 192.168.1.40 True");
 

@@ -153,10 +153,16 @@ fn is_rescued_by_following_the_advice(seed: u64) {
             {
                 lab.world(&["repair"]);
             }
+            if let Some((_, route)) = advice.split_once("on your router, to ") {
+                let words = Vec::from_iter(route.split([' ', ',']));
+                lab.world(&["route", words[0], words[2]]);
+            }
             if advice.starts_with("Bring it back") {
                 lab.world(&["power", "on", "w1"]);
+                // Without a certificate, it answers only during the next rescue.
                 eventually("the worker answers", || {
-                    lab.talosctl_at(addresses[3], &["version"]).ok()
+                    advice.contains("certificate")
+                        || lab.talosctl_at(addresses[3], &["version"]).ok()
                 });
             }
             let first = advice.split('`').find_map(|quoted| quoted.strip_prefix("reip "));

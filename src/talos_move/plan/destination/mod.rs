@@ -12,6 +12,7 @@ use std::net::IpAddr;
 
 pub use end::End;
 use ipnet::IpNet;
+pub use repairs::{Proposal, proposals};
 
 use super::diagnosis::Diagnosis;
 use super::{Finding, Request, Target, Work, draft, preflight, uses};
@@ -65,6 +66,7 @@ impl<'a> Destination<'a> {
             findings.extend(preflight::of_the_destination(&planned, &wanted));
         }
 
+        moved.extend(recovery.into_iter().flat_map(|own| own.missed.clone()));
         moved.extend(wanted.iter().flat_map(draft::moved));
         let nodes = BTreeMap::from_iter(inventory.nodes.iter().map(|node| (&node.id, node)));
         let is_fenced = |node| recovery.is_some_and(|own| own.consent.fenced.contains(node));
@@ -128,10 +130,13 @@ fn arrivals(start: &Request<'_>, diagnosis: Option<&Diagnosis<'_>>) -> BTreeMap<
     arrivals.extend(known.filter(|&(old, new)| !is_held(old) && is_held(new)));
     if start.purpose() == Purpose::Rescue && start.end().is_none() {
         // A rescue moves no node onto the address of another, so nodes that trade theirs have done so.
-        let is_traded = |old| is_held(old) && mapping.address_pairs().any(|(_, new)| new == old);
+        let members = diagnosis.map(Diagnosis::moved).unwrap_or_default();
+        let taken =
+            BTreeSet::from_iter(mapping.address_pairs().chain(members.clone()).map(|own| own.1));
+        let is_traded = |old| is_held(old) && taken.contains(&old);
         arrivals
             .extend(mapping.address_pairs().filter(|&(old, new)| is_traded(old) && is_held(new)));
-        arrivals.extend(diagnosis.into_iter().flat_map(Diagnosis::moved));
+        arrivals.extend(members);
     }
     arrivals
 }

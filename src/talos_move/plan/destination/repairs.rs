@@ -1,17 +1,76 @@
 //! What a recovery changes beyond the mapping: that which a change of address, or the loss of a
 //! node, has broken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::is_present;
 use crate::config::ConfigError;
+use crate::mapping::Mapping;
 use crate::model::NodeName;
-use crate::talos_move::inventory::Node;
+use crate::talos_move::inventory::{Inventory, Node, Origin};
 use crate::talos_move::plan::diagnosis::{Diagnosis, actual_peers, lacks_kubelet_address};
 use crate::talos_move::plan::survivor::first_to_restore;
-use crate::talos_move::plan::{Finding, Pin, Request, Target};
+use crate::talos_move::plan::{EtcdCopy, Finding, Pin, Request, Target, Uses};
 use crate::talos_move::runbook::Purpose;
+
+/// A pair that the nodes suggest. It holds only if nothing answers at `vacant`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Proposal {
+    pub pair: (IpAddr, IpAddr),
+    pub vacant: IpAddr,
+}
+
+/// For what the member list does not explain: a VIP that its link has left behind, and an endpoint whose
+/// control plane is listed at its new address already. `named` are the addresses of the talosconfig.
+pub fn proposals(
+    inventory: &Inventory,
+    copies: &BTreeMap<NodeName, EtcdCopy>,
+    mapping: &Mapping,
+    named: &BTreeSet<IpAddr>,
+) -> BTreeSet<Proposal> {
+    let members = || copies.values().flat_map(|copy| &copy.members);
+    let is_listed = |address: IpAddr| members().any(|member| member.peers.contains(&address));
+    let (uses, mut found) = (Uses::of(inventory), BTreeSet::new());
+    let unnamed = inventory.control_planes().filter(|node| !named.contains(&node.address)).count();
+    for node in inventory.control_planes() {
+        let Some(own) = node.addresses.iter().find(|own| own.net.addr() == node.address) else {
+            continue;
+        };
+        let (is_leased, settings) = (own.origin == Origin::Dhcp, node.config.settings());
+        let has_moved = is_leased || !node.peers.iter().all(|peer| is_listed(*peer));
+        let vips = settings.links.iter().flat_map(|link| link.vips.iter().copied());
+        let is_stray = |vip: &IpAddr| node.addresses.iter().all(|own| !own.net.contains(vip));
+        for old in vips.filter(is_stray).filter(|_| has_moved) {
+            let is_free = |new: &IpAddr| !uses.hosts.contains_key(new);
+            let new = same_host_in(own.net, old).filter(is_free);
+            found.extend(new.map(|new| Proposal { pair: (old, new), vacant: new }));
+        }
+        let is_alone = members().all(|member| member.peers == node.peers);
+        let was_its_own = |old: &IpAddr| {
+            let is_odd_one = named.contains(old) && unnamed == 1 && !named.contains(&node.address);
+            let is_gone = !is_listed(*old) && uses.hosts.get(old).is_none_or(|it| !it.is_ours());
+            is_gone && !copies.is_empty() && (is_odd_one || (is_alone && is_leased))
+        };
+        let old = settings.endpoint_address().filter(was_its_own);
+        found.extend(old.map(|old| Proposal { pair: (old, node.address), vacant: old }));
+    }
+    // Control planes in different subnets cannot share a VIP.
+    let is_clear = |old| found.iter().filter(|other| other.pair.0 == old).count() == 1;
+    let is_open = |old| is_clear(old) && mapping.is_silent_on(old) && mapping.endpoint().is_none();
+    found.iter().copied().filter(|own| is_open(own.pair.0)).collect()
+}
+
+fn same_host_in(net: IpNet, old: IpAddr) -> Option<IpAddr> {
+    let new: IpAddr = match (net, old) {
+        (IpNet::V4(net), IpAddr::V4(old)) => (net.network() | (old & net.hostmask())).into(),
+        (IpNet::V6(net), IpAddr::V6(old)) => (net.network() | (old & net.hostmask())).into(),
+        _ => return None,
+    };
+    (new != net.network() && new != net.broadcast()).then_some(new)
+}
 
 /// The nodes that a rescue's mapping would move, although the cluster works where they are.
 pub(super) fn left_to_a_move(

@@ -39,6 +39,8 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
             |name: &NodeName| request.inventory.nodes.iter().any(|node| node.name == *name);
         !is_down
             && own.consent.fenced.is_empty()
+            && !own.has_waited
+            && own.named.iter().all(|address| request.inventory.holder(*address).is_some())
             && members.all(is_here)
             && request.inventory.missing.is_empty()
     });

@@ -192,12 +192,11 @@ fn strays(links: &[Link], all: &[IpNet]) -> Vec<(IpAddr, Role)> {
     strays
 }
 
-/// The gateways that nodes cannot reach now, and that their new configs still name.
-pub(super) fn stale_gateways(targets: &[Target<'_>]) -> BTreeMap<IpAddr, Vec<NodeName>> {
+/// The gateways and VIPs that are outside their link now, and that the new configs still name.
+pub(super) fn stale(targets: &[Target<'_>]) -> BTreeMap<(IpAddr, Role), Vec<NodeName>> {
     shared(targets, |target| {
         let (new, all) = (off_link_of(target), strays(&target.after().links, &target.addresses));
-        let old = all.into_iter().filter(move |stray| !new.contains(stray));
-        old.filter_map(|(address, role)| (role == Role::Gateway).then_some(address))
+        all.into_iter().filter(move |stray| !new.contains(stray))
     })
 }
 

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::links::stale_gateways;
+use super::links::stale;
 use super::shared;
+use crate::config::Role;
 use crate::mapping::{Mapping, Value};
 use crate::model::NodeName;
-use crate::talos_move::inventory::{Node, Origin};
+use crate::talos_move::inventory::{Address, Node, Origin};
 use crate::talos_move::plan::destination::Destination;
 use crate::talos_move::plan::diagnosis::Diagnosis;
 use crate::talos_move::plan::survivor::Endpoint;
 use crate::talos_move::plan::{Finding, Pin, Recovery, Request, Target};
-use crate::talos_move::runbook::Purpose;
+use crate::talos_move::runbook::{Loan, Purpose};
 
 pub(super) fn check(
     request: &Request<'_>,
@@ -38,9 +39,39 @@ pub(super) fn check(
     findings.extend(unmatched(request, recovery, diagnosis));
     findings.extend(without_time(request, targets));
     findings.extend(dead_endpoints(request, targets));
-    let stale = stale_gateways(targets).into_iter().filter(|(own, _)| !request.mapping.keeps(*own));
-    findings.extend(stale.map(|(gateway, nodes)| Finding::GatewayGone { gateway, nodes }));
+    let stale = stale(targets).into_iter().filter(|((own, _), _)| !request.mapping.keeps(*own));
+    findings.extend(stale.map(|((address, role), nodes)| match role {
+        Role::Vip => Finding::VipGone { vip: address, nodes },
+        _ => Finding::GatewayGone { gateway: address, nodes },
+    }));
     findings.extend(unreached(request, recovery, diagnosis, destination));
+    findings.extend(recovery.proposed.iter().map(|(&old, &new)| Finding::Proposed {
+        old,
+        new,
+        node: request.inventory.holder(new).map(|it| it.name.clone()),
+    }));
+    findings.extend(second_nodes(request));
+    let is_leased = |own: &&Target<'_>| {
+        let is_main = |net: &Address| net.net.addr() == own.to() && net.origin == Origin::Dhcp;
+        own.node.addresses.iter().any(is_main) && !own.pins.contains(&Pin::StaticAddress)
+    };
+    let nodes = Vec::from_iter(targets.iter().filter(is_leased).map(|own| own.name().clone()));
+    let is_due = !nodes.is_empty() && !destination.moved.is_empty();
+    findings.extend(is_due.then_some(Finding::Leased { nodes }));
+}
+
+/// A kubelet registers under whatever name its machine has, and that Node outlasts the name.
+fn second_nodes(Request { inventory, .. }: &Request<'_>) -> Option<Finding> {
+    let registered = &inventory.kubernetes.as_ref().ok()?.nodes;
+    let names = BTreeSet::from_iter(inventory.nodes.iter().map(|node| node.name.as_str()));
+    let exists = |name: &str| registered.iter().any(|node| node.item.name == name);
+    let has_two = |node: &&Node| {
+        let (now, old) = (node.short_hostname(), node.name.as_str());
+        node.hostname.origin != Origin::Config && !names.contains(now) && exists(now) && exists(old)
+    };
+    let nodes = inventory.nodes.iter().filter(has_two).map(|node| node.short_hostname().into());
+    let nodes = Vec::from_iter(nodes);
+    (!nodes.is_empty()).then_some(Finding::SecondNodes { nodes })
 }
 
 /// An old member that reip cannot reach may be alive, and would return as a second cluster. A worker
@@ -162,7 +193,7 @@ fn dead_endpoints(request: &Request<'_>, all: &[Target<'_>]) -> Vec<Finding> {
 /// Members that do not answer must be fenced. Any other node is named, and does not hold etcd up.
 fn unreached(
     request: &Request<'_>,
-    Recovery { known, consent, named, .. }: &Recovery,
+    Recovery { known, consent, named, dead_endpoint, .. }: &Recovery,
     diagnosis: &Diagnosis<'_>,
     Destination { targets, moved, .. }: &Destination<'_>,
 ) -> Option<Finding> {
@@ -191,14 +222,26 @@ fn unreached(
     if addresses.len() > diagnosis.absent().count() {
         nodes.extend(addresses);
     }
-    let repointed = targets.iter().find(|own| own.before().endpoint != own.after().endpoint);
-    let old_endpoint = repointed.and_then(|target| target.before().endpoint_address());
-    let old_gateway = repointed.and_then(|target| {
-        let new = target.config.default_gateways();
-        target.node.config.default_gateways().into_iter().find(|gateway| !new.contains(gateway))
-    });
     if !nodes.is_empty() {
-        return Some(Finding::Unreached { nodes, old_endpoint, old_gateway });
+        let is_dead = |old: &IpAddr| {
+            let is_used = |own: &Target<'_>| {
+                own.will_hold(*old) || own.after().endpoint_address() == Some(*old)
+            };
+            !inventory.occupied.contains(old) && !targets.iter().any(is_used)
+        };
+        // The same one each time, since a route may lead to it.
+        let lender =
+            targets.iter().filter(|own| own.node.is_control_plane()).min_by_key(|own| own.to());
+        let loan = dead_endpoint.filter(is_dead).zip(lender).map(|(address, own)| Loan {
+            node: own.name().clone(),
+            address,
+            workers: nodes.clone(),
+            route: own.addresses.iter().all(|net| !net.contains(&address)).then(|| own.to()),
+        });
+        let is_gateway =
+            |new: &IpAddr| lender.is_some_and(|own| own.config.default_gateways().contains(new));
+        let old_gateway = request.mapping.address_pairs().find(|(_, new)| is_gateway(new));
+        return Some(Finding::Unreached { nodes, loan, old_gateway: old_gateway.map(|own| own.0) });
     }
     let is_blind = !inventory.discovery && inventory.kubernetes.is_err();
     let workers = inventory.nodes.iter().filter(|node| !node.is_control_plane());

@@ -63,9 +63,15 @@ pub fn add_addresses(target: &Target<'_>, options: Options) -> Vec<Step> {
 }
 
 /// For a recovery, which has provided these configs itself.
-pub fn give_both_addresses(draft: &mut Draft, title: &str, members: &[&Target<'_>]) {
+pub fn give_both_addresses(
+    draft: &mut Draft,
+    title: &str,
+    members: &[&Target<'_>],
+    checks: Vec<Step>,
+) {
     let pins = each(members, |node| Step::Configure { node, config: ConfigStage::Pinned });
     draft.phase_at_once("Keep the current addresses for now", MANY, pins);
+    draft.phase_at_once("Check that the old addresses are free", MANY, checks);
     let add = |own: &&Target<'_>| Step::Try {
         node: own.name().clone(),
         config: ConfigStage::BothAddresses,

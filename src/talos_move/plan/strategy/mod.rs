@@ -4,6 +4,7 @@
 mod at_once;
 mod common;
 mod joiners;
+mod lend;
 mod ranges;
 mod recover;
 mod repair;

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::common::{self, MANY, each};
+use super::lend::on_its_link;
 use super::repair::refresh;
 use crate::config::{ConfigError, MachineConfig};
 use crate::model::Member;
@@ -53,13 +54,10 @@ impl<'t, 'a> Members<'t, 'a> {
         let on_link = |a: &Target<'_>, b: &Target<'_>| {
             a.addresses.iter().any(|own| b.peers().iter().any(|peer| own.contains(peer)))
         };
-        let mut borrowed = self
-            .all
-            .iter()
-            .flat_map(|(member, own)| member.peers.iter().filter(|old| !own.node.holds(**old)));
-        let is_taken = |old: &IpAddr| {
-            inventory.occupied.contains(old)
-                || inventory.nodes.iter().any(|node| node.live.addresses.contains(old))
+        let mut borrowed = self.all.iter().flat_map(|(member, own)| borrowed(member, own));
+        let is_taken = |old: IpAddr| {
+            inventory.occupied.contains(&old)
+                || inventory.nodes.iter().any(|node| node.live.addresses.contains(&old))
         };
         if targets.len() * 2 <= self.diagnosis.members.len() {
             Some("too few members answer to make a quorum")
@@ -95,7 +93,8 @@ impl<'t, 'a> Members<'t, 'a> {
             let now = Vec::from_iter(actual_peers(target.node));
             let pinned = target
                 .stage(ConfigStage::Pinned)
-                .and_then(|own| own.with_etcd_advertising(&now, &both));
+                .and_then(|own| own.with_etcd_advertising(&now, &both))
+                .and_then(|own| on_its_link(target, own, &borrowed(member, target), None));
             draft.provide(target, ConfigStage::Pinned, pinned)?;
             let with_both = || {
                 let mut config = target
@@ -110,7 +109,12 @@ impl<'t, 'a> Members<'t, 'a> {
             };
             draft.provide(target, ConfigStage::BothAddresses, with_both())?;
         }
-        common::give_both_addresses(draft, "Give the members both addresses", &members);
+        let checks = self.all.iter().flat_map(|(member, own)| {
+            let check = |address| Step::CheckFree { node: own.name().clone(), address };
+            borrowed(member, own).into_iter().map(check)
+        });
+        let title = "Give the members both addresses";
+        common::give_both_addresses(draft, title, &members, checks.collect());
         let bound = members.iter().filter(|target| !target.listens_everywhere());
         let reboots = bound
             .map(|own| Step::Reboot { node: own.name().clone(), boot: own.node.live.boot.clone() });
@@ -127,6 +131,10 @@ impl<'t, 'a> Members<'t, 'a> {
         );
         Ok(())
     }
+}
+
+fn borrowed(member: &Member, target: &Target<'_>) -> Vec<IpAddr> {
+    member.peers.iter().copied().filter(|old| !target.node.holds(*old)).collect()
 }
 
 /// Adds a member's old addresses in the narrowest subnet that holds those of all members, since

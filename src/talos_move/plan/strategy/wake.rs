@@ -26,6 +26,7 @@ pub(super) fn draft(
         &mut draft,
         "Add the new addresses, gateway, DNS and NTP",
         &members,
+        Vec::new(),
     );
     let awaited = book.machines.keys().map(|node| Step::Await { node: node.clone() });
     draft.phase_at_once("Wait for the nodes", MANY, awaited);

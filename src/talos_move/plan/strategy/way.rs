@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{recover, reunite, wake};
+use super::{lend, recover, reunite, wake};
 use crate::model::NodeName;
 use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::diagnosis::{Diagnosis, Symptom, actual_peers};
@@ -124,6 +124,7 @@ impl Way {
                 (recover::draft(self, request, diagnosis, targets, &first)?, first)
             }
         };
+        plan.loan(request).map_or(Ok(()), |loan| lend::draft(&mut draft, targets, loan))?;
         plan.add(std::mem::take(&mut draft.notes));
         let survivor = targets.iter().find(|own| *own.name() == survivor).ok_or(Finding::NoData)?;
         let mut work = draft.finish(request.purpose(), request.inventory, targets, survivor)?;

@@ -61,6 +61,13 @@ impl<'a> Situation<'a> {
                 .once(Action::CheckGateway { node: node.clone(), gateway: *gateway }, || {
                     self.on_both_networks(node)
                 }),
+            Step::CheckFree { node, address } if self.up(node)?.addresses.contains(address) => {
+                Ok(())
+            }
+            Step::CheckFree { node, address } => {
+                self.once(Action::CheckFree { node: node.clone(), address: *address }, || Ok(()))
+            }
+            Step::Lend(loan) => self.lent(loan),
             Step::CheckTime { node, servers } => self.has_the_time(node, servers),
             Step::CheckResolvers { node, servers } => self.each_resolver_answers(node, servers),
             Step::TryServers { node, servers } => self.servers_proven(node, servers),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{Goal, Situation, act, blocked, wait};
 use crate::engine::Job;
 use crate::model::{BootId, Digest, Live, NodeName, Observation, Stage, Version};
-use crate::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
+use crate::talos_move::runbook::{Action, ConfigStage, Loan, Obstacle, Step};
 
 impl<'a> Situation<'a> {
     /// The node answers, is who it should be, and nobody else has changed its config.
@@ -103,6 +103,21 @@ impl<'a> Situation<'a> {
             return Ok(());
         }
         act(Action::Confirm { node: node.clone(), config, via })
+    }
+
+    /// The pins outlast the address, or etcd and the kubelet could move to it.
+    pub(super) fn lent(&self, Loan { node, address, workers, .. }: &Loan) -> Goal {
+        // One worker may be missed both by its name and at its address.
+        let addresses = workers.iter().filter(|own| own.as_str().parse::<IpAddr>().is_ok()).count();
+        let count = addresses.max(workers.len() - addresses);
+        self.once(Action::AwaitWorkers { node: node.clone(), count }, || {
+            self.tried(node, ConfigStage::OldEndpoint, self.machine(node)?.to)
+        })?;
+        self.in_force(node, ConfigStage::FinalPinned)?;
+        if self.up(node)?.addresses.contains(address) {
+            return wait(Obstacle::StillHeld { node: node.clone(), address: *address });
+        }
+        Ok(())
     }
 
     /// A staged config comes into force only by a boot. Where the config is the same as before,

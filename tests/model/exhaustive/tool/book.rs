@@ -75,6 +75,7 @@ impl Book {
                 (node, Call::Confirm(of(node, config), Addresses::of([*via])))
             }
             Action::CheckGateway { node, .. }
+            | Action::CheckFree { node, .. }
             | Action::ProveSetAside { node }
             | Action::AwaitDisk { node, .. }
             | Action::RestartKubelet { node } => (node, Call::Ping),
