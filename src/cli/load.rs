@@ -43,7 +43,11 @@ fn read(path: &Path) -> Result<(Mapping, Option<Saved>), Stop> {
     let saved = saved_plan(&bytes).transpose();
     let saved = saved.with_context(|| format!("cannot use {name}")).map_err(Stop::refused)?;
     let bytes = saved.as_ref().map_or(&bytes[..], |saved| saved.mapping().as_bytes());
-    let mapping = Mapping::parse(&name, bytes).map_err(Stop::refused)?;
+    // A rollback, a restore or a rescue may have been planned without a mapping.
+    let mapping = match saved.is_some() && bytes == Mapping::default().canonical().as_bytes() {
+        true => Mapping::default(),
+        false => Mapping::parse(&name, bytes).map_err(Stop::refused)?,
+    };
     if !mapping.unused().is_empty() {
         let values = mapping
             .unused()

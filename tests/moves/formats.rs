@@ -137,6 +137,26 @@ fn version_1_resumes_from_a_join() {
 }
 
 #[test]
+fn version_2_rolls_back_from_a_join() {
+    in_lab("three-nodes", |lab| {
+        let witness = Witness::new(lab);
+        as_left_by(lab, "version-2-step-29.json");
+        unattended(lab, &["rollback"]).success();
+        witness.confirms_the_rollback();
+    });
+}
+
+/// Its nodes are those of another lab, and so it is refused. It must first be read as a plan.
+#[test]
+fn a_plan_of_the_first_format_is_read_and_refused_with_the_advice_to_save_it_again() {
+    in_lab("single-node", |lab| {
+        let plan = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/moves/plans/version-1.json");
+        let refusal = unattended(lab, &["apply", plan.to_str().unwrap()]).exits(2);
+        refusal.says("not the plan that was saved").says("save the plan again");
+    });
+}
+
+#[test]
 fn version_2_resumes_from_a_join() {
     in_lab("three-nodes", |lab| {
         let witness = Witness::new(lab);

@@ -215,7 +215,7 @@ fn a_redirected_move_does_not_wait_for_the_election_of_a_vip() {
             eventually("it answers", || lab.talosctl_at(address, &["version"]).ok());
         }
         fs::write("true.yaml", "10.50.0.0/24: 172.16.50.0/24\n10.50.0.1: 172.16.50.254").unwrap();
-        lab.reip(&["resume", "true.yaml", "--yes"]).exits(3);
+        lab.reip(&["resume", "true.yaml", "--yes", "--timeout=3m"]).exits(3);
         lab.reip(&["resume", "--strategy=scale-down", "--yes"]).success();
         lab.assert_voters(&["172.16.50.11", "172.16.50.12", "172.16.50.13"]);
     });

@@ -90,7 +90,10 @@ impl<'a> Destination<'a> {
         for (name, machine, config) in &self.absent {
             let configs = [(ConfigStage::Final, Digest::of(config.text()))].into();
             let forwarded = end.is_some_and(|end| end.pasts(name).any(|own| own.forwarded));
-            heir.machines.insert(name.clone(), Machine { configs, forwarded, ..machine.clone() });
+            heir.machines.insert(
+                name.clone(),
+                Machine { configs, forwarded, from: machine.to, ..machine.clone() },
+            );
             work.configs.insert((name.clone(), ConfigStage::Final), config.clone());
         }
         let held = heir.machines.values().flat_map(|own| &own.after).map(IpNet::addr);
