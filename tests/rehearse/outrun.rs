@@ -26,8 +26,7 @@ fn follow(lab: &Lab, stop: &Output, word: &str) -> Output {
 fn reset(lab: &Lab, address: &str) {
     let boot = || lab.talosctl_at(address, &["read", "/proc/sys/kernel/random/boot_id"]);
     let before = boot().success().stdout;
-    let reset = "reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL --wait=false";
-    lab.talosctl_at(address, &Vec::from_iter(reset.split(' '))).success();
+    crate::real_data::reset(lab, address);
     eventually("it is back", || Some(boot()).is_some_and(|own| own.ok() && own.stdout != before));
 }
 
@@ -115,6 +114,7 @@ fn a_restore_reboots_as_planned_and_is_finished_without_its_state_file() {
 #[test]
 fn resume_runs_nothing_that_plan_would_refuse_or_that_nobody_has_approved() {
     in_lab("single-node", |lab| {
+        let original = lab.config(OLD[0]);
         let mapping = fs::read_to_string(&lab.mapping).unwrap() + "patches: {cp1: rack.yaml}\n";
         fs::write("mapping.yaml", &mapping).unwrap();
         fs::write("rack.yaml", "machine: {nodeLabels: {rack: a}}").unwrap();
@@ -140,7 +140,7 @@ fn resume_runs_nothing_that_plan_would_refuse_or_that_nobody_has_approved() {
         lab.assert_voters(&NEW[..1]);
         elsewhere("apply back.json --state ../reip-state.json --yes").success();
         lab.assert_voters(&OLD[..1]);
-        assert!(!lab.config(OLD[0]).contains("rack"));
+        assert_eq!(lab.config(OLD[0]), original);
     });
 }
 
