@@ -165,8 +165,8 @@ fn an_upward_import_is_caught_in_any_spelling() {
 #[test]
 fn the_architecture_page_lists_the_layers_in_order() {
     let page = include_str!("../docs/architecture.md");
-    let rows =
-        page.lines().filter_map(|line| line.strip_prefix("| `")?.split(['/', '.', '`']).next());
+    let layers = page.lines().take_while(|line| !line.starts_with("## "));
+    let rows = layers.filter_map(|line| line.strip_prefix("| `")?.split(['/', '.', '`']).next());
     assert_eq!(Vec::from_iter(rows), LAYERS);
     let source = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).unwrap();
     assert_eq!(source.count(), LAYERS.len() + ["lib.rs", "main.rs"].len());

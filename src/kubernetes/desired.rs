@@ -45,6 +45,8 @@ pub struct Addresses {
     pub machines: BTreeMap<NodeName, MachineAddresses>,
     /// The new addresses of nodes and VIPs.
     pub moved: BTreeMap<IpAddr, IpAddr>,
+    /// The nodes that a rescue has yet to reach.
+    pub unreached: Vec<NodeName>,
 }
 
 #[derive(Clone, Debug)]

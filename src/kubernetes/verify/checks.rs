@@ -203,6 +203,10 @@ impl<'a> Case<'a> {
     }
 
     fn rollouts(&self) -> Judgement {
+        // Their pods come back only once they are repaired, which waits for this run to end.
+        if let nodes @ [_, ..] = &self.addresses.unreached[..] {
+            return (Outcome::Unproven, format!("{} did not answer", list(nodes)));
+        }
         let workloads = &self.desired.workloads;
         let down = self.evidence.nodes.iter().filter(|node| !node.is_ready).count();
         let incomplete = workloads.incomplete(&self.evidence.rollouts, down);
@@ -315,5 +319,11 @@ mod tests {
         ] {
             assert!(said.contains(objection), "{said}");
         }
+
+        let rescue = Addresses { unreached: vec!["w2".into()], ..addresses };
+        let pods = all(&rescue, &desired, &evidence)
+            .into_iter()
+            .find(|own| own.claim.contains("their pods"));
+        assert_eq!(pods.map(|own| own.outcome), Some(Outcome::Unproven));
     }
 }

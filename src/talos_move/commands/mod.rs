@@ -9,6 +9,7 @@ mod find;
 mod gather;
 mod input;
 mod losses;
+mod observe;
 mod record;
 mod rescue;
 mod resume;

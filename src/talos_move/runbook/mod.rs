@@ -174,7 +174,8 @@ impl Runbook {
             retired: machine.retired(),
         };
         let machines = self.machines.iter().map(|(node, machine)| (node.clone(), of(machine)));
-        Addresses { machines: machines.collect(), moved: self.moved.clone() }
+        let (moved, unreached) = (self.moved.clone(), self.unreached.clone());
+        Addresses { machines: machines.collect(), moved, unreached }
     }
 
     pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Machine)> {
