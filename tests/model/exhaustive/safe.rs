@@ -24,7 +24,7 @@ fn holds(title: &str, mut scenario: Scenario) -> Proof {
     // Unlike `eprintln!`, this is not captured.
     std::io::stderr().write_all(line.as_bytes()).unwrap();
     // Only two faults can end in the one second cluster that no tool can prevent.
-    let excused = if scenario.members > 1 && scenario.faults > 1 { 31 } else { 0 };
+    let excused = if scenario.members > 1 && scenario.faults > 1 { 57 } else { 0 };
     assert!(beyond_reach == excused || std::env::var(FAULTS).is_ok(), "{line}");
     proof
 }

@@ -102,8 +102,11 @@ impl World {
             Call::Remove(member) => self.expel(found.unwrap(), member),
             Call::Promote(member) => self.promote(member),
             Call::Reboot => {
-                // At worst it cuts into etcd's first start.
-                if matches!(machine.etcd, Etcd::Admitted { .. }) && machine.disk == Disk::Empty {
+                // At worst it cuts into etcd's first start. A reboot that reip asks for is no bad luck.
+                let is_admitted = matches!(machine.etcd, Etcd::Admitted { .. });
+                if (is_admitted && machine.disk == Disk::Empty)
+                    || matches!(machine.disk, Disk::Half { .. })
+                {
                     machine.disk = Disk::Half { by_bad_luck: false };
                 }
                 machine.stop(Power::Booting);

@@ -8,7 +8,7 @@ use reip::talos_move::runbook::{Obstacle, Purpose, Task};
 use super::{Label, Move, State, System};
 use crate::exhaustive::tool::{Consent, Planned, Recovery, Reip, Stop};
 use crate::harm::Harm;
-use crate::world::{Addresses, Disk, Etcd, Power, World, index_of};
+use crate::world::{Addresses, Call, Disk, Etcd, Power, World, index_of, member_index};
 
 /// A move and the recoveries that take over from it. Needing more counts as a dead end.
 const RUNS: usize = 4;
@@ -18,14 +18,27 @@ impl System {
     pub(super) fn follow_advice(&mut self, state: State, stop: &Stop, moves: &mut Vec<Move>) {
         let commands = stop.advice().commands();
         let offers_resume = commands.iter().any(|command| command.verb == Verb::Resume);
-        let is_stuck = matches!(stop.obstacle(), Some(Obstacle::Unremovable { .. }));
+        // A new plan after requests that were merely lost would only use up `RUNS`.
+        let survivor = index_of(&state.reip.book.runbook.survivor);
+        let is_stuck = matches!(stop.obstacle(), Some(Obstacle::Unremovable { member })
+            if !state.world.accepts(survivor, Call::Remove(member_index(*member))));
         for command in &commands {
             let Some(consent) = consent(state, command) else { continue };
+            // Where no new plan can be made, `resume` goes on with the steps that it has.
+            let anew = if state.reip.book.runbook.is_a_move() {
+                Recovery::Onward
+            } else {
+                Recovery::Rescue
+            };
+            if is_stuck
+                && command.verb == Verb::Resume
+                && let Some(to) = self.recover(state, anew, consent)
+            {
+                moves.push(Move { label: Label::Advised(anew, to.reip.consent), to });
+                continue;
+            }
             let recovery = match command.verb {
-                Verb::Resume if is_stuck && !state.reip.book.runbook.is_a_move() => {
-                    Recovery::Rescue
-                }
-                Verb::Resume if is_stuck || state.reip.must_plan_anew(consent) => Recovery::Onward,
+                Verb::Resume if state.reip.must_plan_anew(consent) => Recovery::Onward,
                 Verb::Resume => {
                     let world = state.world.with(|world| {
                         stop.obstacle().into_iter().for_each(|obstacle| repair(world, obstacle));
