@@ -3,8 +3,8 @@
 //! A twin has the pods of a real config, so the command must not reach this computer. Its root holds
 //! only copies of a few programs and the folders that it is given, and it has no network.
 
-use std::fs;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -53,16 +53,14 @@ impl Jail {
         let tmpfs = |at: &Path, flags| mount(Some("tmpfs"), at, Some("tmpfs"), flags, None::<&str>);
         tmpfs(root, MsFlags::empty())?;
         for library in libraries {
-            fs::copy(library, self.place(library)?)?;
+            install(&self.place(library)?, &fs::read(library)?)?;
         }
         for (name, path) in &self.programs {
             let program = on_path(name).with_context(|| format!("the lab needs {name} on PATH"))?;
-            fs::copy(program, self.place(path)?)?;
+            install(&self.place(path)?, &fs::read(program)?)?;
         }
         for (path, text) in &self.files {
-            let path = self.place(path)?;
-            fs::write(&path, text)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+            install(&self.place(path)?, text.as_bytes())?;
         }
         for (path, folder) in &self.mounts {
             let path = self.place(path)?;
@@ -89,6 +87,17 @@ impl Jail {
         }
         Ok(place)
     }
+}
+
+/// Linux runs no file that is open for writing, and a process that another thread has just forked
+/// holds this one open for a moment. The lock lasts as long as any copy of the descriptor does.
+fn install(path: &Path, program: &[u8]) -> Result<()> {
+    let mut file = File::create(path)?;
+    file.lock()?;
+    file.write_all(program)?;
+    file.set_permissions(fs::Permissions::from_mode(0o755))?;
+    drop(file);
+    Ok(File::open(path)?.lock_shared()?)
 }
 
 fn execute(command: &[String]) -> Result<()> {
@@ -129,4 +138,24 @@ fn libraries() -> Vec<PathBuf> {
         String::from_iter(lists.map(|list| String::from_utf8_lossy(&list.stdout).into_owned()));
     let paths = text.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from);
     Vec::from_iter(std::collections::BTreeSet::from_iter(paths))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_runs_as_soon_as_it_is_installed_while_other_threads_fork() {
+        let (folder, program) = (tempfile::tempdir().unwrap(), fs::read("/bin/sh").unwrap());
+        let run = |name: String| {
+            let path = folder.path().join(name);
+            install(&path, &program).unwrap();
+            assert!(Command::new(path).args(["-c", ":"]).status().unwrap().success());
+        };
+        std::thread::scope(|scope| {
+            for thread in 0..8 {
+                scope.spawn(move || (0..100).for_each(|turn| run(format!("{thread}-{turn}"))));
+            }
+        });
+    }
 }
