@@ -38,6 +38,28 @@ fn a_vlan_is_a_link_of_its_own() {
 }
 
 #[test]
+fn comments_go_with_an_address_and_its_route_to_a_vlan() {
+    let old = "machine:\n  network:\n    interfaces:\n      - interface: eth0 # left port\n        addresses:\n          \
+        # Reserved.\n          - 192.168.10.5/24 # rack #3\n        routes: # one\n          - network: 0.0.0.0/0\n            \
+        gateway: \"192.168.10.1\" # the router\n";
+    for old in [old.to_owned(), old.replace('\n', "\r\n")] {
+        let net = "192.168.10.5/24".parse().unwrap();
+        let new = config(&old).with_vlan(&[net], "20".parse().unwrap()).unwrap();
+        let lines = Vec::from_iter(new.text().lines().map(str::trim));
+        assert!(
+            lines.windows(2).any(|it| it == ["# Reserved.", "- 192.168.10.5/24 # rack #3"]),
+            "{lines:#?}"
+        );
+        assert!(
+            lines.contains(&"routes: # one") && new.text().contains("# the router"),
+            "{lines:#?}"
+        );
+        assert_eq!(new.text().matches('#').count(), old.matches('#').count());
+        assert_eq!(new.text().matches('\r').count() > 0, old.contains('\r'));
+    }
+}
+
+#[test]
 fn flags_ranges_and_defaults() {
     assert!(shape(2).settings().etcd_flags.contains("listen-metrics-urls"));
     assert_eq!(shape(8).settings().machine_type, Some(MachineType::Worker));

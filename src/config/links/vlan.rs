@@ -19,7 +19,10 @@ impl MachineConfig {
         addresses.iter().try_fold(self.clone(), |config, net| {
             let link = config.settings.link_with(net.addr()).filter(|link| link.vlan() != vlan);
             let Some(link) = link else { return Ok(config) };
-            config.edited(|yaml| transfer(yaml, link, *net, vlan))
+            config.edited(|yaml| {
+                transfer(yaml, link, *net, vlan)?;
+                yaml.keep_comments_of(&config.yaml)
+            })
         })
     }
 

@@ -46,7 +46,9 @@ pub fn edit(
         let Some(new) = changed(old, is_control_plane, variables, mapping)? else { continue };
         let [before, after] = [old, &new].map(|list| as_config(list, is_control_plane));
         diff += &format!("# {place}\n{}", config::diff(&before?, &after?));
+        let before = yaml.clone();
         update(&mut yaml, &place, &new)?;
+        yaml.keep_comments_of(&before)?;
     }
     Ok((!diff.is_empty()).then(|| Edited { text: yaml.text().to_owned(), diff }))
 }

@@ -1,5 +1,6 @@
 //! YAML that remembers where each value stands, so that it can be edited without reformatting.
 
+mod comments;
 mod edit;
 mod error;
 mod node;
