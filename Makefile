@@ -1,9 +1,11 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
 # What only the longer tests need. Go builds the controllers.
 LONG_TOOLS := tofu metallb-controller kustomize-controller capi-controller
 
-.PHONY: demo install test test-long bench simulate soak lint audit check-install tools demo-tools
+.PHONY: demo install test test-long bench simulate soak lint audit dist image check-dist check-install tools demo-tools
 
 ## Rehearse moving three control planes to an unconnected network.
 demo: demo-tools
@@ -44,6 +46,21 @@ lint: demo-tools
 audit:
 	@scripts/tools cargo-deny
 	cargo-deny --locked check
+
+## Build the archives for Linux and macOS into target/dist. TARGETS takes some of Rust's names for them.
+dist:
+	@scripts/tools protoc cargo-zigbuild
+	scripts/dist $(TARGETS)
+
+## Build the image in which `reip rehearse` runs where there is no lab. Needs podman.
+image: OWN = target/dist/reip-$(VERSION)-linux-$(shell uname -m)
+image:
+	test -d $(OWN) || $(MAKE) dist TARGETS=$(shell uname -m)-unknown-linux-musl
+	podman build --network host --tag reip:$(VERSION) $(OWN)
+
+## Move a lab cluster with both Linux binaries of `make dist`, and rehearse in the image. Needs qemu-user-static.
+check-dist: demo-tools image
+	scripts/check-dist
 
 ## Install from a git URL and from a package archive, and rehearse with each. INSTALL takes flags.
 check-install: demo-tools

@@ -4,6 +4,7 @@ mod apply;
 mod capi;
 mod compare;
 mod conformance;
+mod container;
 mod flags;
 mod init;
 #[cfg(target_os = "linux")]
@@ -75,9 +76,9 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Lab(lab::Args),
-    /// Needs Linux
+    /// Try a move on a twin of your cluster, in a Linux container that podman runs
     #[cfg(not(target_os = "linux"))]
-    #[command(alias = "lab")]
+    #[command(disable_help_flag = true)]
     Rehearse {
         #[arg(allow_hyphen_values = true, hide = true)]
         _arguments: Vec<OsString>,
@@ -113,9 +114,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Lab(args) => lab::run(args),
         #[cfg(not(target_os = "linux"))]
-        Command::Rehearse { .. } => {
-            Err(Stop::refused(anyhow::anyhow!("the lab needs Linux, for its network namespaces")))
-        }
+        Command::Rehearse { .. } => container::rehearse(),
         Command::Reference(command) => reference::run(command),
     };
     outcome.unwrap_or_else(terminal::report)

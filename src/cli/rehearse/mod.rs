@@ -67,6 +67,10 @@ pub struct Args {
     #[arg(long, value_name = "DIR", help_heading = "Rehearsal")]
     keep: Option<PathBuf>,
 
+    /// Rehearse in a container that podman runs, as reip always does on macOS
+    #[arg(long, help_heading = "Rehearsal")]
+    container: bool,
+
     /// This process is the lab's command.
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
@@ -84,6 +88,9 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     if let Some(tray) = &args.inside {
         return handover::serve(tray).map(|()| ExitCode::SUCCESS).map_err(Stop::refused);
+    }
+    if args.container {
+        return super::container::rehearse();
     }
     let report: Report = args.apply.parse()?;
     report.check()?;

@@ -90,9 +90,23 @@ impl Talosconfig {
     pub fn load(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
         let path = match path {
             Some(path) => path.to_owned(),
-            None => usual_path()?,
+            None => Self::usual_path()?,
         };
         Self::read(&path, context).with_context(|| format!("talosconfig {}", path.display()))
+    }
+
+    /// Unlike talosctl, a mistyped `$TALOSCONFIG` does not fall through to another cluster's file.
+    pub fn usual_path() -> anyhow::Result<PathBuf> {
+        if let Some(path) = env::var_os("TALOSCONFIG").filter(|path| !path.is_empty()) {
+            return Ok(path.into());
+        }
+        let home = env::var_os("TALOS_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+        let home = home.or_else(|| env::home_dir().map(|home| home.join(".talos")));
+        let in_pod = PathBuf::from("/var/run/secrets/talos.dev/config");
+        let mut candidates = home.map(|home| home.join("config")).into_iter().chain([in_pod]);
+        candidates
+            .find(|path| path.exists())
+            .context("found no talosconfig: pass --talosconfig FILE or set TALOSCONFIG")
     }
 
     fn read(path: &Path, context: Option<&str>) -> anyhow::Result<Self> {
@@ -138,20 +152,6 @@ impl Talosconfig {
 fn targets(texts: impl Iterator<Item = String>) -> anyhow::Result<Vec<Target>> {
     let given = texts.filter(|text| !text.is_empty());
     given.map(|text| text.parse().with_context(|| format!("{text:?}"))).collect()
-}
-
-/// Unlike talosctl, a mistyped `$TALOSCONFIG` does not fall through to another cluster's file.
-fn usual_path() -> anyhow::Result<PathBuf> {
-    if let Some(path) = env::var_os("TALOSCONFIG").filter(|path| !path.is_empty()) {
-        return Ok(path.into());
-    }
-    let home = env::var_os("TALOS_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-    let home = home.or_else(|| env::home_dir().map(|home| home.join(".talos")));
-    let in_pod = PathBuf::from("/var/run/secrets/talos.dev/config");
-    let mut candidates = home.map(|home| home.join("config")).into_iter().chain([in_pod]);
-    candidates
-        .find(|path| path.exists())
-        .context("found no talosconfig: pass --talosconfig FILE or set TALOSCONFIG")
 }
 
 #[cfg(test)]
