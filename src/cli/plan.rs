@@ -150,6 +150,10 @@ pub struct Recovery {
     #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
     boot_time: Duration,
 
+    /// Use the state file although it is out of date, because its newer copy is lost
+    #[arg(long)]
+    take_over: bool,
+
     #[command(flatten)]
     pub report: Report,
 
@@ -170,6 +174,7 @@ impl Recovery {
             let wanted = mapping.map(load::wanted).transpose()?.unwrap_or_default();
             let terminal = Terminal::new(&self.common);
             let context = terminal.context(Some(&self.limits))?;
+            let options = Options { take_over: self.take_over, ..options };
             let input = context.gather(order, wanted, options).await?;
             match self.only_plans() {
                 true => {
@@ -190,6 +195,7 @@ fn save(saved: &Saved, out: &Path) -> anyhow::Result<()> {
 }
 
 /// The flags that give these options.
+#[cfg(target_os = "linux")]
 pub fn flags(options: Options) -> Vec<String> {
     let Options {
         strategy,
@@ -232,6 +238,7 @@ impl Args {
         Options { carry, spare, move_ceph_monitors, without_kubernetes, take_over, ..rest }
     }
 
+    #[cfg(target_os = "linux")]
     pub async fn gather(&self, terminal: &Terminal<'_>) -> Result<Input, Stop> {
         let wanted = load::wanted(&self.mapping)?;
         terminal.context(None)?.gather(Order::Apply, wanted, self.options()).await

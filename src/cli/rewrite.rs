@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use super::{Outcome, Status, Stop, load, print, state_file};
 use crate::clients::talos::Talosconfig;
-pub use crate::files::TextFile;
 use crate::files::{self, Output, ReplaceError, Request};
 
 /// Print or change machine configs, or a whole repository, for the move; needs no cluster

@@ -9,6 +9,8 @@ pub struct Invocation {
     pub connection: Vec<Vec<String>>,
     /// A fence holds for one run, so every command that plans another needs it again.
     pub fenced: Vec<NodeName>,
+    /// The state file is out of date, and stays so until a run has begun with it.
+    pub takes_over: bool,
     /// The command itself, with what only that is given again.
     pub verb: &'static str,
     pub mapping: Option<String>,
@@ -69,6 +71,9 @@ impl Invocation {
                 .flatten()
                 .cloned(),
         );
+        let take_over = "--take-over".to_owned();
+        let is_due = self.takes_over && takes_fences && !rest.contains(&take_over);
+        words.extend(is_due.then_some(take_over));
         let fences =
             self.fenced.iter().map(ToString::to_string).filter(|node| {
                 takes_fences && !rest.windows(2).any(|pair| pair == ["--fenced", node])
@@ -88,6 +93,7 @@ mod tests {
         let invocation = Invocation {
             connection: vec![vec!["--state".into(), "my move.json".into()]],
             fenced: vec!["cp3".into()],
+            takes_over: false,
             verb: "rescue",
             mapping: Some("m.yaml".into()),
             flags: vec![vec!["--rebuild".into()]],

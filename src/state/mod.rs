@@ -8,7 +8,7 @@ pub mod snapshot;
 mod store;
 pub(crate) mod user_file;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use backup::{Backup, SetAside};
@@ -81,7 +81,11 @@ impl<J: Job> State<J> {
     /// Ends the current run, finished or not, and begins another.
     pub fn take_over(&mut self, job: J) {
         self.needs_new_plan = false;
-        self.earlier_runs.push(std::mem::replace(&mut self.run, Run::new(job)));
+        let (mut run, second) = (Run::new(job), SignedDuration::from_secs(1));
+        // The copies of the operator's files are named after that second.
+        run.started =
+            run.started.max(self.run.started.saturating_add(second).unwrap_or(run.started));
+        self.earlier_runs.push(std::mem::replace(&mut self.run, run));
     }
 
     /// Tells this state file, and its copies, from any other.

@@ -47,6 +47,10 @@ pub struct Access {
 }
 
 impl Inventory {
+    pub fn vips(&self) -> BTreeSet<IpAddr> {
+        self.nodes.iter().flat_map(|node| node.config.settings().vips()).collect()
+    }
+
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.is_control_plane())
     }

@@ -91,7 +91,7 @@ explained! {
         #[fix(Task if *is_back, "They stay suspended until then. If you have pushed the move's changes, revert them \
             (`git revert`) and push. Then run `reip resume`.")]
         #[fix(Task, "They stay suspended until then. In each repository, run `reip rewrite MAPPING . --in-place`, \
-            `git commit -a` and `git push`. Then run `reip resume`.")]
+            `git add -A`, `git commit` and `git push`. Then run `reip resume`.")]
         Sources { owners: Vec<Id>, undone: Vec<Id>, is_back: bool },
         #[error("the source of {owner} would still undo this run")]
         #[fix(Task, "Push the change, and let it be fetched (`flux reconcile source`, or Refresh in Argo CD). If the \

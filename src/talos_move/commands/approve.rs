@@ -159,7 +159,13 @@ impl Context<'_> {
             return Err(Stop::failed(cause));
         }
         let approved = approved(work.clone(), &plan, &input);
-        Ok(self.begin(approved, input).await?.exit)
+        let exit = self.begin(approved, input).await?.exit;
+        // The job of this command is the move.
+        if let Some(store) = self.store.get().filter(|_| exit == ExitCode::SUCCESS) {
+            let state = store.state().clone();
+            done::nothing_is_left(&state).and(done::no_move_is_open(&state))?;
+        }
+        Ok(exit)
     }
 }
 

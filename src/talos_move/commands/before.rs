@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Context;
 use crate::clients::talos::{self, Target};
-use crate::model::{Activity, Cluster, Live, Mark, Member, Stop, advice, refuse};
+use crate::model::{Activity, Cluster, Live, Mark, Member, Stop, Verb, advice, refuse};
 use crate::state::State;
 use crate::talos_move::drive::{Claim, Marks};
 use crate::talos_move::inspect::{Inspection, Session};
@@ -98,15 +98,19 @@ impl Context<'_> {
         Ok(())
     }
 
+    /// With `takes_over`, the operator has said that the copy which went further is lost.
     pub(super) fn up_to_date(
         &self,
         state: &State<Runbook>,
         mark: Option<&Mark>,
+        (verb, takes_over): (Verb, bool),
     ) -> Result<(), Stop> {
         let Some(mark) = mark.filter(|mark| state.is_behind(mark)) else { return Ok(()) };
         let way_on = match mark.begun == state.begun() && mark.activity != Activity::Finished {
+            true if takes_over => return Ok(()),
             true => advice!(
-                "Go on with that copy. If it is lost, run `reip resume --take-over`, which plans the rest anew."
+                "Go on with that copy. If it is lost, run `reip {verb} --take-over`, which plans from where the nodes \
+                 are."
             ),
             false => advice!(
                 "Move this file aside, or choose another with --state. Then run `reip rescue`, which first shows how \

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::{Context, end};
 use crate::mapping::Mapping;
-use crate::model::{Consent, NodeName, Stop, advice, fences, list};
+use crate::model::{Consent, NodeName, Stop, Verb, advice, fences, list};
 use crate::state::State;
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::runbook::{Purpose, Runbook};
@@ -15,7 +15,7 @@ impl Context<'_> {
     /// The run was verified by an earlier process, and anything may have happened since.
     pub(super) async fn still_works(&self, state: &State<Runbook>) -> Result<(), Stop> {
         let inventory = self.observe(Some(state), &Mapping::default()).await?.inventory;
-        self.up_to_date(state, inventory.mark.as_ref())?;
+        self.up_to_date(state, inventory.mark.as_ref(), (Verb::Rescue, false))?;
         works(&inventory, &state.run.plan, &state.consent)
     }
 }
@@ -53,10 +53,11 @@ pub fn nothing_is_left(state: &State<Runbook>) -> Result<(), Stop> {
             Ok(())
         };
     };
-    let next = advice!(
-        "Run `reip rescue{}`, which says what to do about it.",
-        fences(&state.consent.fenced)
-    );
+    let fenced = &state.consent.fenced;
+    let mut next = advice!("Run `reip rescue{}`, which says what to do about it.", fences(fenced));
+    if !fenced.is_empty() {
+        next = next.and(advice!("If those machines are on again, run `reip rescue`."));
+    }
     Err(Stop::waiting(anyhow!("{what}.")).advising(next))
 }
 

@@ -7,11 +7,11 @@ use anyhow::anyhow;
 use super::Wanted;
 use crate::engine::Run;
 use crate::mapping::Mapping;
-use crate::model::{NodeName, Stop, advice, refuse};
+use crate::model::{Consent, NodeName, Stop, advice, refuse};
 use crate::state::{self, MappingRecord, State, Store, StoreError};
 use crate::talos_move::inventory::{Inventory, Node};
-use crate::talos_move::plan::{End, Options, Order};
-use crate::talos_move::runbook::{ConfigStage, Purpose, Runbook};
+use crate::talos_move::plan::{End, Options, Order, Recovery};
+use crate::talos_move::runbook::{ConfigStage, Machine, Purpose, Runbook};
 
 /// The run that has the original configs.
 pub fn first_move(state: &State<Runbook>) -> Option<&Run<Runbook>> {
@@ -58,7 +58,7 @@ fn lacks_the_beginning(state: &State<Runbook>, refusal: &str) -> Stop {
 
 /// Also sets the options that follow from that run.
 pub fn of(
-    order: &Order,
+    Recovery { order, consent: Consent { fenced, .. }, .. }: &Recovery,
     wanted: &Wanted,
     store: Option<&Store<Runbook>>,
     inventory: &Inventory,
@@ -72,6 +72,13 @@ pub fn of(
         End::of((&run.plan, stage), &history, inventory, load).map_err(Stop::refused)
     };
     let (first, current) = (first_move(state), unfinished(state));
+    // An outdated journal does not know of the carry.
+    let is_outdated = options.take_over;
+    let is_there = |run: &Run<Runbook>| {
+        has_begun_the_carry(run) || (is_outdated && !has_not_left(&run.plan, inventory))
+    };
+    let was_carried = |run: &Run<Runbook>| run.plan.carry_step().is_some() && is_there(run);
+    let awaits_carry = |run: &Run<Runbook>| run.plan.carry_step().is_some() && !is_there(run);
     let chosen = match order {
         Order::Apply => None,
         Order::Rollback => {
@@ -117,9 +124,15 @@ pub fn of(
         }
         Order::Restore { .. } | Order::Rescue { .. } => {
             let (run, is_rescue) = (&state.run, matches!(order, Order::Rescue { .. }));
+            // A restore would finish the move, and leave behind a worker that waits for its certificate.
+            let is_missed = |(name, machine): (&NodeName, &Machine)| {
+                let answers = inventory.nodes.iter().any(|node| node.id == machine.id);
+                !(machine.is_control_plane() || answers || fenced.contains(name))
+            };
+            let stays = is_rescue || run.plan.machines.iter().any(is_missed);
             // A move whose nodes have yet to leave is not begun in a hurry. `resume` goes on with it later.
             let is_early = |first: &&Run<Runbook>| {
-                is_rescue && !run.plan.moves_ranges() && has_not_left(&first.plan, inventory)
+                stays && !run.plan.moves_ranges() && has_not_left(&first.plan, inventory)
             };
             let origin = first.filter(|first| {
                 run.plan.purpose == Purpose::Move && (awaits_carry(run) || is_early(first))
@@ -152,11 +165,7 @@ fn has_not_left(book: &Runbook, inventory: &Inventory) -> bool {
     })
 }
 
-fn awaits_carry(run: &Run<Runbook>) -> bool {
-    run.plan.carry_step().is_some() && !was_carried(run)
-}
-
-fn was_carried(run: &Run<Runbook>) -> bool {
+fn has_begun_the_carry(run: &Run<Runbook>) -> bool {
     run.plan.carry_step().is_some_and(|step| run.journal.iter().any(|entry| entry.step == step))
 }
 

@@ -34,7 +34,7 @@ impl Context<'_> {
         })
     }
 
-    fn where_to_look(&self) -> Advice {
+    pub(super) fn where_to_look(&self) -> Advice {
         match self.unsearched() {
             Some(subnets) => advice!(
                 "If the nodes have new addresses, search the networks of this computer for them with \

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::anyhow;
+
 use super::observe::{former_addresses, is_half_moved, routed, search_kubernetes};
 use super::snapshot::Source;
 use super::{Context, Input, Wanted, end, endpoint, rescue};
 use crate::mapping::Mapping;
-use crate::model::{Consent, Invocation, Stop, refuse};
+use crate::model::{Consent, Invocation, Stop, list, refuse};
 use crate::state::{self, Store};
 use crate::talos_move::inspect::Copies;
 use crate::talos_move::inventory::Inventory;
@@ -24,7 +26,10 @@ impl Context<'_> {
         let order = saved.map_or(order, |saved| saved.order().clone());
         let input = self.gather_within(order, wanted, options, self.consent.clone()).await?;
         let mark = input.inspection.inventory.mark.as_ref();
-        self.store.get().map_or(Ok(()), |store| self.up_to_date(&store.state(), mark))?;
+        if let Some((store, verb)) = self.store.get().zip(input.order().verb()) {
+            self.up_to_date(&store.state(), mark, (verb, input.options.take_over))
+                .map_err(|stop| input.invocation.complete_stop(stop))?;
+        }
         Ok(input)
     }
 
@@ -33,7 +38,7 @@ impl Context<'_> {
         order: Order,
         given: Wanted,
         options: Options,
-        consent: Consent,
+        mut consent: Consent,
     ) -> Result<Input, Stop> {
         let (mut options, mut wanted) = (given.options(options)?, given.clone());
         let is_apply = order == Order::Apply;
@@ -52,6 +57,14 @@ impl Context<'_> {
             self.wait_for_kubernetes(&mut inspection, &wanted.mapping).await?;
         }
         let inventory = &mut inspection.inventory;
+        if !is_apply && inventory.control_planes().next().is_none() {
+            let workers = list(inventory.nodes.iter().map(|node| &node.name));
+            let cause = anyhow!("only workers answer ({workers}), so nothing was changed");
+            return Err(Stop::refused(cause).advising(self.where_to_look()));
+        }
+        // A fence from the state file ends when the machine is seen again.
+        let seen = inventory.nodes.iter().filter(|node| !self.consent.fenced.contains(&node.name));
+        seen.for_each(|node| consent.lift_fence(&node.name));
         inventory.free_bytes = state::free_bytes(self.state_file);
         wanted.mapping = wanted.mapping.for_cluster(&inventory.own());
         let mut for_objects = plan::rest_of(&wanted.mapping, inventory);
@@ -75,7 +88,7 @@ impl Context<'_> {
                 for_objects = plan::rest_of(&wanted.mapping, &inspection.inventory);
             }
             own.dead_endpoint = rescue::dead_endpoint(&inspection.inventory, state.as_ref());
-            own.end = end::of(&own.order, &wanted, store, &inspection.inventory, &mut options)?;
+            own.end = end::of(&own, &wanted, store, &inspection.inventory, &mut options)?;
             own.known = self.known_nodes(&inspection.inventory, &copies, state.as_ref());
             own.named = self.named().filter_map(|node| node.host.address()).collect();
             own.is_half_moved = own.end.is_none() && is_half_moved(&inspection.inventory);
@@ -136,7 +149,7 @@ impl Context<'_> {
                 "apply",
                 [switch("--take-over", options.take_over), switch("--carry", options.carry)],
             ),
-            Order::Resume => ("resume", [switch("--take-over", options.take_over), None]),
+            Order::Resume => ("resume", [None, None]),
             Order::Rollback => ("rollback", [switch("--carry", options.carry), None]),
             Order::Restore { snapshot, from_another_cluster } => {
                 let snapshot = snapshot.as_ref().map(|file| with("--snapshot", &file.display()));
@@ -154,6 +167,7 @@ impl Context<'_> {
         Invocation {
             verb,
             flags: flags.into_iter().chain([image]).flatten().collect(),
+            takes_over: options.take_over && *order != Order::Apply,
             mapping: wanted.file.clone().filter(|_| wanted.saved.is_none()),
             ..self.again(consent)
         }

@@ -65,7 +65,10 @@ pub fn add(plan: &mut Plan<'_>, input: &Input) {
                 false => Vec::new(),
             }
         }
-        (None, None) => Vec::new(),
+        (None, None) => {
+            plan.add((rebuilds && plan.blockers() == 0).then_some(Finding::NoData));
+            Vec::new()
+        }
     };
     let is_damaged =
         |node: &NodeName| copies.failures().any(|(own, error)| own == node && error.is_damage());

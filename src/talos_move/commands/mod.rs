@@ -62,6 +62,8 @@ pub trait Console {
 }
 
 /// What the flags that all commands share have said.
+#[derive(derive_more::Debug)]
+#[debug("Context {{ state_file: {state_file:?}, .. }}")]
 pub struct Context<'a> {
     pub console: &'a dyn Console,
     pub state_file: &'a Path,
@@ -95,11 +97,5 @@ impl Context<'_> {
     fn again(&self, consent: &Consent) -> Invocation {
         let fenced = consent.fenced.iter().cloned().collect();
         Invocation { connection: self.connection.clone(), fenced, ..Invocation::default() }
-    }
-}
-
-impl std::fmt::Debug for Context<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Context").field("state_file", &self.state_file).finish_non_exhaustive()
     }
 }

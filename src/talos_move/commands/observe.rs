@@ -148,8 +148,7 @@ impl Context<'_> {
             .flat_map(|end| end.absent(inventory))
             .flat_map(|(_, own)| own.addresses());
         let silent = BTreeSet::from_iter(silent);
-        let links = inventory.nodes.iter().flat_map(|node| &node.config.settings().links);
-        let vips = BTreeSet::from_iter(links.flat_map(|link| link.vips.iter().copied()));
+        let vips = inventory.vips();
         inventory.occupied.retain(|address| !silent.contains(address) && !vips.contains(address));
     }
 
@@ -193,8 +192,7 @@ impl Context<'_> {
             .flatten()
             .map(|name| name.split('.').next().unwrap_or_default().into());
         // A talosconfig's endpoints are control planes. Finding fewer than that is finding only a part.
-        let links = inventory.nodes.iter().flat_map(|node| &node.config.settings().links);
-        let vips = BTreeSet::from_iter(links.flat_map(|link| &link.vips));
+        let vips = inventory.vips();
         let endpoints = self.seeds.endpoints.iter().filter_map(|own| own.host.address());
         let mut endpoints = BTreeSet::from_iter(endpoints.filter(|own| !vips.contains(own)));
         if endpoints.len() <= inventory.control_planes().count() {
@@ -205,11 +203,8 @@ impl Context<'_> {
         let missing =
             inventory.missing.iter().filter(|own| !own.is_member).map(|own| own.name.clone());
         let mut known = BTreeSet::from_iter(stored.chain(named).chain(missing));
-        for (name, machine) in state
-            .iter()
-            .filter(|state| !state.run.is_finished())
-            .flat_map(|state| &state.run.plan.machines)
-        {
+        let unfinished = state.and_then(end::unfinished);
+        for (name, machine) in unfinished.into_iter().flat_map(|run| &run.plan.machines) {
             known.retain(|own| {
                 own.as_str().parse().map_or(true, |at| !machine.addresses().contains(&at))
             });

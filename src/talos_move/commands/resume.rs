@@ -1,5 +1,6 @@
 //! Going on with the run in a state file: by its own steps while they fit, and else by a new plan.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
@@ -7,13 +8,13 @@ use anyhow::anyhow;
 use super::run::lift_fences;
 use super::{Context, Ending, Wanted, done, end, losses};
 use crate::engine::{Cause, Job};
-use crate::model::{Activity, Consent, Mark, NodeName, Observation, Stop, View, list, refuse};
+use crate::model::{Consent, NodeName, Observation, Stop, Verb, View, list, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
 use crate::talos_move::drive::Marks;
 use crate::talos_move::inspect::{Fleet, returned};
 use crate::talos_move::plan::{Finding, Options, Order, USUAL_BOOT};
-use crate::talos_move::runbook::{ConfigStage, Runbook, Step, is_outrun};
+use crate::talos_move::runbook::{ConfigStage, Machine, Runbook, Step, is_outrun};
 
 impl Context<'_> {
     /// With a mapping, the move gets a new destination.
@@ -47,10 +48,7 @@ impl Context<'_> {
         let (consent, mark, view) =
             tokio::join!(self.consent_within(store), marks.newest(), fleet.look_at_all());
         let (mut consent, mark) = (consent?, mark.as_ref());
-        let is_lost_copy = |mark: &Mark| {
-            options.take_over && mark.begun == state.begun() && mark.activity != Activity::Finished
-        };
-        self.up_to_date(&state, mark.filter(|mark| !is_lost_copy(mark)))?;
+        self.up_to_date(&state, mark, (Verb::Resume, options.take_over))?;
 
         let is_asked = wanted.is_some() || options.take_over || !options.may_choose_strategy;
         let next = state.run.next_step().filter(|_| !is_asked && fits(store, &consent, &view));
@@ -132,12 +130,12 @@ impl Context<'_> {
 
     /// The fences of this run, and those given now.
     async fn consent_within(&self, store: &Store<Runbook>) -> Result<Consent, Stop> {
-        let State { consent: earlier, run, .. } = store.state().clone();
-        let is_known = |node: &&NodeName| {
-            run.plan.machines.contains_key(*node) || earlier.fenced.contains(*node)
-        };
-        if let Some(node) = self.consent.fenced.iter().find(|node| !is_known(node)) {
-            refuse!("--fenced {node}: the nodes are {}", list(run.plan.machines.keys()));
+        let state = store.state().clone();
+        let nodes =
+            BTreeSet::from_iter(state.runs().flat_map(|run| run.plan.machines.keys()).cloned());
+        let State { consent: earlier, run, .. } = state;
+        if let Some(node) = (&self.consent.fenced - &earlier.fenced).difference(&nodes).next() {
+            refuse!("--fenced {node}: the nodes are {}", list(&nodes));
         }
         let mut consent = Consent { wipe: earlier.wipe || self.consent.wipe, ..earlier };
         consent.image = self.consent.image.clone().or(consent.image);
@@ -159,6 +157,11 @@ fn fits(store: &Store<Runbook>, consent: &Consent, view: &View) -> bool {
     let (run, book) = (&state.run, &state.run.plan);
     // A new plan needs every other node. Until they answer, the run's own steps wait for them.
     let others = view.iter().filter(|(node, _)| !fenced.contains(*node));
+    let is_member =
+        |node: &NodeName| book.machines.get(node).is_some_and(Machine::is_control_plane);
+    // A worker may have no certificate until etcd is back.
+    let has_no_etcd = view.values().filter_map(Observation::live).all(|own| !own.etcd.has_data);
+    let others = others.filter(|(node, _)| is_member(node) || !has_no_etcd);
     let others: Option<Vec<_>> = others.map(|(_, seen)| seen.live()).collect();
     let has_quorum = others.iter().flatten().any(|live| live.etcd.is_serving());
     let lost = book.control_planes().filter(|(node, _)| fenced.contains(*node)).count();

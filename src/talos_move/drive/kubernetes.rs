@@ -11,7 +11,7 @@ use crate::talos_move::verify;
 
 impl TalosDriver<'_> {
     fn desired(&self) -> Result<&DesiredState, Failure> {
-        self.book.kubernetes.as_ref().ok_or(Failure::fatal(Obstacle::NoDesiredState))
+        self.book.kubernetes.as_ref().ok_or(Failure::from(Obstacle::NoDesiredState))
     }
 
     pub(super) async fn kubernetes(&self) -> Result<Connection<'_>, Failure> {

@@ -264,7 +264,7 @@ impl<'a> TalosDriver<'a> {
     fn config(&self, node: &NodeName, stage: ConfigStage) -> Result<MachineConfig, Failure> {
         let digest = self.machine(node)?.configs.get(&stage);
         let digest = digest
-            .ok_or_else(|| Failure::fatal(Obstacle::Unplanned { node: node.clone(), stage }))?;
+            .ok_or_else(|| Failure::from(Obstacle::Unplanned { node: node.clone(), stage }))?;
         self.store.config(node, *digest).map_err(Failure::fatal)
     }
 
@@ -344,7 +344,7 @@ impl<'a> TalosDriver<'a> {
         let session = self.fleet.dial(machine, via).await;
         let session = session.map_err(|error| Failure::from(error).advising(advice))?;
         if session.id != machine.id {
-            return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: via }));
+            return Err(Failure::from(Obstacle::Stranger { node: node.clone(), address: via }));
         }
         // If the try has run out, this connection proves nothing about the config.
         if !machine.is(session.live(false).await?.running, &[stage]) {
@@ -366,7 +366,7 @@ impl<'a> TalosDriver<'a> {
             .await
             .map_err(|error| Failure::fatal(error).advising(advice))?;
         if identity.node_id != self.machine(node)?.id.as_str() {
-            return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: at }));
+            return Err(Failure::from(Obstacle::Stranger { node: node.clone(), address: at }));
         }
         Ok(())
     }

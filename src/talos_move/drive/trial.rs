@@ -46,7 +46,7 @@ impl TalosDriver<'_> {
         let session = self.fleet.dial(machine, at).await;
         let session = session.map_err(|error| Failure::from(error).advising(advice))?;
         if session.id != machine.id {
-            return Err(Failure::fatal(Obstacle::Stranger { node: node.clone(), address: at }));
+            return Err(Failure::from(Obstacle::Stranger { node: node.clone(), address: at }));
         }
         let is_in_force = session.configs().await?.temporary == Some(Temporary::Links);
         is_in_force.then_some(()).ok_or_else(|| Failure::transient(anyhow!("the try has ended")))

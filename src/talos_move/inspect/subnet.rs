@@ -1,7 +1,6 @@
 //! Looking for Talos in a subnet that the operator has named.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
@@ -21,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 const DEADLINE: Duration = Duration::from_millis(1500);
 
 /// A subnet that is small enough to search.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub struct Subnet(IpNet);
 
 #[derive(Debug, thiserror::Error)]
@@ -53,12 +52,6 @@ impl TryFrom<IpNet> for Subnet {
             shortest if net.prefix_len() < shortest => Err(SubnetError::TooLarge(shortest)),
             _ => Ok(Self(net)),
         }
-    }
-}
-
-impl fmt::Display for Subnet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -13,6 +13,9 @@ use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::runbook::{ConfigStage, Lineage, Machine, Purpose, Runbook, Step, Volume};
 
+/// For steps that disturb nothing.
+pub const MANY: usize = 32;
+
 #[derive(Debug, Default)]
 pub(super) struct Draft {
     phases: Vec<Phase<Step>>,
@@ -30,6 +33,10 @@ impl Draft {
     /// Adds steps that run one after the other. An empty phase is left out.
     pub fn phase(&mut self, title: &str, steps: impl IntoIterator<Item = Step>) {
         self.phase_at_once(title, 1, steps);
+    }
+
+    pub fn side_by_side(&mut self, title: &str, steps: impl IntoIterator<Item = Step>) {
+        self.phase_at_once(title, MANY, steps);
     }
 
     pub fn phase_at_once(

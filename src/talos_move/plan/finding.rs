@@ -321,8 +321,8 @@ explained! {
         InheritedServer { role: Role, address: IpAddr, origin: Origin, nodes: Vec<NodeName> },
         #[error("the cluster endpoint of {} would lead to {endpoint}, where there would be no control plane; a worker \
             gets its API certificate there", few(.nodes))]
-        #[fix(Blocker, "Set `endpoint: https://{}` in the mapping.", SocketAddr::new(*control_plane, 6443))]
-        DeadEndpoint { endpoint: IpAddr, control_plane: IpAddr, nodes: Vec<NodeName> },
+        #[fix(Blocker, "Set `endpoint: https://{}` in the mapping.", SocketAddr::new(*control_plane, *port))]
+        DeadEndpoint { endpoint: IpAddr, control_plane: IpAddr, port: u16, nodes: Vec<NodeName> },
         #[error("the cluster endpoint of {} would be {endpoint}, which is neither a control plane nor a VIP; a worker \
             that finds no control plane as it boots never starts its API", few(.nodes))]
         #[fix(Warning, "Make sure that a load balancer there forwards port 6443 to the new addresses.")]
@@ -492,7 +492,7 @@ explained! {
         NameTaken { address: IpAddr, other: IpAddr },
         #[error("{} did not answer, and reip cannot repair a node that it does not reach", few(.nodes))]
         #[fix(Warning, "Bring it back.{} Then run `reip rescue`. If it has another address or name now, add \
-            `OLD-ADDRESS: NEW-ADDRESS` for it to a mapping. If it is gone for good, run `reip rescue{}`.",
+            `OLD-ADDRESS: NEW-ADDRESS` for it to a mapping, and run `reip rescue MAPPING`. If it is gone for good, run `reip rescue{}`.",
             loan.as_ref().map_or(String::new(), |loan| how_to_certify(loan, *old_gateway)), fences(nodes))]
         Unreached { nodes: Vec<NodeName>, loan: Option<Loan>, old_gateway: Option<IpAddr> },
         #[error("{}", .node.as_ref().map_or(
@@ -515,7 +515,8 @@ explained! {
         Leased { nodes: Vec<NodeName> },
         #[error("the cluster endpoint of {} is {endpoint}, where no control plane is and nothing answers", few(.nodes))]
         #[fix(Warning, "If a control plane had that address, write a mapping with `{endpoint}: {}`, and run \
-            `reip rescue MAPPING`. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`.",
+            `reip rescue MAPPING`. If another pair ends there already, write `endpoint: https://NEW-ADDRESS:6443` \
+            instead. If it is a load balancer that only the nodes can reach, write `{endpoint}: keep`.",
             if let [only] = control_planes[..] { only.to_string() } else { "NEW-ADDRESS".into() })]
         EndpointGone { endpoint: IpAddr, control_planes: Vec<IpAddr>, nodes: Vec<NodeName> },
         #[error("the gateway {gateway} is outside every subnet of {}, so no route through it works", few(.nodes))]

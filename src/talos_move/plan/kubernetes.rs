@@ -8,7 +8,9 @@ use super::{End, Finding, Plan, Request, Strategy, Target};
 use crate::engine::Job;
 use crate::kubernetes::desired::{DesiredState, Registration, Renumbering};
 use crate::kubernetes::edits::Edit;
-use crate::kubernetes::facts::{Addon, Cordon, KubeNode, Kubernetes, NoKubernetes, Pod};
+use crate::kubernetes::facts::{
+    Addon, Announcement, Cordon, KubeNode, Kubernetes, NoKubernetes, Pod,
+};
 use crate::kubernetes::gitops::Syncer;
 use crate::kubernetes::products::Turn;
 use crate::kubernetes::steps::KubernetesStep;
@@ -97,13 +99,14 @@ impl Plan<'_> {
         });
         draft.extend(std::mem::take(&mut book.phases));
         let moves_the_api = !book.moved.is_empty() || !desired.former_endpoints.is_empty();
-        draft.steps(
-            "Update Kubernetes",
-            moves_the_api
-                .then_some(KubernetesStep::UpdateKubeconfig)
-                .into_iter()
-                .chain(last_steps(&desired, &self.targets, stops_writers)),
-        );
+        let mut steps = last_steps(&desired, &self.targets, stops_writers);
+        // What an earlier run has left undone, or a snapshot brings back, is not known in advance.
+        if request.recovery.is_none() && !lags(inventory) {
+            let before = Vec::from_iter(draft.phases().iter().flat_map(|phase| &phase.steps));
+            steps.retain(|step| has_work(step, &before, &desired, &self.targets));
+        }
+        let kubeconfig = moves_the_api.then_some(KubernetesStep::UpdateKubeconfig);
+        draft.steps("Update Kubernetes", kubeconfig.into_iter().chain(steps));
         (book.phases, book.kubernetes) = (draft.into_phases(), Some(desired));
         self.add(findings);
     }
@@ -117,13 +120,11 @@ impl Plan<'_> {
         let targets = &self.targets;
         let nodes = match &inventory.kubernetes {
             Ok(kubernetes) if earlier.is_empty() => registrations(kubernetes, targets),
-            _ => earlier
-                .first()?
-                .nodes
-                .clone()
-                .into_iter()
-                .filter(|(name, _)| is_present(targets, name))
-                .collect(),
+            _ => {
+                let known = &earlier.first()?.nodes;
+                let present = targets.iter().filter_map(|own| known.get_key_value(own.name()));
+                present.map(|(name, own)| (name.clone(), own.clone())).collect()
+            }
         };
         let after = targets.iter().find(|target| target.node.is_control_plane())?.after();
         let endpoint = after.endpoint.clone()?;
@@ -312,8 +313,27 @@ fn last_steps(
     steps.into_iter().flatten().collect()
 }
 
-fn is_present(targets: &[Target<'_>], name: &NodeName) -> bool {
-    targets.iter().any(|target| target.name() == name)
+/// Whether one of the last steps can find anything to do after those `before` it.
+fn has_work(
+    step: &KubernetesStep,
+    before: &[&Step],
+    desired: &DesiredState,
+    targets: &[Target<'_>],
+) -> bool {
+    let ranges_change = desired.pods.change() || desired.services.change();
+    match step {
+        KubernetesStep::Tidy => {
+            let may_leave_work = |step: &&Step| matches!(step, Step::Kubernetes(own) if *own != KubernetesStep::IssueToken);
+            desired.drains || ranges_change || before.iter().any(may_leave_work)
+        }
+        KubernetesStep::Update { .. } => {
+            ranges_change || !desired.former_endpoints.is_empty() || !desired.arguments.is_empty()
+        }
+        KubernetesStep::Announce => {
+            targets.iter().any(|own| own.needs_reboot || !own.renumbered.is_empty())
+        }
+        _ => true,
+    }
 }
 
 fn registrations(
@@ -340,17 +360,17 @@ pub(super) fn lags(inventory: &Inventory) -> bool {
         Some(server) != endpoint && server.host().address().is_some_and(|at| !at.is_loopback())
     });
     let index = Index::of(kubernetes);
-    let is_misannounced = |node: &Node| {
-        let own: Vec<_> = node.addresses.iter().map(|own| own.net).collect();
-        let name = index.find(node).map(|node| &node.item.name);
-        let mut announcements = kubernetes.announcements.iter();
-        announcements.any(|told| Some(&told.node.name) == name && !told.is_true_of(&own))
+    let nodes = inventory.nodes.iter().filter_map(|own| Some((&index.find(own)?.item.name, own)));
+    let nodes = BTreeMap::from_iter(nodes);
+    let is_wrong = |told: &Announcement| {
+        let own = nodes.get(&told.node.name).map(|node| node.addresses.iter().map(|own| own.net));
+        own.is_some_and(|own| !told.is_true_of(&Vec::from_iter(own)))
     };
     is_astray
         || !kubernetes.leftovers.edits.is_empty()
         || kubernetes.leftovers.syncers.iter().any(|own| own.is_inherited)
         || kubernetes.nodes.iter().any(|node| node.cordon == Some(Cordon::Ours))
-        || inventory.nodes.iter().any(is_misannounced)
+        || kubernetes.announcements.iter().any(is_wrong)
 }
 
 /// Finds a machine's Node: by its name, with or without the domain, and else by its address.

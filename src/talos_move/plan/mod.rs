@@ -19,7 +19,7 @@ mod survivor;
 mod target;
 mod uses;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 pub use destination::{End, Proposal, proposals};
@@ -125,11 +125,10 @@ impl Plan<'_> {
     }
 
     pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
-        for finding in findings {
-            if !self.findings.contains(&finding) {
-                self.findings.push(finding);
-            }
-        }
-        self.findings.sort_by_key(Finding::severity);
+        self.findings.extend(findings);
+        // There may be one for each of thousands of nodes.
+        let mut seen = HashSet::new();
+        self.findings.retain(|finding| seen.insert(format!("{finding:?}")));
+        self.findings.sort_by_cached_key(Finding::severity);
     }
 }

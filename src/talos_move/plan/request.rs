@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{End, EtcdCopy, Strategy, Target, kubernetes};
 use crate::mapping::Mapping;
-use crate::model::{Consent, NodeName};
+use crate::model::{Consent, NodeName, Verb};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::runbook::{ConfigStage, Purpose};
 
@@ -128,6 +128,17 @@ impl Options {
 }
 
 impl Order {
+    /// `None` for a move that begins, and so has no state file to go on with.
+    pub fn verb(&self) -> Option<Verb> {
+        match self {
+            Self::Apply => None,
+            Self::Resume => Some(Verb::Resume),
+            Self::Rollback => Some(Verb::Rollback),
+            Self::Restore { .. } => Some(Verb::Restore),
+            Self::Rescue { .. } => Some(Verb::Rescue),
+        }
+    }
+
     pub fn data_from(&self) -> Option<&NodeName> {
         if let Self::Rescue { data_from, .. } = self { data_from.as_ref() } else { None }
     }

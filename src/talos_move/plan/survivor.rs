@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use super::diagnosis::actual_peers;
 use super::{Finding, Target};
 use crate::model::{Host, NodeName};
+use crate::talos_move::inventory::Node;
 
 /// What a node's cluster endpoint stands for after the move.
 #[derive(Clone, Copy, Debug)]
@@ -132,9 +133,8 @@ impl<'t, 'a> Roles<'t, 'a> {
                 || (is_whole && known.api_servers.contains(address))
         };
         self.staying.iter().any(|member| {
-            let mut vips = member.before().links.iter().flat_map(|link| &link.vips);
-            member.node.peers.iter().any(|peer| is_known(peer) || given == Some(*peer))
-                || (member.listens_everywhere() && vips.any(is_known))
+            answers_at(member.node).iter().any(|peer| is_known(peer) || given == Some(*peer))
+                || (member.listens_everywhere() && member.before().vips().any(|vip| is_known(&vip)))
         })
     }
 
@@ -157,6 +157,15 @@ impl<'t, 'a> Roles<'t, 'a> {
             Endpoint::Outside(_) | Endpoint::Unset => false,
         }
     }
+}
+
+/// Where a member's etcd takes calls now. It may advertise an address that it has got since it started.
+pub(super) fn answers_at(member: &Node) -> BTreeSet<IpAddr> {
+    let bound =
+        BTreeSet::from_iter(member.etcd_listens.iter().copied().filter(|at| member.holds(*at)));
+    let mut peers = actual_peers(member);
+    peers.retain(|peer| bound.is_empty() || bound.contains(peer));
+    if peers.is_empty() { bound } else { peers }
 }
 
 /// For a restore: a node without data, or else the one that the others look for anyway.
@@ -196,7 +205,7 @@ pub(super) fn lead_to(
     later: &BTreeSet<NodeName>,
 ) -> Result<(), Box<Finding>> {
     let Some(survivor) = all.iter().find(|own| own.name() == survivor) else { return Ok(()) };
-    let (here, there) = (actual_peers(survivor.node).pop_first(), survivor.etcd_address());
+    let (here, there) = (answers_at(survivor.node).pop_first(), survivor.etcd_address());
     for target in all {
         target.detour = target.after().endpoint_at(there).filter(|_| later.contains(target.name()));
         if let Some(url) = here

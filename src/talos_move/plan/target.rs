@@ -1,9 +1,9 @@
 //! What one node is to become.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -59,52 +59,27 @@ pub struct Target<'a> {
 }
 
 /// A change to a config that the mapping's pairs do not spell out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(tag = "kind", content = "value", rename_all = "kebab-case")]
 pub enum Pin {
+    #[display("the hostname is fixed as {_0}, or the node would get a new one")]
     Hostname(String),
+    #[display("the token issuer and audience stay {_0}, or every pod's token would become invalid")]
     Issuer(Url),
+    #[display("the cluster endpoint becomes {_0}, since no node has the old one's address")]
     Endpoint(Url),
+    #[display("etcd is given the node's address, which its subnets did not match")]
     EtcdAddress,
+    #[display("the kubelet is given the node's address, which its subnets did not match")]
     KubeletAddress,
+    #[display("the address, routes, DNS and NTP from DHCP become static")]
     StaticAddress,
+    #[display("the DNS or NTP servers are written into the config, since they came from elsewhere")]
     Servers,
+    #[display("type `init` becomes `controlplane`, or the node could start a second etcd")]
     ControlPlane,
+    #[display("the mapping's patch is applied")]
     Patch,
-}
-
-impl fmt::Display for Pin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Hostname(name) => {
-                write!(f, "the hostname is fixed as {name}, or the node would get a new one")
-            }
-            Self::Issuer(url) => write!(
-                f,
-                "the token issuer and audience stay {url}, or every pod's token would become invalid"
-            ),
-            Self::Endpoint(url) => write!(
-                f,
-                "the cluster endpoint becomes {url}, since no node has the old one's address"
-            ),
-            Self::EtcdAddress => {
-                f.write_str("etcd is given the node's address, which its subnets did not match")
-            }
-            Self::KubeletAddress => f.write_str(
-                "the kubelet is given the node's address, which its subnets did not match",
-            ),
-            Self::StaticAddress => {
-                f.write_str("the address, routes, DNS and NTP from DHCP become static")
-            }
-            Self::Servers => f.write_str(
-                "the DNS or NTP servers are written into the config, since they came from elsewhere",
-            ),
-            Self::ControlPlane => f.write_str(
-                "type `init` becomes `controlplane`, or the node could start a second etcd",
-            ),
-            Self::Patch => f.write_str("the mapping's patch is applied"),
-        }
-    }
 }
 
 impl<'a> Target<'a> {
@@ -445,7 +420,7 @@ fn sure_to_move(node: &Node) -> impl Iterator<Item = IpAddr> {
     let configured = links().flat_map(|link| &link.routes).map(|route| route.gateway);
     let gateways = configured.chain(node.other_routes.iter().map(|route| route.gateway));
     let own = node.addresses.iter().map(|own| own.net.addr());
-    own.chain(gateways.flatten()).chain(links().flat_map(|link| link.vips.iter().copied()))
+    own.chain(gateways.flatten()).chain(node.config.settings().vips())
 }
 
 /// Talos's last resort is `talos-` and the address; a name from DHCP goes with the lease.

@@ -16,13 +16,15 @@ explained! {
     #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
     pub enum Obstacle: Cause {
         #[error("{node} to answer at {} ({error})", .at.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" or "))]
-        #[fix(Other, "{}{}", bring_back(node, *is_survivor, others.as_deref()),
+        #[fix(Other, "{}{}{}", bring_back(node, *is_survivor, others.as_deref()),
+            if *is_worker && others.is_some() { LACKS_CERTIFICATE } else { "" },
             how_to_reach.as_ref().map_or(String::new(), |how| format!(" {how}")))]
         Silent {
             node: NodeName,
             at: BTreeSet<IpAddr>,
             error: String,
             is_survivor: bool,
+            is_worker: bool,
             /// The other control planes that do not answer, or `None` if no node does.
             others: Option<Vec<NodeName>>,
             how_to_reach: Option<String>,
@@ -200,6 +202,9 @@ impl From<Obstacle> for Failure {
         Self::fatal(obstacle).advising(advice)
     }
 }
+
+const LACKS_CERTIFICATE: &str = " A worker that has booted with a dead cluster endpoint has no certificate for its API; \
+    `reip rescue` gets it one.";
 
 /// What to do about a node that does not answer, the mildest first.
 fn bring_back(node: &NodeName, is_survivor: bool, others: Option<&[NodeName]>) -> String {

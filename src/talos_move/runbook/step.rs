@@ -13,168 +13,86 @@ use crate::model::{BootId, Host, Id, MemberId, NodeName, Url, list};
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
     /// A verified snapshot is on disk.
-    Snapshot {
-        node: NodeName,
-    },
+    Snapshot { node: NodeName },
     /// The config is in force and saved, with no reboot.
-    Configure {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    Configure { node: NodeName, config: ConfigStage },
     /// The config is saved for the next boot.
-    Stage {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    Stage { node: NodeName, config: ConfigStage },
     /// Likewise, but saved only after the node was reached at `via` with the config in force.
-    Try {
-        node: NodeName,
-        config: ConfigStage,
-        via: IpAddr,
-    },
+    Try { node: NodeName, config: ConfigStage, via: IpAddr },
     /// Something on the node's link has the gateway's address.
-    CheckGateway {
-        node: NodeName,
-        gateway: IpAddr,
-    },
+    CheckGateway { node: NodeName, gateway: IpAddr },
     /// Nothing on the node's link has the address.
-    CheckFree {
-        node: NodeName,
-        address: IpAddr,
-    },
+    CheckFree { node: NodeName, address: IpAddr },
     /// The node has held the address until the workers answered, or for long enough, and has it no more.
     Lend(Loan),
     /// One of the servers told the node the time, and so did each that is new to it.
-    CheckTime {
-        node: NodeName,
-        servers: Vec<Host>,
-    },
+    CheckTime { node: NodeName, servers: Vec<Host> },
     /// The node got the time over TLS.
-    CheckNts {
-        node: NodeName,
-    },
+    CheckNts { node: NodeName },
     /// The API server answered this computer there, and those nodes found the host.
-    CheckEndpoint {
-        endpoint: Url,
-        from: Vec<NodeName>,
-    },
+    CheckEndpoint { endpoint: Url, from: Vec<NodeName> },
     /// The node was reached anew while it had the links of its moved config, and has its own again.
-    TryLinks {
-        node: NodeName,
-    },
+    TryLinks { node: NodeName },
     /// Each of the servers answered the node.
-    CheckResolvers {
-        node: NodeName,
-        servers: Vec<IpAddr>,
-    },
+    CheckResolvers { node: NodeName, servers: Vec<IpAddr> },
     /// The node has its moved config, saved only after these servers worked with it in force.
     #[serde(alias = "canary")]
-    TryServers {
-        node: NodeName,
-        servers: Vec<Servers>,
-    },
+    TryServers { node: NodeName, servers: Vec<Servers> },
     /// etcd lists the node under its new peer URLs.
-    Advertise {
-        node: NodeName,
-    },
+    Advertise { node: NodeName },
     /// The node is out of etcd, has no data, and cannot come back by rebooting.
-    Leave {
-        node: NodeName,
-    },
+    Leave { node: NodeName },
     /// The survivor has booted on its new addresses, as the only member.
-    RebootAlone {
-        node: NodeName,
-    },
+    RebootAlone { node: NodeName },
     /// The survivor serves at its new address, as the only member. That takes no reboot while it is
     /// in this boot, in which its etcd listens everywhere.
-    MoveAlone {
-        node: NodeName,
-        boot: BootId,
-    },
+    MoveAlone { node: NodeName, boot: BootId },
     /// A member has booted with the config while the others kept quorum, and has caught up.
-    Restart {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    Restart { node: NodeName, config: ConfigStage },
     /// The node has booted with the config, whatever that meant for etcd.
-    Boot {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    Boot { node: NodeName, config: ConfigStage },
     /// The node has been told to reboot with the config. A later step waits for it.
-    StartReboot {
-        node: NodeName,
-        config: ConfigStage,
-    },
+    StartReboot { node: NodeName, config: ConfigStage },
     /// The node is off, and will boot on its new addresses. If it has left etcd, that stays stopped.
-    ShutDown {
-        node: NodeName,
-    },
+    ShutDown { node: NodeName },
     /// The operator has done their part.
-    Operator {
-        tasks: Vec<Task>,
-    },
+    Operator { tasks: Vec<Task> },
     /// It is safe for a node without data to boot.
     Gate,
     /// The node is a voter at its new addresses.
-    Join {
-        node: NodeName,
-    },
+    Join { node: NodeName },
     /// `from` has reached `node` at an address.
-    Reach {
-        from: NodeName,
-        node: NodeName,
-        at: IpAddr,
-    },
+    Reach { from: NodeName, node: NodeName, at: IpAddr },
     /// The node is no longer in this boot, and is up with whatever config it had saved.
-    Reboot {
-        node: NodeName,
-        boot: BootId,
-    },
+    Reboot { node: NodeName, boot: BootId },
     /// The node's etcd is stopped, and stays so across a reboot. Its data is where it was.
-    Hold {
-        node: NodeName,
-    },
+    Hold { node: NodeName },
     /// The node serves its own data as the only member.
-    Force {
-        node: NodeName,
-    },
+    Force { node: NodeName },
     /// The node has shown that it can set its etcd data aside, or that data may be erased instead.
-    ProveSetAside {
-        node: NodeName,
-    },
+    ProveSetAside { node: NodeName },
     /// The node's etcd stays stopped, and any etcd data that it had is set aside.
-    Empty {
-        node: NodeName,
-    },
+    Empty { node: NodeName },
     /// The node, which was empty, serves the snapshot as the only member.
-    Recover {
-        node: NodeName,
-    },
+    Recover { node: NodeName },
     /// Its kubelet has forgotten what it saw in etcd.
-    RestartKubelet {
-        node: NodeName,
-    },
+    RestartKubelet { node: NodeName },
     /// The member is gone from etcd.
-    Evict {
-        member: MemberId,
-    },
+    Evict { member: MemberId },
     /// The learner is a voter.
-    Promote {
-        node: NodeName,
-    },
+    Promote { node: NodeName },
     /// etcd lists the member under its real addresses, though Talos did not see to it.
-    Register {
-        node: NodeName,
-    },
+    Register { node: NodeName },
     /// The node answers, and its etcd serves if it has data.
-    Await {
-        node: NodeName,
-    },
+    Await { node: NodeName },
     /// Never done: `reip resume` takes over from here with another runbook.
     PlanTheRest,
+    /// etcd and the nodes have been seen to be as the run wants them.
     Verify,
+    /// The operator's talosconfig names the new addresses.
     UpdateTalosconfig,
+    /// Work on objects, which has goals of its own.
     Kubernetes(KubernetesStep),
 }
 

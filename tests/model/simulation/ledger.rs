@@ -15,6 +15,7 @@ pub enum Promise {
     NothingIsErasedUnasked,
     ExitZeroIsTrue,
     SafeIsTrue,
+    NoTroubleNoFailure,
     NoPanic,
 }
 

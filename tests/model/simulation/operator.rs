@@ -189,8 +189,14 @@ impl Operator {
     fn judge(&self, process: &Process, report: &Report) {
         let site = &mut *self.site.now();
         site.tell(format_args!("  exit {}: {}", report.exit, report.reason));
+        site.tell(format_args!("      Next: {}", report.next));
         if site.disturbed.is_some_and(|then| then.elapsed() < LAST_LOOK && then > process.began) {
             return;
+        }
+        let is_untroubled =
+            self.made == 1 && site.disturbed.is_none() && !process.interrupt.is_cancelled();
+        if is_untroubled && report.exit == 1 {
+            site.ledger.accuse(Promise::NoTroubleNoFailure, report.reason.clone());
         }
         let world = &site.world;
         let in_sight =

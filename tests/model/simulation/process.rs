@@ -1,6 +1,7 @@
 //! One run of reip: its real commands, with a console that says yes and takes notes.
 
 use std::cell::{OnceCell, RefCell};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use clap::Parser;
 use reip::clients::Computer;
 use reip::clients::talos::Talosconfig;
 use reip::engine::Progress;
+use reip::mapping::Mapping;
 use reip::model::{
     Advice, Cluster, Consent, Invocation, Loss, NodeName, Outcome, Status, Stop, View,
 };
@@ -29,6 +31,8 @@ use crate::scenario::Scenario;
 /// Twice the longest period of grace.
 const TIMEOUT: Duration = Duration::from_secs(90);
 pub const STATE: &str = "reip-state.json";
+/// The mapping that an operator writes on reip's advice.
+pub const PAIRS: &str = "pairs.yaml";
 
 /// What follows `reip`, as far as the simulation uses it.
 #[derive(Clone, Debug, Parser)]
@@ -64,6 +68,8 @@ pub struct Report {
     pub exit: u8,
     pub reason: String,
     pub next: String,
+    /// The plan's fixes for what the run leaves open.
+    pub fixes: Vec<String>,
     pub tasks: Vec<Task>,
     pub status: String,
 }
@@ -73,6 +79,7 @@ pub struct Report {
 pub struct Shown {
     pub losses: Vec<Loss>,
     pub lines: Vec<String>,
+    fixes: Vec<String>,
 }
 
 pub struct Process {
@@ -99,7 +106,7 @@ impl Process {
 
     pub async fn run(&self) -> Report {
         let outcome = self.command().await;
-        let mut report = self.report.take();
+        let mut report = Report { fixes: self.shown.borrow().fixes.clone(), ..self.report.take() };
         match outcome {
             Ok(exit) => report.exit = (0..4).find(|code| exit == ExitCode::from(*code)).unwrap(),
             Err(stop) => {
@@ -147,8 +154,11 @@ impl Process {
         let Line { snapshot, from_another_cluster, data_from, rebuild, take_over, .. } =
             self.line.clone();
         let (line, state_file) = (&self.line, context.state_file);
+        let written = |file| Mapping::parse(file, &fs::read(self.folder.join(file)).ok()?).ok();
         let mapped = |file: &String| Wanted {
-            mapping: self.scenario.mapping(),
+            mapping: written(PAIRS)
+                .filter(|_| file == PAIRS)
+                .unwrap_or_else(|| self.scenario.mapping()),
             file: Some(file.clone()),
             ..Wanted::default()
         };
@@ -204,6 +214,8 @@ impl Console for Process {
                 self.shown.borrow_mut().losses.push(loss.clone());
             }
         }
+        let open = plan.findings.iter().filter(|finding| finding.is_left_open());
+        self.shown.borrow_mut().fixes = open.map(|finding| plan.fix(finding).text).collect();
         if let Some(blocker) = plan.findings.first().filter(|_| plan.blockers() > 0) {
             (report.reason, report.next) = (format!("({blocker})"), plan.fix(blocker).text);
         }
@@ -252,7 +264,7 @@ impl Console for Process {
         };
         let tasks = halt.obstacle().map(|obstacle| obstacle.tasks()).unwrap_or_default();
         let (reason, next) = (halt.to_string(), advice.text);
-        self.report.replace(Report { exit: 0, reason, next, tasks, status });
+        self.report.replace(Report { reason, next, tasks, status, ..Report::default() });
         Ok(if halt.is_operators_turn() { Status::Waiting } else { Status::Failed }.into())
     }
 }

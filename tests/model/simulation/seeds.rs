@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::io::Write;
-use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::history::History;
 use super::ledger::Promise;
 use super::{is_verbose, simulate};
 
-/// Such as `0..10000`, or `17` for one seed and its story.
+/// Such as `0..10000` or `17,755`. One seed alone also tells its story.
 const SEEDS: &str = "REIP_SIM_SEEDS";
+/// Each meets a rare trouble from which the way out is easy to get wrong.
+const HARD: &str =
+    "489,2244,3286,3637,4156,4396,4466,4760,5855,6095,6121,6473,7402,7489,7983,9122,9314,9360";
 
 #[derive(Debug, PartialEq)]
 struct Verdict {
@@ -37,11 +39,11 @@ fn play(seed: u64) -> Verdict {
     })
 }
 
-fn play_all(seeds: Range<u64>) -> BTreeMap<u64, Verdict> {
-    let next = AtomicU64::new(seeds.start);
+fn play_all(seeds: &[u64]) -> BTreeMap<u64, Verdict> {
+    let next = AtomicUsize::new(0);
     let work = || {
         let own = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let verdicts = own.take_while(|seed| seeds.contains(seed)).map(|seed| {
+        let verdicts = own.map_while(|index| seeds.get(index).copied()).map(|seed| {
             let mut verdict = catch_unwind(|| play(seed)).unwrap_or_else(|panic| Verdict {
                 broken: Some((
                     Promise::NoPanic,
@@ -50,7 +52,7 @@ fn play_all(seeds: Range<u64>) -> BTreeMap<u64, Verdict> {
                 recovery: Ok(0),
                 story: Vec::new(),
             });
-            verdict.story.retain(|_| verdict.broken.is_some() || seeds.end - seeds.start == 1);
+            verdict.story.retain(|_| verdict.broken.is_some() || seeds.len() == 1);
             (seed, verdict)
         });
         Vec::from_iter(verdicts)
@@ -84,26 +86,29 @@ fn tally(found: impl Iterator<Item = (u64, String)>) -> String {
 }
 
 #[test]
-fn random_histories_break_no_promise() {
-    let seeds = env::var(SEEDS).map_or(0..300, |text| {
-        let number = |text: &str| text.parse::<u64>().expect(SEEDS);
+fn random_histories_break_no_promise_and_end_healthy() {
+    let seeds = env::var(SEEDS).unwrap_or(format!("0..300,{HARD}"));
+    let range = |text: &str| {
+        let number = |text: &str| text.trim().parse::<u64>().expect(SEEDS);
         text.split_once("..")
-            .map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
-    });
-    let verdicts = play_all(seeds.clone());
+            .map_or_else(|| number(text)..number(text) + 1, |(a, b)| number(a)..number(b))
+    };
+    let verdicts = play_all(&Vec::from_iter(seeds.split(',').flat_map(range)));
     let broken =
         || verdicts.iter().filter_map(|(seed, own)| Some((*seed, own.broken.as_ref()?, own)));
     let stuck =
         || verdicts.iter().filter_map(|(seed, own)| Some((*seed, own.recovery.clone().err()?)));
     let mut report = format!(
-        "simulation: seeds {seeds:?}, broken promises {}, dead ends {}\n{}",
+        "simulation: histories {}, broken promises {}, dead ends {}\n{}",
+        verdicts.len(),
         broken().count(),
         stuck().count(),
         tally(broken().map(|(seed, (promise, how), _)| (seed, format!("{promise:?}: {how}")))),
     );
     if env::var_os(SEEDS).is_some() {
         report += &format!("Broken: {:?}\n", Vec::from_iter(broken().map(|(seed, ..)| seed)));
-        report += &format!("Dead ends:\n{}", tally(stuck()));
+        report += &format!("Dead ends: {:?}\n", Vec::from_iter(stuck().map(|(seed, _)| seed)));
+        report += &tally(stuck());
     }
     if let [only] = Vec::from_iter(verdicts.values())[..] {
         report += &(only.story.join("\n") + "\n");
@@ -116,12 +121,15 @@ fn random_histories_break_no_promise() {
         let story = Vec::from_iter(verdict.story.iter().filter(is_short).cloned()).join("\n");
         panic!("seed {seed} breaks {promise:?}: {how}\n{story}\nRun it again with {SEEDS}={seed}.");
     }
+    if let Some((seed, stop)) = stuck().next() {
+        panic!("in seed {seed}, the advice ends at {stop}\nRun it again with {SEEDS}={seed}.");
+    }
 }
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
     for seed in 0..8 {
-        let story = || Vec::from_iter(play_all(seed..seed + 1).into_values());
+        let story = || Vec::from_iter(play_all(&[seed]).into_values());
         assert_eq!(story(), story(), "seed {seed}");
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reip::engine::Phase;
 use reip::state::Store;
+use reip::talos_move::plan::Options;
 use reip::talos_move::runbook::{Purpose, Runbook, Step};
 
 use super::faults::{Fault, Nodes};
@@ -24,10 +25,14 @@ const FORCES: &str = "v1.12.6";
 const RESTORES: &str = "v1.10.0";
 
 fn tell(members: usize, talos: &'static str, story: impl AsyncFnOnce(&mut Operator) + Send) {
+    tell_of(Scenario::new(members, 0), talos, story);
+}
+
+fn tell_of(scenario: Scenario, talos: &'static str, story: impl AsyncFnOnce(&mut Operator) + Send) {
     simulate(0, async || {
         let (latency, boot) = (Duration::from_millis(100), Duration::from_secs(5));
         let pace = Pace { talos, latency, boot, writes: None };
-        let operator = &mut Operator::new(Scenario::new(members, 0), pace, 0);
+        let operator = &mut Operator::new(scenario, pace, 0);
         story(operator).await;
         let site = operator.site.now();
         assert_eq!(site.ledger.broken, None, "{}", site.story.join("\n"));
@@ -379,5 +384,20 @@ fn a_run_is_not_verified_once_a_fenced_machine_answers() {
         at.suffer(Fault::PowerOn);
         let report = at.wait(&mut rescue, Moment::End).await.unwrap();
         assert!(report.reason.contains("not true: no node that was declared switched off answers"));
+    });
+}
+
+#[test]
+fn a_copy_of_the_state_from_before_the_carry_does_not_send_the_machines_back() {
+    let options = Options { carry: true, ..Options::default() };
+    tell_of(Scenario { options, ..Scenario::new(3, 0) }, FORCES, async |operator| {
+        operator.kill("apply MAPPING", 2).await;
+        let early = operator.copy_folder();
+        operator.expect("resume", 3, "power them on").await;
+        operator.do_tasks().await;
+        operator.kill("resume", 1).await;
+        operator.after(&[Fault::Reset(ALL)]).await.folder = early;
+        operator.expect("restore", 2, "`reip restore --take-over`").await;
+        operator.expect("restore --take-over", 0, "192.168.10.1").await;
     });
 }

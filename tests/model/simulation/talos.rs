@@ -134,11 +134,23 @@ impl Request<'_> {
         let replica = self.site.data.replicas[self.node].as_ref();
         match (path, replica) {
             ("/proc/sys/kernel/random/boot_id", _) => file(self.boot_id().into()),
-            ("/proc/net/arp", _) => file("192.168.1.1 0x1 0x2\n192.168.10.254 0x1 0x2\n".into()),
+            ("/proc/net/arp", _) => self.neighbours(),
             (_, Some(replica)) if path.ends_with(".wal") => file(files::log(replica)),
             (_, Some(_)) if path.ends_with("/snap/db") => self.copy(|database| database),
             _ => error("no such file or directory"),
         }
+    }
+
+    /// The routers, and the VIPs, which only a member with quorum holds.
+    fn neighbours(&self) -> Reply {
+        let world = &self.site.world;
+        let holders = world.nodes().filter(|node| {
+            world.serves(*node) && world.machines[*node].side == world.machines[self.node].side
+        });
+        let vips = holders.flat_map(|node| world.machines[node].running.vips.list());
+        let routers = [[192, 168, 1, 1], [192, 168, 10, 254]].map(IpAddr::from);
+        let lines = vips.chain(routers).map(|address| format!("{address} 0x1 0x2\n"));
+        file(String::from_iter(lines).into())
     }
 
     fn copy(&mut self, finish: fn(Vec<u8>) -> Vec<u8>) -> Reply {

@@ -32,7 +32,10 @@ pub fn contradicted() -> Case {
 }
 
 pub fn no_time() -> Case {
-    let site = without_quorum(site()).seen("cp", |node| node.live.time_synced = false);
+    let site = without_quorum(site()).seen("cp", |node| {
+        node.live.time_synced = false;
+        node.time_servers.value = vec!["time.cloudflare.com".parse().unwrap()];
+    });
     [None, Some("ntp: [192.168.1.11]")].map(|mapping| rescue(&site, mapping))
 }
 

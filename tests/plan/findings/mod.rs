@@ -6,11 +6,10 @@ mod kubernetes;
 mod losses;
 mod mapping;
 mod network;
+mod page;
 mod proofs;
 pub mod recovery;
 mod settings;
-
-use std::collections::BTreeSet;
 
 use reip::model::check::Severity;
 use reip::talos_move::plan::Finding;
@@ -195,14 +194,7 @@ fn the_words_of_every_finding() {
     crate::reports::snapshot("findings", &all);
 }
 
-#[test]
-fn the_manual_has_every_finding_and_no_other() {
-    let page = include_str!("../../../docs/reference/preflight.md");
-    let tables = page.split("\n## Handled").next().unwrap().lines();
-    let cells = tables.filter_map(|row| row.strip_prefix("| `")?.split("` |").next());
-    let listed = BTreeSet::from_iter(
-        cells.flat_map(|cell| cell.split("`, `")).map(|kind| kind.replace('-', "")),
-    );
-    let known = BTreeSet::from_iter(KINDS.iter().map(|kind| kind.to_lowercase()));
-    assert_eq!(Vec::from_iter(listed.symmetric_difference(&known)), [""; 0]);
+/// One of each kind.
+fn examples() -> Vec<Finding> {
+    CASES.iter().map(|case| case()[0][0].clone()).chain(page::of_the_commands()).collect()
 }

@@ -169,6 +169,18 @@ pub fn locked_out() -> Case {
 }
 
 #[test]
+fn an_api_server_on_another_port_is_checked_there() {
+    let port = "cluster: {controlPlane: {localAPIServerPort: 7443}}";
+    let site = site().with_kubernetes().configured("cp", port);
+    let dead = site.findings(&format!("{MOVE}\nendpoint: https://192.168.10.111:7443"));
+    assert!(dead[0].fix().text.contains("https://192.168.10.101:7443"), "{dead:?}");
+    check(
+        "LockedOut",
+        fixed(&site.configured("cp", &rule("api", "7443", OLD_SUBNET)), ONE_BY_ONE, ""),
+    );
+}
+
+#[test]
 fn the_operator_can_be_locked_out_too() {
     let nodes = [101, 102, 103, 111, 250].map(|host| format!("{{subnet: 192.168.1.{host}/32}}"));
     let site = site().configured("w1", &rule("talos", "50000", &nodes.join(", ")));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::End;
-use crate::config::{MachineConfig, MergeError};
+use crate::config::{MachineConfig, MergeError, Role};
 use crate::model::{Digest, NodeName};
 use crate::talos_move::inventory::{Inventory, Node};
 use crate::talos_move::plan::Finding;
@@ -40,15 +40,16 @@ impl End {
             .filter_map(|book| book.machines.values().find(|own| own.id == node.id));
         let starts = later
             .filter_map(|own| Some((load(*own.configs.get(&ConfigStage::Original)?)?, Some(own))));
-        let (mut ours, mut merged) =
-            (BTreeSet::from_iter(planned.configs.values().copied()), wanted.clone());
-        // A machine that was absent has only the configs of the runs before.
-        if !planned.configs.contains_key(&ConfigStage::Original) {
-            ours.extend(&planned.inherited);
-        }
+        // A node may still have a config of any run before, as when its try has run out since.
+        let all =
+            |own: &Machine| Vec::from_iter(own.configs.values().chain(&own.inherited).copied());
+        let (mut ours, mut merged) = (BTreeSet::from_iter(all(planned)), wanted.clone());
         let conflict = |place| Box::new(Finding::ChangedSince { node: node.name.clone(), place });
         for (found, run) in starts.chain([(node.config.clone(), None)]) {
-            if !ours.contains(&Digest::of(found.text())) {
+            let is_ours = |config: &MachineConfig| ours.contains(&Digest::of(config.text()));
+            // The temporary settings of a run that this state file does not know are nobody's change.
+            let found = found.base().filter(|_| !is_ours(&found)).unwrap_or(found);
+            if !is_ours(&found) {
                 let base = ours
                     .iter()
                     .filter_map(|digest| load(*digest))
@@ -63,10 +64,10 @@ impl End {
                         }
                     })?;
             }
-            ours.extend(run.into_iter().flat_map(|run| run.configs.values().copied()));
+            ours.extend(run.into_iter().flat_map(all));
         }
         let staged = node.live.next_boot();
-        if staged != node.live.running && !ours.contains(&staged) && !planned.knows(staged) {
+        if staged != node.live.running && !ours.contains(&staged) {
             return Err(Finding::PendingConfig { node: node.name.clone() }.into());
         }
         // Something that was added, such as a route, may name an address that is about to be left.
@@ -79,12 +80,18 @@ impl End {
             here.iter().any(|net| net.contains(&host))
                 && !there.iter().any(|net| net.contains(&host))
         };
-        let meant = BTreeSet::from_iter(wanted.mentions().into_iter().map(|mention| mention.value));
-        let mut added =
-            merged.mentions().into_iter().filter(|mention| !meant.contains(&mention.value));
-        match added.find(|mention| mention.value.host().is_some_and(is_left)) {
-            Some(stale) => Err(conflict(stale.place)),
-            None => Ok(merged),
-        }
+        let only_in = |one: &MachineConfig, other: &MachineConfig| {
+            let others = BTreeSet::from_iter(other.mentions().into_iter().map(|own| own.value));
+            Vec::from_iter(one.mentions().into_iter().filter(|own| !others.contains(&own.value)))
+        };
+        let stale = only_in(&merged, wanted).into_iter();
+        let stale = stale.filter(|own| own.value.host().is_some_and(is_left));
+        // Something that was taken out must not be the node's own address.
+        let is_dialled_at = |host| host == self.addresses_of(planned).1;
+        let lost = only_in(wanted, &merged).into_iter();
+        let lost = lost.filter(|own| {
+            own.role == Role::NodeAddress && own.value.host().is_some_and(is_dialled_at)
+        });
+        stale.chain(lost).next().map_or(Ok(merged), |own| Err(conflict(own.place)))
     }
 }

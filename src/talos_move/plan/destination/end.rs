@@ -1,6 +1,6 @@
 //! One end of an earlier run, as a place to go to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -18,6 +18,7 @@ use crate::talos_move::runbook::{ConfigStage, Machine, Provided, Runbook, Step, 
 #[derive(Clone, Debug)]
 pub struct End {
     pub book: Runbook,
+    names: BTreeMap<NodeId, NodeName>,
     /// `Original` or `Final`.
     pub stage: ConfigStage,
     /// The runs before and after that one, whose configs the nodes may still have.
@@ -42,6 +43,7 @@ impl End {
         let mut next = || others.next().into_iter().flatten().copied().cloned().collect();
         let mut end = Self {
             book: book.clone(),
+            names: book.machines.iter().map(|(name, own)| (own.id.clone(), name.clone())).collect(),
             stage,
             earlier: next(),
             later: next(),
@@ -112,7 +114,7 @@ impl End {
     }
 
     pub(super) fn machine(&self, id: &NodeId) -> Option<(&NodeName, &Machine)> {
-        self.book.machines.iter().find(|(_, machine)| machine.id == *id)
+        self.book.machines.get_key_value(self.names.get(id)?)
     }
 
     /// Whether a run has had the operator change the node's reservation or its platform's settings.
@@ -158,7 +160,7 @@ impl End {
         &'s self,
         inventory: &'s Inventory,
     ) -> impl Iterator<Item = (&'s NodeName, &'s Machine)> {
-        let is_absent = |id: &NodeId| inventory.nodes.iter().all(|node| node.id != *id);
-        self.book.machines.iter().filter(move |(_, machine)| is_absent(&machine.id))
+        let present = BTreeSet::from_iter(inventory.nodes.iter().map(|node| &node.id));
+        self.book.machines.iter().filter(move |(_, machine)| !present.contains(&machine.id))
     }
 }

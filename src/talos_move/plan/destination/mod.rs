@@ -73,12 +73,13 @@ impl<'a> Destination<'a> {
         moved.extend(wanted.iter().flat_map(draft::moved));
         let nodes = BTreeMap::from_iter(inventory.nodes.iter().map(|node| (&node.id, node)));
         let is_fenced = |node| recovery.is_some_and(|own| own.consent.fenced.contains(node));
+        let is_recovery = matches!(request.purpose(), Purpose::Rescue | Purpose::Restore);
         let (mut targets, mut absent) = (Vec::new(), Vec::new());
         for own in wanted {
             match nodes.get(&own.node.id) {
                 Some(node) => targets.push(from_here(own, node, request)),
-                // A rescue goes on without a node that it has named as unreached.
-                None if request.purpose() == Purpose::Rescue && !is_fenced(own.name()) => {}
+                // A recovery goes on without a node that it has named as unreached.
+                None if is_recovery && !is_fenced(own.name()) => {}
                 None => absent.push((own.name().clone(), draft::machine(&own, None), own.config)),
             }
         }

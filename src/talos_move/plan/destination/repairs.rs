@@ -41,9 +41,8 @@ pub fn proposals(
         };
         let (is_leased, settings) = (own.origin == Origin::Dhcp, node.config.settings());
         let has_moved = is_leased || !node.peers.iter().all(|peer| is_listed(*peer));
-        let vips = settings.links.iter().flat_map(|link| link.vips.iter().copied());
         let is_stray = |vip: &IpAddr| node.addresses.iter().all(|own| !own.net.contains(vip));
-        for old in vips.filter(is_stray).filter(|_| has_moved) {
+        for old in settings.vips().filter(is_stray).filter(|_| has_moved) {
             let is_free = |new: &IpAddr| !uses.hosts.contains_key(new);
             let new = same_host_in(own.net, old).filter(is_free);
             found.extend(new.map(|new| Proposal { pair: (old, new), vacant: new }));

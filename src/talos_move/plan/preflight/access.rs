@@ -1,5 +1,6 @@
 //! Could this computer follow the nodes to their new addresses?
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -19,10 +20,11 @@ pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mu
     let no_route =
         |own: &&Target<'_>| is_followed(own) && !inventory.operator.contains_key(&own.to());
     if targets.iter().any(|own| no_route(&own)) {
-        return findings.extend(targets.iter().filter(no_route).map(|own| Finding::NoRoute {
-            node: own.name().clone(),
-            address: own.to(),
-            command: way_there(request, targets, own),
+        let mut commands = HashMap::new();
+        return findings.extend(targets.iter().filter(no_route).map(|own| {
+            let command = commands.entry((subnet(own), own.vlan()));
+            let command = command.or_insert_with(|| way_there(request, targets, own)).clone();
+            Finding::NoRoute { node: own.name().clone(), address: own.to(), command }
         }));
     }
     // A default route leads everywhere, so only an answer shows that it leads there.

@@ -18,7 +18,6 @@ type Port = (Protocol, u16);
 const OF_EVERY_NODE: [Port; 2] = [(Tcp, TALOS_PORT), (Tcp, 10250)];
 /// Flannel's and Cilium's VXLAN, and KubeSpan. Only a rule shows which of them is in use.
 const TUNNELS: [Port; 3] = [(Udp, 4789), (Udp, 8472), (Udp, 51820)];
-const OF_CONTROL_PLANES: [Port; 2] = [(Tcp, TRUSTD_PORT), (Tcp, 6443)];
 const AMONG_CONTROL_PLANES: [Port; 2] = [(Tcp, ETCD_CLIENT_PORT), (Tcp, ETCD_PEER_PORT)];
 
 /// One node's firewall through the move. Most nodes have the same.
@@ -27,7 +26,8 @@ struct Stages {
     before: Firewall,
     during: Vec<Firewall>,
     after: Firewall,
-    is_control_plane: bool,
+    /// `None` for a worker.
+    api_port: Option<u16>,
 }
 
 /// A source that is shut out.
@@ -70,7 +70,7 @@ impl Stages {
                 .map(|config| config.settings().firewall.clone())
                 .collect(),
             after: target.after().firewall.clone(),
-            is_control_plane: target.node.is_control_plane(),
+            api_port: target.node.is_control_plane().then_some(target.after().api_port),
         }
     }
 
@@ -79,8 +79,8 @@ impl Stages {
         ports.extend(TUNNELS.iter().filter(|(protocol, port)| {
             self.before.has_rule_on(*protocol, *port) || self.after.has_rule_on(*protocol, *port)
         }));
-        if self.is_control_plane {
-            ports.extend(OF_CONTROL_PLANES);
+        if let Some(api_port) = self.api_port {
+            ports.extend([(Tcp, TRUSTD_PORT), (Tcp, api_port)]);
             ports.extend(AMONG_CONTROL_PLANES.iter().filter(|_| other.node.is_control_plane()));
         }
         let node = other.node;

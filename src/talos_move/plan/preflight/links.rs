@@ -126,9 +126,7 @@ fn check_prefixes(mapping: &Mapping, targets: &[Target<'_>], findings: &mut Vec<
 
 fn check_own(target: &Target<'_>, findings: &mut Vec<Finding>) {
     let (node, after) = (|| target.name().clone(), target.after());
-    let new_vips = target
-        .vips()
-        .filter(|vip| target.before().links.iter().all(|link| !link.vips.contains(vip)));
+    let new_vips = target.vips().filter(|vip| target.before().vips().all(|old| old != *vip));
     let in_its_subnet = |vip: IpAddr| {
         let subnet = target.addresses.iter().find(|net| net.contains(&vip));
         subnet.and_then(|net| IpNet::new(vip, net.prefix_len()).ok()).unwrap_or(vip.into())

@@ -22,7 +22,7 @@ pub(super) fn check(
     findings: &mut Vec<Finding>,
 ) {
     let (Some(recovery), targets) = (request.recovery, &destination.targets) else { return };
-    check_fences(request, recovery, diagnosis, findings);
+    check_fences(request, recovery, diagnosis, targets, findings);
     findings.extend(apart(recovery, diagnosis, targets));
     let is_redirected = request.end().is_some_and(|end| end.replaced.is_some());
     let ranges = targets.iter().find(|own| is_redirected && own.changes_ranges());
@@ -38,13 +38,14 @@ pub(super) fn check(
     );
     findings.extend(unmatched(request, recovery, diagnosis));
     findings.extend(without_time(request, targets));
+    // A node that does not answer may be the reason for the others, and may have newer data.
+    findings.extend(unreached(request, recovery, diagnosis, destination));
     findings.extend(dead_endpoints(request, targets));
     let stale = stale(targets).into_iter().filter(|((own, _), _)| !request.mapping.keeps(*own));
     findings.extend(stale.map(|((address, role), nodes)| match role {
         Role::Vip => Finding::VipGone { vip: address, nodes },
         _ => Finding::GatewayGone { gateway: address, nodes },
     }));
-    findings.extend(unreached(request, recovery, diagnosis, destination));
     findings.extend(recovery.proposed.iter().map(|(&old, &new)| Finding::Proposed {
         old,
         new,
@@ -80,6 +81,7 @@ fn check_fences(
     request: &Request<'_>,
     recovery: &Recovery,
     diagnosis: Option<&Diagnosis<'_>>,
+    targets: &[Target<'_>],
     findings: &mut Vec<Finding>,
 ) {
     let (inventory, fenced) = (request.inventory, &recovery.consent.fenced);
@@ -87,14 +89,25 @@ fn check_fences(
         BTreeSet::from_iter(diagnosis.into_iter().flat_map(Diagnosis::absent).map(|own| own.0));
     absent.extend(recovery.lost(inventory).map(|(name, _)| name.clone()));
     // Workers hold up neither a rescue nor the return of the control planes that they wait for.
-    let needs_workers = !request.must_wake() && request.purpose() != Purpose::Rescue;
-    let planned = request.end().into_iter().flat_map(|end| end.absent(inventory));
-    let is_needed = |is_member| {
-        needs_workers || (is_member && request.end().is_some_and(|end| end.is_of_a_move()))
+    let needs_workers = match request.purpose() {
+        Purpose::Rescue => false,
+        Purpose::Restore => !request.is_going_back() && targets.iter().any(Target::moves),
+        Purpose::Move | Purpose::Rollback => !request.must_wake(),
     };
-    absent.extend(
-        planned.filter(|(_, own)| is_needed(own.is_control_plane())).map(|(name, _)| name.clone()),
-    );
+    let planned = request.end().into_iter().flat_map(|end| end.absent(inventory));
+    let is_restore = request.purpose() == Purpose::Restore;
+    let needs_members = is_restore || request.end().is_some_and(|end| end.is_of_a_move());
+    let mut nodes = Vec::new();
+    for (name, machine) in planned {
+        if needs_workers || (needs_members && machine.is_control_plane()) {
+            absent.insert(name.clone());
+        } else if is_restore && !fenced.contains(name) {
+            nodes.push(name.clone());
+        }
+    }
+    if !nodes.is_empty() {
+        findings.push(Finding::Unreached { nodes, loan: None, old_gateway: None });
+    }
     if request.end().is_none() && request.purpose() == Purpose::Move {
         absent.extend(inventory.missing.iter().map(|own| own.name.clone()));
     }

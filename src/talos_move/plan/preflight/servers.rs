@@ -38,12 +38,11 @@ pub(super) fn check(request: &Request<'_>, targets: &[Target<'_>], findings: &mu
 /// A worker that boots asks trustd for its certificate, at the endpoint or by way of it.
 fn check_endpoints(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
     let control_planes = || targets.iter().filter(|target| target.node.is_control_plane());
-    let Some(control_plane) = control_planes().next().map(Target::to) else { return };
-    let old_vips =
-        control_planes().flat_map(|target| &target.before().links).flat_map(|link| &link.vips);
+    let Some(first) = control_planes().next() else { return };
+    let (control_plane, port) = (first.to(), first.after().api_port);
     let workers = targets.iter().filter(|target| !target.node.is_control_plane());
     let dead: BTreeSet<_> = (control_planes().flat_map(Target::retired))
-        .chain(old_vips.copied())
+        .chain(control_planes().flat_map(|own| own.before().vips()))
         .chain(workers.map(Target::to))
         .collect();
     let outside = shared(targets, |target| {
@@ -54,7 +53,7 @@ fn check_endpoints(targets: &[Target<'_>], findings: &mut Vec<Finding>) {
         (is_outside && (dead.contains(&endpoint) || is_doubtful)).then_some(endpoint)
     });
     findings.extend(outside.into_iter().map(|(endpoint, nodes)| match dead.contains(&endpoint) {
-        true => Finding::DeadEndpoint { endpoint, control_plane, nodes },
+        true => Finding::DeadEndpoint { endpoint, control_plane, port, nodes },
         false => Finding::ForeignEndpoint { endpoint, nodes },
     }));
 }

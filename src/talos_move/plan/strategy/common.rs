@@ -9,13 +9,10 @@ use crate::config;
 use crate::kubernetes::steps::KubernetesStep;
 use crate::model::NodeName;
 use crate::talos_move::inventory::{Address, Origin};
-use crate::talos_move::plan::draft::Draft;
+use crate::talos_move::plan::draft::{Draft, MANY};
 use crate::talos_move::plan::survivor::Endpoint;
 use crate::talos_move::plan::{Options, Target};
 use crate::talos_move::runbook::{ConfigStage, Servers, Step, Task};
-
-/// For steps that disturb nothing.
-pub const MANY: usize = 32;
 
 pub fn each<'t>(
     targets: &'t [&Target<'_>],
@@ -37,7 +34,7 @@ pub fn open(draft: &mut Draft, all: &[Target<'_>]) {
         node: target.name().clone(),
         config: ConfigStage::FirewallOpen,
     });
-    draft.phase_at_once("Prepare the nodes", MANY, steps);
+    draft.side_by_side("Prepare the nodes", steps);
 }
 
 /// Gives a node its new addresses beside the old. A second address would move etcd and the
@@ -70,14 +67,14 @@ pub fn give_both_addresses(
     checks: Vec<Step>,
 ) {
     let pins = each(members, |node| Step::Configure { node, config: ConfigStage::Pinned });
-    draft.phase_at_once("Keep the current addresses for now", MANY, pins);
-    draft.phase_at_once("Check that the old addresses are free", MANY, checks);
+    draft.side_by_side("Keep the current addresses for now", pins);
+    draft.side_by_side("Check that the old addresses are free", checks);
     let add = |own: &&Target<'_>| Step::Try {
         node: own.name().clone(),
         config: ConfigStage::BothAddresses,
         via: own.to(),
     };
-    draft.phase_at_once(title, MANY, members.iter().map(add));
+    draft.side_by_side(title, members.iter().map(add));
 }
 
 /// What the node must find from its new address, or it would not come back from its reboot.
@@ -120,20 +117,14 @@ fn new_resolvers(target: &Target<'_>) -> Option<Vec<IpAddr>> {
 pub fn add_addresses_to_all(draft: &mut Draft, targets: &[&Target<'_>], options: Options) {
     let steps: Vec<_> = targets.iter().flat_map(|target| add_addresses(target, options)).collect();
     let only = |is_it: fn(&Step) -> bool| steps.iter().filter(move |step| is_it(step)).cloned();
-    draft.phase_at_once(
+    draft.side_by_side(
         "Keep the current addresses for now",
-        MANY,
         only(|step| matches!(step, Step::Configure { .. })),
     );
-    draft.phase_at_once(
-        "Add the new addresses",
-        MANY,
-        only(|step| matches!(step, Step::Try { .. })),
-    );
+    draft.side_by_side("Add the new addresses", only(|step| matches!(step, Step::Try { .. })));
     // A node takes one check at a time, since a check may change its config for a moment.
-    draft.phase_at_once(
+    draft.side_by_side(
         "Find the new gateways",
-        MANY,
         only(|step| matches!(step, Step::CheckGateway { .. })),
     );
     for step in &steps {
@@ -145,12 +136,11 @@ pub fn add_addresses_to_all(draft: &mut Draft, targets: &[&Target<'_>], options:
             draft.phase("Ask the new DNS servers", [step.clone()]);
         }
     }
-    draft.phase_at_once(
+    draft.side_by_side(
         "Get the time over the new network",
-        MANY,
         only(|step| matches!(step, Step::CheckTime { .. })),
     );
-    draft.phase_at_once("Try NTS", MANY, only(|step| matches!(step, Step::CheckNts { .. })));
+    draft.side_by_side("Try NTS", only(|step| matches!(step, Step::CheckNts { .. })));
 }
 
 /// Powers the machines off, `first` last of all, and hands over to the operator.
@@ -165,8 +155,8 @@ pub fn carry(
     // Workers first, since they may be reached through a control plane.
     let (members, workers): (Vec<_>, Vec<_>) =
         rest.iter().partition(|target| target.node.is_control_plane());
-    draft.phase_at_once("Shut down the workers", MANY, each(&workers, shut_down));
-    draft.phase_at_once("Shut down the control planes", MANY, each(&members, shut_down));
+    draft.side_by_side("Shut down the workers", each(&workers, shut_down));
+    draft.side_by_side("Shut down the control planes", each(&members, shut_down));
     draft.phase("Stop etcd", first.map(|target| shut_down(target.name().clone())));
     let machines =
         first.iter().chain(&rest).map(|target| (target.name().clone(), target.to())).collect();
@@ -243,8 +233,8 @@ pub fn bring(target: &Target<'_>, config: ConfigStage, by_reboot: bool) -> Step 
 /// nodes stay, and a worker is risked unless it would look for an endpoint that is not there yet.
 pub fn try_servers(draft: &mut Draft, all: &[Target<'_>]) {
     let is_live = |target: &&Target<'_>| target.changes_servers() && !target.needs_reboot;
-    let mut candidates: Vec<_> = all.iter().filter(is_live).collect();
-    candidates.retain(|_| !all.iter().any(Target::moves));
+    let stay = !all.iter().any(Target::moves);
+    let mut candidates: Vec<_> = all.iter().filter(|own| stay && is_live(own)).collect();
     candidates.sort_by_key(|target| target.node.is_control_plane() != target.changes_endpoint());
     let mut tried = Vec::new();
     let steps = candidates.into_iter().filter_map(|target| {
@@ -280,7 +270,7 @@ pub fn close(draft: &mut Draft, all: &[Target<'_>]) {
             reboots,
         ));
     }
-    draft.phase_at_once("Remove the temporary settings", MANY, live);
+    draft.side_by_side("Remove the temporary settings", live);
     draft.phase("Reboot into the final configs", by_reboot);
     let moves = all.iter().any(Target::moves);
     draft.phase(

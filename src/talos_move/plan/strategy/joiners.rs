@@ -1,7 +1,7 @@
 //! The control planes that a recovery makes new members. They all boot at the same time with etcd
 //! stopped, and then join without another boot.
 
-use super::common::{MANY, each};
+use super::common::each;
 use super::turns::Turns;
 use crate::config::MachineConfig;
 use crate::model::{Consent, Image, NodeName, Service};
@@ -40,7 +40,7 @@ impl<'t, 'a> Joiners<'t, 'a> {
             |own: &&Target<'_>| (awaits_repair(own) && !self.is_mover(own)) == after_repair;
         let due = Vec::from_iter(self.holders().filter(is_due));
         let proofs = each(&due, |node| Step::ProveSetAside { node });
-        draft.phase_at_once("Check that etcd's data can be set aside", MANY, proofs);
+        draft.side_by_side("Check that etcd's data can be set aside", proofs);
     }
 
     pub fn prove_at_once(&self, draft: &mut Draft, consent: &Consent) {
@@ -64,14 +64,14 @@ impl<'t, 'a> Joiners<'t, 'a> {
                 false => Some(Step::Boot { node, config: ConfigStage::MovedEtcdStopped }),
             }
         };
-        draft.phase_at_once("Reboot with etcd stopped", MANY, self.all.iter().filter_map(stop));
+        draft.side_by_side("Reboot with etcd stopped", self.all.iter().filter_map(stop));
         self.prove(draft, true);
     }
 
     pub fn set_aside(&self, draft: &mut Draft) {
         let due = self.all.iter().filter(|own| own.node.live.etcd.has_data || self.is_mover(own));
         let steps = due.map(|own| Step::Empty { node: own.name().clone() });
-        draft.phase_at_once("Set aside the old etcd data", MANY, steps);
+        draft.side_by_side("Set aside the old etcd data", steps);
     }
 
     pub fn add_back(

@@ -3,7 +3,7 @@
 //! Objects get other addresses only while some node has a switched config, so a rollback can tell from
 //! the configs that they need changing back.
 
-use super::common::{self, MANY, Workers, each};
+use super::common::{self, Workers, each};
 use crate::kubernetes::desired::Renumbering;
 use crate::kubernetes::facts::{Addon, KubeService};
 use crate::kubernetes::steps::KubernetesStep;
@@ -106,11 +106,7 @@ pub(super) fn draft<'t, 'a>(
             [KubernetesStep::SwitchServiceRange, KubernetesStep::RenumberServices],
         );
     }
-    draft.phase_at_once(
-        "Switch the workers",
-        MANY,
-        each(&workers, configure(ConfigStage::NewRanges)),
-    );
+    draft.side_by_side("Switch the workers", each(&workers, configure(ConfigStage::NewRanges)));
     draft.steps("Restart the pods", extent.restarts_pods.then_some(KubernetesStep::RestartPods));
     draft.steps(
         "Finish the service range",

@@ -1,7 +1,7 @@
 //! Bringing etcd back. The nodes that cannot stay members are stopped, the data that goes on gets its
 //! quorum in one of four ways, and the stopped nodes join it.
 
-use super::common::{self, MANY, Workers, each};
+use super::common::{self, Workers, each};
 use super::joiners::Joiners;
 use super::turns::Turns;
 use super::{Way, repair, reunite};
@@ -63,7 +63,7 @@ pub(super) fn draft(
     let is_misled = way == Way::Rebuild || diagnosis.is_some_and(|own| !own.foreign.is_empty());
     let misled = Vec::from_iter(workers.all().filter(|worker| is_misled && !worker.needs_reboot));
     let restarts = each(&misled, |node| Step::RestartKubelet { node });
-    draft.phase_at_once("Restart what watches etcd", MANY, restarts);
+    draft.side_by_side("Restart what watches etcd", restarts);
     common::close(&mut draft, all);
     Ok(draft)
 }

@@ -1,6 +1,6 @@
 //! For a cluster that has quorum: one repair for each symptom.
 
-use super::common::{self, MANY, each};
+use super::common::{self, each};
 use crate::model::Member;
 use crate::talos_move::inventory::Node;
 use crate::talos_move::plan::Target;
@@ -46,9 +46,8 @@ pub(super) fn before_a_scale_down(
         .copied()
         .filter(|own| is_listed(own) && !own.node.live.etcd.is_serving());
     let stalled = Vec::from_iter(stalled);
-    draft.phase_at_once(
+    draft.side_by_side(
         "Stop the members that do not serve",
-        MANY,
         each(&stalled, |node| Step::Hold { node }),
     );
     let absent = diagnosis.absent().map(|(_, member)| Step::Evict { member: member.id });

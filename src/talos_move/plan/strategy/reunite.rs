@@ -8,14 +8,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::common::{self, MANY, each};
+use super::common::{self, each};
 use super::lend::on_its_link;
 use super::repair::refresh;
 use crate::config::{ConfigError, MachineConfig};
 use crate::model::Member;
 use crate::talos_move::inventory::Inventory;
 use crate::talos_move::plan::diagnosis::{Diagnosis, actual_peers};
-use crate::talos_move::plan::draft::Draft;
+use crate::talos_move::plan::draft::{Draft, MANY};
 use crate::talos_move::plan::inherited::without_leases;
 use crate::talos_move::plan::target::name_follows_address;
 use crate::talos_move::plan::{Finding, Pin, Target};
@@ -73,9 +73,8 @@ impl<'t, 'a> Members<'t, 'a> {
         let lost = self.diagnosis.dead().map(|member| Step::Evict { member });
         let regain = lost.chain([Step::Gate]);
         if !self.are_displaced() {
-            draft.phase_at_once(
+            draft.side_by_side(
                 "Update the control planes",
-                MANY,
                 members.iter().filter_map(|own| common::update(own)),
             );
             draft.phase("Wait for quorum", regain);

@@ -1,7 +1,7 @@
 //! Together: while etcd still has quorum, it is told where every member will be. The members then
 //! find each other there, in whatever order they boot.
 
-use super::common::{self, MANY, Workers, each};
+use super::common::{self, Workers, each};
 use super::{endpoint, patches};
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::{Finding, Options, Target};
@@ -28,14 +28,15 @@ pub(super) fn draft<'t, 'a>(
     workers.stage(&mut draft);
 
     if options.carry {
-        let carried = moving.iter().copied().chain(workers.all().filter(|worker| worker.moves()));
-        common::carry(&mut draft, all, None, carried.collect());
+        // One stays on until the others are off, so that a member which is lost by then shows in time.
+        let mut members = moving.iter().copied();
+        let (last, workers) = (members.next(), workers.all().filter(|worker| worker.moves()));
+        common::carry(&mut draft, all, last, members.chain(workers).collect());
     } else {
         draft.phase("Your turn", common::operator(all, leader, None));
     }
-    draft.phase_at_once(
+    draft.side_by_side(
         "Start etcd",
-        MANY,
         each(&moving, |node| Step::Boot { node, config: ConfigStage::Moved }),
     );
     draft.phase(

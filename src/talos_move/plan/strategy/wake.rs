@@ -2,7 +2,7 @@
 //! not start, and the workers get no certificate and cannot be seen. This gives the control planes the
 //! true network next to the planned one, after which the rest is an ordinary move.
 
-use super::common::{self, MANY};
+use super::common::{self};
 use crate::model::NodeName;
 use crate::talos_move::plan::draft::Draft;
 use crate::talos_move::plan::{Finding, Request, Target};
@@ -29,7 +29,7 @@ pub(super) fn draft(
         Vec::new(),
     );
     let awaited = book.machines.keys().map(|node| Step::Await { node: node.clone() });
-    draft.phase_at_once("Wait for the nodes", MANY, awaited);
+    draft.side_by_side("Wait for the nodes", awaited);
     draft.phase("Your turn", [Step::PlanTheRest]);
     let survivor = members
         .iter()

@@ -175,8 +175,8 @@ impl Way {
         let lost =
             control_planes().filter(seeks).filter(|own| !Endpoint::of(own, all).is(&first.name));
         let later = BTreeSet::from_iter(lost.map(|own| own.name().clone()));
-        let is_direct =
-            first.config.settings().endpoint_address().is_some_and(|at| first.peers.contains(&at));
+        let endpoint = first.config.settings().endpoint_address();
+        let is_direct = endpoint.is_some_and(|at| survivor::answers_at(first).contains(&at));
         let now = (self == Self::Repair && removes && !is_direct).then(|| first.name.clone());
         all.iter_mut().for_each(|own| own.may_rejoin = renews(own));
         survivor::lead_to(all, &first.name, &now.into_iter().collect(), &later)?;

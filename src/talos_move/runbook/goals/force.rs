@@ -3,6 +3,7 @@
 //! The flag drops all other members at every start of the process. So it is there for one boot, while
 //! no other etcd can run, and a second boot without it comes before anybody joins.
 
+use super::leave::{ETCD_STOPPED, etcd_stopped};
 use super::{Goal, Situation, act, blocked, wait};
 use crate::model::{Live, NodeName, RaftStatus, Service, Temporary};
 use crate::talos_move::runbook::{Action, ConfigStage, Obstacle};
@@ -72,6 +73,17 @@ impl Situation<'_> {
         match live.temporary {
             // Without the time its etcd has not started, and another config may be what it needs.
             Some(Temporary::ForceNewCluster) if !live.time_synced => Ok(()),
+            // It has been reset since, and would found a cluster as it joins one.
+            Some(Temporary::ForceNewCluster) if !live.etcd.has_data => {
+                let (machine, node) = (self.machine(node)?, node.clone());
+                match etcd_stopped(machine, live) {
+                    _ if machine.is(live.next_boot(), ETCD_STOPPED) => act(reboot),
+                    config if machine.configs.contains_key(&config) => {
+                        act(Action::Stage { node, config })
+                    }
+                    _ => blocked(Obstacle::Emptied { node }),
+                }
+            }
             Some(Temporary::ForceNewCluster) if !live.etcd.is_serving() => {
                 wait(Obstacle::Unhealthy {
                     node: node.clone(),

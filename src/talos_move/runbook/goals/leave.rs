@@ -7,10 +7,18 @@
 use super::{Goal, Situation, act, ask, wait};
 use crate::engine::{Cause, Job};
 use crate::model::{Live, Member, NodeName, Service};
-use crate::talos_move::runbook::{Action, ConfigStage, Obstacle, Step};
+use crate::talos_move::runbook::{Action, ConfigStage, Machine, Obstacle, Step};
 
-const ETCD_STOPPED: &[ConfigStage] =
+pub(super) const ETCD_STOPPED: &[ConfigStage] =
     &[ConfigStage::EtcdStopped, ConfigStage::SpareAddress, ConfigStage::MovedEtcdStopped];
+
+/// The config that keeps etcd stopped on the network where the node is now.
+pub(super) fn etcd_stopped(machine: &Machine, live: &Live) -> ConfigStage {
+    match machine.is(live.running, &[ConfigStage::Moved, ConfigStage::MovedEtcdStopped]) {
+        true => ConfigStage::MovedEtcdStopped,
+        false => ConfigStage::EtcdStopped,
+    }
+}
 
 impl Situation<'_> {
     pub(super) fn out_of_etcd(&self, node: &NodeName) -> Goal {
@@ -74,12 +82,7 @@ impl Situation<'_> {
         if machine.is(live.running, ETCD_STOPPED) && machine.is(live.next_boot(), ETCD_STOPPED) {
             return Ok(());
         }
-        let has_moved =
-            machine.is(live.running, &[ConfigStage::Moved, ConfigStage::MovedEtcdStopped]);
-        self.saved(
-            node,
-            if has_moved { ConfigStage::MovedEtcdStopped } else { ConfigStage::EtcdStopped },
-        )
+        self.saved(node, etcd_stopped(machine, live))
     }
 
     /// Only a reboot stops a node that is asking to join. Should it get in meanwhile, the reboot

@@ -29,6 +29,7 @@ impl<'a> Situation<'a> {
                     at: machine.addresses(),
                     error: error.clone(),
                     is_survivor,
+                    is_worker: !machine.is_control_plane(),
                     others: Some(Vec::new()),
                     how_to_reach: self.book.how_to_reach(),
                 })
@@ -194,6 +195,16 @@ impl<'a> Situation<'a> {
             // It may even be back already, if the operator carried it while reip was not running.
             if self.observation(node)?.live().is_none() || self.has_booted(node, config)? {
                 return Ok(());
+            }
+        }
+        // If one of those that go later is lost, this one may be needed here.
+        let own = Step::ShutDown { node: node.clone() };
+        let later = self.book.phases.iter().skip_while(|phase| !phase.steps.contains(&own)).skip(1);
+        for step in later.flat_map(|phase| &phase.steps) {
+            if let Step::ShutDown { node } = step
+                && !self.is_fenced(node)
+            {
+                self.up(node)?;
             }
         }
         self.on_disk(node, config)?;
