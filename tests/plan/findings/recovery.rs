@@ -140,10 +140,10 @@ fn a_restore_goes_on_without_a_worker_only_where_no_node_leaves_it_behind() {
     let restore = |gone: &str, stage| {
         let mut now = site();
         now.inventory.nodes.retain(|node| node.name.as_str() != gone);
-        now.inventory.operator.extend([101, 102, 103].map(|host| (new(host), new(250))));
         let order = Order::Restore { snapshot: None, from_another_cluster: false };
         let end = Some(end_of_the_move(&now, stage));
-        objections(recover(&now, None, &Recovery { order, end, ..Recovery::default() }).0)
+        let mapping = (stage == ConfigStage::Final).then_some(MOVE);
+        objections(recover(&now, mapping, &Recovery { order, end, ..Recovery::default() }).0)
     };
     check("Unreached", [restore("w1", ConfigStage::Original), vec![]]);
     check("Unfenced", [restore("w1", ConfigStage::Final), vec![]]);

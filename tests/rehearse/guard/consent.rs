@@ -113,12 +113,14 @@ fn a_second_cluster_stops_a_move_until_its_loss_is_shown_and_accepted() {
         eventually("cp2 is bootstrapped", || lab.talosctl_at(OLD[1], &["bootstrap"]).ok());
         write(lab, OLD[1], "other", 2);
 
-        lab.reip(&["resume", "--yes"]).exits(3).says("etcd on cp2 serves 2 keys").says("Not safe");
-        lab.reip(&["resume"]).exits(2).says("If you go on, etcd on cp2 serves 2 keys");
+        lab.reip(&["resume", "--yes"]).exits(2).says("cp2 holds 2 keys").says("--data-from NODE");
+        lab.reip(&["rescue", "--data-from=cp1"]).exits(2).says("etcd on cp2 serves 2 keys");
         assert_eq!(written(lab, OLD[1], "other"), 2);
 
-        let end = lab.reip(&["resume", "--yes"]).success().says("cp2 keeps its old etcd data");
+        let end = lab.reip(&["rescue", "--data-from=cp1", "--yes"]).says("cp2 keeps its old etcd");
         assert!(!end.stdout.contains("To delete it"), "{end}");
+        end.exits(3).says("Finish it with `reip resume`");
+        lab.reip(&["resume", "--yes"]).success();
         assert_holds(lab, &NEW, &[("real", 3), ("other", 0)]);
     });
 }
