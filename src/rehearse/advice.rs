@@ -34,6 +34,8 @@ pub fn next_command(runs: &[Run], knows: Knowledge<'_>) -> Option<Vec<String>> {
     let is_dead = |node: &NodeName| knows.dead.iter().any(|dead| dead == node.as_str());
     let mut offers = last.offers.clone();
     offers.retain(|offer| offer.fenced.iter().all(is_dead));
+    // It would end with 0, and the rehearsal with it.
+    offers.retain(|offer| offer.arguments.iter().all(|word| word != "--dry-run"));
     // A restore always loses writes, so it is no answer to a stop that merely repeats.
     offers.retain(|offer| {
         !knows.dead.is_empty() || offer.verb != Verb::Restore || last.is("restore")
@@ -89,6 +91,12 @@ mod tests {
         assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "restore --fenced cp1");
         assert_eq!(next(&run, 1, &["cp2".into()]).unwrap(), "resume");
         assert_eq!(next(&run, 4, &[]), None);
+    }
+
+    #[test]
+    fn a_dry_run_is_no_way_on() {
+        let run = stop("resume", 2, "`reip resume` or `reip rescue --dry-run --fenced cp1`");
+        assert_eq!(next(&run, 1, &["cp1".into()]).unwrap(), "resume");
     }
 
     #[test]

@@ -53,7 +53,7 @@ fn what_the_operator_must_repair() {
         .passes(faults.len())
         .shows("nothing on the new network has the gateway's address")
         .shows("Make room beside the state file")
-        .shows("Check that cp1 is on")
+        .shows("cp1 is on and cabled")
         .shows("of waiting for cp3 to find etcd");
 }
 

@@ -5,7 +5,8 @@ use crate::{IMPATIENT, rehearse};
 #[test]
 fn the_move_goes_on_when_the_member_that_was_to_stay_dies() {
     let faults = ["death, when: before, call: leave, node: cp1"];
-    let rehearsal = rehearse("three-nodes", &faults, &["--", IMPATIENT]).passes(1);
+    // reip forces a member only after it has waited ten seconds for quorum.
+    let rehearsal = rehearse("three-nodes", &faults, &["--", "--timeout=30s"]).passes(1);
     let verdict = &rehearsal.verdict;
     assert!(verdict.took_only_resume(false) && verdict.voters.len() == 2, "{}", rehearsal.output);
 }
