@@ -52,6 +52,10 @@ impl Extent {
     pub fn contains(self, other: Self) -> bool {
         self.first <= other.first && other.last <= self.last
     }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
 }
 
 impl Value {

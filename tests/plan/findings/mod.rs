@@ -179,8 +179,9 @@ cases! {
     Leased => causes::leased,
     GatewayGone => causes::gateway_gone,
     StillToMove => causes::still_to_move,
+    NotOriginal => recovery::not_original,
     // The commands add these, from what nodes and files answer.
-    ; Rejected, SilentEndpoint, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, NotOriginal, Drops, SnapshotHasMore
+    ; Rejected, SilentEndpoint, NotAsSaved, ScalesDown, ObjectRefused, Loses, Unsaved, ForeignSnapshot, Drops, SnapshotHasMore
 }
 
 fn words(finding: &Finding) -> String {

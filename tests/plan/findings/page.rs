@@ -48,7 +48,6 @@ pub fn of_the_commands() -> Vec<Finding> {
             why: "its Kubernetes has another certificate authority",
             is_accepted: false,
         },
-        Finding::NotOriginal { line: 2, old: "192.168.10.1".into() },
         Finding::Drops {
             loss: Loss::Writes {
                 node: node(),

@@ -168,6 +168,21 @@ fn a_rollback_needs_quorum_and_a_route_back() {
     check("NoRoute", [rollback(&unrouted, &consent), rollback(&moved, &consent)]);
 }
 
+/// The nodes have arrived, and ask a DNS server on the new network.
+pub fn not_original() -> Case {
+    let now = site().after(MOVE).seen("", |node| node.resolvers.value = vec![new(254)]);
+    let [first, last] =
+        [ConfigStage::Original, ConfigStage::Final].map(|stage| end_of_the_move(&now, stage));
+    let end = Some(first.replacing(site().request(MOVE).mapping.clone(), &last));
+    let recovery = Recovery { order: Order::Resume, end, ..rescuing(&now) };
+    ["192.168.10.0/24: 192.168.20.0/24", "192.168.1.0/24: 192.168.20.0/24"].map(|mapping| {
+        let mut findings = objections(recover(&now, Some(mapping), &recovery).0);
+        // The site knows the operator's routes only for its own move.
+        findings.retain(|finding| !matches!(finding, Finding::NoRoute { .. }));
+        findings
+    })
+}
+
 pub fn fenced_but_up() -> Case {
     [site(), without_cp3(site())].map(|site| objections(restore(&site, &consent(false, &["cp3"]))))
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::config::Role;
 use crate::kubernetes::facts::NoKubernetes;
-use crate::mapping::{Dhcp, New, Value};
+use crate::mapping::{Dhcp, Mapping, New, Value};
 use crate::model::NodeName;
 use crate::talos_move::inventory::{Address, Node, Origin};
 use crate::talos_move::plan::target::is_incidental;
@@ -26,10 +26,23 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
     let is_used = |value: Value| {
         let mut of_objects =
             request.inventory.kubernetes.iter().flat_map(|own| &own.leftovers.values);
-        let meets = |own: &Value| {
-            own.extent().first <= value.extent().last && value.extent().first <= own.extent().last
+        uses.touches(value) || of_objects.any(|own| own.extent().meets(value.extent()))
+    };
+    // What the nodes report and what Kubernetes holds may have the planned addresses by now.
+    let was_there = |old: Value, replaced: &Mapping| {
+        let meets = |own: Value| own.extent().meets(old.extent());
+        let had = |node: &Node| {
+            let named = node.config.mentions().into_iter().filter_map(|own| own.value.host());
+            let own = node.addresses.iter().map(|own| own.net.addr());
+            own.chain(named).map(Value::Address).any(meets)
         };
-        uses.touches(value) || of_objects.any(meets)
+        match replaced.pairs() {
+            pairs if pairs.iter().any(|own| own.old == old) => true,
+            pairs if pairs.iter().any(|own| meets(own.target())) => {
+                request.inventory.nodes.iter().any(had)
+            }
+            _ => is_used(old),
+        }
     };
     // A recovery goes on without a node, or Kubernetes, that might show the address to be in use.
     let is_certain = request.recovery.is_none_or(|own| {
@@ -46,22 +59,15 @@ fn check_pairs(request: &Request<'_>, uses: &Uses<'_>, findings: &mut Vec<Findin
             && request.inventory.missing.is_empty()
     });
     let is_certain = is_certain && !changes_only_servers(request, uses);
-    for pair in request.mapping.pairs() {
-        let new = match pair.new {
-            New::Keep => continue,
-            New::Address(address) => Value::Address(address),
-            New::Interface(interface) => Value::Address(interface.addr()),
-            New::Subnet(subnet) => Value::Subnet(subnet),
-            New::Range(first, last) => Value::Range(first, last),
-        };
+    for pair in request.mapping.pairs().iter().filter(|pair| pair.new != New::Keep) {
         let (line, old) = (pair.line, pair.old.to_string());
         findings.extend(match request.end().and_then(|end| end.replaced.as_ref()) {
-            _ if is_used(pair.old) => None,
             // A mapping from the planned addresses to the true ones would move every node back.
-            Some(replaced) => (replaced.pairs().iter().all(|own| own.old != pair.old))
-                .then_some(Finding::NotOriginal { line, old }),
-            // The pair has been carried out already.
-            None if is_used(new) => None,
+            Some(replaced) => {
+                (!was_there(pair.old, replaced)).then_some(Finding::NotOriginal { line, old })
+            }
+            // The pair may have been carried out already.
+            None if is_used(pair.old) || is_used(pair.target()) => None,
             None if matches!(pair.old, Value::Range(..)) => {
                 Some(Finding::UnknownRange { line, old })
             }
