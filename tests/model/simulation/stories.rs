@@ -339,6 +339,23 @@ fn a_member_that_is_reset_during_a_rescue_is_not_rebooted_while_it_joins() {
 }
 
 #[test]
+fn a_second_rescue_misses_no_node_at_an_address_that_the_first_has_replaced() {
+    let ends_within = |changes| {
+        let mut has_ended = false;
+        tell(3, FORCES, async |at| {
+            at.after(&[Fault::MovedByHand]).await;
+            let mut rescue = at.start("rescue -n 192.168.10.0/29");
+            has_ended = at.wait(&mut rescue, Moment::after(changes)).await.is_some();
+            drop(rescue);
+            at.pause(70).await;
+            at.expect("rescue", 0, "").await;
+        });
+        has_ended
+    };
+    assert!((1..50).any(ends_within));
+}
+
+#[test]
 fn a_rollback_with_nothing_to_do_fails_without_quorum() {
     tell(3, FORCES, async |at| {
         at.kill("apply MAPPING", 1).await;

@@ -132,6 +132,11 @@ impl End {
         Some(if self.stage == ConfigStage::Original { before } else { after })
     }
 
+    /// Old address to new, for those that have been replaced at this end.
+    pub(in crate::talos_move::plan) fn moved(&self) -> Option<&BTreeMap<IpAddr, IpAddr>> {
+        (self.stage == ConfigStage::Final).then_some(&self.book.moved)
+    }
+
     /// Whether a run has moved one of the two addresses to the other.
     pub(super) fn links(&self, one: IpAddr, other: IpAddr) -> bool {
         let moves = |from, to| self.history().any(|book| book.moved.get(&from) == Some(&to));

@@ -113,8 +113,7 @@ impl<'a> Destination<'a> {
                 had.into_iter().filter(|own| !held.contains(own)).map(|own| (own, machine.to)),
             );
         }
-        let arrived = end.filter(|end| end.stage == ConfigStage::Final).map(|end| &end.book.moved);
-        let arrived = arrived.into_iter().flatten().map(|(old, new)| {
+        let arrived = end.and_then(End::moved).into_iter().flatten().map(|(old, new)| {
             (*old, *moved.get(new).filter(|_| !held.contains(new)).unwrap_or(new))
         });
         heir.moved.extend(Vec::from_iter(arrived).into_iter().chain(moved));

@@ -9,7 +9,7 @@ use crate::config::Role;
 use crate::mapping::{Mapping, Value};
 use crate::model::NodeName;
 use crate::talos_move::inventory::{Address, Node, Origin};
-use crate::talos_move::plan::destination::Destination;
+use crate::talos_move::plan::destination::{Destination, End};
 use crate::talos_move::plan::diagnosis::Diagnosis;
 use crate::talos_move::plan::survivor::Endpoint;
 use crate::talos_move::plan::{Finding, Pin, Recovery, Request, Target};
@@ -211,6 +211,8 @@ fn unreached(
     Destination { targets, moved, .. }: &Destination<'_>,
 ) -> Option<Finding> {
     let inventory = request.inventory;
+    // The talosconfig keeps the old addresses until the last step of a run.
+    let moves = || request.end().and_then(End::moved).into_iter().chain([moved]);
     let is_accounted_for = |name: &NodeName| {
         let address = name.as_str().parse().ok();
         let vacated = address.filter(|own| !may_have_a_new_holder(request, named, *own));
@@ -222,7 +224,7 @@ fn unreached(
         let mut members = diagnosis.members.iter().map(|(member, _)| member);
         consent.fenced.contains(name)
             || inventory.nodes.iter().any(is_it)
-            || vacated.is_some_and(|old| moved.contains_key(&old))
+            || vacated.is_some_and(|old| moves().any(|own| own.contains_key(&old)))
             || members.any(|own| {
                 own.name.as_ref() == Some(name)
                     || vacated.is_some_and(|old| own.peers.contains(&old))
