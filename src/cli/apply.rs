@@ -2,7 +2,7 @@
 
 use super::flags::{Fallback, Limits};
 use super::terminal::Terminal;
-use super::{load, plan, runtime};
+use super::{load, plan};
 use crate::model::Outcome;
 use crate::talos_move::plan::Order;
 
@@ -24,11 +24,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.plan.report.on(|| runtime::block_on(&args.plan.common, apply(&args)))
+    let terminal = Terminal::new(&args.plan.common);
+    args.plan.report.on(|| terminal.run(apply(&args, &terminal)))
 }
 
-async fn apply(Args { plan, limits, fallback }: &Args) -> Outcome {
-    let (wanted, terminal) = (load::wanted(&plan.mapping)?, Terminal::new(&plan.common));
+async fn apply(Args { plan, limits, fallback }: &Args, terminal: &Terminal<'_>) -> Outcome {
+    let wanted = load::wanted(&plan.mapping)?;
     let context = terminal.context(Some(limits))?;
     let input = context.gather(Order::Apply, wanted, plan.options()).await?;
     fallback.after(context.run(input, plan.boot_time).await?, &context).await

@@ -170,9 +170,9 @@ impl Recovery {
     }
 
     pub fn run(&self, order: Order, mapping: Option<&Path>, options: Options) -> Outcome {
+        let terminal = Terminal::new(&self.common);
         let command = async {
             let wanted = mapping.map(load::wanted).transpose()?.unwrap_or_default();
-            let terminal = Terminal::new(&self.common);
             let context = terminal.context(Some(&self.limits))?;
             let options = Options { take_over: self.take_over, ..options };
             let input = context.gather(order, wanted, options).await?;
@@ -183,7 +183,10 @@ impl Recovery {
                 false => Ok(context.run(input, self.boot_time).await?.exit),
             }
         };
-        self.report.on(|| runtime::block_on(&self.common, command))
+        self.report.on(|| match self.only_plans() {
+            true => runtime::block_on(&self.common, command),
+            false => terminal.run(command),
+        })
     }
 }
 

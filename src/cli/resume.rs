@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::flags::{Common, Fallback, Limits};
 use super::report::Report;
 use super::terminal::Terminal;
-use super::{capi, load, runtime};
+use super::{capi, load};
 use crate::model::{Outcome, refuse};
 use crate::talos_move::plan::{Options, Strategy};
 
@@ -45,19 +45,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.report.on_run(args.common.state_file(), || runtime::block_on(&args.common, resume(&args)))
+    let terminal = Terminal::new(&args.common);
+    args.report.on_run(args.common.state_file(), || terminal.run(resume(&args, &terminal)))
 }
 
-async fn resume(args: &Args) -> Outcome {
+async fn resume(args: &Args, terminal: &Terminal<'_>) -> Outcome {
     let Args { common, limits, fallback, dns_confirmed, take_over, .. } = args;
-    let terminal = Terminal::new(common);
     if capi::stateful::applies(common) {
         if args.mapping.is_some() || args.strategy.is_some() {
             refuse!(
                 "a run of Cluster API cannot get a new destination. Run `reip resume` or `reip rollback` first"
             );
         }
-        return capi::stateful::resume(&terminal, limits, dns_confirmed).await;
+        return capi::stateful::resume(terminal, limits, dns_confirmed).await;
     }
     let wanted = args.mapping.as_deref().map(load::wanted).transpose()?;
     let options = Options { take_over: *take_over, ..Options::choosing(args.strategy) };

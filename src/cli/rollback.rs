@@ -1,9 +1,9 @@
 //! `reip rollback`.
 
+use super::capi;
 use super::flags::Pace;
 use super::plan::Recovery;
 use super::terminal::Terminal;
-use super::{capi, runtime};
 use crate::model::{Outcome, refuse};
 use crate::talos_move::plan::{Options, Order, Strategy};
 
@@ -40,5 +40,6 @@ pub fn run(Args { strategy, carry, pace, recovery }: Args) -> Outcome {
             "--dry-run, --out and --report do not cover Cluster API runs. Without --yes, the rollback shows its plan and asks"
         );
     }
-    runtime::block_on(common, capi::stateful::rollback(&Terminal::new(common), limits))
+    let terminal = Terminal::new(common);
+    terminal.run(capi::stateful::rollback(&terminal, limits))
 }

@@ -80,10 +80,12 @@ enum Event {
     Phase {
         title: String,
     },
+    #[serde(alias = "error")]
     Stopped {
         reason: String,
         advice: String,
         commands: Vec<Command>,
+        #[serde(default)]
         tasks: Vec<Task>,
     },
     #[serde(other)]

@@ -75,6 +75,17 @@ fn resume_plans_again_when_the_member_that_was_to_stay_is_reset() {
 }
 
 #[test]
+fn the_last_event_names_the_next_command_although_no_step_has_stopped() {
+    in_three_nodes(|lab| {
+        kill_at(lab, &["before", "--call", "EtcdSnapshot"], &["apply", &lab.mapping]);
+        let events = lab.reip(&["rescue", "--yes", "--json"]).exits(3).stdout;
+        let last: serde_json::Value = events.lines().last().unwrap().parse().unwrap();
+        assert_eq!((&last["event"], &last["exit"]), (&"error".into(), &3.into()), "{events}");
+        assert_eq!(last["commands"][0]["command"], "resume");
+    });
+}
+
+#[test]
 fn a_rescue_in_a_move_leaves_the_move_to_resume() {
     in_three_nodes(|lab| {
         kill_at(lab, &["before", "--call", "EtcdLeaveCluster"], &["apply", &lab.mapping]);

@@ -72,7 +72,8 @@ pub fn run(Args { command }: Args) -> Outcome {
     match command {
         Command::Plan(input) => runtime::block_on(&input.common, show(&input)),
         Command::Apply { input, limits } => {
-            runtime::block_on(&input.common, apply(&input, &limits))
+            let terminal = Terminal::new(&input.common);
+            terminal.run(apply(&input, &limits, &terminal))
         }
     }
 }
@@ -88,9 +89,8 @@ async fn show(input: &Input) -> Outcome {
     }
 }
 
-async fn apply(input: &Input, limits: &Limits) -> Outcome {
-    let terminal = Terminal::new(&input.common);
-    let (session, plan, record) = prepare(input, &terminal).await?;
+async fn apply(input: &Input, limits: &Limits, terminal: &Terminal<'_>) -> Outcome {
+    let (session, plan, record) = prepare(input, terminal).await?;
     session.present(&plan)?;
     if plan.runbook.steps().next().is_none() {
         return terminal.nothing_to_do(AS_MAPPED);

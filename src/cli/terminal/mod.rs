@@ -80,6 +80,21 @@ impl<'a> Terminal<'a> {
         })
     }
 
+    /// Runs a command that prints events. If it fails or waits outside a step, a last one says so.
+    pub fn run(&self, command: impl Future<Output = Outcome>) -> Outcome {
+        let outcome = runtime::block_on(self.common, command);
+        if let Err(Stop { status: exit @ (Status::Failed | Status::Waiting), cause, next }) =
+            &outcome
+        {
+            let next = next.clone().unwrap_or_default();
+            self.emit(&json!({
+                "event": "error", "exit": *exit as u8, "reason": format!("{cause:#}"),
+                "advice": next.text, "commands": next.commands(),
+            }));
+        }
+        outcome
+    }
+
     pub fn extent(&self) -> Extent {
         if self.common.full { Extent::Full } else { Extent::Summary }
     }
