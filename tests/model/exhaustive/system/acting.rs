@@ -75,7 +75,10 @@ impl System {
     /// Holds the outcome against the scenario, without asking the runbook what it aimed at.
     pub(super) fn judge_end(&mut self, state: State) -> State {
         let (world, scenario) = (state.world, &self.scenario);
-        let living = || world.nodes().filter(|node| !world.machines[*node].is_dead());
+        let counts = |node: &usize| {
+            !world.machines[*node].is_dead() && !state.reip.book.leaves_out(&world, *node)
+        };
+        let living = || world.nodes().filter(counts);
         let is_at = |node: usize, address| {
             let (machine, address) = (&world.machines[node], Addresses::of([address]));
             let is_listed = world.member(node).is_some_and(|member| member.peers == address);

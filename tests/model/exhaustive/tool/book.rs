@@ -103,9 +103,14 @@ impl Book {
         Order::Call(index_of(node), call)
     }
 
+    /// A recovery may go on without a worker. It then names it, and does not exit with 0.
+    pub fn leaves_out(&self, world: &World, node: usize) -> bool {
+        world.machines[node].running.is_worker && self.runbook.unreached.contains(&name_of(node))
+    }
+
     /// The claims about members and configs that the real verification checks.
     pub fn verifies(&self, world: &World, fenced: u8) -> bool {
-        world.nodes().all(|node| {
+        world.nodes().filter(|node| !self.leaves_out(world, *node)).all(|node| {
             let (machine, name) = (&world.machines[node], name_of(node));
             if fenced >> node & 1 == 1 {
                 return world.member(node).is_none();
