@@ -97,6 +97,10 @@ pub async fn leave(
         }
         if !(says("unhealthy cluster") || says("server stopped")) {
             node.log(format_args!("leave failed: {error:#}"));
+            // An etcd that removes itself may exit before it has answered.
+            if says("h2 protocol error") || says("transport error") {
+                midway.await?;
+            }
             return Err(error);
         }
         node.pause(Duration::from_secs(10)).await;
