@@ -68,7 +68,7 @@ fn where_the_newest_copy_is_lost_an_old_one_plans_the_rest_anew() {
         let old = copy_state("old");
         kill_at(lab, &["before", "--node", "cp3", "--call", "Reboot"]).unwrap();
         // cp2 is rebooting, and a new plan needs every node.
-        eventually("cp2 is back", || lab.talosctl_at("192.168.10.2", &["version"]).ok());
+        lab.await_reboot("cp2", "192.168.10.2");
         unattended(lab, &["resume", &old, "--take-over"]).success();
         witness.confirms_the_move();
         is_refused(lab, &["resume"], "is out of date");

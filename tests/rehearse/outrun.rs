@@ -43,9 +43,8 @@ fn the_mapping_and_a_talosconfig_are_enough_to_finish_a_move() {
         };
         let wanted = Vec::from_iter(OLD.iter().chain(&["192.168.1.111"]).map(rewritten));
         kill_at(lab, &["after", "--call", "Reboot", "--node", "cp3"], &["apply", &lab.mapping]);
-        for address in NEW {
-            eventually("it has booted", || lab.talosctl_at(address, &["version"]).ok());
-        }
+        lab.await_reboot("cp2", NEW[1]);
+        lab.await_reboot("cp3", NEW[2]);
 
         let refusal = lab.reip(&["apply", &lab.mapping, "--state=other.json"]).exits(2);
         follow(lab, &refusal, "--take-over").success();

@@ -159,6 +159,18 @@ impl Lab {
         }
     }
 
+    /// Returns once `node` answers at `address` after the reboot that it has begun. An answer alone
+    /// proves nothing: a node still gives them while it goes down, also at an address just added.
+    #[track_caller]
+    pub fn await_reboot(&self, node: &str, address: &str) {
+        eventually(&format!("{node} has rebooted"), || {
+            let log = self.log();
+            let since = log.rsplit_once(&format!("{node}: reboot begins"));
+            since.is_some_and(|(_, since)| since.contains(&format!("{node}: booting")))
+                && self.talosctl_at(address, &["version"]).ok()
+        });
+    }
+
     /// Arms a hold, as in `lab.hold(&["midway", "--node", "cp2"])`.
     #[track_caller]
     pub fn hold(&self, args: &[&str]) -> Hold {
