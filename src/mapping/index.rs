@@ -1,7 +1,8 @@
-//! Finds the most specific pair for a value in logarithmic time.
+//! Finds the pairs for a value, on either side, without going through all of them.
 
 use std::cmp::Reverse;
 use std::iter;
+use std::net::IpAddr;
 
 use super::pair::{Extent, Pair};
 
@@ -10,6 +11,8 @@ use super::pair::{Extent, Pair};
 pub(super) struct Index {
     pairs: Vec<Pair>,
     parents: Vec<Option<usize>>,
+    /// The subnets and ranges, of which there are few, and then the others by their new address.
+    by_target: Vec<Pair>,
 }
 
 /// Why a pair was left out of the index.
@@ -48,11 +51,21 @@ impl Index {
                 }
             }
         }
+        index.by_target = index.pairs.clone();
+        index.by_target.sort_by_key(|pair| pair.target().address());
         index
     }
 
     pub fn pairs(&self) -> &[Pair] {
         &self.pairs
+    }
+
+    /// The pairs that may take some address to this one.
+    pub fn leading_to(&self, address: IpAddr) -> impl Iterator<Item = &Pair> {
+        [None, Some(address)].into_iter().flat_map(|key| {
+            let start = self.by_target.partition_point(|pair| pair.target().address() < key);
+            self.by_target.iter().skip(start).take_while(move |pair| pair.target().address() == key)
+        })
     }
 
     /// The pairs that cover all of `extent`, the most specific first.

@@ -118,7 +118,7 @@ impl Mapping {
 
     /// The address that moves to this one. A pair of its own wins over a subnet or range.
     pub fn origin(&self, address: IpAddr) -> Option<IpAddr> {
-        let candidates = self.pairs().iter().filter_map(|pair| {
+        let candidates = self.index.leading_to(address).filter_map(|pair| {
             let old =
                 advance(pair.old.extent().first, distance(pair.target().extent().first, address)?)?;
             self.address(old).filter(|moved| moved.to == address).map(|moved| (moved.named, old))
