@@ -3,10 +3,11 @@
 //! A last line of comment names the overlay and says how to get the base back. So any later reip
 //! recognises these settings and removes them, with or without a state file.
 
-use serde::{Deserialize, Serialize};
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use std::ops::Range;
 
-use super::temporary::sha256;
+use serde::{Deserialize, Serialize};
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+
 use super::{ConfigError, MachineConfig};
 
 const NOTE: &str = "\n# reip has given this config settings that it will remove: ";
@@ -16,16 +17,15 @@ struct Note {
     overlay: String,
     /// In the order of the text.
     undo: Vec<Replacement>,
-    /// Of the text above the note. If it differs, somebody else has edited the config too.
+    /// Of each piece above the note, by which it is found again after somebody else's edit.
     #[serde(with = "hex")]
-    sha256: Vec<u8>,
+    checksums: Vec<u8>,
 }
 
-/// The base has `was` in the place of these bytes.
+/// The base has `was` in the place of these pieces.
 #[derive(Serialize, Deserialize)]
 struct Replacement {
-    from: usize,
-    to: usize,
+    pieces: Range<usize>,
     #[serde(with = "hex")]
     was: Vec<u8>,
 }
@@ -35,6 +35,24 @@ fn pieces(text: &str) -> Vec<&str> {
     text.split_inclusive(['\n', ',']).collect()
 }
 
+fn checksum(piece: &&str) -> [u8; 2] {
+    let mut crc = flate2::Crc::new();
+    crc.update(piece.as_bytes());
+    (crc.sum() as u16).to_be_bytes()
+}
+
+/// Where these of `count` pieces are after the edits, unless they or a neighbour were touched. A line that
+/// was added next to them may depend on them.
+fn after(edits: &[DiffOp], own: Range<usize>, count: usize) -> Option<Range<usize>> {
+    let (first, end) = (own.start.saturating_sub(1), own.end.saturating_add(1).min(count));
+    let mut kept = edits.iter().filter(|edit| edit.tag() == DiffTag::Equal);
+    let kept = kept.find(|edit| edit.old_range().start <= first && end <= edit.old_range().end)?;
+    let is_extended = own.end == count && edits.last() != Some(kept);
+    let moved =
+        |at: usize| at.checked_sub(kept.old_range().start)?.checked_add(kept.new_range().start);
+    Some(moved(own.start)?..moved(own.end)?).filter(|_| !is_extended)
+}
+
 impl MachineConfig {
     /// This config, with a note that it is `base` with the named overlay.
     pub fn as_overlay_of(&self, base: &Self, name: &str) -> Result<Self, ConfigError> {
@@ -42,33 +60,36 @@ impl MachineConfig {
             return Ok(self.clone());
         }
         let (own, theirs) = (pieces(self.text()), pieces(base.text()));
-        let (mut undo, mut from) = (Vec::new(), 0);
+        let (mut undo, mut start) = (Vec::new(), 0);
         for change in capture_diff_slices(Algorithm::Myers, &own, &theirs) {
-            let to = from + own[change.old_range()].iter().map(|piece| piece.len()).sum::<usize>();
+            let end = start + change.old_range().len();
             if change.tag() != DiffTag::Equal {
-                undo.push(Replacement {
-                    from,
-                    to,
-                    was: theirs[change.new_range()].concat().into(),
-                });
+                let was = theirs[change.new_range()].concat().into();
+                undo.push(Replacement { pieces: start..end, was });
             }
-            from = to;
+            start = end;
         }
-        let note = Note { overlay: name.into(), undo, sha256: sha256(self.text().as_bytes()) };
+        let checksums = own.iter().flat_map(checksum).collect();
+        let note = Note { overlay: name.into(), undo, checksums };
         Self::parse(format!("{}{NOTE}{}\n", self.text(), serde_json::json!(note)))
     }
 
-    /// `None` unless it has an overlay, and nobody has edited it since.
+    /// The config without its overlay, and with what others have edited since. `None` if it has no
+    /// overlay, or if such an edit touches that.
     pub fn base(&self) -> Option<Self> {
-        let (text, note) = self.text().rsplit_once(NOTE)?;
-        let (text, note) = (text.as_bytes(), serde_json::from_str::<Note>(note).ok()?);
-        (sha256(text) == note.sha256).then_some(())?;
+        let (_, note) = self.text().rsplit_once(NOTE)?;
+        let (note, plain) =
+            (serde_json::from_str::<Note>(note.lines().next()?).ok()?, self.without_note());
+        let (then, own) = (note.checksums.as_chunks().0, pieces(plain.text()));
+        let now = Vec::from_iter(own.iter().map(checksum));
+        let edits = capture_diff_slices(Algorithm::Myers, then, &now);
         let (mut base, mut done) = (Vec::new(), 0);
-        for Replacement { from, to, was } in note.undo {
-            base.extend(text.get(done..from)?.iter().chain(&was));
-            done = to;
+        for Replacement { pieces, was } in note.undo {
+            let pieces = after(&edits, pieces, then.len())?;
+            base.extend(own.get(done..pieces.start)?.concat().bytes().chain(was));
+            done = pieces.end;
         }
-        base.extend(text.get(done..)?);
+        base.extend(own.get(done..)?.concat().bytes());
         Self::parse(String::from_utf8(base).ok()?).ok()
     }
 
@@ -102,11 +123,37 @@ mod tests {
         }
     }
 
+    const SPACED: &str = "machine:\n  type: controlplane\n  token: a\ncluster:\n  id: b\n  secret: c\n  etcd:\n    image: d\n  \
+                          network:\n    dnsDomain: e\n";
+
+    fn stopped() -> String {
+        let base = MachineConfig::parse(SPACED).unwrap();
+        base.with_etcd_stopped().unwrap().as_overlay_of(&base, "stopped").unwrap().text().into()
+    }
+
     #[test]
-    fn a_config_that_was_edited_since_has_no_known_base() {
-        let base = MachineConfig::parse(BLOCK).unwrap();
-        let noted = base.with_etcd_stopped().unwrap().as_overlay_of(&base, "stopped").unwrap();
-        let edited = MachineConfig::parse(noted.text().replace("secret", "secrex")).unwrap();
-        assert_eq!((edited.base(), base.base()), (None, None));
+    fn what_others_have_edited_since_stays_in_the_base() {
+        let edits: [fn(&str) -> String; 4] = [
+            |text| text.replace("token: a", "token: longer"),
+            |text| text.replace("  token: a\n", ""),
+            |text| {
+                text.replace("machine:\n", "# mine\nmachine:\n  nodeLabels: {zone: a, rack: b}\n")
+            },
+            |text| format!("{text}---\napiVersion: v1alpha1\nkind: KmsgLogConfig\n"),
+        ];
+        for edit in edits {
+            let edited = MachineConfig::parse(edit(&stopped())).unwrap();
+            assert_eq!(edited.base().unwrap().text(), edit(SPACED));
+        }
+    }
+
+    #[test]
+    fn an_edit_in_or_next_to_the_overlay_leaves_no_known_base() {
+        for (old, new) in
+            [("advertisedSubnets", "listenSubnets"), ("  network:", "    a: b\n  network:")]
+        {
+            assert_eq!(MachineConfig::parse(stopped().replace(old, new)).unwrap().base(), None);
+        }
+        assert_eq!(MachineConfig::parse(SPACED).unwrap().base(), None);
     }
 }

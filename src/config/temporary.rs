@@ -29,7 +29,7 @@ struct Undo {
     sha256: Vec<u8>,
 }
 
-pub(super) fn sha256(bytes: &[u8]) -> Vec<u8> {
+fn sha256(bytes: &[u8]) -> Vec<u8> {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().into()
 }
 

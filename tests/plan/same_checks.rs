@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use reip::mapping::Mapping;
-use reip::model::Severity;
+use reip::model::{NodeName, Severity};
 use reip::talos_move::plan::{Finding, Order, Recovery};
 use reip::talos_move::runbook::ConfigStage;
 
@@ -88,4 +88,20 @@ fn every_command_refuses_each_destination_that_plan_refuses() {
         accepted.iter().all(|count| *count >= 5),
         "a command refuses nearly everything: {accepted:?}"
     );
+}
+
+#[test]
+fn a_take_over_removes_the_temporary_settings_from_a_config_that_was_edited() {
+    use ConfigStage::{BothAddresses, Final};
+    let edit = |text: &str| text.replacen("machine:\n", "machine:\n  nodeLabels: {zone: a}\n", 1);
+    let ready = site().ready(MOVE);
+    let names = || site().inventory.nodes.into_iter().map(|own| own.name);
+    let text = |name: &NodeName, stage| edit(ready.config(name.as_str(), stage).text());
+    let now = Site::of(names().map(|name| node(name.as_str(), &text(&name, BothAddresses), None)));
+    let take_over = Recovery { is_half_moved: true, ..Recovery::default() };
+    let work = recover(&now, Some(MOVE), &take_over).1.unwrap();
+    for name in names() {
+        assert!(text(&name, Final).contains("zone: a"));
+        assert_eq!(work.configs[&(name.clone(), Final)].text(), text(&name, Final));
+    }
 }
