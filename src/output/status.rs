@@ -122,7 +122,7 @@ impl StatusReport {
             steps_done: run.done().len(),
             next_step: run
                 .next_step()
-                .map(|(number, step)| format!("{number}. {}", step.title(book))),
+                .map(|(number, step)| format!("{number}. {}", book.title(step))),
             stopped_because: run.handed_over(),
             nodes: book.machines.iter().filter_map(row).collect(),
             quorum: listed.is_some(),

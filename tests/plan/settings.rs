@@ -122,7 +122,7 @@ fn a_service_at_the_endpoint_moves_before_any_node_gets_its_address() {
     for mapping in ["192.168.1.120: 192.168.10.120", MOVE] {
         let ready = site.ready(mapping);
         let moved = position(&ready, |step| {
-            step.title(&ready.0.runbook) == "update Service kube-system/api"
+            ready.0.runbook.titles()(step) == "update Service kube-system/api"
         });
         let checked = position(&ready, |step| matches!(step, Step::CheckEndpoint { .. }));
         let is_a_worker = |step: &Step| {

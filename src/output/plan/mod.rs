@@ -266,10 +266,11 @@ impl<'a> StepRow<'a> {
     fn all(book: &'a Runbook) -> Vec<Self> {
         let steps =
             book.phases.iter().flat_map(|phase| phase.steps.iter().map(move |own| (phase, own)));
+        let title = book.titles();
         let row = |((phase, step), number): ((&'a Phase<Step>, &'a Step), _)| Self {
             number,
             phase: &phase.title,
-            title: step.title(book),
+            title: title(step),
             step,
         };
         steps.zip(1..).map(row).collect()

@@ -103,7 +103,7 @@ impl Saved {
                 .flat_map(|book| &book.kubernetes)
                 .flat_map(|own| own.edits.clone())
                 .collect(),
-            steps: book.iter().flat_map(|book| book.steps().map(|step| step.title(book))).collect(),
+            steps: book.iter().flat_map(|book| book.steps().map(book.titles())).collect(),
             order: recovery.map(|own| own.order.clone()).unwrap_or_default(),
             losses: plan.losses(),
             snapshot: plan.findings.iter().find_map(|own| match own {

@@ -254,7 +254,7 @@ impl Job for Runbook {
     }
 
     fn title(&self, step: &Step) -> String {
-        step.title(self)
+        self.titles()(step)
     }
 
     fn waiting(step: &Step, obstacle: &Obstacle) -> String {

@@ -1,13 +1,27 @@
 //! How steps and configs read in a plan and during a run.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::{ConfigStage, Loan, Runbook, Step, Task};
 use crate::engine::Job;
 use crate::model::{NodeName, Vlan, list};
 
+impl Runbook {
+    /// Gives the title of any step. One call serves for all, since it goes through every step.
+    pub fn titles(&self) -> impl Fn(&Step) -> String {
+        let nodes =
+            |is_it: fn(&&Step) -> bool| self.steps().filter(is_it).filter_map(Step::node).collect();
+        let begun = nodes(|step| matches!(step, Step::StartReboot { .. }));
+        let waiting =
+            nodes(|step| matches!(step, Step::Boot { config: ConfigStage::MovedEtcdStopped, .. }));
+        move |step| step.title(self, [&begun, &waiting])
+    }
+}
+
 impl Step {
-    pub fn title(&self, book: &Runbook) -> String {
+    /// Another step has `begun` the reboot of some nodes, and left some `waiting` with etcd stopped.
+    fn title(&self, book: &Runbook, [begun, waiting]: [&BTreeSet<&NodeName>; 2]) -> String {
         let machine = self.node().and_then(|node| book.machines.get(node));
         let [from, to, spare] =
             machine.map_or([None; 3], |own| [Some(own.from), Some(own.to), own.spare]).map(list);
@@ -25,17 +39,8 @@ impl Step {
                 format!("with {config}")
             }
         };
-        let has_begun = || {
-            book.steps()
-                .any(|own| matches!(own, Self::StartReboot { .. }) && own.node() == self.node())
-        };
-        let is_waiting = || {
-            let stopped = |node: &NodeName| Self::Boot {
-                node: node.clone(),
-                config: ConfigStage::MovedEtcdStopped,
-            };
-            self.node().map(stopped).is_some_and(|boot| book.steps().any(|own| *own == boot))
-        };
+        let [has_begun, is_waiting] =
+            [begun, waiting].map(|nodes| self.node().is_some_and(|node| nodes.contains(node)));
         let work = match self {
             Self::Snapshot { .. } => {
                 "save a snapshot of etcd on this computer, and check it".into()
@@ -87,7 +92,7 @@ impl Step {
             Self::Leave { .. } => {
                 "leave etcd, and keep its own etcd stopped until it rejoins".into()
             }
-            Self::RebootAlone { .. } | Self::Boot { .. } if has_begun() => {
+            Self::RebootAlone { .. } | Self::Boot { .. } if has_begun => {
                 format!("come back on {to}")
             }
             Self::RebootAlone { .. } => format!("reboot on {to}, while it is etcd's only member"),
@@ -98,8 +103,8 @@ impl Step {
             Self::Boot { config, .. } => format!("boot {}", boot_with(config)),
             Self::StartReboot { config, .. } => format!("begin to reboot {}", boot_with(config)),
             Self::ShutDown { .. } => format!("stage its config for {to}, and shut down"),
-            Self::Join { .. } if is_waiting() => "rejoin etcd".into(),
-            Self::Join { .. } if has_begun() => format!("come back on {to}, and rejoin etcd"),
+            Self::Join { .. } if is_waiting => "rejoin etcd".into(),
+            Self::Join { .. } if has_begun => format!("come back on {to}, and rejoin etcd"),
             Self::Join { .. } => format!("boot on {to}, and rejoin etcd"),
             Self::Reboot { .. } => "reboot".into(),
             Self::Await { .. } => format!("wait until it works at {from}"),
@@ -112,7 +117,7 @@ impl Step {
             Self::Force { .. } => {
                 "start etcd as the only member, with its data (two reboots)".into()
             }
-            Self::Recover { .. } if is_waiting() => "start etcd from the snapshot".into(),
+            Self::Recover { .. } if is_waiting => "start etcd from the snapshot".into(),
             Self::Recover { .. } => "boot, and start etcd from the snapshot".into(),
             Self::RestartKubelet { .. } => "restart the kubelet".into(),
             Self::Promote { .. } => "become a voting member of etcd".into(),

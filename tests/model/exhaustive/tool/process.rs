@@ -152,7 +152,7 @@ impl Reip {
     pub fn title(&self) -> String {
         let book = &self.book.runbook;
         let step = self.tracks.first().and_then(|track| book.steps().nth(track.step - 1));
-        step.map_or("finished".into(), |step| format!("{}: {}", book.purpose, step.title(book)))
+        step.map_or("finished".into(), |step| format!("{}: {}", book.purpose, book.title(step)))
     }
 
     pub fn after(&self, input: Input) -> Self {
