@@ -1,7 +1,7 @@
 //! What Kubernetes must agree with when the run ends.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::facts::{Component, KubeNode, KubeService};
 use super::gitops::Syncer;
 use super::products::Turn;
 use super::workloads::Workloads;
+use crate::mapping::{advance, distance};
 use crate::model::{Id, NodeName, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,7 +180,7 @@ impl Renumbering {
     /// The address with the same host number in the new range, if that has room for it.
     pub fn successor(&self, address: IpAddr) -> Option<IpAddr> {
         match self.former.iter().find(|range| range.contains(&address)) {
-            Some(range) => nth(self.heir(*range)?, bits(address) - bits(range.network())),
+            Some(range) => nth(self.heir(*range)?, distance(range.network(), address)?),
             None => Some(address),
         }
     }
@@ -190,18 +191,6 @@ impl Renumbering {
     }
 }
 
-fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
 fn nth(range: IpNet, host: u128) -> Option<IpAddr> {
-    let bits = bits(range.network()).checked_add(host)?;
-    let address = match range {
-        IpNet::V4(_) => Ipv4Addr::from_bits(bits.try_into().ok()?).into(),
-        IpNet::V6(_) => Ipv6Addr::from_bits(bits).into(),
-    };
-    range.contains(&address).then_some(address)
+    advance(range.network(), host).filter(|address| range.contains(address))
 }

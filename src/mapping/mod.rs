@@ -25,6 +25,7 @@ pub use errors::MappingErrors;
 pub use lookup::Moved;
 pub use own::{Others, Own};
 pub use pair::{New, Pair, Value};
+pub(crate) use pair::{advance, distance};
 
 use crate::model::{Host, Url, Vlan};
 use index::Index;

@@ -130,11 +130,11 @@ fn number(address: IpAddr) -> u128 {
     }
 }
 
-pub(super) fn distance(from: IpAddr, to: IpAddr) -> Option<u128> {
+pub(crate) fn distance(from: IpAddr, to: IpAddr) -> Option<u128> {
     number(to).checked_sub(number(from))
 }
 
-pub(super) fn advance(address: IpAddr, by: u128) -> Option<IpAddr> {
+pub(crate) fn advance(address: IpAddr, by: u128) -> Option<IpAddr> {
     let sum = number(address).checked_add(by)?;
     Some(match address {
         IpAddr::V4(_) => Ipv4Addr::from_bits(sum.try_into().ok()?).into(),

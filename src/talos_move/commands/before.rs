@@ -8,8 +8,8 @@ use super::Context;
 use crate::clients::talos::{self, Target};
 use crate::model::{Activity, Cluster, Live, Mark, Member, Stop, Verb, advice, refuse};
 use crate::state::State;
-use crate::talos_move::drive::{Claim, Marks};
-use crate::talos_move::inspect::{Inspection, Session};
+use crate::talos_move::drive::Claim;
+use crate::talos_move::inspect::{ControlPlanes, Inspection, Session};
 use crate::talos_move::inventory::Node;
 use crate::talos_move::runbook::Runbook;
 
@@ -154,7 +154,7 @@ impl Context<'_> {
             .extend(book.control_planes().map(|(node, own)| (node.clone(), own.addresses())));
         // Only a state that is on disk is locked.
         let has_lock = state.turn.is_some();
-        let claim = Claim::take(Marks::new(&self.computer, book), own, seen, has_lock);
+        let claim = Claim::take(ControlPlanes::of(&self.computer, book), own, seen, has_lock);
         claim.await.map_err(Stop::refused)
     }
 }

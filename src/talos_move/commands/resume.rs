@@ -11,8 +11,7 @@ use crate::engine::{Cause, Job};
 use crate::model::{Consent, NodeName, Observation, Stop, Verb, View, list, refuse};
 use crate::state::snapshot::Snapshot;
 use crate::state::{State, Store, StoreError};
-use crate::talos_move::drive::Marks;
-use crate::talos_move::inspect::{Fleet, returned};
+use crate::talos_move::inspect::{ControlPlanes, Fleet, returned};
 use crate::talos_move::plan::{Finding, Options, Order, USUAL_BOOT};
 use crate::talos_move::runbook::{ConfigStage, Machine, Runbook, Step, is_outrun};
 
@@ -44,9 +43,10 @@ impl Context<'_> {
             return self.console.nothing_to_do(&format!("{run} is finished")).map(Ending::from);
         }
         check_folder(store).map_err(Stop::refused)?;
-        let (marks, fleet) = (Marks::new(&self.computer, book), Fleet::new(&self.computer, book));
+        let (members, fleet) =
+            (ControlPlanes::of(&self.computer, book), Fleet::new(&self.computer, book));
         let (consent, mark, view) =
-            tokio::join!(self.consent_within(store), marks.newest(), fleet.look_at_all());
+            tokio::join!(self.consent_within(store), members.mark(), fleet.look_at_all());
         let (mut consent, mark) = (consent?, mark.as_ref());
         self.up_to_date(&state, mark, (Verb::Resume, options.take_over))?;
 
@@ -65,7 +65,7 @@ impl Context<'_> {
             self.still_works(&state).await?;
         }
         self.console
-            .confirm(&format!("Resume {run} at step {number}, \"{}\"?", step.title(book)))?;
+            .confirm(&format!("Resume {run} at step {number}, \"{}\"?", book.title(step)))?;
         if mark.is_none() && state.earlier_runs.is_empty() {
             self.not_moved_by_others(&state, number).await?;
         }

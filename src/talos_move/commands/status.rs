@@ -4,10 +4,9 @@ use super::Context;
 use crate::model::check::Check;
 use crate::model::{Mark, Stop, View};
 use crate::state::{self, State, Store};
-use crate::talos_move::drive::Marks;
-use crate::talos_move::inspect::Fleet;
+use crate::talos_move::inspect::{ControlPlanes, Fleet};
 use crate::talos_move::runbook::Runbook;
-use crate::talos_move::verify;
+use crate::talos_move::verify::Verifier;
 
 #[derive(Debug)]
 pub struct Standing {
@@ -19,9 +18,9 @@ pub struct Standing {
 impl Context<'_> {
     pub async fn status(&self, state: &State<Runbook>) -> Result<Standing, Stop> {
         let (computer, book) = (&self.computer, &state.run.plan);
-        let (fleet, marks) = (Fleet::new(computer, book), Marks::new(computer, book));
+        let (fleet, members) = (Fleet::new(computer, book), ControlPlanes::of(computer, book));
         let (bound, view, mark) =
-            tokio::join!(self.bind(state), fleet.look_at_all(), marks.newest());
+            tokio::join!(self.bind(state), fleet.look_at_all(), members.mark());
         bound?;
         // A run that is under way here writes the file first and the mark after it.
         let now = state::peek::<Runbook>(self.state_file).map_or(state.clone(), |(now, _)| now);
@@ -31,6 +30,7 @@ impl Context<'_> {
     pub async fn verify(&self, store: &Store<Runbook>) -> Result<Vec<Check>, Stop> {
         let state = store.state().clone();
         self.bind(&state).await?;
-        Ok(verify::run(store, &Fleet::new(&self.computer, &state.run.plan)).await)
+        let (book, fleet) = (&state.run.plan, &Fleet::new(&self.computer, &state.run.plan));
+        Ok(Verifier { store, book, fleet }.all().await)
     }
 }

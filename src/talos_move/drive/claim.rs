@@ -5,7 +5,6 @@
 //! something.
 
 use std::cell::RefCell;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,9 +13,8 @@ use tokio::time::sleep;
 
 use crate::clients::Computer;
 use crate::clients::talos::{Client, Error};
-use crate::model::{Activity, Mark, NodeId, Position};
-use crate::talos_move::inspect::{Session, mark};
-use crate::talos_move::runbook::Runbook;
+use crate::model::{Activity, Mark, Position};
+use crate::talos_move::inspect::{ControlPlanes, mark};
 
 /// The claim's times are multiples of this, so that a time scale keeps their order.
 const BEAT: Duration = Duration::from_secs(1);
@@ -30,16 +28,9 @@ const _: () = assert!(WATCH < LEASE && LEASE < QUESTION, "none may take over dur
 /// Longer than it takes another reip from reading the marks to writing its own.
 const RACE: Duration = Duration::from_millis(300);
 
-/// The control planes, wherever they are.
-#[derive(Debug)]
-pub struct Marks {
-    computer: Computer,
-    nodes: Vec<(NodeId, Vec<IpAddr>)>,
-}
-
 #[derive(Debug)]
 pub struct Claim {
-    marks: Marks,
+    nodes: ControlPlanes,
     own: RefCell<Mark>,
     /// The mark of whoever has taken the cluster since.
     rival: RefCell<Option<Mark>>,
@@ -74,41 +65,8 @@ pub enum Unmarked {
     Silent,
 }
 
-impl Marks {
-    pub fn new(computer: &Computer, book: &Runbook) -> Self {
-        let nodes =
-            book.control_planes().map(|(_, own)| (own.id.clone(), Vec::from_iter(own.addresses())));
-        Self { computer: computer.clone(), nodes: nodes.collect() }
-    }
-
-    pub async fn newest(&self) -> Option<Mark> {
-        newest(&self.reachable().await).await
-    }
-
-    fn beat(&self) -> Duration {
-        self.computer.time_scale().shorten(BEAT, 2)
-    }
-
-    async fn reachable(&self) -> Vec<Client> {
-        join_all(self.nodes.iter().map(|node| self.dial(node)))
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
-    }
-
-    async fn dial(&self, (id, addresses): &(NodeId, Vec<IpAddr>)) -> Option<Client> {
-        let at = async |address: IpAddr| {
-            let session = Session::open(&self.computer, &address.into()).await.map_err(drop)?;
-            (session.id == *id).then_some(session.client).ok_or(())
-        };
-        Some(select_ok(addresses.iter().map(|address| at(*address).boxed_local())).await.ok()?.0)
-    }
-}
-
-async fn newest(clients: &[Client]) -> Option<Mark> {
-    let slots = join_all(clients.iter().map(mark::read)).await;
-    Mark::newest(slots.into_iter().flatten().filter_map(|slot| slot.mark))
+fn beat(computer: &Computer) -> Duration {
+    computer.time_scale().shorten(BEAT, 2)
 }
 
 async fn post(client: &Client, mark: &Mark) -> Result<(), Unmarked> {
@@ -120,17 +78,17 @@ impl Claim {
     /// `seen` is the mark on which the decision to run rests. With `has_lock`, this process holds the
     /// state file that `own` names, so no other can be running from there.
     pub async fn take(
-        marks: Marks,
+        nodes: ControlPlanes,
         mut own: Mark,
         seen: Option<&Mark>,
         has_lock: bool,
     ) -> Result<Self, Refusal> {
-        let clients = marks.reachable().await;
-        if let Some(found) = newest(&clients).await {
+        let clients = nodes.reachable().await;
+        if let Some(found) = mark::newest(&clients).await {
             let is_same_file =
                 (&found.computer, &found.state_file) == (&own.computer, &own.state_file);
             if found.activity == Activity::Running && !(has_lock && is_same_file) {
-                ask(&clients, &found, marks.beat()).await?;
+                ask(&clients, &found, beat(&nodes.computer)).await?;
             }
             let is_known = (found.begun == own.begun && found.position <= own.position)
                 || seen.is_some_and(|seen| {
@@ -146,13 +104,13 @@ impl Claim {
         let posts = join_all(clients.iter().map(|client| post(client, &own))).await;
         posts.into_iter().reduce(Result::or).unwrap_or(Ok(())).map_err(Refusal::Unmarked)?;
         sleep(RACE).await;
-        if let Some(winner) = newest(&clients)
+        if let Some(winner) = mark::newest(&clients)
             .await
             .filter(|found| found.rank() >= (own.turn, 0) && found.holder != own.holder)
         {
             return Err(Refusal::Alive(winner.into()));
         }
-        Ok(Self { marks, own: own.into(), rival: None.into() })
+        Ok(Self { nodes, own: own.into(), rival: None.into() })
     }
 
     pub fn turn(&self) -> u64 {
@@ -168,21 +126,24 @@ impl Claim {
     pub async fn confirm(&self, clients: &[Client], position: Position) -> Result<(), Unmarked> {
         self.own.borrow_mut().position = position;
         let renew = async |client: &Client| {
-            let began = self.marks.computer.now();
+            let began = self.nodes.computer.now();
             self.keep(client, |found, own| found.position != own.position).await.map(|()| began)
         };
         let mut outcome = Err(Unmarked::Silent);
         for client in clients {
             outcome = renew(client).await;
         }
-        if outcome.is_err() && !self.marks.nodes.is_empty() {
+        if outcome.is_err() && !self.nodes.machines.is_empty() {
             let renew_on =
-                async |node| renew(&self.marks.dial(node).await.ok_or(Unmarked::Silent)?).await;
-            let any = select_ok(self.marks.nodes.iter().map(|node| renew_on(node).boxed_local()));
+                async |node| renew(&self.nodes.dial(node).await.or(Err(Unmarked::Silent))?).await;
+            let any =
+                select_ok(self.nodes.machines.iter().map(|node| renew_on(node).boxed_local()));
             outcome = any.await.map(|(began, _)| began);
         }
-        let age = outcome.map(|began| self.marks.computer.now().duration_since(began))?;
-        (age.unsigned_abs() < LEASE * self.marks.beat()).then_some(()).ok_or(Unmarked::Silent)
+        let age = outcome.map(|began| self.nodes.computer.now().duration_since(began))?;
+        (age.unsigned_abs() < LEASE * beat(&self.nodes.computer))
+            .then_some(())
+            .ok_or(Unmarked::Silent)
     }
 
     /// Runs beside the steps, and never ends.
@@ -190,9 +151,9 @@ impl Claim {
         let watch = async |node| {
             let mut client = None;
             while self.rival().is_none() {
-                sleep(WATCH * self.marks.beat()).await;
+                sleep(WATCH * beat(&self.nodes.computer)).await;
                 if client.is_none() {
-                    client = self.marks.dial(node).await;
+                    client = self.nodes.dial(node).await.ok();
                 }
                 if let Some(open) = &client
                     && self.keep(open, |_, _| false).await.is_err()
@@ -201,13 +162,13 @@ impl Claim {
                 }
             }
         };
-        join_all(self.marks.nodes.iter().map(watch)).await;
+        join_all(self.nodes.machines.iter().map(watch)).await;
         std::future::pending().await
     }
 
     pub async fn release(&self, position: Position, activity: Activity) {
         self.own.replace_with(|own| Mark { position, activity, ..own.clone() });
-        let clients = self.marks.reachable().await;
+        let clients = self.nodes.reachable().await;
         join_all(clients.iter().map(|client| self.keep(client, |_, _| true))).await;
     }
 
@@ -218,7 +179,7 @@ impl Claim {
         is_due: fn(&Mark, &Mark) -> bool,
     ) -> Result<(), Unmarked> {
         let slot = mark::read(client).await?;
-        let own = Mark { updated: self.marks.computer.now(), ..self.own.borrow().clone() };
+        let own = Mark { updated: self.nodes.computer.now(), ..self.own.borrow().clone() };
         match &slot.mark {
             Some(found) if found.overtakes(&own) => drop(self.rival.replace(Some(found.clone()))),
             Some(found)

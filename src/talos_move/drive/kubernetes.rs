@@ -3,11 +3,9 @@
 use super::TalosDriver;
 use crate::engine::{Failure, Progress};
 use crate::kubernetes::apply::{Connection, kubeconfig};
-use crate::kubernetes::backups::Backups;
 use crate::kubernetes::desired::DesiredState;
 use crate::kubernetes::steps::Change;
 use crate::talos_move::runbook::Obstacle;
-use crate::talos_move::verify;
 
 impl TalosDriver<'_> {
     fn desired(&self) -> Result<&DesiredState, Failure> {
@@ -15,18 +13,13 @@ impl TalosDriver<'_> {
     }
 
     pub(super) async fn kubernetes(&self) -> Result<Connection<'_>, Failure> {
-        Ok(Connection {
-            access: self.fleet.kubernetes.access().await?,
-            desired: self.desired()?,
-            addresses: self.book.addresses(),
-            backups: Backups::within(&self.store.folder()),
-        })
+        Ok(self.verifier().connect(self.desired()?).await?)
     }
 
     pub(super) async fn change(&self, change: &Change) -> Result<(), Failure> {
         let note = |text| (self.report)(Progress::Note { text });
         if *change == Change::Verify {
-            let checks = verify::kubernetes(self.store, &self.fleet).await;
+            let checks = self.verifier().kubernetes().await;
             return self.judge(&checks).map_err(Failure::transient);
         }
         // This needs only Talos, and so works while Kubernetes is down.

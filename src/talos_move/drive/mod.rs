@@ -19,12 +19,12 @@ use std::time::Duration;
 use anyhow::anyhow;
 use backon::{ConstantBuilder, Retryable};
 
-pub use self::claim::{Claim, Marks};
+pub use self::claim::Claim;
 pub use self::permits::Permits;
 use super::inspect::Seeds;
 use super::inspect::{Download, DownloadError, Fleet, Source};
 use super::runbook::{Action, ConfigStage, Decision, Machine, Obstacle, Runbook, Situation, Step};
-use super::verify;
+use super::verify::Verifier;
 use crate::clients::talos::{ApplyMode, Client, TRY_TIMEOUT, Talosconfig, kind};
 use crate::clients::{Computer, etcd};
 use crate::config::MachineConfig;
@@ -381,11 +381,15 @@ impl<'a> TalosDriver<'a> {
         file.ok_or_else(|| Failure::fatal(anyhow!("the state file names no snapshot")))
     }
 
+    fn verifier(&self) -> Verifier<'_> {
+        Verifier { store: self.store, book: &self.book, fleet: &self.fleet }
+    }
+
     async fn verify(&self) -> Result<(), Failure> {
-        let mut checks = verify::nodes(self.store, &self.fleet).await;
+        let mut checks = self.verifier().nodes().await;
         // With no step for Kubernetes to come, this is the place to say what goes unchecked.
         if self.book.kubernetes.is_none() {
-            checks.extend(verify::kubernetes(self.store, &self.fleet).await);
+            checks.extend(self.verifier().kubernetes().await);
         }
         self.judge(&checks).map_err(|untrue| {
             Failure::fatal(untrue).advising(advice!(

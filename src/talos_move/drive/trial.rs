@@ -11,7 +11,6 @@ use crate::engine::{Failure, Obstacle as _};
 use crate::model::check::Outcome;
 use crate::model::{Host, NodeName, Temporary, Url, advice, list};
 use crate::talos_move::runbook::{ConfigStage, Obstacle, Servers};
-use crate::talos_move::verify::Endpoint;
 
 /// An API server restarts with its new endpoint, and only then stands for the VIP.
 const API_SERVER_START: Duration = Duration::from_secs(3 * 60);
@@ -53,14 +52,12 @@ impl TalosDriver<'_> {
     }
 
     pub(super) async fn check_endpoint(&self, url: &Url, from: &[NodeName]) -> Result<(), Failure> {
-        let Self { store, book, fleet, .. } = self;
         // Without Kubernetes there is only a VIP's election to wait for.
-        let patience = match book.kubernetes {
+        let patience = match self.book.kubernetes {
             Some(_) => API_SERVER_START,
             None => self.computer.time_scale().shorten(API_SERVER_START, 10),
         };
-        let checks =
-            Endpoint { store, book, fleet }.awaited(url, from, patience.min(self.timeout)).await;
+        let checks = self.verifier().await_endpoint(url, from, patience.min(self.timeout)).await;
         let failed = checks.iter().filter(|check| check.outcome == Outcome::Failed);
         match Vec::from_iter(failed.map(|check| &check.detail)) {
             reasons if reasons.is_empty() => Ok(()),

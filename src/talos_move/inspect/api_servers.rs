@@ -1,6 +1,6 @@
 //! Keeps a way to Kubernetes while the control planes come and go.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -9,33 +9,28 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::endpoint::{self, Silence};
-use super::{Inspection, Session};
+use super::{ControlPlanes, Inspection};
 use crate::clients::kube::{self, Error};
 use crate::clients::{Computer, talos};
 use crate::kubernetes::read::{Access, answering, any_of};
-use crate::model::{NodeId, Url};
+use crate::model::Url;
 use crate::talos_move::inventory::Node;
-use crate::talos_move::runbook::Runbook;
+use crate::talos_move::runbook::{Machine, Runbook};
 
 /// If the last server is slower than this, all are asked, that one among them.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct ApiServers {
-    computer: Computer,
-    control_planes: Vec<(NodeId, IpAddr)>,
+    nodes: ControlPlanes,
     port: u16,
     last: Mutex<Option<Access>>,
 }
 
 impl ApiServers {
     pub fn new(computer: &Computer, book: &Runbook) -> Self {
-        let control_planes = book.control_planes().flat_map(|(_, machine)| {
-            machine.addresses().into_iter().map(|address| (machine.id.clone(), address))
-        });
         Self {
-            computer: computer.clone(),
-            control_planes: control_planes.collect(),
+            nodes: ControlPlanes::of(computer, book),
             port: book.kubernetes.as_ref().map_or(kube::PORT, |desired| desired.port),
             last: Mutex::default(),
         }
@@ -51,33 +46,31 @@ impl ApiServers {
         }
         // The credentials are fetched anew too: they may be short-lived, and name the endpoint.
         let credentials = self.credentials().await?;
-        let servers = self.control_planes.iter().map(|(_, at)| SocketAddr::new(*at, self.port));
+        let addresses = self.nodes.machines.iter().flat_map(Machine::addresses);
+        let servers = addresses.map(|at| SocketAddr::new(at, self.port));
         let client = any_of(&credentials, servers).await?;
         Ok(last.insert(Access { credentials, client }).clone())
     }
 
     pub async fn dial(&self, url: &Url) -> Result<(), Silence> {
-        endpoint::dial(&self.computer, &self.credentials().await?, url).await
+        endpoint::dial(&self.nodes.computer, &self.credentials().await?, url).await
     }
 
     /// Needs only Talos.
     pub async fn credentials(&self) -> Result<kube::Credentials, Error> {
-        let ask = async |(id, address): &(NodeId, IpAddr)| {
-            let session = Session::open(&self.computer, &(*address).into()).await;
-            match session.map_err(|error| Error::Unreachable(error.to_string()))? {
-                session if session.id == *id => credentials(&session.client).await,
-                _ => Err(Error::Unreachable(format!("another node has {address}"))),
-            }
-        };
-        if self.control_planes.is_empty() {
+        if self.nodes.machines.is_empty() {
             return Err(Error::Unreachable("there is no control plane".into()));
         }
-        // That there is no Kubernetes is an answer, which a silent old address must not drown.
-        let answer = async |place| match ask(place).await {
-            Err(error) if error != Error::Absent => Err(error),
-            answer => Ok(answer),
+        // That there is no Kubernetes is an answer, which a silent node must not drown.
+        let answer = async |machine| {
+            let client = self.nodes.dial(machine).await;
+            match credentials(&client.map_err(|error| Error::Unreachable(error.to_string()))?).await
+            {
+                Err(error) if error != Error::Absent => Err(error),
+                answer => Ok(answer),
+            }
         };
-        select_ok(self.control_planes.iter().map(|place| answer(place).boxed_local())).await?.0
+        select_ok(self.nodes.machines.iter().map(|own| answer(own).boxed_local())).await?.0
     }
 }
 

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use futures::StreamExt;
-use futures::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
@@ -19,7 +18,7 @@ use crate::clients::talos::{Client, Error, Target, kind};
 use crate::kubernetes::facts::{Kubernetes, NoKubernetes};
 use crate::kubernetes::read::Reader;
 use crate::mapping::{Mapping, Value};
-use crate::model::{Host, Mark, NodeId, NodeName};
+use crate::model::{Host, NodeId, NodeName};
 use crate::talos_move::inventory::{Access, Inventory, Missing, Node};
 
 /// Where to begin.
@@ -354,9 +353,8 @@ impl Search<'_> {
             .into_iter();
         let then = now.clone().filter_map(|address| Some(mapping?.address(address)?.to));
         let control_planes = self.found.iter().filter(|(node, _)| node.is_control_plane());
-        let marks = join_all(control_planes.map(|(_, session)| mark::read(&session.client))).await;
         let inventory = Inventory {
-            mark: Mark::newest(marks.into_iter().flatten().filter_map(|slot| slot.mark)),
+            mark: mark::newest(control_planes.map(|(_, session)| &session.client)).await,
             cluster: first.cluster.clone(),
             missing: self.missing(mapping),
             alarms,

@@ -1,5 +1,7 @@
 //! Reading and writing a run's mark in a node's META partition.
 
+use futures::future::join_all;
+
 use crate::clients::talos::{Client, Error, kind};
 use crate::model::Mark;
 
@@ -25,6 +27,11 @@ pub async fn read(client: &Client) -> Result<Slot, Error> {
         Some((key, text)) => Slot { key: Some(key), mark: serde_json::from_str(text).ok() },
         None => Slot { key: USER_KEYS.into_iter().find(|key| value(*key).is_none()), mark: None },
     })
+}
+
+pub async fn newest<'a>(clients: impl IntoIterator<Item = &'a Client>) -> Option<Mark> {
+    let slots = join_all(clients.into_iter().map(read)).await;
+    Mark::newest(slots.into_iter().flatten().filter_map(|slot| slot.mark))
 }
 
 impl Slot {

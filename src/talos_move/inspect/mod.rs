@@ -1,6 +1,7 @@
 //! Reading a cluster: the I/O behind an inventory and a view.
 
 mod api_servers;
+mod control_planes;
 mod copies;
 mod dial;
 mod discover;
@@ -14,6 +15,7 @@ mod session;
 mod subnet;
 
 pub use api_servers::{connect_to_kubernetes, dial_endpoint};
+pub use control_planes::ControlPlanes;
 pub use copies::{Copies, Holder, holds, lacks, newest_log};
 pub use dial::{answering, recognised};
 pub use discover::{InspectError, Inspection, Seeds, inspect};

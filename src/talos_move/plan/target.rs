@@ -179,83 +179,39 @@ impl<'a> Target<'a> {
             .addresses
             .iter()
             .filter(|own| own.origin != Origin::Config && !ended.contains(own));
-        let addresses =
-            configured.chain(from_elsewhere.map(|own| moved(own).unwrap_or(own.net))).collect();
+        let others = from_elsewhere.map(|own| moved(own).unwrap_or(own.net));
+        let mut addresses = Vec::from_iter(configured.chain(others));
+        addresses.sort_by_key(IpNet::addr);
+        addresses.dedup();
         let renumbered =
             node.addresses.iter().filter_map(|own| Some((own.net, moved(own)?))).collect();
         let transient = (node.addresses.iter())
             .filter(|own| is_incidental(node, own) && mapping.address(own.net.addr()).is_some())
             .map(|own| own.net.addr())
             .collect();
-        let target = Self::toward(request.inventory, node, config, addresses, renumbered);
-        Ok((
-            Self {
-                lasting: base.clone(),
-                base,
-                changes: rewrite.changes,
-                pins,
-                may_rejoin: etcd_moves,
-                transient,
-                patches_links,
-                ended_leases: ended.into_iter().cloned().collect(),
-                provided: inherited::to_be_provided(node, mapping),
-                ..target
-            },
-            rewrite.misfits,
-        ))
-    }
-
-    /// The node with exactly this config and these addresses.
-    pub(super) fn toward(
-        inventory: &Inventory,
-        node: &'a Node,
-        config: MachineConfig,
-        mut addresses: Vec<IpNet>,
-        renumbered: Vec<(IpNet, IpNet)>,
-    ) -> Self {
-        addresses.sort_by_key(IpNet::addr);
-        addresses.dedup();
-        let is_voter =
-            |member: &Member| member.name.as_ref() == Some(&node.name) && !member.is_learner;
-        // A connection of etcd or the kubelet may come from any address of the family that they use.
-        let mut used = node.peers.iter().chain(&node.kubelet).chain([&node.address]);
-        let uses_ipv6 = used.any(IpAddr::is_ipv6);
-        let mut lost = node.addresses.iter().filter(|own| !addresses.contains(&own.net));
-        let loses_address =
-            lost.any(|own| own.net.addr().is_ipv4() || uses_ipv6 || own.origin != Origin::Config);
-        // One that goes to another link is away for a moment.
-        let changes_link = node.addresses.iter().any(|own| {
-            let link = |config: &MachineConfig| {
-                config.settings().link_with(own.net.addr()).map(|link| link.name.clone())
-            };
-            link(&node.config).zip(link(&config)).is_some_and(|(old, new)| old != new)
-        });
-        let base = node.config.without_note();
-        Self {
+        let target = Self {
             node,
-            lasting: node.config.base().unwrap_or_else(|| base.clone()),
+            lasting: base.clone(),
             base,
-            changes: Vec::new(),
-            pins: Vec::new(),
-            is_member: node.live.etcd.has_data
-                && inventory.members().is_none_or(|members| members.iter().any(is_voter)),
-            needs_reboot: loses_address
-                || changes_link
-                || config::needs_reboot(&node.config, &config),
+            changes: rewrite.changes,
+            pins,
+            renumbered,
+            is_member: is_member(request.inventory, node),
+            needs_reboot: needs_reboot(node, &config, &addresses),
             detour: None,
-            may_rejoin: false,
+            may_rejoin: etcd_moves,
             is_untouched: false,
             is_unproven: false,
-            transient: Vec::new(),
+            transient,
             widening: Widening::default(),
-            patches_links: false,
-            ended_leases: Vec::new(),
-            provided: inherited::provided(node),
+            patches_links,
+            ended_leases: ended.into_iter().cloned().collect(),
+            provided: inherited::to_be_provided(node, mapping),
             was_reassigned: false,
             config,
-            renumbered,
             addresses,
-        }
+        };
+        Ok((target, rewrite.misfits))
     }
 
     pub fn name(&self) -> &'a NodeName {
@@ -397,6 +353,27 @@ impl<'a> Target<'a> {
         let wanted = Digest::of(self.config.text());
         self.node.live.running != wanted || self.node.live.is_pending() || self.moves()
     }
+}
+
+pub(super) fn is_member(inventory: &Inventory, node: &Node) -> bool {
+    let is_voter = |member: &Member| member.name.as_ref() == Some(&node.name) && !member.is_learner;
+    node.live.etcd.has_data && inventory.members().is_none_or(|all| all.iter().any(is_voter))
+}
+
+/// Whether it takes a reboot to give the node this config and these addresses.
+pub(super) fn needs_reboot(node: &Node, config: &MachineConfig, addresses: &[IpNet]) -> bool {
+    // A connection of etcd or the kubelet may come from any address of the family that they use.
+    let uses_ipv6 =
+        node.peers.iter().chain(&node.kubelet).chain([&node.address]).any(IpAddr::is_ipv6);
+    let mut lost = node.addresses.iter().filter(|own| !addresses.contains(&own.net));
+    let loses_address =
+        lost.any(|own| own.net.addr().is_ipv4() || uses_ipv6 || own.origin != Origin::Config);
+    // One that goes to another link is away for a moment.
+    let changes_link = node.addresses.iter().any(|own| {
+        let [old, new] = [&node.config, config].map(|it| it.settings().link_with(own.net.addr()));
+        old.zip(new).is_some_and(|(old, new)| old.name != new.name)
+    });
+    loses_address || changes_link || config::needs_reboot(&node.config, config)
 }
 
 /// What etcd advertises of these addresses. Without a filter, that is the lowest alone.

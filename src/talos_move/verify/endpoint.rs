@@ -5,29 +5,20 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::config::MachineConfig;
+use super::Verifier;
 use crate::model::check::{Outcome, unless};
 use crate::model::{Check, Host, NodeName, Url, count};
-use crate::state::Store;
 use crate::talos_move::drive::probes;
-use crate::talos_move::inspect::Fleet;
-use crate::talos_move::runbook::{ConfigStage, Machine, Runbook};
+use crate::talos_move::runbook::{ConfigStage, Machine};
 
 const ANSWERS: &str = "the API server answers this computer at the cluster endpoint";
 const FOUND: &str = "the nodes find the cluster endpoint";
 /// For a VIP to follow the reboot of its holder.
 const ELECTION: Duration = Duration::from_secs(20);
 
-#[derive(Clone, Copy)]
-pub struct Endpoint<'a> {
-    pub store: &'a Store<Runbook>,
-    pub book: &'a Runbook,
-    pub fleet: &'a Fleet,
-}
-
-impl Endpoint<'_> {
+impl Verifier<'_> {
     /// An endpoint that neither changes nor has worked before is not held against the run.
-    pub(super) async fn at_the_end(self) -> Vec<Check> {
+    pub(super) async fn endpoint(self) -> Vec<Check> {
         let (mut users, mut changes) = (Vec::<(Url, Vec<NodeName>)>::new(), false);
         for node in self.book.machines.keys().filter(|_| self.book.is_a_move()) {
             let url = |stage| self.config(node, stage)?.settings().endpoint.clone();
@@ -40,13 +31,18 @@ impl Endpoint<'_> {
         }
         let mut checks = Vec::new();
         for (url, nodes) in users.iter().filter(|_| changes || self.book.endpoint_has_answered()) {
-            checks.extend(self.awaited(url, nodes, ELECTION).await);
+            checks.extend(self.await_endpoint(url, nodes, ELECTION).await);
         }
         checks
     }
 
     /// Checks until nothing fails, or the time is up.
-    pub async fn awaited(self, url: &Url, nodes: &[NodeName], patience: Duration) -> Vec<Check> {
+    pub async fn await_endpoint(
+        self,
+        url: &Url,
+        nodes: &[NodeName],
+        patience: Duration,
+    ) -> Vec<Check> {
         let deadline = Instant::now() + patience;
         loop {
             let (here, there) = tokio::join!(self.answers(url), self.is_found(url, nodes));
@@ -95,9 +91,5 @@ impl Endpoint<'_> {
         let failures: Vec<_> = failures.buffered(32).collect().await;
         let judgement = unless(failures.into_iter().flatten(), count(nodes.len(), "node"));
         (!nodes.is_empty()).then(|| (FOUND, judgement).into())
-    }
-
-    fn config(self, node: &NodeName, stage: ConfigStage) -> Option<MachineConfig> {
-        self.store.config(node, *self.book.machines.get(node)?.configs.get(&stage)?).ok()
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::Verifier;
 use crate::clients::etcd::{self, Hash, Reading};
 use crate::model::{Consent, Live, NodeName, Observation, View};
-use crate::state::Store;
 use crate::state::snapshot::{self, Comparison, Snapshot};
-use crate::talos_move::inspect::{Download, Fleet, Source, holds, returned};
+use crate::talos_move::inspect::{Download, Source, holds, returned};
 use crate::talos_move::runbook::Runbook;
 
 #[derive(Debug)]
@@ -28,11 +28,8 @@ pub(super) struct Evidence<'a> {
     pub comparisons: Result<Vec<Comparison>, String>,
 }
 
-pub(super) async fn gather<'a>(
-    store: &Store<Runbook>,
-    book: &'a Runbook,
-    fleet: &Fleet,
-) -> Evidence<'a> {
+pub(super) async fn gather(verifier: Verifier<'_>) -> Evidence<'_> {
+    let Verifier { store, book, fleet } = verifier;
     let consent = store.state().consent.clone();
     let (mut view, returned) = tokio::join!(fleet.look_at_all(), returned(fleet, &consent));
     view.retain(|node, _| !consent.fenced.contains(node));
@@ -69,7 +66,7 @@ pub(super) async fn gather<'a>(
     let hashes = members.iter_mut().map(|(node, member, _)| async move {
         Some((node.clone(), member.hash(common_revision?).await.ok()?))
     });
-    let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(store, book, fleet));
+    let (hashes, comparisons) = tokio::join!(join_all(hashes), compare(verifier));
     Evidence {
         book,
         view,
@@ -82,11 +79,7 @@ pub(super) async fn gather<'a>(
 }
 
 /// Goes through Talos alone, so it works where port 2379 is closed.
-async fn compare(
-    store: &Store<Runbook>,
-    book: &Runbook,
-    fleet: &Fleet,
-) -> anyhow::Result<Vec<Comparison>> {
+async fn compare(Verifier { store, book, fleet }: Verifier<'_>) -> anyhow::Result<Vec<Comparison>> {
     let client = fleet.client(&book.survivor).await?;
     let now = Download::fetch(&client, Source::Snapshot, store.draft()?).await?;
     let paths: Vec<_> =

@@ -15,6 +15,7 @@ use ipnet::IpNet;
 pub use repairs::{Proposal, proposals};
 
 use super::diagnosis::Diagnosis;
+use super::target::{is_member, needs_reboot};
 use super::{Finding, Request, Target, Work, draft, preflight, uses};
 use crate::config::MachineConfig;
 use crate::engine::Job;
@@ -160,22 +161,18 @@ fn from_here<'a>(wanted: Target<'_>, node: &'a Node, request: &Request<'a>) -> T
     let lost = node.addresses.iter().filter(|own| !wanted.addresses.contains(&own.net));
     let renumbered = lost.filter_map(|own| Some((own.net, successor(own.net.addr())?))).collect();
     let is_at_start = node.config == start.config && node.address == start.address;
-    let Target {
-        config,
-        addresses,
-        changes,
-        pins,
-        transient,
-        may_rejoin,
-        patches_links,
-        ended_leases,
-        provided,
-        ..
-    } = wanted;
-    let mut target = Target::toward(request.inventory, node, config, addresses, renumbered);
-    if is_at_start {
-        (target.base, target.lasting) = (wanted.base.without_note(), wanted.lasting);
-        (target.renumbered, target.needs_reboot) = (wanted.renumbered, wanted.needs_reboot);
+    let mut target = Target {
+        node,
+        is_member: is_member(request.inventory, node),
+        is_untouched: is_at_start && request.purpose() != Purpose::Rollback,
+        was_reassigned: end.is_some_and(|end| end.has_reassigned(&node.name)),
+        widening: Default::default(),
+        ..wanted
+    };
+    if !is_at_start {
+        (target.base, target.renumbered) = (node.config.without_note(), renumbered);
+        target.lasting = node.config.base().unwrap_or_else(|| target.base.clone());
+        target.needs_reboot = needs_reboot(node, &target.config, &target.addresses);
     }
     // What was applied without a reboot, and gave no address, is taken back without one.
     let machine = end.and_then(|end| end.machine(&node.id));
@@ -183,22 +180,8 @@ fn from_here<'a>(wanted: Target<'_>, node: &'a Node, request: &Request<'a>) -> T
         own.is(node.live.running, &[ConfigStage::Pinned, ConfigStage::NewRanges])
     });
     target.needs_reboot &= !(was_live && target.config == start.config && request.is_going_back());
-    let is_untouched = is_at_start && request.purpose() != Purpose::Rollback;
-    let is_unproven = request.purpose() == Purpose::Move && node.has_overlay() && target.moves();
-    let was_reassigned = end.is_some_and(|end| end.has_reassigned(&node.name));
-    Target {
-        changes,
-        pins,
-        transient,
-        may_rejoin,
-        is_untouched,
-        is_unproven,
-        patches_links,
-        ended_leases,
-        provided,
-        was_reassigned,
-        ..target
-    }
+    target.is_unproven = request.purpose() == Purpose::Move && node.has_overlay() && target.moves();
+    target
 }
 
 /// Whether it is a control plane that answers.
