@@ -19,7 +19,8 @@ pub struct Inventory {
     pub nodes: Vec<Node>,
     /// Nodes that should exist and did not answer.
     pub missing: Vec<Missing>,
-    pub alarms: Vec<Alarm>,
+    /// Or why they cannot be read.
+    pub alarms: Result<Vec<Alarm>, String>,
     /// Whether Talos's discovery contributed. Without it, workers may go unnoticed.
     pub discovery: bool,
     /// Addresses of the mapping at which something other than this cluster answers.

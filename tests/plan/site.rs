@@ -227,7 +227,7 @@ impl Site {
             cluster: Cluster { id: "cluster-id".into(), name: "home".into() },
             nodes,
             missing: Vec::new(),
-            alarms: Vec::new(),
+            alarms: Ok(Vec::new()),
             discovery: true,
             occupied: BTreeSet::new(),
             operator: BTreeMap::new(),

@@ -335,13 +335,13 @@ impl Search<'_> {
         {
             return Err(InspectError::TwoClusters(first.client.address, other.client.address));
         }
-        let (mut alarms, mut etcd_id) = (Vec::new(), None);
+        let (mut alarms, mut etcd_id) = (Ok(Vec::new()), None);
         if let Some((_, serving)) = self.found.iter().find(|(node, _)| node.live.etcd.is_serving())
         {
             let direct = async { etcd::Member::connect(&serving.client).await?.read().await };
             let (raised, reading) = tokio::join!(serving.client.etcd_alarms(), direct);
-            (alarms, etcd_id) =
-                (raised.unwrap_or_default(), reading.ok().map(|reading| reading.cluster));
+            alarms = raised.map_err(|error| error.to_string());
+            etcd_id = reading.ok().map(|reading| reading.cluster);
         }
         let dialled = self.followed.iter().flat_map(Lead::addresses);
         let now = self

@@ -69,6 +69,9 @@ explained! {
         #[fix(Blocker if *corrupt, "Replace that member, then run `talosctl etcd alarm disarm`.")]
         #[fix(Blocker, "Run `talosctl etcd defrag`, then `talosctl etcd alarm disarm`.")]
         Alarm { member: MemberId, corrupt: bool },
+        #[error("etcd's alarms cannot be read: {error}")]
+        #[fix(Blocker, "Run this again. If it still fails, read `talosctl logs etcd` on the control planes.")]
+        AlarmsUnknown { error: String },
         #[error("{node} sets the etcd flag `{flag}`, which overrides what Talos works out from its address")]
         #[fix(Blocker, "Remove it from cluster.etcd.extraArgs and reboot {node}.")]
         PinnedEtcdFlag { node: NodeName, flag: String },

@@ -74,6 +74,7 @@ pub struct Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Defect {
+    AlarmListFails,
     CopyFails,
     CopyIsCutShort,
     MetaIsReadOnly,

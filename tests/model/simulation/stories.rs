@@ -267,6 +267,15 @@ fn a_run_that_cannot_mark_the_cluster_is_refused() {
 }
 
 #[test]
+fn a_move_is_refused_while_the_alarms_cannot_be_read() {
+    tell(3, FORCES, async |at| {
+        at.after(&[Fault::Defect(ALL, Defect::AlarmListFails)]).await;
+        at.expect("apply MAPPING", 2, "alarms cannot be read").await;
+        assert_eq!(at.changes(), 0);
+    });
+}
+
+#[test]
 fn the_fallback_leaves_newer_data_alone() {
     tell(3, FORCES, async |at| {
         at.kill("apply MAPPING", 1).await;

@@ -88,6 +88,9 @@ impl Request<'_> {
             "ServiceList" => self.services(),
             "EtcdStatus" => self.status(),
             "EtcdMemberList" => self.members(read::<pb::MemberListRequest>(messages).query_local),
+            "EtcdAlarmList" if self.has(Defect::AlarmListFails) => {
+                error("etcdserver: request timed out")
+            }
             "EtcdAlarmList" => done(),
             "EtcdSnapshot" if world.accepts(node, Call::Snapshot) => {
                 self.copy(files::with_checksum)

@@ -63,7 +63,11 @@ pub fn duplicate_name() -> Case {
 
 pub fn alarm() -> Case {
     let alarm = Alarm { member: MemberId(1), is_corruption: false };
-    either(site().with(|site| site.inventory.alarms.push(alarm)), site())
+    either(site().with(|site| site.inventory.alarms = Ok(vec![alarm])), site())
+}
+
+pub fn alarms_unknown() -> Case {
+    either(site().with(|site| site.inventory.alarms = Err("request timed out".into())), site())
 }
 
 pub fn pinned_etcd_flag() -> Case {

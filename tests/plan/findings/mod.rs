@@ -68,6 +68,7 @@ cases! {
     StalePeerUrl => cluster::stale_peer_url,
     DuplicateName => cluster::duplicate_name,
     Alarm => cluster::alarm,
+    AlarmsUnknown => cluster::alarms_unknown,
     PinnedEtcdFlag => cluster::pinned_etcd_flag,
     PendingConfig => cluster::pending_config,
     PossibleTry => cluster::possible_try,

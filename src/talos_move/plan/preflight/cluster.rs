@@ -93,10 +93,14 @@ fn check_etcd(inventory: &Inventory, findings: &mut Vec<Finding>) {
 
     let learners = members.iter().filter(|member| member.is_learner);
     findings.extend(learners.map(|member| Finding::Learner { member: member.id }));
-    let alarms = inventory.alarms.iter();
-    findings.extend(
-        alarms.map(|alarm| Finding::Alarm { member: alarm.member, corrupt: alarm.is_corruption }),
-    );
+    match &inventory.alarms {
+        Ok(alarms) => findings.extend(
+            alarms
+                .iter()
+                .map(|alarm| Finding::Alarm { member: alarm.member, corrupt: alarm.is_corruption }),
+        ),
+        Err(error) => findings.push(Finding::AlarmsUnknown { error: error.clone() }),
+    }
     if inventory.etcd_id.is_none() {
         findings.push(Finding::NoDirectEtcd);
     }

@@ -227,7 +227,7 @@ impl Inspection {
             cluster: Cluster { id: "model".into(), name: "model".into() },
             nodes: present.collect(),
             missing: Vec::new(),
-            alarms: Vec::new(),
+            alarms: Ok(Vec::new()),
             discovery: false,
             occupied: Default::default(),
             operator: self.in_reach.list().into_iter().map(source).collect(),
